@@ -1,0 +1,1 @@
+"""The conformance cases, one package for each subsystem."""
