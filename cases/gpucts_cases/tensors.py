@@ -1,0 +1,133 @@
+"""Worker side: lay tensors out among sentinels, and see what an operator does besides giving its answer."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+MARGIN = 256
+"""Sentinels on each side of a tensor. A round number, so that only the layout misaligns it."""
+
+BUSY_CYCLES = 1_000_000
+"""About half a millisecond: longer than it takes to launch an operator."""
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory as integers, which tell NaNs and signed zeros apart."""
+    integer = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]
+    return tensor.detach().view(integer)
+
+
+def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.dtype == other.dtype and torch.equal(bits(one), bits(other))
+
+
+class Placed:
+    """`tensor` holds `values` in `layout` (see layouts.py), inside a larger buffer full of sentinels.
+
+    Floats lie among NaNs, so that a stray read spoils the result. Integers lie among zeros, so that a stray
+    index sends no pointer far away. Unless it is `writable`, the buffer is copy-on-write. `reach` is the
+    number of sentinels needed after the tensor, where an operator is expected to read that far.
+    """
+
+    def __init__(
+        self,
+        values: torch.Tensor,
+        layout: dict[str, Any] | None,
+        device: torch.device | str,
+        *,
+        writable: bool = False,
+        reach: int = 0,
+    ) -> None:
+        shape = values.shape
+        strides = layout["strides"] if layout else torch.empty(shape, device="meta").stride()
+        start = MARGIN + (layout["offset"] if layout else 0)
+        span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
+        sentinel = math.nan if values.is_floating_point() else 0
+        self._view = (shape, strides, start)
+        self._writable = writable
+        self._shared = torch.full(
+            (start + span + reach + MARGIN,), sentinel, dtype=values.dtype, device=device
+        )
+        stored = tuple(slice(None) if stride else slice(1) for stride in strides)
+        self._shared.as_strided(*self._view)[stored].copy_(values[stored])
+        self._before = self._shared.clone()
+        self._buffer = self._shared if writable else torch._lazy_clone(self._shared)
+        self.tensor = self._buffer.as_strided(*self._view)
+
+    def damage(self) -> list[str]:
+        """What has been done to the buffer that should not have been; empty if nothing."""
+        found = []
+        if not self._writable and not torch._C._is_cow_tensor(self._buffer):  # type: ignore[attr-defined]
+            found.append("is no longer copy-on-write")
+        if (self.tensor.shape, self.tensor.stride()) != (self._view[0], tuple(self._view[1])):
+            found.append("has another shape or other strides")
+        if not same_bits(self._buffer, self._before):
+            changed = bits(self._buffer) != bits(self._before)
+            inside = changed.as_strided(*self._view)
+            if not self._writable and inside.any():
+                found.append("was modified")
+            inside.fill_(False)
+            if changed.any():
+                found.append("had the memory around it written")
+        return found
+
+
+def damage(placed: dict[str, Placed]) -> list[str]:
+    """One sentence for each thing that happened to these named tensors."""
+    return [f"{name} {what}" for name, one in placed.items() for what in one.damage()]
+
+
+def soil(sizes: Sequence[int], device: torch.device | str, byte: int) -> None:
+    """Leave `byte` in freed blocks of these sizes, which the allocator is likely to hand out next."""
+    blocks = [torch.full((size,), byte, dtype=torch.uint8, device=device) for size in sizes for _ in range(2)]
+    del blocks
+
+
+@contextmanager
+def empty_filled_with_nan() -> Iterator[None]:
+    """Deterministic mode, for what it does to `empty`. The public switch takes a second to import."""
+    mode = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(mode, warn_only=warn_only)
+
+
+@contextmanager
+def side_stream(device: torch.device | str) -> Iterator[None]:
+    """Work on another stream while the usual one is busy, so that a kernel sent there by mistake is late."""
+    with torch.cuda.device(device):
+        side = torch.cuda.Stream(priority=-1)  # type: ignore[no-untyped-call]
+        side.wait_stream(torch.cuda.current_stream())
+        torch.cuda._sleep(BUSY_CYCLES)  # type: ignore[no-untyped-call]
+        with torch.cuda.stream(side):
+            yield
+        torch.cuda.synchronize()
+
+
+def repeated(
+    compute: Callable[[], Sequence[torch.Tensor]], device: torch.device | str
+) -> tuple[list[torch.Tensor], list[str]]:
+    """The results of `compute`, and one sentence for each repetition that gave other bits.
+
+    Each run finds other rubbish in fresh memory, so an element that is never written shows: as NaN in the
+    results where the operator allocates with `empty`, and otherwise as a difference between runs.
+    """
+    with empty_filled_with_nan():
+        first = [result.detach() for result in compute()]
+
+    def differs(byte: int) -> bool:
+        soil([result.nbytes for result in first], device, byte)
+        return not all(same_bits(one, other) for one, other in zip(first, compute(), strict=True))
+
+    found = ["a second run gave other bits"] if differs(0x5A) else []
+    if torch.device(device).type == "cuda":
+        with side_stream(device):
+            if differs(0xC3):
+                found.append("a run on a side stream gave other bits")
+    return first, found
