@@ -1,0 +1,79 @@
+"""One ctypes binding for NVRTC and hiprtc, the compilers that come with a runtime. Standard library only."""
+
+import ctypes
+import ctypes.util
+import importlib.util
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+PREFIX = {"cuda": "nvrtc", "rocm": "hiprtc"}
+
+
+class CompileError(RuntimeError):
+    """The compiler refused. The message holds its log."""
+
+
+def find_compiler(backend: str, driver_library: str) -> str | None:
+    """The library with the compiler that belongs to this driver or, as CUDA's driver has none, to torch."""
+    name = PREFIX[backend]
+    candidates = sorted(Path(driver_library).resolve().parent.glob(f"lib{name}.so*"))
+    if backend == "cuda" and (torch := importlib.util.find_spec("torch")) and torch.origin:
+        # torch reaches NVRTC through this stub, so the loader finds the same copy for us.
+        candidates = [*Path(torch.origin).parent.glob("lib/libcaffe2_nvrtc.so"), *candidates]
+    return str(candidates[0]) if candidates else ctypes.util.find_library(name)
+
+
+class Compiler:
+    """The compiler in the library at `library`. It needs no card."""
+
+    def __init__(self, backend: str, library: str) -> None:
+        self.backend = backend
+        self._library = ctypes.CDLL(library)
+
+    def version(self) -> str:
+        major, minor = c_int(), c_int()
+        self._call("Version", byref(major), byref(minor))
+        return f"{PREFIX[self.backend]} {major.value}.{minor.value}"
+
+    def compile(self, source: str, architecture: str, options: Sequence[str] = ()) -> bytes:
+        """An image for Driver.load. `architecture` reads like sm_90 or gfx90a:sramecc+:xnack-."""
+        target, product = self._target(architecture)
+        flags = [flag.encode() for flag in (target, "-std=c++17", *options)]
+        program = c_void_p()
+        self._call("CreateProgram", byref(program), source.encode(), b"kernel.cu", 0, None, None)
+        try:
+            self._call("CompileProgram", program, len(flags), (c_char_p * len(flags))(*flags))
+            return self._fetch(program, product)
+        except CompileError as error:
+            log = self._fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            raise CompileError(f"{error} for {architecture}\n{log}") from None
+        finally:
+            self._call("DestroyProgram", byref(program))
+
+    def _target(self, architecture: str) -> tuple[str, str]:
+        """The option that selects the card, and the name of what the compiler then makes."""
+        if self.backend == "rocm":
+            return f"--offload-arch={architecture}", "Code"
+        self._call("GetNumSupportedArchs", byref(count := c_int()))
+        self._call("GetSupportedArchs", supported := (c_int * count.value)())
+        card = int(architecture.removeprefix("sm_"))
+        older = [number for number in supported if number < card]
+        if card in supported or not older:
+            return f"--gpu-architecture={architecture}", "CUBIN"
+        return f"--gpu-architecture=compute_{max(older)}", "PTX"  # the driver finishes it for a newer card
+
+    def _fetch(self, program: c_void_p, what: str) -> bytes:
+        self._call(f"Get{what}Size", program, byref(size := c_size_t()))
+        buffer = ctypes.create_string_buffer(size.value + 1)
+        if size.value:
+            self._call(f"Get{what}", program, buffer)
+        return buffer.raw[: size.value]
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        prefix = PREFIX[self.backend]
+        if status := self._library[prefix + name](*arguments):
+            describe = self._library[f"{prefix}GetErrorString"]
+            describe.restype = c_char_p
+            raise CompileError(f"{prefix}{name} returned {describe(status).decode()}")
