@@ -37,7 +37,9 @@ class Interval:
         return cls(right, lowest, highest, nowhere, nowhere)
 
     def __getitem__(self, index: Any) -> "Interval":
-        return Interval(self.value[index], self.low[index], self.high[index], self.nan[index], self.weak[index])
+        return Interval(
+            self.value[index], self.low[index], self.high[index], self.nan[index], self.weak[index]
+        )
 
     def admits(self, got: NDArray[Any]) -> Bools:
         """Which elements of `got` are allowed. Zeros compare equal whatever their sign."""
