@@ -1,0 +1,106 @@
+"""The allowed results and gradients of a segmented sum, mean, prod, max or min."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from gpucts_reference.formats import Format
+from gpucts_reference.interval import Interval
+from gpucts_reference.segment_reduce_geometry import Array, Segments
+from gpucts_reference.segment_reduce_products import Products
+from gpucts_reference.segment_reduce_sums import shares, sums
+
+IDENTITIES = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "max": -np.inf, "min": np.inf}
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros((*lengths.shape[:-1], lengths.shape[-1] + 1), np.int64)
+    np.cumsum(lengths, axis=-1, out=offsets[..., 1:])
+    return offsets
+
+
+def _each(change: Callable[[Array], Array], interval: Interval) -> Interval:
+    return Interval(*map(change, (interval.value, interval.low, interval.high, interval.nan, interval.weak)))
+
+
+class Reduction:
+    """One call. `data` and `initial` hold values of `fmt`; the last axis of `offsets` is the one reduced.
+
+    Arithmetic is expected in `fmt.accumulator`. Another `working` format gives what a kernel that computes
+    in that one may return.
+    """
+
+    def __init__(
+        self, name: str, data: Array, offsets: Array, fmt: Format, initial: float | None = None
+    ) -> None:
+        if name not in IDENTITIES:
+            raise ValueError(f"unknown reduction {name!r}: choose from {', '.join(IDENTITIES)}")
+        self.name, self.fmt, self.initial = name, fmt, initial
+        self.start = IDENTITIES[name] if initial is None else float(initial)
+        self.segments = Segments(data.shape, offsets)
+        self.terms = self.segments.terms(data).astype(np.float64)
+
+    def forward(self, working: Format | None = None) -> Interval:
+        working = working or self.fmt.accumulator
+        with np.errstate(all="ignore"):
+            if self.name in ("max", "min"):
+                allowed = Interval.exactly(self._extremes)
+            elif self.name == "prod":
+                allowed = self._products.allowed(self.fmt, working, self._products.roundings(working))
+            else:
+                allowed = sums(self.segments, self.terms, self.start, self.fmt, working, self.name == "mean")
+        if self.name == "mean" and self.initial is None:
+            empty = self.segments.lengths == 0
+            value, low, high = (
+                np.where(empty, np.nan, v) for v in (allowed.value, allowed.low, allowed.high)
+            )
+            allowed = replace(allowed, value=value, low=low, high=high, nan=allowed.nan | empty)
+        return _each(self.segments.as_output, allowed)
+
+    def gradient(self, upstream: Array, working: Format | None = None) -> Interval:
+        working = working or self.fmt.accumulator
+        with np.errstate(all="ignore"):
+            if self.name == "prod":
+                whole = self.times_upstream(upstream)
+                # Dividing the whole product by a factor is a fair method as long as nothing leaves the range.
+                roundings = whole.roundings(working)
+                roundings = self.segments.spread(roundings + (roundings > 0))
+                allowed = whole.without(self.segments, self._factors).allowed(self.fmt, working, roundings)
+            else:
+                totals = self.segments.totals(upstream).astype(np.float64)
+                allowed = _each(self.segments.spread, shares(totals, self.sharers, self.fmt, working))
+                if self.name in ("max", "min"):
+                    allowed = _each(lambda array: np.where(self.winners, array, False), allowed)
+        return _each(self.segments.as_data, allowed)
+
+    @cached_property
+    def winners(self) -> Array:
+        """The terms that max or min chose: its NaNs, or else those equal to the result."""
+        return np.asarray(np.isnan(self.terms) | (self.terms == self.segments.spread(self._extremes)))
+
+    @cached_property
+    def sharers(self) -> Array:
+        """What each segment's upstream gradient is divided by."""
+        if self.name in ("max", "min"):
+            return np.maximum(self.segments.add(self.winners, np.int64), 1)
+        lengths = self.segments.lengths
+        return np.maximum(lengths, 1) if self.name == "mean" else np.ones_like(lengths)
+
+    def times_upstream(self, upstream: Array) -> Products:
+        """Each segment's product, with its upstream gradient as one more factor."""
+        return self._products.times(Products.of(self.segments.totals(upstream).astype(np.float64), self.fmt))
+
+    @cached_property
+    def _extremes(self) -> Array:
+        choose = np.maximum if self.name == "max" else np.minimum
+        return np.asarray(choose(self.segments.reduce(choose, self.terms, self.start), self.start))
+
+    @cached_property
+    def _factors(self) -> Products:
+        return Products.of(self.terms, self.fmt)
+
+    @cached_property
+    def _products(self) -> Products:
+        return self._factors.per_segment(self.segments).times(Products.of(np.array([self.start]), self.fmt))
