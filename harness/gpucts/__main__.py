@@ -1,0 +1,3 @@
+from gpucts.cli import main
+
+raise SystemExit(main())

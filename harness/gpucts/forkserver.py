@@ -1,0 +1,178 @@
+"""A process that imports torch once, never touches a device, and forks the workers.
+
+It is the parent of them all, and kills each one's process group when the client lets go of it,
+or all of them when its own standard input closes. So nothing outlives a run, even a killed one.
+"""
+
+import ctypes
+import faulthandler
+import importlib
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from gpucts import wire
+
+START_SECONDS = 300
+"""A first import of torch from a network disk can take minutes."""
+_KILL_SECONDS = 10
+_PR_SET_PDEATHSIG = 1
+
+Entry = Callable[[socket.socket, socket.socket], object]
+"""What a child runs, given its channel to the client and the server's control socket."""
+
+
+class Child:
+    """The client's side of one forked process."""
+
+    def __init__(
+        self,
+        control: socket.socket,
+        entry: Entry,
+        output: int,
+        modules: Sequence[str],
+        environment: Mapping[str, str],
+    ) -> None:
+        self.channel, their_channel = socket.socketpair()
+        self._status, their_status = socket.socketpair()
+        self._exit_code: int | None = None
+        with their_channel, their_status:
+            socket.send_fds(control, [b"!"], [their_channel.fileno(), their_status.fileno(), output])
+        self._status.settimeout(START_SECONDS)
+        wire.send(self._status, (entry, modules, environment))
+        self.pid: int = wire.receive(self._status)
+
+    def wait(self, seconds: float | None = None) -> int | None:
+        """The exit code, negative for a signal; None if the process has not ended by then."""
+        if self._exit_code is None and self._status.fileno() >= 0:
+            self._status.settimeout(seconds)
+            with suppress(OSError, EOFError):
+                self._exit_code = wire.receive(self._status)
+                self._status.close()
+        return self._exit_code
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            self._status.shutdown(socket.SHUT_WR)
+        self.wait(_KILL_SECONDS)
+        self._status.close()
+        self.channel.close()
+
+
+class _Server:
+    def __init__(self, control_fd: int) -> None:
+        self.control = socket.socket(fileno=control_fd)
+        # Workers ask for second processes on a socket of their own, so that a run sees the server die.
+        self.peer_control, self.client_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.wakeup, self.waker = socket.socketpair()
+        self.children: dict[int, socket.socket] = {}
+        self.released: set[socket.socket] = set()
+
+    def serve(self) -> None:
+        lifeline: Any = sys.stdin
+        self.waker.setblocking(False)
+        signal.set_wakeup_fd(self.waker.fileno())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        while True:
+            held = [status for status in self.children.values() if status not in self.released]
+            ready, _, _ = select.select(
+                [lifeline, self.control, self.peer_control, self.wakeup, *held], [], []
+            )
+            if lifeline in ready:
+                break
+            for pid, status in self.children.items():
+                if status in ready:
+                    self.released.add(status)
+                    _kill_group(pid)
+            if self.wakeup in ready:
+                self.wakeup.recv(4096)
+                self.reap()
+            for control in (self.control, self.peer_control):
+                if control in ready:
+                    with suppress(EOFError):  # the client died while asking
+                        self.fork(control)
+        for pid in self.children:
+            _kill_group(pid)
+        for pid in self.children:
+            os.waitpid(pid, 0)
+
+    def reap(self) -> None:
+        for pid in list(self.children):
+            ended, code = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                _kill_group(pid)
+                with self.children.pop(pid) as status, suppress(OSError):
+                    self.released.discard(status)
+                    wire.send(status, os.waitstatus_to_exitcode(code))
+
+    def fork(self, control: socket.socket) -> None:
+        _, (channel, status_fd, output), _, _ = socket.recv_fds(control, 1, 3)
+        status = socket.socket(fileno=status_fd)
+        entry, modules, environment = wire.receive(status)
+        _preload(modules)
+        pid = os.fork()
+        if pid == 0:
+            status.close()
+            self.become_child(entry, socket.socket(fileno=channel), output, environment)
+        os.setpgid(pid, pid)
+        os.close(channel)
+        os.close(output)
+        self.children[pid] = status
+        with suppress(OSError):
+            wire.send(status, pid)
+
+    def become_child(
+        self, entry: Entry, channel: socket.socket, output: int, environment: Mapping[str, str]
+    ) -> NoReturn:
+        try:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (
+                self.control,
+                self.peer_control,
+                self.wakeup,
+                self.waker,
+                *self.children.values(),
+            ):
+                inherited.close()
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            os.close(output)
+            faulthandler.enable()
+            faulthandler.register(signal.SIGUSR1)
+            os.environ.update(environment)
+            entry(channel, self.client_end)
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+
+def _kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _preload(modules: Sequence[str]) -> None:
+    for module in modules:
+        # The worker meets the same error again, and reports it.
+        with suppress(Exception):
+            importlib.import_module(module)
+
+
+def main(control_fd: int, modules: Sequence[str]) -> NoReturn:
+    # Shrinking a crash would otherwise fill the disk with cores.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(sys.stderr)
+    _preload(modules)
+    _Server(control_fd).serve()
+    os._exit(0)

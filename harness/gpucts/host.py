@@ -1,0 +1,56 @@
+"""What the code of a call knows of the machine. Standard library only: reproducer scripts embed it."""
+
+import multiprocessing
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from typing import Any
+
+Call = dict[str, Any]
+Observation = dict[str, Any]
+
+
+class Unsupported(Exception):
+    """This host cannot run the call. The case is skipped, with the message as its reason."""
+
+
+@dataclass
+class Peer:
+    """A second process that has not touched the device yet."""
+
+    connection: Connection
+    """One end of a Unix socket, so it can also carry file descriptors."""
+    pid: int
+    join: Callable[[], object]
+    """Waits for the process to end."""
+    kill: Callable[[], object]
+
+
+@dataclass
+class Host:
+    backend: str
+    index: int = 0
+    library: str | None = None
+    """The CUDA driver or HIP runtime under test."""
+    findings: dict[str, str] = field(default_factory=dict)
+    """What the subsystem's survey found out about this device."""
+    retired: bool = False
+
+    @property
+    def torch_device(self) -> str:
+        # A ROCm torch also calls its cards "cuda".
+        return "cpu" if self.backend == "cpu" else f"cuda:{self.index}"
+
+    def retire(self) -> None:
+        """Says that this process is unfit for another call, as after a fault made on purpose."""
+        self.retired = True
+
+    def spawn(self, function: Callable[..., object], *arguments: object) -> Peer:
+        """Runs the module-level `function(connection, host, *arguments)` in a new process."""
+        ours, theirs = multiprocessing.Pipe()
+        process = multiprocessing.get_context("spawn").Process(
+            target=function, args=(theirs, self, *arguments), daemon=True
+        )
+        process.start()
+        theirs.close()
+        return Peer(ours, process.pid or 0, process.join, process.kill)

@@ -1,0 +1,73 @@
+"""A run record as JUnit, in the one shape that all the common dashboards read."""
+
+import io
+import re
+
+from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+
+from gpucts.record import CaseResult, Outcome, RunRecord
+
+_MAX_TEXT = 8000
+_MAX_NAME = 500
+# junitparser writes these raw, and one of them makes the whole file unreadable.
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def _text(text: str, limit: int = _MAX_TEXT) -> str:
+    clean = _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)
+    return clean if len(clean) <= limit else f"{clean[: limit - 1]}…"
+
+
+def render(record: RunRecord) -> bytes:
+    suite = TestSuite(_text(f"gpucts.{record.name}"))
+    suite.timestamp = _text(record.started)
+    properties = {
+        "device": record.device,
+        "profile": record.profile,
+        "seed": record.seed,
+        "scale": record.scale,
+    }
+    properties |= {"label": record.label} if record.label else {}
+    properties |= {"shard": "{}/{}".format(*record.shard)} if record.shard else {}
+    for name, value in (properties | record.environment).items():
+        suite.add_property(_text(name), _text(str(value)))
+    suite.add_testcases([_testcase(record, case) for case in record.cases])
+    report = JUnitXml("gpucts")
+    report.add_testsuite(suite)
+    report.update_statistics()
+    del report._elem.attrib["skipped"]  # Jenkins's schema has no such attribute here
+    content = io.BytesIO()
+    report.write(content, pretty=False)
+    return content.getvalue()
+
+
+def _testcase(record: RunRecord, case: CaseResult) -> TestCase:
+    testcase = TestCase(
+        _text(case.id, _MAX_NAME), _text(f"{record.name}.{case.subsystem}"), round(case.seconds, 3)
+    )
+    if case.outcome not in (Outcome.PASSED, Outcome.FIXED):
+        failed = case.outcome in (Outcome.FAILED, Outcome.FLAKY)
+        result = (Failure if failed else Error if case.outcome.red else Skipped)(
+            _text(case.message), case.outcome
+        )
+        result.text = _text(case.message)
+        testcase.result = [result]
+    if details := _details(case):
+        testcase.system_out = _text("\n".join(details))
+    return testcase
+
+
+def _details(case: CaseResult) -> list[str]:
+    lines = [case.message] if case.outcome is Outcome.FIXED else []
+    lines += [f"ran on a stand-in: {case.stand_in}"] if case.stand_in else []
+    if case.examples:
+        amounts = [f"{case.examples} examples", *(f"{count} {unit}" for unit, count in case.judged.items())]
+        lines.append(
+            f"judged {', '.join(amounts)}" + (f"; {case.weak} more only weakly" if case.weak else "")
+        )
+    lines += (
+        [f"worst error, {case.worst.share:.3g} of its tolerance: {case.worst.where}"] if case.worst else []
+    )
+    lines += [f"{count} results excused by known defect {name}" for name, count in case.excused.items()]
+    lines += [f"{count} calls steered around known defect {name}" for name, count in case.steered.items()]
+    return lines + [f"recorded: {question}: {answer}" for question, answer in case.behaviour.items()]

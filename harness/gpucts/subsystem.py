@@ -1,0 +1,101 @@
+"""What a subsystem declares, and how the harness finds them all."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+from gpucts.devices import Device
+from gpucts.errors import BadInput
+from gpucts.host import Call, Observation
+from gpucts.regions import Fact, Facts
+from gpucts.verdict import Mismatch, Verdict
+from gpucts.workers import Run, WorkerSpec
+
+CASES_PACKAGE = "gpucts_cases"
+
+
+@dataclass(frozen=True)
+class Property:
+    """One kind of call: how to run it, judge it, show it and shrink it."""
+
+    name: str
+    run: Run
+    """Its module, with those of ours that it imports, becomes the script."""
+    judge: Callable[[Call, Observation, Verdict], None]
+    describe: Callable[[Call], str]
+    """A title line, then the input in a few short lines."""
+    simpler: Callable[[Call, Mismatch], Iterable[Call]] = lambda call, mismatch: ()
+    """Strictly simpler valid calls, boldest first."""
+    facts: Callable[[Call], Facts] = lambda call: {}
+    """What regions can ask of the whole call, before it has run."""
+    worker: Callable[[Call], WorkerSpec] = lambda call: WorkerSpec()
+    stateful: bool = False
+    """A failed call may leave its worker in a bad state, so the next call gets a new one."""
+    ask_cpu: bool = False
+    """After a failure on a GPU, see whether torch on the CPU is wrong too."""
+    on_crash: Callable[[Call, str, Verdict], None] | None = None
+    """For calls whose outcome is recorded, not required: takes the message of a crash, which then passes."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """What a subsystem can check on one device."""
+
+    unavailable: str | None = None
+    """Why nothing can be checked; every case is then skipped."""
+    can: Sequence[str] = ()
+    cannot: Mapping[str, str] = field(default_factory=dict)
+    """Features that are not covered here, each with its reason."""
+    stand_in: str | None = None
+    findings: Mapping[str, str] = field(default_factory=dict)
+    """Recorded in the report's environment, and given to calls as `host.findings`."""
+    regimes: Sequence[str] = ()
+    """The regimes that a full run must reach on this device."""
+
+
+class Prober(Protocol):
+    """Runs a function in a throwaway worker. Raises WorkerFailure if that gives no observation."""
+
+    def __call__(self, run: Run, call: Call, spec: WorkerSpec = ..., /) -> Observation: ...
+
+
+@dataclass(frozen=True)
+class Subsystem:
+    name: str
+    properties: Sequence[Property]
+    survey: Callable[[Device, Prober], Support]
+    facts: Mapping[str, Fact] = field(default_factory=dict)
+    """The vocabulary of this subsystem's regions and ceilings."""
+    needs_torch: bool = True
+
+    @property
+    def folder(self) -> Path:
+        return Path(importlib.import_module(f"{CASES_PACKAGE}.{self.name}").__path__[0])
+
+    def property_named(self, name: object) -> Property:
+        for candidate in self.properties:
+            if candidate.name == name:
+                return candidate
+        raise BadInput(
+            f"unknown property {name!r}; {self.name} has {', '.join(p.name for p in self.properties)}"
+        )
+
+
+def cases_folder() -> Path:
+    return Path(importlib.import_module(CASES_PACKAGE).__path__[0])
+
+
+@cache
+def subsystem_names() -> tuple[str, ...]:
+    return tuple(module.name for module in pkgutil.iter_modules([str(cases_folder())]) if module.ispkg)
+
+
+def subsystem_named(name: object) -> Subsystem:
+    if name not in subsystem_names():
+        raise BadInput(f"unknown subsystem {name!r}; there are {', '.join(subsystem_names())}")
+    subsystem: Subsystem = importlib.import_module(f"{CASES_PACKAGE}.{name}.subsystem").SUBSYSTEM
+    return subsystem
