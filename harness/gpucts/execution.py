@@ -124,6 +124,8 @@ class _Witness(pytest.Item):
     def __init__(self, *, execution: Execution, defect: KnownDefect, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._execution, self._defect = execution, defect
+        for mark in subsystem_named(defect.subsystem).property_named(defect.witness_property).marks:
+            self.add_marker(mark)
 
     def runtest(self) -> None:
         self._execution.begin(self).witness(self._defect)

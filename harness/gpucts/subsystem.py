@@ -39,6 +39,8 @@ class Property:
     """After a failure on a GPU, see whether torch on the CPU is wrong too."""
     on_crash: Callable[[Call, str, Verdict], None] | None = None
     """For calls whose outcome is recorded, not required: takes the message of a crash, which then passes."""
+    marks: Sequence[str] = ()
+    """For the cases of this property's witnesses, which have no function to mark."""
 
 
 @dataclass(frozen=True)
