@@ -43,11 +43,11 @@ class Segments:
     def totals(self, output: Array) -> Array:
         return np.moveaxis(output, self.axis, -1).ravel()
 
-    def as_data(self, terms: Array) -> Array:
-        """The inverse of `terms`, with zero where no segment covers the data."""
+    def as_data(self, terms: Array, fill: float = 0) -> Array:
+        """The inverse of `terms`, with `fill` where no segment covers the data."""
         moved = terms
         if self._covered is not None:
-            moved = np.zeros(self._data_shape, terms.dtype)
+            moved = np.full(self._data_shape, fill, terms.dtype)
             moved[self._covered] = terms
         return np.moveaxis(moved.reshape(self._data_shape), -1, self.axis)
 

@@ -29,9 +29,10 @@ def rounded(values: Array, working: Format, fmt: Format) -> Array:
 
 def quotient(low: Array, high: Array, count: Array, working: Format) -> tuple[Array, Array]:
     """Bounds for a division by `count`, which may first be converted to `working`, and inverted."""
-    slack = np.where(count & (count - 1), roundoff(working), 0).astype(wide_type(working))
     converted = working.round(count)
-    low, high = np.fmin(low / count, low / converted), np.fmax(high / count, high / converted)
+    roundings = (count & (count - 1) > 0).astype(wide_type(working)) + (converted != count)
+    slack = roundings * roundoff(working)
+    low, high = (np.where(np.isinf(converted), 0, bound / converted) for bound in (low, high))
     return low * (1 - np.copysign(slack, low)), high * (1 + np.copysign(slack, high))
 
 

@@ -1,0 +1,102 @@
+"""The vocabulary of known.toml: facts about calls and elements, and models of the defective kernels."""
+
+import numpy as np
+
+from gpucts.regions import Fact, Facts
+from gpucts_cases.segment_reduce import calls
+from gpucts_cases.segment_reduce.calls import Call
+from gpucts_reference.interval import Interval
+from gpucts_reference.segment_reduce import Reduction
+from gpucts_reference.segment_reduce_geometry import Array
+
+FACTS = {
+    "reduce": Fact(str, "sum, mean, prod, max or min"),
+    "dtype": Fact(str, "of the data"),
+    "rank": Fact(float, "of the data"),
+    "index": Fact(str, "lengths or offsets"),
+    "index_dtype": Fact(str, "int32 or int64"),
+    "index_size": Fact(float, "the number of lengths or offsets, in all rows"),
+    "unsafe": Fact(bool, "validation is switched off"),
+    "flaw": Fact(str, "why the call is invalid, or none"),
+    "free_stride": Fact(
+        str, "data or lengths, if contiguous, in several rows, with an odd stride along the axis"
+    ),
+    "terms": Fact(float, "the length of the element's segment, plus one for initial"),
+    "divisor": Fact(float, "the length for mean; the number of ties for the gradient of max and min"),
+    "divisor_rounds": Fact(bool, "the data's dtype cannot hold the divisor"),
+    "upstream": Fact(float, "the gradient of the element's segment"),
+    "element_divides": Fact(bool, "the datum that a gradient belongs to is neither zero nor NaN"),
+    "element_infinite": Fact(bool, "that datum is infinite"),
+    "product_leaves_range": Fact(bool, "output times upstream may overflow or underflow the data's dtype"),
+    "product_rounds": Fact(bool, "the data's dtype cannot hold the digits of output times upstream"),
+    "computed_in_dtype": Fact(
+        Interval, "any order of evaluation with every step rounded to the data's dtype"
+    ),
+    "unshared": Fact(Interval, "the whole upstream gradient"),
+    "output_divided": Fact(Interval, "upstream times the device's output, divided by the element"),
+}
+
+
+def of_call(call: Call) -> Facts:
+    facts = {
+        "reduce": call["reduce"],
+        "dtype": call["dtype"],
+        "rank": call["data"].ndim,
+        "unsafe": call.get("unsafe", False),
+        "flaw": lambda: calls.flaw(call),
+    }
+    if (name := calls.index_name(call)) not in call:
+        return facts
+    index = call[name]
+    facts |= {"index": name, "index_dtype": index.dtype.name, "index_size": index.size}
+    if "layouts" in call:
+        facts["free_stride"] = next((one for one in ("data", name) if calls.stride_excess(call, one)), None)
+    return facts
+
+
+def of_output(reduction: Reduction) -> Facts:
+    segments, fmt = reduction.segments, reduction.fmt
+    lengths = segments.as_output(segments.lengths)
+    divisor = lengths if reduction.name == "mean" else np.ones_like(lengths)
+    return {
+        "terms": lambda: lengths + (reduction.initial is not None),
+        "divisor": divisor,
+        "divisor_rounds": lambda: fmt.round(divisor) != divisor,
+        "computed_in_dtype": lambda: reduction.forward(fmt),
+    }
+
+
+def of_gradient(reduction: Reduction, data: Array, upstream: Array, output: Array) -> Facts:
+    segments, fmt = reduction.segments, reduction.fmt
+
+    def spread(totals: Array) -> Array:
+        return segments.as_data(segments.spread(totals))
+
+    def chosen(totals: Array) -> Array:
+        """Only for the elements that get a gradient at all."""
+        if reduction.name in ("max", "min"):
+            return segments.as_data(np.where(reduction.winners, segments.spread(totals), False))
+        return spread(totals)
+
+    def leaves_range() -> Array:
+        whole = reduction.times_upstream(upstream)
+        return spread(np.logical_or(*whole.leaves_range(fmt, whole.roundings(fmt))))
+
+    @np.errstate(all="ignore")
+    def output_divided() -> Interval:
+        scaled = fmt.round(upstream.astype(np.float64) * output)
+        return Interval.exactly(fmt.round(spread(segments.totals(scaled)) / data.astype(np.float64)))
+
+    return {
+        "terms": lambda: spread(segments.lengths + (reduction.initial is not None)),
+        "divisor": lambda: chosen(reduction.sharers),
+        "divisor_rounds": lambda: chosen(fmt.round(reduction.sharers) != reduction.sharers),
+        "upstream": lambda: spread(segments.totals(upstream)),
+        "element_divides": lambda: (data != 0) & ~np.isnan(data),
+        "element_infinite": lambda: np.isinf(data),
+        "product_leaves_range": leaves_range,
+        "product_rounds": lambda: spread(reduction.times_upstream(upstream).roundings(fmt) > 0),
+        "computed_in_dtype": lambda: reduction.gradient(upstream, fmt),
+        "unshared": lambda: Interval.exactly(spread(segments.totals(upstream))),
+        "output_divided": output_divided,
+    }

@@ -1,0 +1,27 @@
+"""Calls that torch must refuse, and calls that it may."""
+
+import pytest
+
+from gpucts.check import Check, Examples
+from gpucts_cases.segment_reduce import generate_special
+from gpucts_cases.segment_reduce.generate_special import SEEDS
+from gpucts_cases.segment_reduce.subsystem import FEATURE, INVALID
+from gpucts_reference.segment_reduce import IDENTITIES
+
+
+@pytest.mark.parametrize("flaw", generate_special.FLAWS)
+def test_invalid(check: Check, flaw: str) -> None:
+    """In safe mode, invalid input gets an exception, not a crash or a number."""
+    backend = check.device.backend
+    if flaw == "index_on_cpu" and backend == "cpu":
+        pytest.skip("needs two devices")
+    if flaw == "lengths_wrap" and backend != "cpu":
+        pytest.skip("could send a pointer far outside our buffers, so it runs on the CPU only")
+    check(INVALID, SEEDS.map(lambda seed: generate_special.invalid(seed, flaw, backend)), Examples(25, 150))
+
+
+@pytest.mark.parametrize("feature", generate_special.FEATURES)
+def test_unsupported(check: Check, feature: str) -> None:
+    """What torch does not support today is refused cleanly, or else right."""
+    for reduce in IDENTITIES:
+        check(FEATURE, generate_special.features(feature, reduce), Examples(3, 20))

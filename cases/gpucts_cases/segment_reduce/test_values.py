@@ -1,0 +1,63 @@
+"""Valid calls: results and gradients are right, inputs are left alone, and everything repeats."""
+
+import pytest
+
+from gpucts.check import Check, Examples
+from gpucts_cases.segment_reduce import generate, generate_special, values
+from gpucts_cases.segment_reduce.subsystem import DIFFERENCES, REDUCTION, TILED
+from gpucts_reference.formats import FORMATS
+from gpucts_reference.segment_reduce import IDENTITIES
+
+each_reduction = pytest.mark.parametrize("reduce", IDENTITIES)
+each_dtype = pytest.mark.parametrize("dtype", FORMATS)
+
+MIXED = generate.recipes(12, 100, 1000, 5000)
+
+
+@each_dtype
+@each_reduction
+def test_forward(check: Check, reduce: str, dtype: str) -> None:
+    """Each segment's result is one that some order of evaluation gives."""
+    calls = generate.generated(reduce, dtype, False, MIXED)
+    check(REDUCTION, calls, Examples(15, 300, 600), fixed=generate.fixed(reduce, dtype, False))
+
+
+@each_dtype
+@each_reduction
+def test_backward(check: Check, reduce: str, dtype: str) -> None:
+    """Each element gets the upstream gradient times the analytic derivative."""
+    calls = generate.generated(reduce, dtype, True, MIXED)
+    check(REDUCTION, calls, Examples(15, 300, 600), fixed=generate.fixed(reduce, dtype, True))
+
+
+@each_dtype
+@each_reduction
+def test_large(check: Check, reduce: str, dtype: str) -> None:
+    """The same holds with enough elements to fill a card."""
+    sharp = generate.recipes(600_000, kinds=(*values.SHARP, "one_special"))
+    if check.profile == "smoke":
+        pytest.skip("runs in the nightly profile")
+    check(REDUCTION, generate.generated(reduce, dtype, False, sharp), Examples(1, 10, 130))
+    check(REDUCTION, generate.generated(reduce, dtype, True, sharp), Examples(1, 3, 20))
+
+
+@each_reduction
+def test_finite_differences(check: Check, reduce: str) -> None:
+    """In float64, at smooth points, the gradient predicts the change of the device's own result."""
+    calls = generate.recipes(12, 100, 1000, kinds=("ordinary",)).map(
+        lambda r: generate_special.differences(r, reduce)
+    )
+    check(DIFFERENCES, calls, Examples(20, 300))
+
+
+def test_tiled(check: Check) -> None:
+    """Millions of elements and segments, made on the device from one tile, give that tile's results."""
+    check(TILED, fixed=generate_special.tiled(2**21 if check.profile == "smoke" else 2**25, "float32"))
+
+
+def test_past_int32(check: Check) -> None:
+    """A tensor of more than 2^31 elements is indexed without overflow."""
+    check.needs("past 2^31 elements")
+    if check.profile == "smoke":
+        pytest.skip("needs 10 GiB of the card's memory, so it runs in the nightly profile")
+    check(TILED, fixed=generate_special.tiled(2**31 + 2**20, "bfloat16"))
