@@ -37,8 +37,8 @@ if __name__ == "__main__":
     pprint.pprint(observation, compact=True, sort_dicts=False)
 """
 
-_JUDGE = """    got = observation{keys}
-    got = got{index}.item() if hasattr(got, "item") else got
+_JUDGE = """    got = observation{keys}{index}
+    got = got.item() if hasattr(got, "item") else got
     if {test}:
         sys.exit({name!r} + f" is still wrong: {{got!r}}")
     print("This value is right here.")
@@ -124,7 +124,7 @@ def _observed(mismatch: Mismatch, seen: Observation) -> bool:
     try:
         for key in mismatch.at:
             value = value[key]
-        value = value[mismatch.index] if mismatch.index else value
+        value = np.asarray(value)[mismatch.index] if mismatch.index else value
         return bool(value == mismatch.got or (value != value and mismatch.got != mismatch.got))
     except (LookupError, TypeError, ValueError):
         return False
