@@ -9,19 +9,21 @@ from pathlib import Path
 from typing import Any
 
 PREFIX = {"cuda": "nvrtc", "rocm": "hiprtc"}
+# torch reaches NVRTC through a stub, so loading the stub gives us the very same copy.
+_IN_TORCH = {"cuda": "lib/libcaffe2_nvrtc.so", "rocm": "lib/libhiprtc.so*"}
 
 
 class CompileError(RuntimeError):
     """The compiler refused. The message holds its log."""
 
 
-def find_compiler(backend: str, driver_library: str) -> str | None:
-    """The library with the compiler that belongs to this driver or, as CUDA's driver has none, to torch."""
-    name = PREFIX[backend]
-    candidates = sorted(Path(driver_library).resolve().parent.glob(f"lib{name}.so*"))
-    if backend == "cuda" and (torch := importlib.util.find_spec("torch")) and torch.origin:
-        # torch reaches NVRTC through this stub, so the loader finds the same copy for us.
-        candidates = [*Path(torch.origin).parent.glob("lib/libcaffe2_nvrtc.so"), *candidates]
+def find_compiler(backend: str, driver_library: str | None) -> str | None:
+    """The library that holds the compiler: the one beside the driver, else torch's, else the system's."""
+    name, candidates = PREFIX[backend], []
+    if driver_library:
+        candidates += sorted(Path(driver_library).resolve().parent.glob(f"lib{name}.so*"))
+    if (torch := importlib.util.find_spec("torch")) and torch.origin:
+        candidates += Path(torch.origin).parent.glob(_IN_TORCH[backend])
     return str(candidates[0]) if candidates else ctypes.util.find_library(name)
 
 
@@ -29,7 +31,7 @@ class Compiler:
     """The compiler in the library at `library`. It needs no card."""
 
     def __init__(self, backend: str, library: str) -> None:
-        self.backend = backend
+        self.backend, self.library = backend, library
         self._library = ctypes.CDLL(library)
 
     def version(self) -> str:
@@ -37,10 +39,10 @@ class Compiler:
         self._call("Version", byref(major), byref(minor))
         return f"{PREFIX[self.backend]} {major.value}.{minor.value}"
 
-    def compile(self, source: str, architecture: str, options: Sequence[str] = ()) -> bytes:
-        """An image for Driver.load. `architecture` reads like sm_90 or gfx90a:sramecc+:xnack-."""
-        target, product = self._target(architecture)
-        flags = [flag.encode() for flag in (target, "-std=c++17", *options)]
+    def compile(self, source: str, architecture: str | None, options: Sequence[str] = ()) -> bytes:
+        """An image for Driver.load, for such as sm_90 or gfx90a. Given None, hiprtc asks the current card."""
+        target, product = self._target(architecture) if architecture else ("", "Code")
+        flags = [flag.encode() for flag in (target, "-std=c++17", *options) if flag]
         program = c_void_p()
         self._call("CreateProgram", byref(program), source.encode(), b"kernel.cu", 0, None, None)
         try:
@@ -48,7 +50,7 @@ class Compiler:
             return self._fetch(program, product)
         except CompileError as error:
             log = self._fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            raise CompileError(f"{error} for {architecture}\n{log}") from None
+            raise CompileError(f"{error} for {architecture or 'this card'}\n{log}") from None
         finally:
             self._call("DestroyProgram", byref(program))
 

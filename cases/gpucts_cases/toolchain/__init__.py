@@ -1,0 +1,1 @@
+"""The runtime compiler and the device math library: NVRTC or hiprtc."""

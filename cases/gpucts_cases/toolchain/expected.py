@@ -1,0 +1,36 @@
+"""What each kernel must return. Only the math functions have a tolerance."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpucts_cases.toolchain.kernels import COLUMNS, MATH_FUNCTIONS
+from gpucts_reference import elementary
+from gpucts_reference.formats import FORMATS, Format
+from gpucts_reference.interval import Floats, Interval
+
+
+def value_of(bits: ArrayLike, short: str) -> Floats:
+    """The float16 or bfloat16 values with these bits."""
+    words = np.asarray(bits, np.uint32)
+    with np.errstate(invalid="ignore"):
+        values = words.astype(np.uint16).view(np.float16) if short == "float16" else (words << 16).view("f4")
+        return values.astype(np.float64)
+
+
+def allowed(kernel: str, backend: str, form: Format, x: Floats, y: Floats) -> Interval:
+    if kernel in MATH_FUNCTIONS:
+        return elementary.allowed(kernel, backend, form, *((x, y) if kernel == "pow" else (x,)))
+    if kernel.startswith("to_"):
+        return Interval.exactly(FORMATS[kernel.removeprefix("to_")].round(x))
+    if kernel.startswith("from_"):
+        return Interval.exactly(value_of(x, kernel.removeprefix("from_")))
+    return Interval.exactly(form.round(_construct(kernel, form, x, y)))
+
+
+def _construct(kernel: str, form: Format, x: Floats, y: Floats) -> ArrayLike:
+    if kernel == "static_scalars":
+        return np.select([x < 0, x >= 20], [form.eps, 1 / 3], 0.5**x)
+    if kernel == "const_pointers":
+        terms = [np.where((y >= 2) & (number == 5), x, number) for number in range(1, 10)]
+        return sum(term * x ** np.where(y % 2, place, 8 - place) for place, term in enumerate(terms))
+    return 1 / (1 + x + COLUMNS * y)

@@ -1,0 +1,42 @@
+import pytest
+
+from gpucts.check import Check, Examples
+from gpucts_cases.toolchain import inputs
+from gpucts_cases.toolchain.kernels import C_TYPES, CONSTRUCTS, CONVERSIONS, MATH_FUNCTIONS
+from gpucts_cases.toolchain.subsystem import COMPILES, VALUES
+
+GROUPS = {"constructs": CONSTRUCTS, "conversions": CONVERSIONS, "math": MATH_FUNCTIONS}
+
+
+@pytest.mark.parametrize("kernel", CONSTRUCTS)
+def test_construct(check: Check, kernel: str) -> None:
+    """Function-local statics and const pointers in templated host-device functions give exact results."""
+    check.needs("kernels")
+    check(VALUES, fixed=[inputs.whole_domain(kernel, dtype) for dtype in C_TYPES])
+
+
+@pytest.mark.parametrize("kernel", CONVERSIONS)
+def test_conversion(check: Check, kernel: str) -> None:
+    """Widening a 16-bit value is exact, and narrowing rounds to nearest with ties to even."""
+    check.needs("kernels")
+    check(VALUES, fixed=inputs.every_16_bit_value(kernel))
+    if kernel.startswith("to_"):
+        check(VALUES, inputs.random_points(kernel, "float32"), Examples(smoke=10, nightly=100))
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("kernel", MATH_FUNCTIONS)
+def test_math(check: Check, kernel: str, dtype: str) -> None:
+    """The device's math function stays within the error that its vendor documents."""
+    check.needs("kernels")
+    spreads = [inputs.points(kernel, dtype, spread, 0) for spread in inputs.SPREADS]
+    fixed = [inputs.special_values(kernel, dtype), *spreads]
+    check(VALUES, inputs.random_points(kernel, dtype), Examples(smoke=25, nightly=250), fixed=fixed)
+
+
+@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("architecture", ["gfx90a", "gfx942"])
+def test_compile_only(check: Check, architecture: str, group: str) -> None:
+    """Without a card, hiprtc turns each kernel into a code object for the architecture asked for."""
+    check.needs("compile-only")
+    check(COMPILES, fixed=[{"kernel": kernel, "architecture": architecture} for kernel in GROUPS[group]])
