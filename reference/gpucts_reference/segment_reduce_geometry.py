@@ -17,13 +17,15 @@ class Segments:
     """
 
     def __init__(self, shape: tuple[int, ...], offsets: Array) -> None:
-        self.axis = axis = offsets.ndim - 1
+        axis = offsets.ndim - 1
         if not 0 <= axis < len(shape) or offsets.shape[:-1] != shape[:axis] or not offsets.shape[-1]:
             raise ValueError(f"offsets of shape {offsets.shape} do not fit data of shape {shape}")
         size, inner = shape[axis], shape[axis + 1 :]
         rows = offsets.astype(np.int64).reshape(*shape[:axis], *[1] * len(inner), offsets.shape[-1])
         if (rows < 0).any() or (rows > size).any() or (np.diff(rows) < 0).any():
             raise ValueError(f"offsets must not fall, and must stay between 0 and {size}")
+        self._axis_last = (*range(axis), *range(axis + 1, len(shape)), axis)
+        self._axis_back = (*range(axis), len(shape) - 1, *range(axis, len(shape) - 1))
         self._data_shape = (*shape[:axis], *inner, size)
         self._output_shape = (*shape[:axis], *inner, offsets.shape[-1] - 1)
         self.lengths = np.broadcast_to(np.diff(rows), self._output_shape).ravel()
@@ -37,11 +39,11 @@ class Segments:
             )
 
     def terms(self, data: Array) -> Array:
-        moved = np.moveaxis(data, self.axis, -1)
+        moved = data.transpose(self._axis_last)
         return moved.ravel() if self._covered is None else moved[self._covered]
 
     def totals(self, output: Array) -> Array:
-        return np.moveaxis(output, self.axis, -1).ravel()
+        return output.transpose(self._axis_last).ravel()
 
     def as_data(self, terms: Array, fill: float = 0) -> Array:
         """The inverse of `terms`, with `fill` where no segment covers the data."""
@@ -49,10 +51,10 @@ class Segments:
         if self._covered is not None:
             moved = np.full(self._data_shape, fill, terms.dtype)
             moved[self._covered] = terms
-        return np.moveaxis(moved.reshape(self._data_shape), -1, self.axis)
+        return moved.reshape(self._data_shape).transpose(self._axis_back)
 
     def as_output(self, totals: Array) -> Array:
-        return np.moveaxis(totals.reshape(self._output_shape), -1, self.axis)
+        return totals.reshape(self._output_shape).transpose(self._axis_back)
 
     def reduce(self, operation: np.ufunc, terms: Array, empty: float, dtype: DTypeLike = np.float64) -> Array:
         totals = np.full(self.lengths.shape, empty, dtype)

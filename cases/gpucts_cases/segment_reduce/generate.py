@@ -14,7 +14,7 @@ from gpucts_cases.segment_reduce import calls, values
 from gpucts_cases.segment_reduce.calls import Call
 from gpucts_cases.segment_reduce.regimes import EXTENTS, LONGEST
 from gpucts_reference.formats import FORMATS
-from gpucts_reference.segment_reduce import offsets_of
+from gpucts_reference.segment_reduce import IDENTITIES, offsets_of
 from gpucts_reference.segment_reduce_geometry import Array, Segments
 
 FORMS = ("lengths", "offsets", "partial_lengths", "partial_offsets", "both")
@@ -172,40 +172,45 @@ def recipes(*elements: int, kinds: tuple[str, ...] | None = None) -> st.SearchSt
     return st.builds(_recipe, st.integers(0, 2**48), st.sampled_from(elements), st.just(kinds))
 
 
-def fixed_recipes() -> Iterator[Recipe]:
-    """What no run leaves to chance."""
-    plain = Recipe(0, values="exact", layout=("contiguous",))
-    pinned = [
-        replace(plain, rank=rank, axis=axis, values="ordinary")
-        for rank in range(1, 5)
-        for axis in range(rank)
-    ]
-    pinned += [replace(plain, form=form, rank=rank, size=3) for form, rank in product(FORMS, (1, 3))]
-    pinned += [
-        replace(plain, extent=extent, size=0, form=form) for extent, form in product(EXTENTS, FORMS[:2])
-    ]
+_PLAIN = Recipe(0, values="exact", layout=("contiguous",))
+
+
+def _for_every_case() -> Iterator[Recipe]:
+    for rank in range(1, 5):
+        yield from (replace(_PLAIN, rank=rank, axis=axis, values="ordinary") for axis in range(rank))
     for kind in layouts.KINDS[1:]:
-        pinned.append(replace(plain, rank=3, axis=1, lengths=(2, 0, 3, 1), layout=(kind,), form="lengths"))
-        pinned.append(replace(plain, rank=3, axis=1, lengths=(1,), layout=(kind,), form="lengths"))
+        rank = 4 if kind == "free_stride" else 3
+        yield Recipe(0, size=1, rank=rank, axis=1, lengths=(2, 0, 3, 1), layout=(kind,), values="ordinary")
+    # One call holds a segment of every length. Rank 1 has a kernel of its own.
+    short, long = (0, 1, 2, *layouts.boundary_sizes(1025)), tuple(layouts.boundary_sizes(8193)[-9:])
     for rank in (1, 2):
-        # One call holds a segment of every length.
-        every = (0, 1, 2, *layouts.boundary_sizes(1025))
-        pinned += [replace(plain, rank=rank, size=2, elements=400, values=kind) for kind in values.KINDS]
-        pinned += [replace(plain, rank=rank, lengths=every, elements=8, values=kind) for kind in SWEPT]
-        pinned.append(replace(plain, rank=rank, lengths=tuple(layouts.boundary_sizes(8193)[24:]), elements=1))
-        pinned.append(replace(plain, rank=rank, size=LONGEST, elements=1))
-        pinned.append(replace(plain, rank=rank, extent="count", size=65_537, elements=1))
-    for extent, size in product(EXTENTS[1:], layouts.boundary_sizes(1025)):
-        pinned.append(replace(plain, extent=extent, size=size, elements=6 * size, layout=None))
-    for seed, recipe in enumerate(pinned):
-        yield replace(recipe, seed=seed)
+        yield from (replace(_PLAIN, rank=rank, size=2, elements=400, values=kind) for kind in values.KINDS)
+        yield from (replace(_PLAIN, rank=rank, lengths=short, elements=6, values=kind) for kind in SWEPT)
+        yield replace(_PLAIN, rank=rank, lengths=long, elements=1)
 
 
-def generated(
-    reduce: str, dtype: str, backward: bool, source: st.SearchStrategy[Recipe]
-) -> st.SearchStrategy[Call]:
-    return source.map(lambda recipe: expand(recipe, reduce, dtype, backward))
+def _to_share() -> Iterator[Recipe]:
+    for rank in (1, 2):
+        yield from (replace(_PLAIN, rank=rank, extent=e, size=LONGEST, elements=1) for e in EXTENTS[:2])
+    yield from (replace(_PLAIN, extent=extent, size=LONGEST, elements=1) for extent in EXTENTS[2:])
+    yield from (replace(_PLAIN, form=form, rank=rank, size=3) for form, rank in product(FORMS, (1, 3)))
+    yield from (
+        replace(_PLAIN, extent=extent, size=0, form=form) for extent, form in product(EXTENTS, FORMS[:2])
+    )
+    for kind in layouts.KINDS[1:]:
+        yield replace(_PLAIN, rank=3, axis=1, lengths=(1,), layout=(kind,), form="lengths")
+    for extent, size in product(EXTENTS[1:], [*layouts.boundary_sizes(1025), 2049]):
+        yield Recipe(0, extent, size, elements=6 * size, values="ordinary")
 
 
-def fixed(reduce: str, dtype: str, backward: bool) -> Iterator[Call]:
-    return (expand(recipe, reduce, dtype, backward) for recipe in fixed_recipes())
+def fixed(reduce: str, dtype: str, backward: bool, profile: str) -> Iterator[Call]:
+    """What no run leaves to chance.
+
+    In the smoke profile the dtypes take turns at the shared recipes, so that each still meets every reduction
+    and every dtype in both directions.
+    """
+    turn = list(IDENTITIES).index(reduce) + list(FORMATS).index(dtype) + 2 * backward
+    shared = list(enumerate(_to_share()))
+    share = shared[turn % len(FORMATS) :: len(FORMATS)] if profile == "smoke" else shared
+    for seed, recipe in (*enumerate(_for_every_case(), len(shared)), *share):
+        yield expand(replace(recipe, seed=seed), reduce, dtype, backward)

@@ -35,7 +35,7 @@ def differences(recipe: Recipe, reduce: str) -> Call:
     return _with_step(call, np.random.default_rng(recipe.seed), 2.0**-16)
 
 
-def _feature(seed: int, name: str, reduce: str) -> Call:
+def feature(seed: int, name: str, reduce: str) -> Call:
     rng, backward = np.random.default_rng(seed), name == "second_derivative"
     recipe = Recipe(seed, elements=12, size=2, lengths=(2, 1, 3), layout=PLAIN, values="exact")
     call = expand(recipe, reduce, "float64", backward)
@@ -49,7 +49,7 @@ def _feature(seed: int, name: str, reduce: str) -> Call:
 
 
 def features(name: str, reduce: str) -> st.SearchStrategy[Call]:
-    return SEEDS.map(lambda seed: _feature(seed, name, reduce))
+    return SEEDS.map(lambda seed: feature(seed, name, reduce))
 
 
 def _set(rng: Generator, index: Array, value: int, column: int | None = None) -> Array:

@@ -17,7 +17,7 @@ def test_invalid(check: Check, flaw: str) -> None:
         pytest.skip("needs two devices")
     if flaw == "lengths_wrap" and backend != "cpu":
         pytest.skip("could send a pointer far outside our buffers, so it runs on the CPU only")
-    check(INVALID, SEEDS.map(lambda seed: generate_special.invalid(seed, flaw, backend)), Examples(25, 150))
+    check(INVALID, SEEDS.map(lambda seed: generate_special.invalid(seed, flaw, backend)), Examples(40, 150))
 
 
 @pytest.mark.parametrize("feature", generate_special.FEATURES)

@@ -1,5 +1,7 @@
 """Valid calls: results and gradients are right, inputs are left alone, and everything repeats."""
 
+from functools import partial
+
 import pytest
 
 from gpucts.check import Check, Examples
@@ -12,33 +14,37 @@ each_reduction = pytest.mark.parametrize("reduce", IDENTITIES)
 each_dtype = pytest.mark.parametrize("dtype", FORMATS)
 
 MIXED = generate.recipes(12, 100, 1000, 5000)
+LARGE = generate.recipes(500_000, kinds=(*values.SHARP, "one_special"))
 
 
 @each_dtype
 @each_reduction
 def test_forward(check: Check, reduce: str, dtype: str) -> None:
     """Each segment's result is one that some order of evaluation gives."""
-    calls = generate.generated(reduce, dtype, False, MIXED)
-    check(REDUCTION, calls, Examples(15, 300, 600), fixed=generate.fixed(reduce, dtype, False))
+    expand = partial(generate.expand, reduce=reduce, dtype=dtype, backward=False)
+    check(
+        REDUCTION,
+        MIXED.map(expand),
+        Examples(20, 350),
+        fixed=generate.fixed(reduce, dtype, False, check.profile),
+    )
+    if check.profile == "nightly":
+        check(REDUCTION, LARGE.map(expand), Examples(0, 8, 145))
 
 
 @each_dtype
 @each_reduction
 def test_backward(check: Check, reduce: str, dtype: str) -> None:
     """Each element gets the upstream gradient times the analytic derivative."""
-    calls = generate.generated(reduce, dtype, True, MIXED)
-    check(REDUCTION, calls, Examples(15, 300, 600), fixed=generate.fixed(reduce, dtype, True))
-
-
-@each_dtype
-@each_reduction
-def test_large(check: Check, reduce: str, dtype: str) -> None:
-    """The same holds with enough elements to fill a card."""
-    sharp = generate.recipes(600_000, kinds=(*values.SHARP, "one_special"))
-    if check.profile == "smoke":
-        pytest.skip("runs in the nightly profile")
-    check(REDUCTION, generate.generated(reduce, dtype, False, sharp), Examples(1, 10, 130))
-    check(REDUCTION, generate.generated(reduce, dtype, True, sharp), Examples(1, 3, 20))
+    expand = partial(generate.expand, reduce=reduce, dtype=dtype, backward=True)
+    check(
+        REDUCTION,
+        MIXED.map(expand),
+        Examples(20, 350),
+        fixed=generate.fixed(reduce, dtype, True, check.profile),
+    )
+    if check.profile == "nightly":
+        check(REDUCTION, LARGE.map(expand), Examples(0, 4, 20))
 
 
 @each_reduction

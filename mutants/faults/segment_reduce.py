@@ -1,0 +1,374 @@
+"""Faults of torch.segment_reduce. Each sees the call as `c` and spoils the real operator's work."""
+
+import itertools
+import math
+from types import SimpleNamespace
+
+from planting import fault
+
+
+class Call(SimpleNamespace):
+    """The arguments of one call, with the real operator at hand."""
+
+    def real(self, **changes):
+        c = vars(self) | changes
+        options = {name: c[name] for name in ("lengths", "offsets", "axis", "unsafe", "initial")}
+        return self.operator(c["data"], c["reduce"], **options)
+
+    @property
+    def index(self):
+        return self.lengths if self.offsets is None else self.offsets
+
+    @property
+    def dim(self):
+        return self.index.ndim - 1
+
+    @property
+    def bounds(self):
+        if self.offsets is not None:
+            return self.offsets.long()
+        return self.torch.nn.functional.pad(self.lengths.cumsum(-1), (1, 0))
+
+    @property
+    def counts(self):
+        """The segments' lengths, shaped to broadcast with the output."""
+        return self.bounds.diff()[(..., *[None] * (self.data.ndim - self.dim - 1))]
+
+    @property
+    def inner(self):
+        return math.prod(self.data.shape[self.dim + 1 :])
+
+    def without_last_terms(self):
+        """The result if each segment stopped one term early."""
+        starts, ends = self.bounds[..., :-1], self.bounds[..., 1:]
+        pairs = self.torch.stack([starts, (ends - 1).maximum(starts)], -1).flatten(-2)
+        both = self.real(lengths=None, offsets=pairs, data=self.data.detach())
+        return both[(*[slice(None)] * self.dim, slice(None, None, 2))]
+
+
+def arguments(device="cpu"):
+    """Plants `broken(c)` in the operator's place."""
+
+    def plant(broken):
+        def patch(torch):
+            operator = torch.segment_reduce
+
+            def planted(data, reduce, **options):
+                defaults = {"lengths": None, "offsets": None, "axis": 0, "unsafe": False, "initial": None}
+                return broken(
+                    Call(torch=torch, operator=operator, data=data, reduce=reduce, **defaults | options)
+                )
+
+            torch.segment_reduce = planted
+
+        return fault(device=device)(patch)
+
+    return plant
+
+
+def result(spoil):
+    """Plants `spoil(c, output)`, which returns other values for the output, or None. Autograd is unaware."""
+
+    def broken(c):
+        output = c.real()
+        with c.torch.no_grad():
+            spoilt = spoil(c, output) if output.numel() else None
+        if spoilt is None:
+            return output
+        output = output.clone()
+        output.data.copy_(spoilt)
+        return output
+
+    return arguments()(broken)
+
+
+def gradient(spoil):
+    """Plants `spoil(c, grad)`, which returns another gradient, or None. `c.upstream` is at hand."""
+
+    def broken(c):
+        if not c.data.requires_grad:
+            return c.real()
+        data = c.data.view_as(c.data)
+        output = c.real(data=data)
+        output.register_hook(lambda upstream: setattr(c, "upstream", upstream))
+        data.register_hook(lambda grad: spoil(c, grad) if grad.numel() else None)
+        return output
+
+    return arguments()(broken)
+
+
+def backward_with(c, upstream):
+    with c.torch.enable_grad():
+        data = c.data.detach().requires_grad_()
+        return c.torch.autograd.grad(c.real(data=data), data, upstream)[0]
+
+
+# Boundaries
+
+
+@result
+def warp_tail_dropped(c, output):
+    if c.reduce == "sum" and c.data.dtype == c.torch.float32:
+        return output.where(c.counts != 33, c.without_last_terms())
+    return None
+
+
+@result
+def wavefront_last_lane_ignored_by_min(c, output):
+    return output.where(c.counts != 64, c.without_last_terms()) if c.reduce == "min" else None
+
+
+@result
+def tile_tail_dropped_in_rank_1(c, output):
+    return output.where(c.counts != 4097, c.without_last_terms()) if c.data.ndim == 1 else None
+
+
+@result
+def length_held_in_16_bits(c, output):
+    return (
+        output * c.counts / (c.counts & 0xFFFF).clamp(min=1)
+        if c.reduce == "mean" and c.counts.max() > 0xFFFF
+        else None
+    )
+
+
+@result
+def last_block_of_257_segments_not_launched(c, output):
+    if output.shape[c.dim] == 257 and c.data.dtype == c.torch.float64:
+        return output.index_fill(c.dim, c.torch.tensor([256]), 0)
+    return None
+
+
+@result
+def inner_size_129_loses_a_lane(c, output):
+    if c.inner == 129 and c.reduce == "prod":
+        return output.flatten(c.dim + 1).index_fill(-1, c.torch.tensor([128]), 1).view_as(output)
+    return None
+
+
+@result
+def grid_capped_at_65535_rows(c, output):
+    if math.prod(output.shape[: c.dim]) > 65535:
+        return output.flatten(0, c.dim - 1).index_fill(0, c.torch.tensor([65535]), 0).view_as(output)
+    return None
+
+
+@arguments()
+def flat_index_wraps_at_2_to_the_20(c):
+    if c.data.numel() <= 2**20:
+        return c.real()
+    return c.real(data=c.data.ravel()[c.torch.arange(c.data.numel()) % 2**20].view_as(c.data))
+
+
+# Layouts, index forms and ranks
+
+
+@arguments()
+def storage_offset_ignored_when_misaligned(c):
+    start = c.data.storage_offset()
+    return c.real(data=c.data.as_strided(c.data.shape, c.data.stride(), start - start % 4))
+
+
+@arguments()
+def transposed_rank_3_taken_for_contiguous(c):
+    order = sorted(range(c.data.ndim), key=lambda dim: -c.data.stride(dim))
+    dense = c.data.ndim == 3 and c.data.permute(order).is_contiguous()
+    return c.real(data=c.data.permute(order).reshape(c.data.shape)) if dense else c.real()
+
+
+@arguments()
+def sliced_int32_offsets_read_densely(c):
+    if (
+        c.offsets is None
+        or c.offsets.dtype != c.torch.int32
+        or c.offsets.ndim != 1
+        or c.offsets.stride(0) < 2
+    ):
+        return c.real()
+    return c.real(offsets=c.offsets.as_strided(c.offsets.shape, (1,)).cummax(0).values)
+
+
+@arguments()
+def first_offset_assumed_zero(c):
+    if c.offsets is None or not c.offsets.ndim:
+        return c.real()
+    return c.real(offsets=c.offsets * (c.torch.arange(c.offsets.shape[-1]) > 0))
+
+
+@arguments()
+def rank_4_uses_the_first_rows_lengths(c):
+    if c.data.ndim != 4 or c.lengths is None or c.lengths.ndim != 3 or not c.lengths.numel():
+        return c.real()
+    c.real()
+    return c.real(lengths=c.lengths[:1].expand_as(c.lengths))
+
+
+@arguments()
+def lengths_win_over_offsets(c):
+    return c.real() if c.lengths is None else c.real(offsets=None, unsafe=c.unsafe or c.offsets is not None)
+
+
+@gradient
+def expanded_upstream_read_once(c, grad):
+    if c.upstream.ndim > 1 and 0 in c.upstream.stride():
+        return backward_with(c, c.upstream.ravel()[0].expand_as(c.upstream))
+    return None
+
+
+# Precision, special values and conventions
+
+
+@result
+def float64_mean_by_float32_reciprocal(c, output):
+    if c.reduce == "mean" and c.data.dtype == c.torch.float64:
+        counts = c.counts.clamp(min=1)
+        return output * counts * (1 / counts.float())
+    return None
+
+
+@arguments()
+def initial_passed_as_float32(c):
+    if c.initial is None or c.data.dtype != c.torch.float64:
+        return c.real()
+    return c.real(initial=c.torch.tensor(c.initial, dtype=c.torch.float32).item())
+
+
+@arguments()
+def initial_zero_taken_for_none(c):
+    return c.real(initial=c.initial or None)
+
+
+@result
+def subnormals_flushed_in_float32(c, output):
+    return output.masked_fill(output.abs() < 2**-126, 0) if output.dtype == c.torch.float32 else None
+
+
+@result
+def max_starts_at_the_lowest_finite_value(c, output):
+    return output.clamp(min=c.torch.finfo(output.dtype).min) if c.reduce == "max" else None
+
+
+@result
+def nan_lost_between_warps(c, output):
+    if c.reduce == "max":
+        return output.where(c.counts <= 32, c.real(data=c.data.masked_fill(c.data.isnan(), -math.inf)))
+    return None
+
+
+# Gradients
+
+
+@gradient
+def mean_gradient_counts_initial(c, grad):
+    if c.reduce == "mean" and c.initial is not None:
+        return backward_with(c, (c.upstream * c.counts / (c.counts + 1)).to(grad.dtype))
+    return None
+
+
+@gradient
+def prod_gradient_of_a_zero_is_zero(c, grad):
+    return grad.masked_fill(c.data == 0, 0) if c.reduce == "prod" else None
+
+
+@gradient
+def uncovered_gradient_not_written(c, grad):
+    place = c.torch.arange(c.data.shape[c.dim])
+    past = (place >= c.bounds[..., -1:])[(..., *[None] * (c.data.ndim - c.dim - 1))]
+    return grad.where(~past, c.torch.empty(grad.shape, dtype=grad.dtype))
+
+
+@gradient
+def ties_found_in_float32(c, grad):
+    if c.reduce == "min" and grad.dtype == c.torch.float64 and ((c.data.abs() - 1).abs() < 1e-9).all():
+        return backward_with(Call(**vars(c) | {"data": c.data.detach().float().double()}), c.upstream)
+    return None
+
+
+# Inside a known region, beyond its ceiling
+
+
+@gradient
+def negative_ties_get_nothing_from_three(c, grad):
+    if c.reduce == "min":
+        unit = backward_with(c, c.torch.ones_like(c.upstream))
+        return grad.masked_fill((grad < 0) & (unit > 0) & (unit < 0.4), 0)
+    return None
+
+
+@result
+def long_bfloat16_sum_drops_its_last_term(c, output):
+    if c.reduce == "sum" and output.dtype == c.torch.bfloat16:
+        return output.where(c.counts <= 5000, c.without_last_terms())
+    return None
+
+
+@result
+def float16_mean_of_odd_lengths_halved(c, output):
+    if c.reduce == "mean" and output.dtype == c.torch.float16:
+        return output.where((c.counts < 2049) | (c.counts % 2 == 0), output / 2)
+    return None
+
+
+@gradient
+def overflowed_prod_gradient_changes_sign(c, grad):
+    if c.reduce == "prod" and c.data.isfinite().all():
+        return grad.where(grad.isfinite(), -grad)
+    return None
+
+
+# Side effects and validation
+
+
+@arguments()
+def mutable_pointer_to_int32_lengths(c):
+    if c.lengths is not None and c.lengths.dtype == c.torch.int32 and c.data.dtype == c.torch.bfloat16:
+        c.lengths.data_ptr()
+    return c.real()
+
+
+@gradient
+def mutable_pointer_to_upstream(c, grad):
+    if c.reduce == "mean":
+        c.upstream.data_ptr()
+
+
+@result
+def empty_sum_not_written(c, output):
+    if c.reduce == "sum" and c.initial is None:
+        return output.where(c.counts > 0, c.torch.empty(output.shape, dtype=output.dtype))
+    return None
+
+
+CALLS = itertools.count()
+
+
+@result
+def atomics_change_the_last_bit(c, output):
+    if c.reduce == "sum" and output.dtype == c.torch.float32 and next(CALLS) % 2:
+        inexact = (c.counts > 256) & (output != output.round())
+        return output.where(~inexact, output.nextafter(2 * output))
+    return None
+
+
+@arguments()
+def only_the_first_row_of_lengths_validated(c):
+    if c.offsets is None and c.lengths is not None and c.lengths.ndim > 1 and c.lengths.numel():
+        first, size = c.lengths.flatten(0, -2)[0], c.data.shape[c.dim] if c.dim < c.data.ndim else -1
+        return c.real(unsafe=c.unsafe or bool(first.sum() == size and c.lengths.min() >= 0))
+    return c.real()
+
+
+@arguments()
+def integer_data_reduced_in_16_bits(c):
+    return c.real() if c.data.is_floating_point() else c.real(data=c.data.bfloat16()).to(c.data.dtype)
+
+
+# This one needs a GPU
+
+
+@arguments(device="cuda")
+def launched_on_the_default_stream(c):
+    if c.offsets is None or not c.data.is_cuda:
+        return c.real()
+    with c.torch.cuda.stream(c.torch.cuda.default_stream()):
+        return c.real()
