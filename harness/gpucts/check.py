@@ -18,6 +18,7 @@ from gpucts.settings import Settings
 from gpucts.subsystem import Property, Support
 from gpucts.tally import Tally
 from gpucts.trials import Failure, Tester
+from gpucts.workers import WorkerFailure
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,12 @@ class Check:
         self._searches = 0
 
     def begin(self) -> None:
-        self.support = self._tester.support
+        try:
+            self.support = self._tester.support
+        except WorkerFailure as failure:
+            self._result.cause = "survey"
+            self._conclude(Outcome.ERROR, f"{self.device} could not be surveyed: {failure}\n{failure.output}")
+            raise pytest.fail.Exception(self._result.message, pytrace=False) from None
         if self.support.unavailable:
             self._result.unavailable = True
             pytest.skip(self.support.unavailable)
@@ -138,7 +144,7 @@ class Check:
         )
         result.behaviour = {question: " | ".join(sorted(seen)) for question, seen in tally.behaviour.items()}
         result.stand_in = self.support.stand_in
-        regimes = dict.fromkeys(self.support.regimes, 0) | tally.regimes
+        regimes = dict.fromkeys(() if result.unavailable else self.support.regimes, 0) | tally.regimes
         return Delivery(result, dict(self.support.findings), dict(regimes), tally.maps, self._files)
 
     def _count(self, examples: Examples) -> int:

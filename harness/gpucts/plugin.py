@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from gpucts import coverage, options, reportdir
+from gpucts import coverage, options, reportdir, spreading
 from gpucts.devices import Request
 from gpucts.errors import BadInput
 from gpucts.execution import Execution
@@ -50,6 +50,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Execution(settings, workers))
 
 
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if _SETTINGS in session.config.stash:
+        spreading.survive_lost_machines(session.config)
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     if _SETTINGS in node.config.stash:
@@ -79,8 +84,7 @@ def _start_controller(config: pytest.Config, workers: Workers) -> Settings:
     reports = not any(
         getattr(option, name) for name in ("collectonly", "setuponly", "setupplan", "showfixtures")
     )
-    if getattr(option, "maxschedchunk", 1) is None:
-        option.maxschedchunk = 1  # cases come longest first, so a batch of them would be lopsided
+    spreading.prepare(config)
     try:
         if not reports:
             return options.decide(option, workers, filtered)

@@ -55,11 +55,21 @@ class Tester:
     def __post_init__(self) -> None:
         self.known = [d for d in self.known if d.subsystem == self.subsystem.name and d.covers(self.device)]
 
-    @cached_property
+    @property
     def support(self) -> Support:
+        """Raises WorkerFailure if the survey did, without making every case wait for it again."""
+        if isinstance(self._survey, WorkerFailure):
+            raise self._survey
+        return self._survey
+
+    @cached_property
+    def _survey(self) -> Support | WorkerFailure:
         if self.subsystem.needs_torch and not self.device.has_torch:
             return Support("it needs torch, which --driver-library leaves out because torch loads its own")
-        support = self.subsystem.survey(self.device, self._probe)
+        try:
+            support = self.subsystem.survey(self.device, self._probe)
+        except WorkerFailure as failure:
+            return failure
         return replace(support, stand_in=support.stand_in or self.device.stand_in)
 
     @property
