@@ -215,6 +215,9 @@ class Driver:
         """Whether our card can reach the memory of card `other`."""
         return bool(self._result("can_access_peer", self.index, other))
 
+    def can_be_accessed_by(self, other: int) -> bool:
+        return bool(self._result("can_access_peer", other, self.index))
+
     def memory_info(self) -> tuple[int, int]:
         """Free and total bytes of the whole card, other processes included."""
         free, total = _Word(), _Word()
