@@ -48,9 +48,9 @@ def per_example_ms(tester):
     calls = recipes.map(lambda recipe: {"recipe": recipe, "x": np.ones(1000)})
     tally = Tally()
     search = Search(tester, checked, tally, 0)
-    search.generate(calls, 10, 0, seed=1)
+    search.generate(calls, 10, 1, seed=1)
     started = time.perf_counter()
-    search.generate(calls, EXAMPLES, 0, seed=0)
+    search.generate(calls, EXAMPLES, 1, seed=0)
     return 1000 * (time.perf_counter() - started) / (tally.examples - 10)
 
 
