@@ -45,17 +45,10 @@ def main() -> int:
             small, large = (measure(reduce, size, backward) for size in SIZES)
             slower, bigger = large[0] / small[0], large[1] / small[1]
             linear &= slower <= MOST_TIME and bigger <= MOST_MEMORY
-            figures = "".join(
-                f" {seconds:7.3f} s {peak / 2**20:4.0f} MiB" for seconds, peak in (small, large)
-            )
-            print(
-                f"{reduce:4} {'backward' if backward else 'forward':9}{figures}   {slower:4.1f}x {bigger:4.1f}x"
-            )
-    print(
-        "linear"
-        if linear
-        else f"NOT LINEAR: the limits are {MOST_TIME}x in time and {MOST_MEMORY}x in memory"
-    )
+            costs = "".join(f" {secs:7.3f} s {peak >> 20:4} MiB" for secs, peak in (small, large))
+            direction = "backward" if backward else "forward"
+            print(f"{reduce:4} {direction:9}{costs}   {slower:4.1f}x {bigger:4.1f}x")
+    print("linear" if linear else "NOT LINEAR", f"(limits: {MOST_TIME}x the time, {MOST_MEMORY}x the memory)")
     return 0 if linear else 1
 
 

@@ -102,9 +102,9 @@ def empty_filled_with_nan() -> Iterator[None]:
 def side_stream(device: torch.device | str) -> Iterator[None]:
     """Work on another stream while the usual one is busy, so that a kernel sent there by mistake is late."""
     with torch.cuda.device(device):
-        side = torch.cuda.Stream(priority=-1)  # type: ignore[no-untyped-call]
+        side = torch.cuda.Stream(priority=-1)
         side.wait_stream(torch.cuda.current_stream())
-        torch.cuda._sleep(BUSY_CYCLES)  # type: ignore[no-untyped-call]
+        torch.cuda._sleep(BUSY_CYCLES)
         with torch.cuda.stream(side):
             yield
         torch.cuda.synchronize()

@@ -55,9 +55,10 @@ def arguments(device="cpu"):
 
             def planted(data, reduce, **options):
                 defaults = {"lengths": None, "offsets": None, "axis": 0, "unsafe": False, "initial": None}
-                return broken(
-                    Call(torch=torch, operator=operator, data=data, reduce=reduce, **defaults | options)
-                )
+                c = Call(torch=torch, operator=operator, data=data, reduce=reduce, **defaults | options)
+                # Spared, so that no fault is "caught" merely by tripping over an invalid call.
+                misshapen = c.index is None or not c.index.ndim or c.index.shape[:-1] != data.shape[: c.dim]
+                return c.real() if misshapen else broken(c)
 
             torch.segment_reduce = planted
 
@@ -190,7 +191,7 @@ def sliced_int32_offsets_read_densely(c):
 
 @arguments()
 def first_offset_assumed_zero(c):
-    if c.offsets is None or not c.offsets.ndim:
+    if c.offsets is None:
         return c.real()
     return c.real(offsets=c.offsets * (c.torch.arange(c.offsets.shape[-1]) > 0))
 

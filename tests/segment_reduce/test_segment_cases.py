@@ -87,7 +87,7 @@ def test_shrinking_keeps_calls_valid_and_ends_small():
 
     for seed in range(12):
         call = generate.expand(
-            generate.Recipe(seed, size=9, elements=300, values="exact"), "sum", "float32", True
+            generate.Recipe(seed, size=9, elements=300, values="ordinary"), "sum", "float32", True
         )
         assert fails(call)
         while smaller := next(filter(fails, shrink.simpler(call, Mismatch("grad", ""))), None):

@@ -10,7 +10,8 @@ from gpucts_cases.tensors import Placed, damage, repeated
 
 
 def place(call: Call, host: Host) -> dict[str, Placed]:
-    placed, rows = {}, math.prod(call["data"].shape[: call.get("axis", 0)])
+    placed: dict[str, Placed] = {}
+    rows = math.prod(call["data"].shape[: call.get("axis", 0)])
     for name in ("data", "lengths", "offsets", "upstream"):
         if name in call:
             layout, values = call.get("layouts", {}).get(name), call[name]

@@ -173,6 +173,10 @@ def recipes(*elements: int, kinds: tuple[str, ...] | None = None) -> st.SearchSt
 
 
 _PLAIN = Recipe(0, values="exact", layout=("contiguous",))
+# One call can hold a segment of every boundary length.
+_SHORT = (0, 1, 2, *layouts.boundary_sizes(1025))
+_LONG = tuple(layouts.boundary_sizes(8193)[-9:])
+_VERY_LONG = tuple(layouts.boundary_sizes(LONGEST)[-9:])
 
 
 def _for_every_case() -> Iterator[Recipe]:
@@ -181,16 +185,16 @@ def _for_every_case() -> Iterator[Recipe]:
     for kind in layouts.KINDS[1:]:
         rank = 4 if kind == "free_stride" else 3
         yield Recipe(0, size=1, rank=rank, axis=1, lengths=(2, 0, 3, 1), layout=(kind,), values="ordinary")
-    # One call holds a segment of every length. Rank 1 has a kernel of its own.
-    short, long = (0, 1, 2, *layouts.boundary_sizes(1025)), tuple(layouts.boundary_sizes(8193)[-9:])
-    for rank in (1, 2):
+    for rank in (1, 2):  # Rank 1 has a kernel of its own.
         yield from (replace(_PLAIN, rank=rank, size=2, elements=400, values=kind) for kind in values.KINDS)
-        yield from (replace(_PLAIN, rank=rank, lengths=short, elements=6, values=kind) for kind in SWEPT)
-        yield replace(_PLAIN, rank=rank, lengths=long, elements=1)
+        yield from (replace(_PLAIN, rank=rank, lengths=_SHORT, elements=6, values=kind) for kind in SWEPT)
+        yield replace(_PLAIN, rank=rank, lengths=_LONG, elements=1)
 
 
 def _to_share() -> Iterator[Recipe]:
+    yield replace(_PLAIN, lengths=_VERY_LONG, elements=1)
     for rank in (1, 2):
+        yield from (replace(_PLAIN, rank=rank, lengths=_LONG, elements=1, values=kind) for kind in SWEPT[1:])
         yield from (replace(_PLAIN, rank=rank, extent=e, size=LONGEST, elements=1) for e in EXTENTS[:2])
     yield from (replace(_PLAIN, extent=extent, size=LONGEST, elements=1) for extent in EXTENTS[2:])
     yield from (replace(_PLAIN, form=form, rank=rank, size=3) for form, rank in product(FORMS, (1, 3)))

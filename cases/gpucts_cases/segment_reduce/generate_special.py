@@ -75,7 +75,7 @@ def _wrapping(lengths: Array) -> Array:
 Spoil = Callable[[Generator, Call, str, Array], Call]
 
 SPOILERS: list[Spoil] = [
-    lambda rng, call, name, index: {"reduce": str(rng.choice(["", "median", "SUM", "sum "]))},
+    lambda rng, call, name, index: {"reduce": str(rng.choice(["", "nonsense", "summ", "m"]))},
     lambda rng, call, name, index: {name: None},
     lambda rng, call, name, index: {name: index.astype(np.float32) + 0.5 * rng.integers(2)},
     lambda rng, call, name, index: {

@@ -56,7 +56,7 @@ def _without_segments(call: Call, part: slice) -> Call:
 
 
 def _without_dimension(call: Call, dim: int) -> Call:
-    smaller = call | {
+    smaller: Call = call | {
         "layouts": dict(call.get("layouts", {})),
         "axis": calls.axis(call) - (dim < calls.axis(call)),
     }

@@ -17,7 +17,7 @@ def _count(segments: Segments) -> int:
 
 
 def _signs(rng: Generator, count: int) -> Array:
-    return rng.integers(0, 2, count, np.int8) * 2.0 - 1
+    return np.asarray(rng.integers(0, 2, count, np.int8) * 2.0 - 1)
 
 
 def edge(rng: Generator, segments: Segments) -> Array:
@@ -31,15 +31,23 @@ def edge(rng: Generator, segments: Segments) -> Array:
 def exact(rng: Generator, segments: Segments, fmt: Format, reduce: str) -> Array:
     """Every partial result is exact in the format itself, so one term lost in 100,000 shows.
 
-    As many terms as that permits differ from the identity, and always the first and the last.
+    As many terms as that permits differ from the identity, and always the first and the last. Between them
+    they use nearly all of the format's digits, so a narrower accumulator shows too.
     """
     count, ends = _count(segments), np.cumsum(segments.lengths)[segments.lengths > 0]
     room = fmt.max_exponent // 3 if reduce == "prod" else 2.0 ** (fmt.precision - 3)
-    marked = rng.random(count) * segments.spread(segments.lengths) < room
+    share = segments.spread(room / np.maximum(segments.lengths, 1))
+    marked = rng.random(count) < share
     marked[ends - 1] = marked[ends[:-1]] = marked[:1] = marked[edge(rng, segments)] = True
     if reduce == "prod":
-        return _signs(rng, count) * np.where(marked, rng.choice([0.5, 2], count), 1)
-    return np.where(marked, rng.choice([-3, -2, -1, 1, 2, 3], count), 0.0)
+        values = np.where(marked, rng.choice([0.5, 2], count), 1)
+        values[edge(rng, segments)] = rng.uniform(1, 2, ends.size)
+        return np.asarray(values * _signs(rng, count))
+    values = np.where(marked, np.ceil(rng.random(count) * 4 * np.maximum(share, 1)), 0)
+    values *= _signs(rng, count if rng.random() < 0.5 else 1)
+    if reduce in ("max", "min"):  # They feel one term only, and the last is the likeliest to be lost.
+        values[ends - 1] = rng.uniform(5, 10, ends.size) * room * (1 if reduce == "max" else -1)
+    return values
 
 
 def ordinary(rng: Generator, segments: Segments, fmt: Format, reduce: str) -> Array:
