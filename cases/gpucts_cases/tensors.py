@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from gpucts.host import Host, Observation
+
 MARGIN = 256
 """Sentinels on each side of a tensor. A round number, so that only the layout misaligns it."""
 
@@ -131,3 +133,14 @@ def repeated(
             if differs(0xC3):
                 found.append("a run on a side stream gave other bits")
     return first, found
+
+
+def outcome(compute: Callable[[], torch.Tensor], host: Host) -> Observation:
+    """A refusal is clean only if the device still works afterwards."""
+    seen: Observation
+    try:
+        seen = {"outcome": "a result", "result": compute()}
+    except (RuntimeError, ValueError, TypeError, IndexError) as error:
+        seen = {"outcome": "an exception", "message": str(error)}
+    torch.ones(1, device=host.torch_device).item()
+    return seen

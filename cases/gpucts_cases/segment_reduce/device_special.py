@@ -1,13 +1,11 @@
 """Worker side: finite differences, calls that may be refused, and tensors too large to send."""
 
-from collections.abc import Callable
-
 import torch
 from torch.autograd import forward_ad
 
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts_cases.segment_reduce.device import forward, forward_and_backward, place
-from gpucts_cases.tensors import damage, empty_filled_with_nan
+from gpucts_cases.tensors import damage, empty_filled_with_nan, outcome
 
 
 def inputs_of(call: Call, host: Host) -> dict[str, torch.Tensor]:
@@ -18,17 +16,6 @@ def run_differences(call: Call, host: Host) -> Observation:
     inputs, step = inputs_of(call, host), call["step"].to(host.torch_device)
     above, below = (forward(call, inputs, inputs["data"] + sign * step) for sign in (1, -1))
     return {"above": above, "below": below, "grad": forward_and_backward(call, inputs)[1]}
-
-
-def outcome(compute: Callable[[], torch.Tensor], host: Host) -> Observation:
-    """A refusal is clean only if the device still works afterwards."""
-    seen: Observation
-    try:
-        seen = {"outcome": "a result", "result": compute()}
-    except (RuntimeError, ValueError, TypeError, IndexError) as error:
-        seen = {"outcome": "an exception", "message": str(error)}
-    torch.ones(1, device=host.torch_device).item()
-    return seen
 
 
 def run_invalid(call: Call, host: Host) -> Observation:
