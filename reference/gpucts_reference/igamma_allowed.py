@@ -7,11 +7,12 @@ import numpy as np
 
 from gpucts_reference.formats import Format
 from gpucts_reference.igamma import Evaluation
-from gpucts_reference.interval import Floats, Interval
+from gpucts_reference.interval import Bools, Floats, Interval
 
 ROUNDINGS = 32
 """The c of c·eps·(|f| + |x ∂f/∂x| + |a ∂f/∂a|)."""
 WEAK_ABOVE = 0.01
+_LARGEST = float(np.finfo(np.float64).max)
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Allowed:
             log_x = np.log(x)
             secant = np.where(np.abs(ratio - 1) < 1e-3, 1, (log_x - np.log1p(a)) / (ratio - 1))
             in_a = secant * (a / (a + 1)) + (np.log1p(x) - log_x) / (a + 1)
-            return np.where(self.at.regular, np.minimum(self.at.slope * (1 + in_a), np.finfo(float).max), 0)
+            return np.where(self.at.regular, np.minimum(self.at.slope * (1 + in_a), _LARGEST), 0)
 
     @cached_property
     def density_condition(self) -> Floats:
@@ -46,7 +47,7 @@ class Allowed:
                 a > 1, np.log(np.maximum(x / (a + 0.5), 5e-324)), np.log(x) - np.log(a + 0.5)
             )
             condition = np.abs(a - x - 1) + np.abs(a * log_ratio + 1)
-            return np.where(self.at.regular, np.minimum(condition, np.finfo(float).max), 0)
+            return np.where(self.at.regular, np.minimum(condition, _LARGEST), 0)
 
     @cached_property
     def _tail_drift(self) -> tuple[Floats, Floats]:
@@ -60,37 +61,60 @@ class Allowed:
         value, other = (self.at.q, self.at.p) if upper else (self.at.p, self.at.q)
         fall, rise = self._tail_drift
         smaller = value <= other
-        return self._around(value, np.where(smaller, fall, rise), np.where(smaller, rise, fall), 0, 1)
+        below, above = np.where(smaller, fall, rise), np.where(smaller, rise, fall)
+        return self._around(
+            value, np.minimum(below, value), np.minimum(above, other), self._weak(value, rise)
+        )
 
     def gradient(self, upstream: Floats) -> Interval:
         """upstream · ∂P/∂x, for a finite upstream. Negate it for Q."""
-        floor = self.format.accumulator.smallest_normal
-        with np.errstate(all="ignore"):
-            density, size = self.at.density, np.abs(upstream)
-            fall, rise = _drift(density, self.at.log_density, self.unit * self.density_condition)
-            # The density may underflow or overflow before it is multiplied.
-            fall, rise = size * (fall + floor), size * (rise + floor)
-            overflows = density * (1 + self.unit * (1 + self.density_condition)) > self.format.largest
-            rise = np.where(overflows, np.inf, rise)
-            positive = upstream >= 0
-            below, above = np.where(positive, fall, rise), np.where(positive, rise, fall)
-            return self._around(upstream * density, below, above, -np.inf, np.inf)
+        return self.drifted_gradient(upstream, self.unit * self.density_condition, self.format.accumulator)
 
-    def _around(self, value: Floats, below: Floats, above: Floats, least: float, most: float) -> Interval:
-        """Adds the roundings of the result itself and the underflow floor to a drift."""
-        regular, floor = self.at.regular, self.format.accumulator.smallest_normal
+    def drifted_gradient(self, upstream: Floats, share: Floats, held_in: Format) -> Interval:
+        """The same if ln(density) may be off by `share`, and the density has the range of `held_in`."""
+        at = self.at
+        floor = max(held_in.accumulator.smallest_normal, held_in.smallest_subnormal)
         with np.errstate(all="ignore"):
-            size = np.abs(value)
-            weak = regular & ~(np.maximum(below, above) <= np.maximum(WEAK_ABOVE * size, 16 * floor))
-            margin = self.unit * size + floor
+            density, size = (
+                np.where(at.regular, np.minimum(at.density, _LARGEST), at.density),
+                np.abs(upstream),
+            )
+            fall, rise = _drift(density, at.log_density, share)
+            # The density may underflow or overflow before it is multiplied.
+            overflows = density + rise >= held_in.largest * (1 - self.unit)
+            inward, outward = size * (fall + floor), np.where(overflows, np.inf, size * (rise + floor))
+            positive = upstream >= 0
+            found = self._around(
+                np.where(at.regular, np.clip(upstream * density, -_LARGEST, _LARGEST), upstream * density),
+                np.where(positive, inward, outward),
+                np.where(positive, outward, inward),
+                self._weak(density, rise),
+            )
+        # Autograd promises nothing outside a function's domain.
+        free = np.isnan(at.p) & ~np.isnan(at.a) & ~np.isnan(at.x)
+        low, high = np.where(free, -np.inf, found.low), np.where(free, np.inf, found.high)
+        nan = found.nan | (at.regular & overflows & (upstream == 0))
+        return Interval(found.value, low, high, nan, found.weak | free)
+
+    def _weak(self, value: Floats, rise: Floats) -> Bools:
+        limit = np.maximum(WEAK_ABOVE * value, self.format.accumulator.smallest_normal)
+        return np.asarray(self.at.regular & (rise > limit))
+
+    def _around(self, value: Floats, below: Floats, above: Floats, weak: Bools) -> Interval:
+        """Adds the roundings of the result itself and the underflow floor to a drift."""
+        with np.errstate(all="ignore"):
+            margin = self.unit * np.abs(value) + self.format.accumulator.smallest_normal
+            low, high = value - below - margin, value + above + margin
             if self.format is not self.format.accumulator:
-                binade = np.ldexp(0.5, np.frexp(np.maximum(size + margin, self.format.smallest_normal))[1])
-                margin += binade * self.format.eps / 2
-            low, high = np.fmax(value - below - margin, least), np.fmin(value + above + margin, most)
-            low, high = np.where(regular, low, value), np.where(regular, high, value)
-            low = np.where(low < -self.format.largest, -np.inf, low)
-            high = np.where(high > self.format.largest, np.inf, high)
+                low, high = low - self._half_step(low), high + self._half_step(high)
+        low, high = np.where(self.at.regular, low, value), np.where(self.at.regular, high, value)
+        low = np.where(low < -self.format.largest, -np.inf, low)
+        high = np.where(high > self.format.largest, np.inf, high)
         return Interval(value, low, high, np.isnan(value), weak)
+
+    def _half_step(self, value: Floats) -> Floats:
+        exponent = np.frexp(np.maximum(np.abs(value), self.format.smallest_normal))[1]
+        return np.asarray(np.ldexp(self.format.eps / 4, exponent))
 
 
 def _drift(value: Floats, log_value: Floats, share: Floats) -> tuple[Floats, Floats]:

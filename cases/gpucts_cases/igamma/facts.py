@@ -1,0 +1,205 @@
+"""The facts that regions ask about, and a model of each known defect, derived from its cause.
+
+A cause bounds the error that it can add. It counts where that bound passes half the tolerance: ordinary
+rounding stays below the other half. docs/defects-igamma.md gives the causes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from gpucts.host import Call
+from gpucts.regions import Fact, Facts
+from gpucts_cases.igamma import calls
+from gpucts_cases.igamma.branches import Branches, branches
+from gpucts_reference.formats import FORMATS, Format
+from gpucts_reference.igamma import evaluate
+from gpucts_reference.igamma_allowed import Allowed
+from gpucts_reference.interval import Bools, Floats, Interval
+
+_SERIES_TERMS = 2000
+_LANCZOS_SHIFT = 5.52468
+
+
+class Points:
+    """The points of one call, with everything that its judges and regions want to know of them."""
+
+    def __init__(self, call: Call) -> None:
+        self.number = FORMATS[call["dtype"]]
+        self.at = evaluate(call["a"], call["x"])
+        self.allowed = Allowed(self.at, self.number)
+        self.inputs = {"a": self.at.a, "x": self.at.x}
+
+    @cached_property
+    def branches(self) -> dict[str, Branches]:
+        return branches(self.at, self.number)
+
+    @cached_property
+    def weight(self) -> Floats:
+        """x^a e^-x / Γ(a), which the kernel multiplies its sums by."""
+        return np.exp(self.at.log_density + np.log(self.at.x))
+
+    def power_overflows(self, number: Format) -> Bools:
+        with np.errstate(all="ignore"):
+            return self.at.regular & (self.at.a / number.largest * np.log(self.at.x) > 1 - 4 * number.eps)
+
+
+def _short_pi(pi: float, points: Points, branch: Branches) -> Floats:
+    # The correction term is off by half the relative error of π, and is at most 0.37·weight/a.
+    return np.where(branch.asymptotic, abs(pi / np.pi - 1) / 2 * 0.37 * points.weight / points.at.a, 0)
+
+
+def _series_cut(points: Points, branch: Branches) -> Floats:
+    # What is left out, as a share of the sum, is below the last term taken.
+    a, x = points.at.a, points.at.x
+    last_term = np.exp(_SERIES_TERMS * (np.log(x / a) - np.log1p(_SERIES_TERMS / a) / 2))
+    return np.where(branch.lower_series & (x < a), last_term * points.at.p, 0)
+
+
+def _power_underflow(points: Points, branch: Branches) -> Floats:
+    # A subnormal power is only right to its last place.
+    a, x = points.at.a, points.at.x
+    share = points.number.accumulator.smallest_subnormal * np.exp(-a * np.log(x / (a + _LANCZOS_SHIFT)))
+    return np.where(branch.lanczos & (a < 200) & (x < a), share * points.at.p, 0)
+
+
+def _one_plus_a(points: Points, branch: Branches) -> Floats:
+    # 1 + a is off by up to eps/2, and ln Γ has the slope −0.577 there.
+    return np.where(branch.upper_series, 0.3 * points.number.accumulator.eps, 0)
+
+
+def _log_of_a(points: Points, branch: Branches) -> Floats:
+    # The exponent is about ln a: one last place for ln Γ(a), and half of one for the subtraction.
+    share = 1.5 * points.number.accumulator.eps * -np.log(points.at.a)
+    summed = np.where(branch.lower_series, points.at.p, points.at.q)
+    return np.where(points.at.regular & (points.at.a < 1), share * summed, 0)
+
+
+@dataclass(frozen=True)
+class Cause:
+    meaning: str
+    bound: Callable[[Points, Branches], Floats]
+    only_lowers_p: bool = False
+
+
+CAUSES = {
+    "float32_pi": Cause("π rounded to float32", partial(_short_pi, float(np.float32(np.pi)))),
+    "ten_place_pi": Cause("π cut to ten places", partial(_short_pi, 3.1415926535)),
+    "series_cut": Cause("stopping the series at 2000 terms", _series_cut, only_lowers_p=True),
+    "power_underflow": Cause("a subnormal power in the prefactor", _power_underflow),
+    "one_plus_a": Cause("rounding 1 + a", _one_plus_a),
+    "log_of_a": Cause("passing a tiny a through its logarithm", _log_of_a),
+}
+
+FACTS = {
+    "dtype": Fact(str, "the type that the arguments promote to"),
+    "form": Fact(str, f"how the function is called: {', '.join(calls.FORMS)}"),
+    "size": Fact(float, "the number of results"),
+    "attempt": Fact(str, "the feature or the invalid call that is tried"),
+    "a": Fact(float, "an element's first argument"),
+    "x": Fact(float, "its second"),
+    "a_is_nan": Fact(bool, "a is NaN"),
+    "x_is_nan": Fact(bool, "x is NaN"),
+    **{one.name: Fact(bool, f"the kernel takes its {one.name} branch") for one in fields(Branches)},
+    "power_overflows": Fact(bool, "a·ln x is formed, and overflows"),
+    "prefactor_flushed": Fact(bool, "x^a e^-x / Γ(a) is so small that the kernel takes it for 0"),
+    **{name: Fact(float, f"the most that {c.meaning} adds, in tolerances") for name, c in CAUSES.items()},
+    **{f"{name}_model": Fact(Interval, f"the results after {c.meaning}") for name, c in CAUSES.items()},
+    "gradient_steps": Fact(str, 'the precision of the gradient\'s steps: "full", "16-bit" or "narrow a"'),
+    "exponent_rounding": Fact(float, "the most that rounding the density's exponent does, in tolerances"),
+    "exponent_rounding_model": Fact(Interval, "the gradients after rounding the density's exponent"),
+    "forward_model": Fact(Interval, "for a law, what the function itself is allowed"),
+}
+
+
+def of_call(call: Call) -> Facts:
+    return {
+        "dtype": call["dtype"],
+        "form": call.get("form", "function"),
+        "size": np.prod(calls.shape(call)),
+        "attempt": call.get("attempt"),
+    }
+
+
+def _of_arguments(points: Points) -> dict[str, Any]:
+    return points.inputs | {f"{name}_is_nan": partial(np.isnan, v) for name, v in points.inputs.items()}
+
+
+def of_probability(points: Points, function: str, allowed: Interval) -> Facts:
+    branch, number = points.branches[function], points.number.accumulator
+
+    @cache
+    @np.errstate(all="ignore")
+    def bound(name: str) -> Floats:
+        return CAUSES[name].bound(points, branch)
+
+    @np.errstate(all="ignore")
+    def in_tolerances(name: str) -> Floats:
+        # A 16-bit result is rounded afterwards, so the kernel's own tolerance is the measure.
+        return bound(name) / kernel_tolerance()
+
+    @cache
+    def kernel_tolerance() -> Floats:
+        own = allowed if points.number is number else Allowed(points.at, number).probability(function == "Q")
+        return own.value - own.low
+
+    def model(name: str) -> Interval:
+        extra = bound(name) * (1 + points.number.eps)
+        lowers, raises = (function == "P", function == "Q") if CAUSES[name].only_lowers_p else (True, True)
+        return replace(allowed, low=allowed.low - lowers * extra, high=allowed.high + raises * extra)
+
+    @np.errstate(all="ignore")
+    def flushed() -> Bools:
+        # Lanczos's sum, about 1.426/a, overflows a little before the logarithms' own cut-off.
+        return points.at.regular & (points.weight * number.largest < np.where(branch.lanczos, 1.43, 1.001))
+
+    return {
+        **_of_arguments(points),
+        **vars(branch),
+        "power_overflows": lambda: points.power_overflows(number) & ~branch.asymptotic & ~branch.lanczos,
+        "prefactor_flushed": flushed,
+        **{name: partial(in_tolerances, name) for name in CAUSES},
+        **{f"{name}_model": partial(model, name) for name in CAUSES},
+    }
+
+
+class Gradients:
+    """The gradients of one call. They have x's type, so the narrower of that and the result's decides."""
+
+    def __init__(self, call: Call, points: Points) -> None:
+        self._points = points
+        self.number = min(points.number, FORMATS[calls.type_name(call, "x")], key=lambda f: f.precision)
+        self.allowed = Allowed(points.at, self.number)
+        of_a = FORMATS.get(calls.type_name(call, "a"), FORMATS["float32"])
+        self._eps = max(of_a.eps, self.number.eps)
+        narrow = "narrow a" if of_a.eps > self.number.eps else "full"
+        self._steps = narrow if self.number is self.number.accumulator else "16-bit"
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _exponent_error(self) -> Floats:
+        """Autograd forms exp((a − 1) ln x − x − ln Γ(a)). Each term carries up to three last places."""
+        at = self._points.at
+        power = (at.a - 1) * np.log(at.x)
+        log_gamma = (at.a + 0.5) * np.log1p(at.a) - at.a - np.log(at.a)  # to within 0.09
+        terms = np.abs(power) + at.x + np.abs(log_gamma) + 1
+        return np.where(at.regular, np.minimum(3 * self._eps * terms, FORMATS["float64"].largest), 0)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _exponent_in_tolerances(self) -> Floats:
+        return self._exponent_error / (1 + self.allowed.density_condition) / self.allowed.unit
+
+    def facts(self, upstream: Floats) -> Facts:
+        return {
+            **_of_arguments(self._points),
+            "gradient_steps": self._steps,
+            "power_overflows": partial(self._points.power_overflows, self.number),
+            "exponent_rounding": lambda: self._exponent_in_tolerances,
+            "exponent_rounding_model": lambda: self.allowed.drifted_gradient(
+                upstream, self._exponent_error, self.number
+            ),
+        }
