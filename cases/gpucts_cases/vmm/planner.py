@@ -14,6 +14,7 @@ from gpucts_cases.vmm.patterns import PATTERNS
 from gpucts_cases.vmm.script import GRANULE, TORCH_CHUNK, Script
 from gpucts_reference.vmm import Mapping, Memory
 
+_SIZES = (1, 1, 1, 2, 2, 3, 5)
 _MOST_RESERVATIONS = 3
 _MOST_MAPPINGS = 8
 _LONGEST_TRANSFER = 4
@@ -45,7 +46,9 @@ class Steps(Planner):
         self.random = Random(seed)
         least_chunk = TORCH_CHUNK if self.chance(0.15) else GRANULE
         self.script = Script(least_chunk, first_pattern=self.random.randrange(PATTERNS // 2))
-        self.map()
+        self.grow()
+        if "sharing" in self.features:  # Hypothesis may switch any rule off for an example
+            self.export()
 
     # Choices
 
@@ -81,9 +84,9 @@ class Steps(Planner):
 
     # Actions
 
-    def new_handle(self, process: int, shareable: bool = False) -> str:
-        shareable = shareable or ("sharing" in self.features and self.chance(0.6))
-        return self.script.create(self.random.choice([1, 1, 1, 2, 2, 3, 5]), process, shareable)
+    def new_handle(self, process: int) -> str:
+        shareable = "sharing" in self.features and self.chance(0.6)
+        return self.script.create(self.random.choice(_SIZES), process, shareable)
 
     def new_reservation(self, process: int, least: int = 1) -> str:
         if len(own := self.own_reservations(process)) >= _MOST_RESERVATIONS:
@@ -212,21 +215,32 @@ class Steps(Planner):
     @precondition(_allowed("sharing"))
     @rule()
     def export(self) -> None:
-        script = self.script
-        handle = self.some(
-            name for name, h in script.model.handles.items() if h.memory.shareable and not h.imported
-        )
-        if handle is None:
-            self.place(handle := self.new_handle(self.process(), shareable=True))
-        held, fd = script.model.handles[handle], script.export(handle)
+        """One handle, or a run of equal ones as torch shares them. Imports follow in any order."""
+        held = self.script.model.handles
+        shareable = [name for name in held if held[name].memory.shareable and not held[name].imported]
+        if shareable and self.chance(0.7):
+            handles = [self.random.choice(shareable)]
+        else:
+            process, chunks = self.process(), self.random.choice(_SIZES)
+            handles = [
+                self.script.create(chunks, process, shareable=True) for _ in range(self.random.randint(1, 3))
+            ]
+            for handle in handles:
+                self.place(handle)
+        fds = [self.hand_over(handle) for handle in handles]
+        for fd in self.random.sample(fds, len(fds)):
+            if self.chance(0.7):
+                self.take_up(fd)
+
+    def hand_over(self, handle: str) -> str:
+        held, fd = self.script.model.handles[handle], self.script.export(handle)
         if "two processes" in self.features and self.chance(0.8):
-            fd, original = script.send(fd), fd
+            fd, original = self.script.send(fd), fd
             if self.chance(0.5):
-                script.close(original)
+                self.script.close(original)
         if self.chance(0.3):
             self.drop_references(held.memory, held.process)
-        if self.chance(0.7):
-            self.take_up(fd)
+        return fd
 
     @precondition(_allowed("sharing"))
     @rule()
