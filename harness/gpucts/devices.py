@@ -145,7 +145,8 @@ def _ask(workers: Workers, question: Run, call: Call, context: str) -> Observati
 
 def _card(found: Observation, index: int, has_torch: bool) -> Device:
     card = found["cards"][index]
-    environment = machine.environment() | found.get("environment", {})
+    environment = machine.environment() | ({"rocm": "unknown"} if found["backend"] == "rocm" else {})
+    environment |= found.get("environment", {})
     environment |= {"card": card["card"], "architecture": card["architecture"]}
     environment |= {"runtime": found["runtime"], "library": found["library"]}
     environment |= machine.driver_environment(found["backend"], found["library"])

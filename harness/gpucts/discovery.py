@@ -24,6 +24,12 @@ def ask_torch(call: Call, host: Host) -> Observation:
         },
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
     }
+    if backend == "rocm":
+        # Not the same as the HIP version above. Older wheels name it only in their own version.
+        local = re.search(r"\+rocm([\d.]*\d)", torch.__version__)
+        found["environment"]["rocm"] = getattr(torch.version, "rocm", None) or (
+            local[1] if local else "unknown"
+        )
     if backend == "cpu" or not call["cards"]:
         return found
     try:
@@ -50,7 +56,7 @@ def ask_library(call: Call, host: Host) -> Observation:
 
 def _loaded_library(stem: str) -> str:
     """The very file that torch loaded, be it from a wheel or from the system."""
-    match = re.search(rf"/.*/{stem}(-\w+)?\.so[.\d]*$", Path("/proc/self/maps").read_text(), re.MULTILINE)
+    match = re.search(rf"/.*/{stem}(-\w+)?\.so[-.\w]*$", Path("/proc/self/maps").read_text(), re.MULTILINE)
     if match is None:
         raise RuntimeError(f"torch has not loaded {stem}")
     return match[0]

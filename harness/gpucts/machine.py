@@ -62,6 +62,6 @@ def driver_environment(backend: str, library: str) -> dict[str, str]:
         "driver": _line(Path("/sys/module", _DRIVER_MODULE[backend], "version")) or "unknown",
         "visible_devices": variables(VISIBILITY_VARIABLES) or "all",
     }
-    if backend == "rocm":
-        found["rocm"] = _line(Path(library).parent.parent / ".info/version") or "unknown"
+    if backend == "rocm" and (installed := _line(Path(library).resolve().parent.parent / ".info/version")):
+        found["rocm"] = installed  # may be newer than the release that torch was built for
     return found

@@ -1,11 +1,12 @@
 /* A thin layer over the real HIP runtime that poses as another release. Every other call falls through.
  *
  *   GPUCTS_SHIM_VERSION  what hipRuntimeGetVersion answers, such as 70125424 for 7.1.0
- *   GPUCTS_SHIM_FD       how an import takes its fd: "pointer" (as the real one does), "value", or
- *                        "ignored", which succeeds with other memory than was exported */
+ *   GPUCTS_SHIM_FD       how an import takes its fd: "pointer" (as the real one does), "value",
+ *                        "value, else crash", or "ignored", which succeeds with other memory */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <hip/hip_runtime_api.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,5 +36,6 @@ hipError_t hipMemImportFromShareableHandle(hipMemGenericAllocationHandle_t *hand
     return REAL(hipMemCreate)(handle, 4096, &properties, 0);
   }
   int fd = (int)(uintptr_t)os_handle;
-  return REAL(hipMemImportFromShareableHandle)(handle, takes_fd("value") ? &fd : os_handle, type);
+  if (takes_fd("value, else crash") && (uintptr_t)os_handle > INT_MAX) abort();
+  return REAL(hipMemImportFromShareableHandle)(handle, takes_fd("pointer") ? os_handle : &fd, type);
 }

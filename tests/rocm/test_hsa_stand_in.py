@@ -24,9 +24,9 @@ def mapped(handle):
 
 
 @pytest.fixture
-def on_hip(build):
+def on_hip(runtime):
     def run(script):
-        command = [sys.executable, "-c", PRELUDE + script, build / "runtime/lib/libamdhip64.so"]
+        command = [sys.executable, "-c", PRELUDE + script, runtime]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
@@ -57,4 +57,25 @@ print(*(hip.read(mapped(h) + SIZE - 4, 4) == b"same" for h in (imported, other))
 def test_a_kernel_is_never_dropped_in_silence(on_hip):
     result = on_hip("hip.fill(hip.malloc(SIZE), 7, 16)")
     assert result.returncode == -signal.SIGABRT
+    assert "a kernel was launched" in result.stderr
+
+
+def test_the_binding_allocates_on_the_card_it_was_given(on_hip, monkeypatch):
+    monkeypatch.setenv("GPUCTS_STAND_IN_CARDS", "2")
+    result = on_hip("""
+second = Driver("rocm", sys.argv[1], 1)
+second.create(SIZE)
+print(used() / SIZE)
+hip.make_current()
+print(used() / SIZE)
+""")
+    assert result.stdout.split() == ["1.0", "0.0"], result.stderr
+
+
+def test_hiprtc_builds_for_the_current_card_and_the_runtime_loads_it(on_hip):
+    result = on_hip("""
+from gpucts.host import Host
+from gpucts_cases.toolchain.device import evaluate
+evaluate({"kernel": "static_table", "dtype": "float32", "x": [1], "y": [0]}, Host("rocm", 0, sys.argv[1]))
+""")
     assert "a kernel was launched" in result.stderr
