@@ -73,7 +73,8 @@ def points(kernel: str, dtype: str, spread: str, seed: int) -> Call:
     rng, form = np.random.default_rng(seed), FORMATS[dtype]
     x = form.round(SPREADS[spread](rng, form)).astype(np.float64)
     if kernel != "pow":
-        return _call(kernel, dtype, np.abs(x) if kernel == "lgamma" else x)
+        # For these three, negative arguments are left to the special values.
+        return _call(kernel, dtype, np.abs(x) if kernel in ("log", "sqrt", "lgamma") else x)
     with np.errstate(all="ignore"):
         # Exponents that spread the results over the whole range, and the small ones of everyday use.
         y = SPREADS["range_of_exp"](rng, form) / np.log(np.abs(x))
