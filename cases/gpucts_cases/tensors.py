@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -100,11 +101,17 @@ def empty_filled_with_nan() -> Iterator[None]:
         torch._C._set_deterministic_algorithms(mode, warn_only=warn_only)
 
 
+@cache
+def second_stream(index: int) -> torch.cuda.Stream:
+    """Always the same one, because the allocator keeps blocks apart for each stream."""
+    return torch.cuda.Stream(index, priority=-1)
+
+
 @contextmanager
 def side_stream(device: torch.device | str) -> Iterator[None]:
     """Work on another stream while the usual one is busy, so that a kernel sent there by mistake is late."""
     with torch.cuda.device(device):
-        side = torch.cuda.Stream(priority=-1)
+        side = second_stream(torch.cuda.current_device())
         side.wait_stream(torch.cuda.current_stream())
         torch.cuda._sleep(BUSY_CYCLES)
         with torch.cuda.stream(side):
