@@ -5,7 +5,7 @@ import re
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from gpucts.record import CaseResult, Outcome, RunRecord
+from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
 
 _MAX_TEXT = 8000
 _MAX_NAME = 500
@@ -42,9 +42,10 @@ def render(record: RunRecord) -> bytes:
 
 
 def _testcase(record: RunRecord, case: CaseResult) -> TestCase:
-    testcase = TestCase(
-        _text(case.id, _MAX_NAME), _text(f"{record.name}.{case.subsystem}"), round(case.seconds, 3)
-    )
+    group, foreign, name = case.id.partition(CLASS_SEPARATOR)
+    if not foreign:
+        group, name = case.subsystem, case.id
+    testcase = TestCase(_text(name, _MAX_NAME), _text(f"{record.name}.{group}"), round(case.seconds, 3))
     if case.outcome not in (Outcome.PASSED, Outcome.FIXED):
         failed = case.outcome in (Outcome.FAILED, Outcome.FLAKY)
         result = (Failure if failed else Error if case.outcome.red else Skipped)(

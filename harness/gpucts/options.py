@@ -53,7 +53,7 @@ def _word(text: str) -> str:
     return text.strip().lower()
 
 
-def _path(text: str) -> Path:
+def user_path(text: str) -> Path:
     return Path(text).expanduser()  # a shell leaves the ~ in --option=~/path alone
 
 
@@ -61,7 +61,7 @@ def add_device_options(add: AddOption) -> None:
     add("--device", action="append", metavar="D", help="auto, cpu, cuda, cuda:N, rocm or rocm:N; repeatable")
     add(
         "--driver-library",
-        type=_path,
+        type=user_path,
         metavar="PATH",
         help="test this CUDA driver or HIP runtime, without torch",
     )
@@ -75,7 +75,13 @@ def add_device_options(add: AddOption) -> None:
 
 
 def add_known_options(add: AddOption) -> None:
-    add("--known", action="append", type=_path, metavar="FILE", help="add a site's known defects; repeatable")
+    add(
+        "--known",
+        action="append",
+        type=user_path,
+        metavar="FILE",
+        help="add a site's known defects; repeatable",
+    )
     add("--no-known", action="store_true", help="switch all known defects off, so that each fails")
 
 
@@ -94,7 +100,13 @@ def add_run_options(add: AddOption) -> None:
     )
     add("--label", type=_label, metavar="NAME", help="tells machines apart in file names and ids")
     add("--shard", type=_shard, metavar="I/N", help="run slice I of N, counted from 1")
-    add("--report-dir", type=_path, default=Path("reports"), metavar="DIR", help="where reports go (reports)")
+    add(
+        "--report-dir",
+        type=user_path,
+        default=Path("reports"),
+        metavar="DIR",
+        help="where reports go (reports)",
+    )
     add("--shrink-timeout", type=_seconds, default=10.0, metavar="S", help="time to shrink each failure (10)")
 
 

@@ -7,6 +7,8 @@ from enum import StrEnum
 
 FORMAT = "gpucts-run"
 VERSION = 1
+CLASS_SEPARATOR = "::"
+"""Joins class and name in the id of a case that comes from another producer's JUnit file."""
 
 
 class Outcome(StrEnum):
@@ -110,7 +112,10 @@ class RunRecord:
 
     def to_json(self) -> str:
         document = {"format": FORMAT, "version": VERSION, **vars(self)}
-        return json.dumps(document, default=vars, allow_nan=False, separators=(",", ":")) + "\n"
+        return (
+            json.dumps(document, default=vars, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+            + "\n"
+        )
 
 
 def report_name(label: str | None, device_slug: str) -> str:

@@ -40,10 +40,14 @@ def retire(folder: Path, label: str | None) -> None:
         rf"(?:junit-|run-)?({re.escape(f'{label}-') if label else ''}(?:{SLUG}))(?:\.xml|\.json)?"
     )
     for name in {match[1] for path in folder.glob("*-*") if (match := own.fullmatch(path.name))}:
-        junit_path(folder, name).unlink(missing_ok=True)
-        for path in (record_path(folder, name), *(folder / kind / name for kind in REPRODUCER_FOLDERS)):
-            kept = folder / PREVIOUS / path.relative_to(folder)
-            shutil.rmtree(kept, ignore_errors=True)
-            if path.exists():
-                kept.parent.mkdir(parents=True, exist_ok=True)
-                path.replace(kept)
+        retire_one(folder, name)
+
+
+def retire_one(folder: Path, name: str) -> None:
+    junit_path(folder, name).unlink(missing_ok=True)
+    for path in (record_path(folder, name), *(folder / kind / name for kind in REPRODUCER_FOLDERS)):
+        kept = folder / PREVIOUS / path.relative_to(folder)
+        shutil.rmtree(kept, ignore_errors=True)
+        if path.exists():
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(kept)
