@@ -17,6 +17,9 @@ from gpucts.subsystem import CASES_PACKAGE, cases_folder
 _COMMANDS = {
     "doctor": ("gpucts.doctor", "show this host's devices and what can be checked on them"),
     "replay": ("gpucts.replay", "judge a saved failure again"),
+    "compare": ("gpucts.fleet.compare", "show what changed between two nights' reports"),
+    "merge": ("gpucts.fleet.merge", "join the reports of shards and machines"),
+    "html": ("gpucts.fleet.html", "write one self-contained page about one or more nights"),
 }
 
 

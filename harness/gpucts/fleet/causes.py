@@ -1,0 +1,28 @@
+"""Names a failure's cause, in words that other cases and devices with that cause share."""
+
+import re
+
+from gpucts.record import CaseResult
+
+_WORKER_FAILURE = re.compile(r"^  ((?:exception|crash|hang): .*)", re.MULTILINE)
+_PYTEST_ERROR = re.compile(r"^[ \t]*E +(\S.*)", re.MULTILINE)
+_NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)\b", re.IGNORECASE)
+
+
+def cause_of(case: CaseResult) -> str:
+    if case.defect:
+        return f"{case.subsystem}: known defect {case.defect}"
+    # A broken driver raises the same error in every subsystem.
+    if match := _WORKER_FAILURE.search(case.message):
+        return _without_numbers(match[1])
+    if case.cause:
+        return f"{case.subsystem}: {case.cause}" if case.input else case.cause
+    match = _PYTEST_ERROR.search(case.message)
+    return (
+        _without_numbers(match[1] if match else case.message.partition("\n")[0]) or f"{case.id}: no message"
+    )
+
+
+def _without_numbers(line: str) -> str:
+    """Sizes, addresses and process ids vary within one cause."""
+    return _NUMBER.sub("N", line[:200]).strip()

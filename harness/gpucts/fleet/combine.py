@@ -1,0 +1,134 @@
+"""Joins the parts of one device's run: its shards, or runs of different cases."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from gpucts import coverage
+from gpucts.errors import BadInput
+from gpucts.fleet.sources import Report, Source
+from gpucts.record import CaseResult, RunRecord, merge_maps
+
+_SETTINGS = ("seed", "profile", "scale")
+
+
+def load(sources: Sequence[Source]) -> Report:
+    """For reading, where a lone shard is as good a report as any."""
+    parts = [source.load() for source in sources]
+    return parts[0] if len(parts) == 1 else join(parts)
+
+
+def missing_shards(parts: Sequence[Report]) -> str | None:
+    shards = [part.record.shard for part in parts if part.record.shard]
+    absent = sorted({*range(1, shards[0][1] + 1)} - {number for number, _ in shards}) if shards else []
+    if not absent:
+        return None
+    names = ", ".join(f"{number}/{shards[0][1]}" for number in absent[:20]) + ", …" * (len(absent) > 20)
+    return f"{parts[0].record.name}: missing shard {names}; found only {', '.join(p.origin for p in parts)}"
+
+
+def join(parts: Sequence[Report]) -> Report:
+    """What a part lacks another may hold, so coverage is judged anew on the whole."""
+    records = [part.record for part in parts]
+    cases = _cases(parts)
+    ran = [part for part in parts if _ran(part.record)]
+    _check_shards(parts, ran)
+    whole = replace(
+        (ran or parts)[0].record,
+        started=min(filter(None, (record.started for record in records)), default=""),
+        seconds=round(sum(record.seconds for record in records), 3),
+        shard=None,
+        filtered=any(record.filtered for record in records),
+        required=list(dict.fromkeys(name for record in records for name in record.required)),
+        environment=_environment([part.record for part in ran]),
+        cases=cases,
+        regimes=_regimes(records),
+        maps={},
+    )
+    for part in parts:
+        for name, new in part.record.maps.items():
+            if name in whole.maps and (whole.maps[name].x, whole.maps[name].y) != (new.x, new.y):
+                raise BadInput(f"{part.origin}: the map {name!r} has other axes than in the other parts")
+        merge_maps(whole.maps, part.record.maps)
+    if missing := missing_shards(parts):
+        whole.cases.append(coverage.run_error("shards", missing))
+    elif len(ran) == len(parts):
+        reported = {case.id for case in whole.cases}
+        whole.cases += [gap for gap in coverage.gaps(whole) if gap.id not in reported]
+    reproducers = {case: path for part in parts for case, path in part.reproducers.items()}
+    return Report(whole, ", ".join(part.origin for part in parts), reproducers)
+
+
+def _ran(record: RunRecord) -> bool:
+    """Neither a JUnit file nor a run that found no device knows of settings and coverage."""
+    return bool(record.profile) and all(case.id != f"{coverage.RUN}.started" for case in record.cases)
+
+
+def _cases(parts: Sequence[Report]) -> list[CaseResult]:
+    cases: dict[str, CaseResult] = {}
+    origins: dict[str, str] = {}
+    judged_anew = all(_ran(part.record) for part in parts)
+    for part in parts:
+        own_gaps = {gap.id for gap in coverage.gaps(part.record)} if judged_anew else set()
+        for case in part.record.cases:
+            if case.id in own_gaps:
+                continue
+            if case.subsystem == coverage.RUN and case.outcome.red:
+                shard = "shard {}/{}: ".format(*part.record.shard) if part.record.shard else ""
+                earlier = f"{cases[case.id].message}\n" if case.id in cases else ""
+                cases[case.id] = replace(case, message=f"{earlier}{shard}{case.message}")
+            elif case.id in cases:
+                advice = (
+                    "each machine's run a --label" if part.record.profile else "the files different names"
+                )
+                raise BadInput(
+                    f"{part.record.name}: {case.id} is there twice, in {origins[case.id]} and in "
+                    f"{part.origin}. If these are different machines, give {advice}"
+                )
+            else:
+                cases[case.id] = case
+            origins[case.id] = part.origin
+    return sorted(cases.values(), key=lambda case: (case.subsystem == coverage.RUN, case.id))
+
+
+def _check_shards(parts: Sequence[Report], ran: Sequence[Report]) -> None:
+    if not any(part.record.shard for part in parts):
+        return
+    _agree("number of shards", ((part, part.record.shard[1] if part.record.shard else 1) for part in parts))
+    for setting in _SETTINGS:
+        _agree(setting, ((part, getattr(part.record, setting)) for part in ran))
+    seen: dict[tuple[int, int], Report] = {}
+    for part in parts:
+        shard = part.record.shard or (1, 1)
+        if seen.setdefault(shard, part) is not part:
+            raise BadInput(
+                f"{part.record.name}: shard {shard[0]}/{shard[1]} is there twice, in {seen[shard].origin} "
+                f"and in {part.origin}"
+            )
+
+
+def _agree(what: str, values: Iterable[tuple[Report, object]]) -> None:
+    holders = {value: part for part, value in values}
+    if len(holders) > 1:
+        found = ", ".join(f"{value} in {part.origin}" for value, part in holders.items())
+        raise BadInput(f"these are not shards of one run: the {what} is {found}")
+
+
+def _environment(records: Sequence[RunRecord]) -> dict[str, str]:
+    """Where the parts differ, every value is kept."""
+    values: dict[str, set[str]] = {}
+    for record in records:
+        for key, value in record.environment.items():
+            values.setdefault(key, set()).add(value)
+    for setting in _SETTINGS:
+        if len(used := {str(getattr(record, setting)) for record in records}) > 1:
+            values[setting] = used
+    return {key: " | ".join(sorted(found)) for key, found in values.items()}
+
+
+def _regimes(records: Sequence[RunRecord]) -> dict[str, dict[str, int]]:
+    totals: dict[str, Counter[str]] = {}
+    for record in records:
+        for subsystem, counts in record.regimes.items():
+            totals.setdefault(subsystem, Counter()).update(counts)
+    return {subsystem: dict(counts) for subsystem, counts in totals.items()}

@@ -1,0 +1,118 @@
+"""Reads JUnit files, whoever wrote them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from gpucts.errors import BadInput
+from gpucts.files import MIB, read_bytes
+from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
+
+_MAX_BYTES = 64 * MIB
+_MAX_DEPTH = 100
+_MAX_ELEMENTS = 500_000
+_RESULTS = {"error": Outcome.ERROR, "failure": Outcome.FAILED, "skipped": Outcome.SKIPPED}  # gravest first
+_OUTCOME_NAMES = frozenset(Outcome)
+
+
+def parse(path: Path) -> Element:
+    """Drives expat directly: ElementTree cannot be stopped at an entity declaration or a limit."""
+    builder, parser = TreeBuilder(), expat.ParserCreate()
+    depth = elements = 0
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth, elements
+        if not depth and tag not in ("testsuites", "testsuite"):
+            raise ValueError(f"its root is <{tag}>, not <testsuites> or <testsuite>")
+        depth, elements = depth + 1, elements + 1
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"it is nested deeper than the limit of {_MAX_DEPTH}")
+        if elements > _MAX_ELEMENTS:
+            raise ValueError(f"it has more than the limit of {_MAX_ELEMENTS:,} elements")
+        builder.start(tag, attributes)
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        builder.end(tag)
+
+    def doctype(name: str, system_id: str | None, public_id: str | None, has_declarations: int) -> None:
+        if has_declarations:
+            raise ValueError("its DOCTYPE holds declarations, and entities are never expanded")
+
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = builder.data, doctype
+    try:
+        parser.Parse(read_bytes(path, _MAX_BYTES), True)
+    except expat.ExpatError as error:
+        raise BadInput(f"{path}: truncated or malformed XML: {error}") from error
+    except (ValueError, LookupError) as error:
+        raise BadInput(f"{path}: not a usable JUnit file: {error}") from error
+    return builder.close()
+
+
+def count_cases(root: Element) -> tuple[int, int]:
+    """All cases, and the red ones."""
+    testcases = list(root.iter("testcase"))
+    return len(testcases), sum(any(child.tag in ("failure", "error") for child in case) for case in testcases)
+
+
+def as_record(root: Element, name: str) -> RunRecord:
+    """Takes the file for a device called `name`. Cases of one name are numbered, so that each is kept."""
+    suite = next(root.iter("testsuite"), root)
+    ours = suite.get("name") == f"gpucts.{name}"
+    record = RunRecord(name)
+    with suppress(ValueError):
+        record.started = datetime.fromisoformat(suite.get("timestamp", "")).isoformat(timespec="seconds")
+    shard = suite.find("properties/property[@name='shard']")
+    if ours and shard is not None and (match := re.fullmatch(r"(\d{1,4})/(\d{1,4})", shard.get("value", ""))):
+        record.shard = int(match[1]), int(match[2])
+    taken: Counter[str] = Counter()
+    for group, element in _results(root, ""):
+        if ours:
+            group = group.removeprefix(f"{name}.")
+        title = element.get("name", "").strip() or "unnamed"
+        whole_id = ours and title.startswith(f"{group}.")
+        case_id = first_choice = title if whole_id else f"{group}{CLASS_SEPARATOR}{title}"
+        while taken[case_id]:
+            taken[first_choice] += 1
+            case_id = f"{first_choice} ({taken[first_choice]})"
+        taken[case_id] = 1
+        record.cases.append(_case(case_id, element, ours))
+    return record
+
+
+def _results(parent: Element, suite_name: str) -> Iterator[tuple[str, Element]]:
+    """Each testcase with its class. A suite's own failure, such as in its set-up, counts as one too."""
+    if parent.tag == "testsuite":
+        suite_name = parent.get("name", suite_name)
+    if parent.tag == "testcase" or any(child.tag in ("failure", "error") for child in parent):
+        yield (parent.get("classname") or suite_name).strip(), parent
+    for child in parent:
+        yield from _results(child, suite_name)
+
+
+def _case(case_id: str, element: Element, ours: bool) -> CaseResult:
+    results = [child for tag in _RESULTS for child in element.findall(tag)]
+    case = CaseResult(case_id, _RESULTS[results[0].tag] if results else Outcome.PASSED)
+    if results and ours and (stated := results[0].get("type", "")) in _OUTCOME_NAMES:
+        case.outcome = Outcome(stated) if Outcome(stated).red == case.outcome.red else case.outcome
+    if not results and element.get("status", "").lower() in ("notrun", "disabled", "skipped"):
+        case.outcome = Outcome.SKIPPED  # GoogleTest and CTest say so in this attribute alone
+    case.message = "\n".join(filter(None, map(_text, results)))
+    seconds = re.fullmatch(r"\d{1,12}(\.\d*)?([eE]-\d+)?", element.get("time", "").strip())
+    case.seconds = float(seconds[0]) if seconds else 0
+    return case
+
+
+def _text(result: Element) -> str:
+    """Producers put the diagnosis in the attribute, in the body or in both."""
+    message, body = result.get("message", "").strip(), "".join(result.itertext()).strip()
+    repeated = "".join(message.split()) in "".join(body.split())
+    return body if repeated else f"{message}\n{body}".strip()
