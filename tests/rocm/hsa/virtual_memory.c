@@ -145,6 +145,8 @@ hsa_status_t hsa_amd_vmem_set_access(void *address, size_t size, const hsa_amd_m
 hsa_status_t hsa_amd_vmem_get_access(void *address, hsa_access_permission_t *access, hsa_agent_t agent) {
   LOCK_UNTIL_RETURN;
   struct range *mapping = overlapping(mappings, address, 1);
+  /* AMD's layer also counts the first byte past a mapping as part of it, which our cases must allow for. */
+  if (!mapping) mapping = overlapping(mappings, (char *)address - 1, 1);
   if (!mapping) return HSA_STATUS_ERROR_INVALID_ALLOCATION;
   *access = mapping->access[agent_number(agent)];
   return HSA_STATUS_SUCCESS;
