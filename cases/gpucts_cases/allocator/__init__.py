@@ -1,0 +1,1 @@
+"""PyTorch's caching allocator, against a model and against the driver."""

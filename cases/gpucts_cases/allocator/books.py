@@ -1,0 +1,111 @@
+"""Worker side: the allocator's trace, snapshot and statistics, and the driver's word on its chunks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gpucts_cases.driver import Driver, DriverError
+
+SMALL_CHUNK, LARGE_CHUNK = 2 << 20, 20 << 20
+COUNTERS = ("num_ooms", "num_device_alloc", "num_device_free", "reserved_bytes.all.peak")
+GAUGES = [
+    f"{name}.{pool}.current"
+    for name in (
+        *("allocation", "allocated_bytes", "active", "active_bytes", "requested_bytes"),
+        *("reserved_bytes", "segment", "inactive_split", "inactive_split_bytes"),
+    )
+    for pool in ("all", "small_pool", "large_pool")
+]
+
+
+def access(driver: Driver, address: int, card: int | None = None) -> int | None:
+    """The access flags at an address, or None where the driver knows of no mapping."""
+    try:
+        return driver.get_access(address, card)
+    except DriverError:
+        return None
+
+
+def restart_trace() -> None:
+    torch.cuda.memory._record_memory_history(None)
+    torch.cuda.memory._record_memory_history("all", context=None, stacks="python")
+
+
+@dataclass
+class Reservation:
+    start: int
+    end: int
+    chunk: int
+    mapped: int = 0
+
+
+class Books:
+    """Streams and pools are reported by the names that `streams` and `pools` give them."""
+
+    def __init__(self, driver: Driver, streams: list[torch.cuda.Stream]) -> None:
+        self.streams = {stream.cuda_stream: name for name, stream in enumerate(streams)}
+        self.pools: dict[tuple[int, int], int] = {}
+        self.card = torch.cuda.current_device()
+        self.capacity = torch.cuda.get_device_properties(self.card).total_memory
+        self.driver = driver
+        self.reservations: list[Reservation] = []
+        torch.cuda.reset_accumulated_memory_stats()
+        torch.cuda.reset_peak_memory_stats()
+        restart_trace()
+
+    def read(self) -> dict[str, Any]:
+        snapshot = torch.cuda.memory._snapshot()
+        restart_trace()
+        trace = [
+            [event["action"], event.get("addr", 0), event["size"]]
+            for event in snapshot["device_traces"][self.card]
+            if event["action"] != "snapshot"
+        ]
+        statistics = torch.cuda.memory_stats()
+        return {
+            "trace": trace,
+            "segments": [self._segment(each) for each in snapshot["segments"] if each["device"] == self.card],
+            "statistics": {name: statistics[name] for name in (*COUNTERS, *GAUGES)}
+            | {
+                "memory_allocated": torch.cuda.memory_allocated(),
+                "memory_reserved": torch.cuda.memory_reserved(),
+            },
+            "access": self._ask_driver(trace),
+        }
+
+    def _segment(self, segment: dict[str, Any]) -> dict[str, Any]:
+        pool = segment["segment_pool_id"]
+        return {
+            "address": segment["address"],
+            "size": segment["total_size"],
+            "stream": self.streams.get(segment["stream"], -1),
+            "pool": self.pools.get(tuple(pool), -1) if any(pool) else None,
+            "large": segment["segment_type"] == "large",
+            "expandable": segment["is_expandable"],
+            "blocks": [[b["address"], b["size"], b["requested_size"], b["state"]] for b in segment["blocks"]],
+        }
+
+    def _ask_driver(self, trace: list[list[Any]]) -> list[list[int | None]]:
+        """Each chunk that was ever mapped, and the next, while the reservation lasts."""
+        for action, address, size in trace:
+            if action in ("segment_map", "segment_unmap"):
+                home = self._reservation(address, size)
+                home.end = max(home.end, address + size)
+                home.mapped += size if action == "segment_map" else -size
+                if home.mapped <= 0:
+                    self.reservations.remove(home)
+        return [
+            [address, access(self.driver, address)]
+            for each in self.reservations
+            for address in range(each.start, each.end + 1, each.chunk)
+        ]
+
+    def _reservation(self, address: int, size: int) -> Reservation:
+        for each in self.reservations:
+            if 0 <= address - each.start < self.capacity:
+                return each
+        self.reservations.append(
+            Reservation(address, address, SMALL_CHUNK if size % LARGE_CHUNK else LARGE_CHUNK)
+        )
+        return self.reservations[-1]

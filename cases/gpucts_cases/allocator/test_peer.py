@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import strategies as st
+
+from gpucts.check import Check, Examples
+from gpucts_cases.allocator.plans import MODES, sizes
+from gpucts_cases.allocator.properties import PEER
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_peer_access(check: Check, mode: str) -> None:
+    """A second card also reaches memory mapped later, and nothing is unmapped under its queued work."""
+    check.needs("peer access")
+    blocks = st.lists(st.fixed_dictionaries({"size": sizes, "keep": st.booleans()}), min_size=2, max_size=6)
+    check(PEER, st.fixed_dictionaries({"settings": st.just(MODES[mode]), "blocks": blocks}), Examples(5, 40))

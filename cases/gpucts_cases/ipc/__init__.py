@@ -1,0 +1,1 @@
+"""Tensors shared between two processes through torch."""
