@@ -45,6 +45,7 @@ class Site:
         for path, code in re.findall(r"^`(\S+)`\n```\w+\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
             self.write(path, code)
         paths = [ROOT / "mutants/site", ROOT / "harness", folder / "reference", folder / "cases"]
+        paths += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         self.environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(map(str, paths)),
             "GPUCTS_SITE": str(folder),
