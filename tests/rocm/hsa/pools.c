@@ -28,7 +28,8 @@ hsa_status_t hsa_amd_memory_pool_get_info(hsa_amd_memory_pool_t pool, hsa_amd_me
       [KERNEL_ARGUMENTS] = HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED | HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT};
   enum kind kind = pool.handle % KINDS;
   switch (attribute) {
-  case HSA_AMD_MEMORY_POOL_INFO_SEGMENT: ANSWER(uint32_t, kind == GROUP ? HSA_AMD_SEGMENT_GROUP : HSA_AMD_SEGMENT_GLOBAL);
+  case HSA_AMD_MEMORY_POOL_INFO_SEGMENT:
+    ANSWER(uint32_t, kind == GROUP ? HSA_AMD_SEGMENT_GROUP : HSA_AMD_SEGMENT_GLOBAL);
   case HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS: ANSWER(uint32_t, flags[kind]);
   case HSA_AMD_MEMORY_POOL_INFO_SIZE: ANSWER(size_t, kind == GROUP ? 64 << 10 : CARD_BYTES);
   case HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_GRANULE:
@@ -43,7 +44,8 @@ hsa_status_t hsa_amd_agent_memory_pool_get_info(hsa_agent_t agent, hsa_amd_memor
   bool kept_out = agent_number(agent) == CPU && pool_owner(pool) != CPU;
   switch (attribute) {
   case HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS:
-    ANSWER(uint32_t, kept_out ? HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED : HSA_AMD_MEMORY_POOL_ACCESS_DISALLOWED_BY_DEFAULT);
+    ANSWER(uint32_t, kept_out ? HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED
+                              : HSA_AMD_MEMORY_POOL_ACCESS_DISALLOWED_BY_DEFAULT);
   case HSA_AMD_AGENT_MEMORY_POOL_INFO_NUM_LINK_HOPS: ANSWER(uint32_t, agent_number(agent) != pool_owner(pool));
   case HSA_AMD_AGENT_MEMORY_POOL_INFO_LINK_INFO:
     ANSWER(hsa_amd_memory_pool_link_info_t, .link_type = HSA_AMD_LINK_INFO_TYPE_PCIE, .numa_distance = 20);

@@ -133,8 +133,14 @@ uint64_t hsa_queue_add_write_index_screlease(const hsa_queue_t *queue, uint64_t 
   return __atomic_fetch_add(&((amd_queue_t *)queue)->write_dispatch_id, count, __ATOMIC_SEQ_CST);
 }
 
-uint64_t hsa_queue_load_write_index_relaxed(const hsa_queue_t *queue) { return ((amd_queue_t *)queue)->write_dispatch_id; }
-uint64_t hsa_queue_load_read_index_relaxed(const hsa_queue_t *queue) { return ((amd_queue_t *)queue)->read_dispatch_id; }
+uint64_t hsa_queue_load_write_index_relaxed(const hsa_queue_t *queue) {
+  return ((amd_queue_t *)queue)->write_dispatch_id;
+}
+
+uint64_t hsa_queue_load_read_index_relaxed(const hsa_queue_t *queue) {
+  return ((amd_queue_t *)queue)->read_dispatch_id;
+}
+
 uint64_t hsa_queue_load_read_index_scacquire(const hsa_queue_t *) SAME_AS(hsa_queue_load_read_index_relaxed);
 
 hsa_status_t hsa_amd_profiling_set_profiler_enabled(hsa_queue_t *queue, int enable) { return HSA_STATUS_SUCCESS; }
