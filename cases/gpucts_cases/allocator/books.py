@@ -95,8 +95,10 @@ class Books:
                 home.mapped += size if action == "segment_map" else -size
                 if home.mapped <= 0:
                     self.reservations.remove(home)
+        # AMD's HSA layer counts the first byte past a mapping as mapped, so there we ask about the second.
+        inside = int(self.driver.backend == "rocm")
         return [
-            [address, access(self.driver, address)]
+            [address, access(self.driver, address + inside)]
             for each in self.reservations
             for address in range(each.start, each.end + 1, each.chunk)
         ]
