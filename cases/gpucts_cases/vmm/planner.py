@@ -37,6 +37,9 @@ class Steps(Planner):
         self.random, self.script = Random(0), Script()
 
     def call(self) -> Call:
+        for name, mapping in list(self.script.model.mappings()):  # between steps, only the edges are read
+            if mapping.access[0] != "none" and len(mapping.handle.memory.patterns) == mapping.chunks:
+                self.script.read(name, mapping.at, mapping.chunks, self.means(0))
         if self.gauges:  # small chunks would drown in the heap's own growth
             return self.script.call(gauges=self.gauges) | {"least_chunk": TORCH_CHUNK}
         return self.script.call()

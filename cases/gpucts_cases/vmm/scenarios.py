@@ -103,6 +103,17 @@ def shared_in_one_process(s: Script) -> None:
     s.write(r, 5, 2)
 
 
+def shared_run_of_chunks(s: Script) -> None:
+    """As torch shares a tensor: equal chunks, an fd for each, and one SetAccess for them all."""
+    r = s.reserve(6)
+    fds = [s.export(s.filled(r, at, shareable=True)) for at in range(3)]
+    for at, fd in enumerate(fds, 3):
+        s.map(r, at, s.import_(fd))
+        s.close(fd)
+    s.set_access(r, 3, 3, "read-write")
+    s.read(r, 3, 3)
+
+
 def shared_both_ways(s: Script) -> None:
     places = s.reserve(6), s.reserve(6, process=1)
     for at, (ours, theirs) in ((0, places), (3, places[::-1])):

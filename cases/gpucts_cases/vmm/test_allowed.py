@@ -50,7 +50,7 @@ def test_fd_convention(check: Check) -> None:
 def test_one_process(check: Check) -> None:
     """An import is the exported memory, which lives until its mappings, handles and fds are all gone."""
     check.needs("fd sharing")
-    fixed = [call_of(scenarios.shared_in_one_process)]
+    fixed = [call_of(scenarios.shared_in_one_process), call_of(scenarios.shared_run_of_chunks)]
     check(SEQUENCE, planner("sharing"), Examples(10, 80, 250), fixed=fixed, steps=RULES)
 
 
