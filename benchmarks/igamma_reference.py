@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import mpmath
+import mpmath  # type: ignore[import-untyped]
 import numpy as np
 
 from gpucts_reference.igamma import regularized

@@ -51,7 +51,7 @@ def prefactor(a: Floats, x: Floats) -> tuple[Wide, Wide]:
 def _by_recurrence(a: Floats, x: Floats) -> tuple[Wide, Wide]:
     factors = np.maximum(a - np.arange(int(a.max()))[:, None], 1)
     scale = (1 + reciprocal_gamma_excess(a - np.floor(a))) / factors.prod(axis=0, dtype=np.longdouble)
-    return a * np.log(x, dtype=np.longdouble) - x, scale
+    return np.asarray(a * np.log(x, dtype=np.longdouble) - x), scale
 
 
 def _by_stirling(a: Floats, x: Floats) -> tuple[Wide, Wide]:
@@ -67,4 +67,5 @@ def _by_stirling(a: Floats, x: Floats) -> tuple[Wide, Wide]:
     rest = polyval(square.astype(np.float64), 1 / np.arange(7, 43, 2))
     odd_terms = square * (1 / np.longdouble(3) + square * (1 / np.longdouble(5) + square * rest))
     exponent[near] = r * (2 * wide_a[near] * odd_terms - gap[near])
-    return exponent - polyval(1 / a / a, _STIRLING) / a, 1 / np.sqrt(_TWO_PI * wide_a)
+    exponent -= polyval(1 / a / a, _STIRLING) / a
+    return exponent, 1 / np.sqrt(_TWO_PI * wide_a)

@@ -47,7 +47,7 @@ def alternating_series(a: Floats, x: Floats) -> Wide:
         total *= x
         total /= -n
     # Q is a quarter of this sum at x = 1, so the leading term needs the extra bits.
-    return -x * (total + 1 / (a.astype(np.longdouble) + 1))
+    return np.asarray(-x * (total + 1 / (a.astype(np.longdouble) + 1)), np.longdouble)
 
 
 def _gauss_legendre() -> tuple[Floats, Floats]:

@@ -22,9 +22,8 @@ def apply(
     function: str, form: str, a: torch.Tensor, x: torch.Tensor, out: torch.Tensor | None
 ) -> torch.Tensor:
     suffix = "c" if function == "Q" else ""
-    result: torch.Tensor
     if form in ("method", "in_place"):
-        result = getattr(a, f"igamma{suffix}" + "_" * (form == "in_place"))(x)
+        result: torch.Tensor = getattr(a, f"igamma{suffix}" + "_" * (form == "in_place"))(x)
     else:
         special = form.startswith("special")
         operator = (
@@ -60,7 +59,7 @@ def compute(
 
 
 def run_values(call: Call, host: Host) -> Observation:
-    inputs = {name: place(call, name, call[name], host) for name in ("a", "x", "upstream") if name in call}
+    inputs = {name: place(call, name, call[name], host) for name in call if name in ("a", "x", "upstream")}
     effects: list[str] = []
     seen: Observation = {}
     for function in call["functions"]:

@@ -54,7 +54,7 @@ def regime_examples(dtype: str) -> Call:
 def special_pairs(dtype: str) -> Iterator[Call]:
     """Every pair, as one tensor and with each value as a scalar on either side."""
     values = points.special_values(FORMATS[dtype])
-    every = at_points(dtype, *(grid.ravel() for grid in np.meshgrid(values, values)))
+    every = at_points(dtype, values.repeat(values.size), np.tile(values, values.size))
     for sign in (1, -1):
         yield every | {"upstream": np.full_like(every["upstream"], sign), "repeat": True}
     for value in values:
@@ -118,6 +118,14 @@ def any_shape(draw: st.DrawFn, dtype: str, form: str) -> Call:
 def of_size(dtype: str, size: int, kind: str, seed: int) -> Call:
     kinds: dict[str, Sequence[str]] = dict.fromkeys(calls.ARRAYS, (kind,))
     return shaped(dtype, "function", {"a": [size], "x": [size]}, kinds, ("moderate",), seed)
+
+
+def large_examples(dtype: str) -> Iterator[Call]:
+    """Strided and broadcast tensors of more than 2¹⁶ elements, which a kernel splits into several parts."""
+    full = (259, 257)
+    kinds: dict[str, Sequence[str]] = {"a": ["transposed"], "x": ["sliced"], "upstream": ["expanded"]}
+    yield shaped(dtype, "function", {"a": full, "x": full}, kinds, ("moderate",))
+    yield shaped(dtype, "out", {"a": (259, 1), "x": (257,)}, {"out": ["transposed"]}, ("moderate",))
 
 
 def mixed(pair: tuple[str, str], scalar: str | None, seed: int) -> Call:

@@ -19,6 +19,7 @@ def test_form(check: Check, form: str) -> None:
     """Aliases, methods, in-place forms and `out=` are right in every layout and under broadcasting."""
     fixed = [call for dtype in _dtypes(check) for call in generate.shape_examples(dtype, form)]
     source = st.one_of([generate.any_shape(dtype, form) for dtype in _dtypes(check)])
+    # All forms share one kernel, so smoke spends its time on the first.
     share = 3 if check.profile == "smoke" and form != "function" else 1
     check(VALUES, source, Examples(smoke=25, nightly=400), fixed=fixed[::share])
 
@@ -34,6 +35,12 @@ def test_sizes(check: Check, dtype: str) -> None:
     kinds = st.sampled_from(["contiguous", "offset", "sliced"])
     source = st.builds(generate.of_size, st.just(dtype), layouts.sizes(limit, 1), kinds, generate.SEEDS)
     check(VALUES, source, Examples(smoke=15, nightly=60), fixed=fixed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_large_and_strided(check: Check, dtype: str) -> None:
+    """Strides and broadcasting still hold where the work is split."""
+    check(VALUES, fixed=generate.large_examples(dtype))
 
 
 def test_promotion(check: Check) -> None:
