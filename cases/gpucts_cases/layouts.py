@@ -23,17 +23,17 @@ WIDTHS = {
     "block": (128, 256, 512, 1024),
     "tile": (2048, 4096, 8192, 16384, 32768, 65536),
 }
+_BOUNDARIES = {width + step: name for name in WIDTHS for width in WIDTHS[name] for step in (-1, 0, 1)}
 
 
 def boundary_sizes(limit: int) -> list[int]:
     """Each width and its two neighbours, up to `limit`."""
-    sizes = {width + step for widths in WIDTHS.values() for width in widths for step in (-1, 0, 1)}
-    return sorted(size for size in sizes if size <= limit)
+    return [size for size in _BOUNDARIES if size <= limit]
 
 
 def boundary(size: int) -> str | None:
     """The name of the width that `size` is at or next to."""
-    return next((name for name, widths in WIDTHS.items() if any(abs(size - w) <= 1 for w in widths)), None)
+    return _BOUNDARIES.get(size)
 
 
 def sizes(limit: int, least: int = 0) -> st.SearchStrategy[int]:

@@ -172,7 +172,7 @@ def recipes(*elements: int, kinds: tuple[str, ...] | None = None) -> st.SearchSt
     return st.builds(_recipe, st.integers(0, 2**48), st.sampled_from(elements), st.just(kinds))
 
 
-_PLAIN = Recipe(0, values="exact", layout=("contiguous",))
+PLAIN = Recipe(0, values="exact", layout=("contiguous",))
 # One call can hold a segment of every boundary length.
 _SHORT = (0, 1, 2, *layouts.boundary_sizes(1025))
 _LONG = tuple(layouts.boundary_sizes(8193)[-9:])
@@ -180,29 +180,29 @@ _VERY_LONG = tuple(layouts.boundary_sizes(LONGEST)[-9:])
 
 
 def _for_every_case() -> Iterator[Recipe]:
-    for rank in range(1, 5):
-        yield from (replace(_PLAIN, rank=rank, axis=axis, values="ordinary") for axis in range(rank))
     for kind in layouts.KINDS[1:]:
         rank = 4 if kind == "free_stride" else 3
         yield Recipe(0, size=1, rank=rank, axis=1, lengths=(2, 0, 3, 1), layout=(kind,), values="ordinary")
     for rank in (1, 2):  # Rank 1 has a kernel of its own.
-        yield from (replace(_PLAIN, rank=rank, size=2, elements=400, values=kind) for kind in values.KINDS)
-        yield from (replace(_PLAIN, rank=rank, lengths=_SHORT, elements=6, values=kind) for kind in SWEPT)
-        yield replace(_PLAIN, rank=rank, lengths=_LONG, elements=1)
+        yield from (replace(PLAIN, rank=rank, size=2, elements=400, values=kind) for kind in values.KINDS)
+        yield from (replace(PLAIN, rank=rank, lengths=_SHORT, elements=6, values=kind) for kind in SWEPT)
+        yield replace(PLAIN, rank=rank, lengths=_LONG, elements=1)
 
 
 def _to_share() -> Iterator[Recipe]:
-    yield replace(_PLAIN, lengths=_VERY_LONG, elements=1)
+    for rank in range(1, 5):
+        yield from (replace(PLAIN, rank=rank, axis=axis, values="ordinary") for axis in range(rank))
+    yield replace(PLAIN, lengths=_VERY_LONG, elements=1)
     for rank in (1, 2):
-        yield from (replace(_PLAIN, rank=rank, lengths=_LONG, elements=1, values=kind) for kind in SWEPT[1:])
-        yield from (replace(_PLAIN, rank=rank, extent=e, size=LONGEST, elements=1) for e in EXTENTS[:2])
-    yield from (replace(_PLAIN, extent=extent, size=LONGEST, elements=1) for extent in EXTENTS[2:])
-    yield from (replace(_PLAIN, form=form, rank=rank, size=3) for form, rank in product(FORMS, (1, 3)))
+        yield from (replace(PLAIN, rank=rank, lengths=_LONG, elements=1, values=kind) for kind in SWEPT[1:])
+        yield from (replace(PLAIN, rank=rank, extent=e, size=LONGEST, elements=1) for e in EXTENTS[:2])
+    yield from (replace(PLAIN, extent=extent, size=LONGEST, elements=1) for extent in EXTENTS[2:])
+    yield from (replace(PLAIN, form=form, rank=rank, size=3) for form, rank in product(FORMS, (1, 3)))
     yield from (
-        replace(_PLAIN, extent=extent, size=0, form=form) for extent, form in product(EXTENTS, FORMS[:2])
+        replace(PLAIN, extent=extent, size=0, form=form) for extent, form in product(EXTENTS, FORMS[:2])
     )
     for kind in layouts.KINDS[1:]:
-        yield replace(_PLAIN, rank=3, axis=1, lengths=(1,), layout=(kind,), form="lengths")
+        yield replace(PLAIN, rank=3, axis=1, lengths=(1,), layout=(kind,), form="lengths")
     for extent, size in product(EXTENTS[1:], [*layouts.boundary_sizes(1025), 2049]):
         yield Recipe(0, extent, size, elements=6 * size, values="ordinary")
 

@@ -9,13 +9,12 @@ from numpy.random import Generator
 
 from gpucts_cases.segment_reduce import calls, values
 from gpucts_cases.segment_reduce.calls import Call
-from gpucts_cases.segment_reduce.generate import Recipe, expand
+from gpucts_cases.segment_reduce.generate import PLAIN, Recipe, expand
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.segment_reduce import IDENTITIES
 from gpucts_reference.segment_reduce_geometry import Array
 
 FEATURES = ("integer_data", "second_derivative", "forward_mode")
-PLAIN = ("contiguous",)
 SEEDS = st.integers(0, 2**48)
 
 
@@ -31,13 +30,13 @@ def _with_step(call: Call, rng: Generator, size: float) -> Call:
 
 
 def differences(recipe: Recipe, reduce: str) -> Call:
-    call = expand(replace(recipe, layout=PLAIN, values="ordinary"), reduce, "float64", backward=True)
+    call = expand(replace(recipe, layout=PLAIN.layout, values="ordinary"), reduce, "float64", backward=True)
     return _with_step(call, np.random.default_rng(recipe.seed), 2.0**-16)
 
 
 def feature(seed: int, name: str, reduce: str) -> Call:
     rng, backward = np.random.default_rng(seed), name == "second_derivative"
-    recipe = Recipe(seed, elements=12, size=2, lengths=(2, 1, 3), layout=PLAIN, values="exact")
+    recipe = replace(PLAIN, seed=seed, elements=12, size=2, lengths=(2, 1, 3))
     call = expand(recipe, reduce, "float64", backward)
     call.pop("initial", None)
     # Distinct multiples of 6: no ties, and every mean is an integer.
@@ -110,18 +109,10 @@ def invalid(seed: int, flaw: str, backend: str) -> Call:
     while True:
         lengths = tuple(rng.integers(1, 3, rng.integers(2, 4)).tolist())
         form = str(rng.choice(["lengths", "offsets"]))
-        recipe = Recipe(
-            int(rng.integers(2**32)),
-            size=1,
-            elements=3,
-            form=form,
-            lengths=lengths,
-            layout=PLAIN,
-            values="exact",
-        )
-        call = expand(
-            recipe, str(rng.choice(list(IDENTITIES))), str(rng.choice(list(FORMATS))), backward=False
-        )
+        recipe = replace(PLAIN, seed=int(rng.integers(2**32)), size=1, elements=3, form=form, lengths=lengths)
+        reduce, dtype = (str(rng.choice(list(names))) for names in (IDENTITIES, FORMATS))
+        call = expand(recipe, reduce, dtype, backward=False)
+        call["data"] = np.ones_like(call["data"])
         for number in rng.permutation(len(SPOILERS)):
             spoilt = call | {"unsafe": None, "layouts": None} | SPOILERS[number](rng, call, form, call[form])
             spoilt = {key: value for key, value in spoilt.items() if value is not None}
@@ -141,19 +132,10 @@ def tiled(elements: int, dtype: str) -> Iterator[Call]:
         ("mean", 3, 1, "offsets"),
         ("prod", 2, 1, "lengths"),
     ]
-    for seed, (reduce, rank, axis, form) in enumerate(shapes):
-        kind, lengths = "peak" if reduce in ("max", "min") else "exact", (3, 33, 0, 1, 257, 5, 32)
-        recipe = Recipe(
-            seed,
-            size=1,
-            elements=12,
-            rank=rank,
-            axis=axis,
-            form=form,
-            values=kind,
-            layout=PLAIN,
-            lengths=lengths,
-        )
+    tile = replace(PLAIN, size=1, elements=12, lengths=(3, 33, 0, 1, 257, 5, 32))
+    for reduce, rank, axis, form in shapes:
+        kind = "peak" if reduce in ("max", "min") else "exact"
+        recipe = replace(tile, rank=rank, axis=axis, form=form, values=kind)
         call = expand(recipe, reduce, dtype, backward=True)
         # An int32 index is enough wherever the axis itself is short enough.
         call[form] = call[form].astype(np.int64 if rank == 1 else np.int32)

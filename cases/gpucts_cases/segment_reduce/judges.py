@@ -25,14 +25,10 @@ def _values(
         verdict.reach(regime)
     if "upstream" not in call:
         return int(segments.lengths @ segments.totals(allowed.admits(output) & ~allowed.weak))
-    allowed, known = (
-        reduction.gradient(call["upstream"]),
-        facts.of_gradient(reduction, call["data"], call["upstream"], output),
-    )
-    verdict.within(
-        "grad", seen["grad"], allowed, known, at=(*at, "grad"), inputs={"data": call["data"]}, unit=None
-    )
-    return int(np.count_nonzero(segments.terms(allowed.admits(seen["grad"]) & ~allowed.weak)))
+    data, upstream, grad = call["data"], call["upstream"], seen["grad"]
+    allowed, about = reduction.gradient(upstream), facts.of_gradient(reduction, data, upstream, output)
+    verdict.within("grad", grad, allowed, about, at=(*at, "grad"), inputs={"data": data}, unit=None)
+    return int(np.count_nonzero(segments.terms(allowed.admits(grad) & ~allowed.weak)))
 
 
 def reduction(call: Call, seen: Observation, verdict: Verdict) -> None:
@@ -66,13 +62,8 @@ def differences(call: Call, seen: Observation, verdict: Verdict) -> None:
     slack = np.abs(upstream) * 2 * widths + segments.as_output(segments.add(segments.terms(own_width)))
     smooth = np.abs(above.value + below.value - 2 * middle.value) <= 2 * widths
     smooth &= segments.as_output(segments.add(segments.terms(span != 0)) == 1)
-    allowed = Interval(
-        change,
-        np.where(smooth, change - slack, -np.inf),
-        np.where(smooth, change + slack, np.inf),
-        ~smooth,
-        ~smooth,
-    )
+    low, high = np.where(smooth, change - slack, -np.inf), np.where(smooth, change + slack, np.inf)
+    allowed = Interval(change, low, high, nan=~smooth, weak=~smooth)
     predicted = segments.as_output(segments.add(segments.terms(seen["grad"] * span)))
     verdict.within("change predicted by grad", predicted, allowed, unit="differences")
 
@@ -87,7 +78,7 @@ def invalid(call: Call, seen: Observation, verdict: Verdict) -> None:
 
 
 def feature(call: Call, seen: Observation, verdict: Verdict) -> None:
-    """The data are small dyadic numbers, so differences of the reference are its derivatives."""
+    """The data are small integers, so differences of the reference are its derivatives."""
     verdict.record(f"{call['feature']} of {call['reduce']}", seen["outcome"])
     verdict.count(1, "checks")
     if "result" not in seen:

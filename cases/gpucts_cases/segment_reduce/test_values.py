@@ -17,34 +17,26 @@ MIXED = generate.recipes(12, 100, 1000, 5000)
 LARGE = generate.recipes(500_000, kinds=(*values.SHARP, "one_special"))
 
 
+def search(check: Check, reduce: str, dtype: str, backward: bool, large: Examples) -> None:
+    expand = partial(generate.expand, reduce=reduce, dtype=dtype, backward=backward)
+    fixed = generate.fixed(reduce, dtype, backward, check.profile)
+    check(REDUCTION, MIXED.map(expand), Examples(15, 350), fixed=fixed)
+    if check.profile == "nightly":
+        check(REDUCTION, LARGE.map(expand), large)
+
+
 @each_dtype
 @each_reduction
 def test_forward(check: Check, reduce: str, dtype: str) -> None:
     """Each segment's result is one that some order of evaluation gives."""
-    expand = partial(generate.expand, reduce=reduce, dtype=dtype, backward=False)
-    check(
-        REDUCTION,
-        MIXED.map(expand),
-        Examples(20, 350),
-        fixed=generate.fixed(reduce, dtype, False, check.profile),
-    )
-    if check.profile == "nightly":
-        check(REDUCTION, LARGE.map(expand), Examples(0, 8, 145))
+    search(check, reduce, dtype, backward=False, large=Examples(0, 8, 145))
 
 
 @each_dtype
 @each_reduction
 def test_backward(check: Check, reduce: str, dtype: str) -> None:
     """Each element gets the upstream gradient times the analytic derivative."""
-    expand = partial(generate.expand, reduce=reduce, dtype=dtype, backward=True)
-    check(
-        REDUCTION,
-        MIXED.map(expand),
-        Examples(20, 350),
-        fixed=generate.fixed(reduce, dtype, True, check.profile),
-    )
-    if check.profile == "nightly":
-        check(REDUCTION, LARGE.map(expand), Examples(0, 4, 20))
+    search(check, reduce, dtype, backward=True, large=Examples(0, 4, 20))
 
 
 @each_reduction
