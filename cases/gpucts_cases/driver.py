@@ -211,10 +211,6 @@ class Driver:
     def attribute(self, number: int) -> int:
         return self._result("attribute", number, self.index)
 
-    def can_access_peer(self, other: int) -> bool:
-        """Whether our card can reach the memory of card `other`."""
-        return bool(self._result("can_access_peer", self.index, other))
-
     def can_be_accessed_by(self, other: int) -> bool:
         return bool(self._result("can_access_peer", other, self.index))
 

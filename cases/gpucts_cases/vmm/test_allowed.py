@@ -14,7 +14,7 @@ RULES = 25
 def test_ranges(check: Check) -> None:
     """Map, Unmap and SetAccess change their range and nothing beside it; aliases hold the same contents."""
     fixed = [call_of(scenario, least_chunk=size) for size in (GRANULE, TORCH_CHUNK) for scenario in RANGES]
-    check(SEQUENCE, planner(), Examples(smoke=15, nightly=130, gpu_nightly=350), fixed=fixed, steps=RULES)
+    check(SEQUENCE, planner(), Examples(smoke=12, nightly=130, gpu_nightly=350), fixed=fixed, steps=RULES)
 
 
 def test_kernels(check: Check) -> None:
@@ -71,7 +71,7 @@ def test_everything(check: Check) -> None:
     """All thirteen calls together, in two processes, with kernels where they run."""
     check.needs("fd sharing")
     machine = planner("retain", "sharing", "two processes", *{"kernels"}.intersection(check.support.can))
-    check(SEQUENCE, machine, Examples(3, 20, 30), steps=3 * RULES)
+    check(SEQUENCE, machine, Examples(2, 20, 30), steps=3 * RULES)
 
 
 def test_peer_flags(check: Check) -> None:

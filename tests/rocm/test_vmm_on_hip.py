@@ -1,0 +1,25 @@
+"""What a run of vmm on one simulated card leaves out."""
+
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize("architecture", ["gfx90a:sramecc+:xnack-", "gfx942"])
+def test_the_copy_kernel_compiles(suite, runtime, architecture):
+    program = (
+        "import sys; from gpucts_cases.vmm.kernel import kernel_image;"
+        "sys.stdout.buffer.write(kernel_image('rocm', *sys.argv[1:]))"
+    )
+    command = [sys.executable, "-c", program, runtime, architecture]
+    image = subprocess.check_output(command, env=suite.environment)
+    assert image.startswith(b"\x7fELF")
+    assert b"copy_words" in image
+
+
+def test_peer_flags_are_checked_where_there_is_a_second_card(suite, runtime):
+    suite.environment["GPUCTS_STAND_IN_CARDS"] = "2"
+    suite.gpucts("run", "--device=rocm:1", f"--driver-library={runtime}", "-k", "vmm.peer_flags", status=0)
+    assert suite.outcomes("rocm-1") == {"vmm.peer_flags": "passed"}
+    assert suite.record("rocm-1")["environment"]["vmm.peer_card"] == "0"
