@@ -10,13 +10,13 @@ _COLUMNS = ("passed", "failed", "known", "fixed", "skipped", "not run")
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     return [
         "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows
     ]
 
 
-def _column(case: CaseResult) -> str:
+def column(case: CaseResult) -> str:
     return "not run" if case.outcome is Outcome.NOT_RUN else "failed" if case.outcome.red else case.outcome
 
 
@@ -26,12 +26,10 @@ def lines(records: Iterable[RunRecord]) -> list[str]:
     for record in records:
         for subsystem in sorted({case.subsystem for case in record.cases} - {RUN}):
             cases = [case for case in record.cases if case.subsystem == subsystem]
-            counts = Counter(map(_column, cases))
+            counts = Counter(map(column, cases))
             judged = sum((Counter(case.judged) for case in cases), Counter[str]())
             amounts = ", ".join(f"{count:,} {unit}" for unit, count in sorted(judged.items())) or "nothing"
-            rows.append(
-                (record.name, subsystem, *(str(counts[column] or "-") for column in _COLUMNS), amounts)
-            )
+            rows.append((record.name, subsystem, *(str(counts[name] or "-") for name in _COLUMNS), amounts))
             place = f"{record.name} {subsystem}"
             notes += [
                 f"{place} ran on a stand-in: {case.stand_in}"

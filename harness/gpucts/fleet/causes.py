@@ -2,6 +2,7 @@
 
 import re
 
+from gpucts.coverage import RUN
 from gpucts.record import CaseResult
 
 _WORKER_FAILURE = re.compile(r"^  ((?:exception|crash|hang): .*)", re.MULTILINE)
@@ -15,6 +16,8 @@ def cause_of(case: CaseResult) -> str:
     # A broken driver raises the same error in every subsystem.
     if match := _WORKER_FAILURE.search(case.message):
         return _without_numbers(match[1])
+    if case.subsystem == RUN:
+        return _without_numbers(case.message.partition("\n")[0]) or case.id
     if case.cause:
         return f"{case.subsystem}: {case.cause}" if case.input else case.cause
     match = _PYTEST_ERROR.search(case.message)

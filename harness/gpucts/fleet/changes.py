@@ -22,6 +22,7 @@ class Kind(Enum):
     CAME_BACK = "A fixed defect came back"
     DEVICE_VANISHED = "Devices that vanished"
     VANISHED = "Cases that vanished"
+    NOT_RUN = "Did not run"
     BEGAN_TO_SKIP = "Began to skip"
     STAND_IN = "Now on a stand-in"
     STILL_FAILING = "Still failing"
@@ -34,7 +35,7 @@ class Kind(Enum):
 
 
 REGRESSIONS = (Kind.NEWLY_FAILING, Kind.CAME_BACK)
-LOSSES = (Kind.DEVICE_VANISHED, Kind.VANISHED, Kind.BEGAN_TO_SKIP, Kind.STAND_IN)
+LOSSES = (Kind.DEVICE_VANISHED, Kind.VANISHED, Kind.NOT_RUN, Kind.BEGAN_TO_SKIP, Kind.STAND_IN)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,12 +107,14 @@ class _Pair:
         name, was = self._name, before.outcome if before else None
         if was in _GOOD and (now.outcome is Outcome.KNOWN or (now.outcome.red and now.defect)):
             return _failure(Kind.CAME_BACK, name, self._new, now)
+        if now.outcome is Outcome.NOT_RUN and was is not Outcome.NOT_RUN:
+            return Change(Kind.NOT_RUN, name, now.message, now.id)
         if now.outcome.red:
             # A crash where a wrong result was, or a failure where nothing had run, is news.
             still = was is now.outcome or {was, now.outcome} == _WRONG
             return _failure(Kind.STILL_FAILING if still else Kind.NEWLY_FAILING, name, self._new, now)
         if now.outcome is Outcome.SKIPPED:
-            if was in (None, Outcome.SKIPPED):
+            if was in (None, Outcome.SKIPPED, Outcome.NOT_RUN):
                 return None
             return Change(Kind.BEGAN_TO_SKIP, name, now.message or "no reason given", now.id)
         if before is None or was in (Outcome.SKIPPED, Outcome.NOT_RUN):

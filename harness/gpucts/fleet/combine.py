@@ -74,9 +74,9 @@ def _cases(parts: Sequence[Report]) -> list[CaseResult]:
             if case.id in own_gaps:
                 continue
             if case.subsystem == coverage.RUN and case.outcome.red:
-                shard = "shard {}/{}: ".format(*part.record.shard) if part.record.shard else ""
+                shard = "\n  in shard {}/{}".format(*part.record.shard) if part.record.shard else ""
                 earlier = f"{cases[case.id].message}\n" if case.id in cases else ""
-                cases[case.id] = replace(case, message=f"{earlier}{shard}{case.message}")
+                cases[case.id] = replace(case, message=f"{earlier}{case.message}{shard}")
             elif case.id in cases:
                 advice = (
                     "each machine's run a --label" if part.record.profile else "the files different names"

@@ -1,11 +1,14 @@
 """Sorts report folders into nights, keeping only a few numbers of each run."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from gpucts import summary
+from gpucts.coverage import RUN
 from gpucts.fleet import sources
 from gpucts.fleet.sources import Source
 from gpucts.record import CaseResult, RunRecord
@@ -14,27 +17,36 @@ _ONE_NIGHT = timedelta(hours=12)
 
 
 def states(cases: Iterable[CaseResult]) -> Counter[str]:
-    return Counter("failed" if case.outcome.red else str(case.outcome) for case in cases)
+    return Counter(map(summary.column, cases))
 
 
 @dataclass
 class Run:
-    """One device's night, which may lie in several shards."""
+    """One device's night, which may lie in several parts."""
 
     sources: list[Source]
-    shards: set[int]
+    cases: frozenset[str]
     slicing: tuple[int, int] | None
     """The number of shards and their seed."""
+    shards: frozenset[int]
     states: Counter[str]
 
     @classmethod
     def of(cls, source: Source, record: RunRecord) -> "Run":
-        if record.shard:
-            return cls([source], {record.shard[0]}, (record.shard[1], record.seed), states(record.cases))
-        return cls([source], set(), None, states(record.cases))
+        cases = frozenset(sys.intern(case.id) for case in record.cases if case.subsystem != RUN)
+        slicing = (record.shard[1], record.seed) if record.shard else None
+        return cls([source], cases, slicing, frozenset((record.shard or ())[:1]), states(record.cases))
 
     def completes(self, other: "Run") -> bool:
-        return self.slicing is not None and self.slicing == other.slicing and not self.shards & other.shards
+        if self.slicing != other.slicing or self.shards & other.shards or self.cases & other.cases:
+            return False
+        return bool(self.slicing or (self.cases and other.cases))
+
+    def add(self, other: "Run") -> None:
+        self.sources += other.sources
+        self.cases |= other.cases
+        self.shards |= other.shards
+        self.states += other.states
 
 
 @dataclass
@@ -54,12 +66,12 @@ class Night:
         if not all(run.completes(self.runs[name]) for name, run in other.runs.items() if name in self.runs):
             return False
         for name, run in other.runs.items():
-            ours = self.runs.setdefault(name, run)
-            if ours is not run:
-                ours.sources += run.sources
-                ours.shards |= run.shards
-                ours.states += run.states
+            self.add(name, run)
         return True
+
+    def add(self, name: str, run: Run) -> None:
+        if self.runs.setdefault(name, run) is not run:
+            self.runs[name].add(run)
 
 
 def gather(places: Sequence[Path]) -> list[Night]:
@@ -78,10 +90,7 @@ def _survey(place: Path) -> Night:
     folder, times = Night(None, place), []
     for source in sources.find(place):
         record = source.load().record
-        run = folder.runs.setdefault(source.name, Run.of(source, record))
-        if source not in run.sources:
-            run.sources.append(source)
-            run.states += states(record.cases)
+        folder.add(source.name, Run.of(source, record))
         if record.started:
             time = datetime.fromisoformat(record.started)
             times.append(time.replace(tzinfo=UTC) - (time.utcoffset() or timedelta()))

@@ -105,7 +105,9 @@ class Overview:
         return {name: Cell.of(cases) for name, cases in found.items()}
 
     def failures(self) -> dict[str, list[Result]]:
-        return largest_first(group((cause_of(r.case), r) for r in self.results if r.case.outcome.red))
+        """By cause. Those with an input to replay come first: the others often follow from them."""
+        groups = largest_first(group((cause_of(r.case), r) for r in self.results if r.case.outcome.red))
+        return dict(sorted(groups.items(), key=lambda pair: not pair[1][0].case.reproducer))
 
     def defects(self) -> dict[str, list[Result]]:
         """By witness, those that reproduced first."""

@@ -3,6 +3,7 @@
 import base64
 import bisect
 import colorsys
+import re
 import struct
 import zlib
 from dataclasses import dataclass
@@ -69,10 +70,13 @@ def ticks(axis: Axis) -> list[tuple[float, str]]:
     """Evenly spread inner edges, each with its place from 0 to 1. The cells are drawn equally wide."""
     cells = len(axis.edges) - 1
     numbers = sorted({round(cells * (tick + 0.5) / _TICKS) for tick in range(_TICKS)})
-    return [
-        (n / cells, f"{axis.edges[n]:.3g}".replace("e+", "e").replace("e0", "e").replace("e-0", "e-"))
-        for n in numbers
-    ]
+    return [(number / cells, _brief(axis.edges[number])) for number in numbers]
+
+
+def _brief(edge: float) -> str:
+    return re.sub(
+        r"e\+?(-?)0?", r"e\1", f"{edge:.3g}" if 0.01 <= abs(edge) < 1000 or not edge else f"{edge:.0e}"
+    )
 
 
 def _nth_colour(number: int) -> str:
