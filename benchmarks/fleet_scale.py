@@ -1,6 +1,7 @@
 """merge, compare and html on 50 devices and 30 nights: CPU time, peak memory and growth.
 
-The reports are made up, at the size of a whole run on a card. They need about 2 GB in the temporary folder.
+The reports are made up, at the size of a whole run on a card; every fourth device ran in two shards.
+They need about 2 GB in the temporary folder.
 """
 
 import argparse
@@ -20,7 +21,7 @@ TARGET_SECONDS = 60
 TARGET_MIB = 1024
 TARGET_GROWTH = 1.25
 """CPU time for each report at full size, over that at a quarter of it."""
-SUBSYSTEMS, CASES, DEFECTS, MAPS, MAP_SIDE, SHARDS = 6, 320, 30, 8, 42, 2
+SUBSYSTEMS, CASES, DEFECTS, MAPS, MAP_SIDE = 6, 320, 30, 8, 42
 STARTED = "2030-01-01T01:00:00+00:00"
 SEED = 123456789
 # All the commands of a measurement run in one process, whose start is counted.
@@ -57,16 +58,15 @@ def made_up_map(rng):
 
 def write_shards(folder, device, nights):
     """Three different runs of the device take turns, so that each night has changes."""
+    shards = 2 if device % 4 == 0 else 1
     for turn in range(3):
         rng = random.Random(f"{device} {turn}")
-        for shard in range(1, SHARDS + 1):
+        for shard in range(1, shards + 1):
             record = RunRecord(("cuda-0", "rocm-0")[device % 2], f"host{device}", STARTED, 1, "nightly", SEED)
-            record.shard = shard, SHARDS
+            record.shard = (shard, shards) if shards > 1 else None
             record.environment = {"card": f"model {device % 4}"} | {f"key{n}": "value" * 4 for n in range(25)}
-            record.cases = [made_up_case(record.name, n, rng) for n in range(shard - 1, CASES, SHARDS)]
-            record.maps = {
-                f"map {n // 4}, type {n % 4}": made_up_map(rng) for n in range(shard - 1, MAPS, SHARDS)
-            }
+            record.cases = [made_up_case(record.name, n, rng) for n in range(shard - 1, CASES, shards)]
+            record.maps = {f"map {n // 4}, type {n % 4}": made_up_map(rng) for n in range(MAPS)}
             text, xml = record.to_json(), junit.render(record)
             for night in range(turn, nights, 3):
                 place = folder / f"night{night}/shard{shard}"
@@ -103,10 +103,10 @@ def fleet(devices, nights):
         }
         sizes = [next(merged[0].glob(pattern)).stat().st_size / 1000 for pattern in ("run-*", "junit-*")]
         print(
-            f"{devices} devices, {nights} nights: a record has {sizes[0]:.0f} kB, its JUnit {sizes[1]:.0f} kB,",
+            f"{devices} devices, {nights} nights: record {sizes[0]:.0f} kB, JUnit {sizes[1]:.0f} kB,",
             end=" ",
         )
-        print(f"the page {(folder / 'page.html').stat().st_size / 1e6:.1f} MB")
+        print(f"page {(folder / 'page.html').stat().st_size / 1e6:.1f} MB")
     return figures
 
 
@@ -122,7 +122,8 @@ def main():
         good = seconds <= TARGET_SECONDS and mib <= TARGET_MIB and growth <= TARGET_GROWTH
         met &= good
         print(
-            f"{command:8} {seconds:5.1f} s of CPU (target {TARGET_SECONDS}), {mib:4.0f} MiB (target {TARGET_MIB}), "
+            f"{command:8} {seconds:5.1f} s of CPU (target {TARGET_SECONDS}), "
+            f"{mib:4.0f} MiB (target {TARGET_MIB}), "
             f"time a report {growth:.2f} times that at a quarter of the size (target {TARGET_GROWTH})"
             f"{'' if good else '  MISSED'}"
         )

@@ -2,8 +2,9 @@
 
 import io
 import re
+from collections import Counter
 
-from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+from junitparser import Error, Failure, JUnitXml, Skipped, SystemOut, TestCase, TestSuite
 
 from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
 
@@ -31,14 +32,23 @@ def render(record: RunRecord) -> bytes:
     properties |= {"shard": "{}/{}".format(*record.shard)} if record.shard else {}
     for name, value in (properties | record.environment).items():
         suite.add_property(_text(name), _text(str(value)))
-    suite.add_testcases([_testcase(record, case) for case in record.cases])
+    suite.extend([_testcase(record, case) for case in record.cases])
+    kinds = Counter(_kind(case.outcome) for case in record.cases)  # junitparser's own count is slow
+    suite.tests, suite.time = len(record.cases), round(sum(case.seconds for case in record.cases), 3)
+    suite.failures, suite.errors, suite.skipped = kinds[Failure], kinds[Error], kinds[Skipped]
     report = JUnitXml("gpucts")
-    report.add_testsuite(suite)
-    report.update_statistics()
-    del report._elem.attrib["skipped"]  # Jenkins's schema has no such attribute here
+    report.append(suite)
+    for total in ("tests", "failures", "errors", "time"):  # Jenkins's schema has no "skipped" here
+        setattr(report, total, getattr(suite, total))
     content = io.BytesIO()
     report.write(content, pretty=False)
     return content.getvalue()
+
+
+def _kind(outcome: Outcome) -> type[Failure | Error | Skipped] | None:
+    if outcome in (Outcome.PASSED, Outcome.FIXED):
+        return None
+    return Failure if outcome in (Outcome.FAILED, Outcome.FLAKY) else Error if outcome.red else Skipped
 
 
 def _testcase(record: RunRecord, case: CaseResult) -> TestCase:
@@ -46,15 +56,12 @@ def _testcase(record: RunRecord, case: CaseResult) -> TestCase:
     if not foreign:
         group, name = case.subsystem, case.id
     testcase = TestCase(_text(name, _MAX_NAME), _text(f"{record.name}.{group}"), round(case.seconds, 3))
-    if case.outcome not in (Outcome.PASSED, Outcome.FIXED):
-        failed = case.outcome in (Outcome.FAILED, Outcome.FLAKY)
-        result = (Failure if failed else Error if case.outcome.red else Skipped)(
-            _text(case.message), case.outcome
-        )
+    if kind := _kind(case.outcome):
+        result = kind(_text(case.message), case.outcome)
         result.text = _text(case.message)
         testcase.result = [result]
     if details := _details(case):
-        testcase.system_out = _text("\n".join(details))
+        testcase.append(SystemOut(_text("\n".join(details))))
     return testcase
 
 

@@ -108,7 +108,7 @@ class _Pair:
         if was in _GOOD and (now.outcome is Outcome.KNOWN or (now.outcome.red and now.defect)):
             return _failure(Kind.CAME_BACK, name, self._new, now)
         if now.outcome is Outcome.NOT_RUN and was is not Outcome.NOT_RUN:
-            return Change(Kind.NOT_RUN, name, now.message, now.id)
+            return Change(Kind.NOT_RUN, name, "the run ended first", now.id)
         if now.outcome.red:
             # A crash where a wrong result was, or a failure where nothing had run, is news.
             still = was is now.outcome or {was, now.outcome} == _WRONG

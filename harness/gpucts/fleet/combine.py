@@ -47,9 +47,11 @@ def join(parts: Sequence[Report]) -> Report:
     )
     for part in parts:
         for name, new in part.record.maps.items():
-            if name in whole.maps and (whole.maps[name].x, whole.maps[name].y) != (new.x, new.y):
+            first = whole.maps.setdefault(name, new)
+            if (first.x, first.y) != (new.x, new.y):
                 raise BadInput(f"{part.origin}: the map {name!r} has other axes than in the other parts")
-        merge_maps(whole.maps, part.record.maps)
+            if first is not new:
+                merge_maps(whole.maps, {name: new})
     if missing := missing_shards(parts):
         whole.cases.append(coverage.run_error("shards", missing))
     elif len(ran) == len(parts):

@@ -5,9 +5,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from gpucts import coverage, reportdir
+from gpucts import coverage, junit, reportdir
 from gpucts.errors import BadInput
-from gpucts.fleet import combine, sources
+from gpucts.fleet import combine, records, sources
 from gpucts.fleet.plaintext import printable
 from gpucts.fleet.sources import REPLAY_LINE, Report, Source, replay_command
 from gpucts.options import user_path
@@ -55,7 +55,8 @@ def _write(group: list[Source], draft: Path, output: Path) -> tuple[str, list[Ca
     for source in group:
         _copy_reproducers(source, draft)
     lost = _claim_reproducers(whole, draft, output)
-    reportdir.write(draft, record)
+    reportdir.record_path(draft, record.name).write_bytes(records.dump(record))
+    reportdir.junit_path(draft, record.name).write_bytes(junit.render(record))
     red = [case for case in record.cases if case.outcome.red]
     line = f"{len(record.cases)} cases, {len(red)} of them red"
     line += f", from {len(parts)} parts" * (len(parts) > 1) + f"; reproducers not found: {lost}" * bool(lost)
@@ -65,11 +66,15 @@ def _write(group: list[Source], draft: Path, output: Path) -> tuple[str, list[Ca
 
 def _copy_reproducers(source: Source, draft: Path) -> None:
     """Takes all, also those which no result names, such as an earlier night's that still fail."""
-    folder = source.path.parent
     for kind in reportdir.REPRODUCER_FOLDERS:
-        for path in (folder / kind / source.name).rglob("*"):
-            if path.is_file():
-                _copy(path, folder, draft)
+        folder = source.path.parent / kind / source.name
+        if folder.is_dir():
+            for path in (folder.parent, folder, *folder.rglob("*")):
+                if path.is_symlink():
+                    raise BadInput(f"{path}: a symbolic link, which could lead out of the report folder")
+            shutil.copytree(
+                folder, draft / kind / source.name, copy_function=shutil.copyfile, dirs_exist_ok=True
+            )
 
 
 def _claim_reproducers(report: Report, draft: Path, output: Path) -> int:
@@ -78,23 +83,14 @@ def _claim_reproducers(report: Report, draft: Path, output: Path) -> int:
     for case in report.record.cases:
         if case.reproducer:
             path = report.reproducers[case.id]
-            folder = path.parents[len(Path(case.reproducer).parts) - 1]
             line = f"\n  replay: {replay_command(output / case.reproducer)}"
             if not path.is_file():
                 lost, case.reproducer, line = lost + 1, None, "\n  its reproducer was not among the reports"
             elif case.outcome.red:  # another part may have carried an older one of the same name
                 for file in filter(Path.is_file, (path, path.with_suffix(".py"))):
-                    _copy(file, folder, draft)
+                    shutil.copyfile(file, (draft / case.reproducer).with_name(file.name))
             case.message = line.join(REPLAY_LINE.split(case.message))
     return lost
-
-
-def _copy(path: Path, folder: Path, draft: Path) -> None:
-    if not path.resolve().is_relative_to(folder.resolve()):
-        raise BadInput(f"{path}: a link that leads out of its report folder")
-    target = draft / path.relative_to(folder)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(path, target)
 
 
 def _move_in(draft: Path, output: Path, names: set[str]) -> None:

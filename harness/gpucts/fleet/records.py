@@ -20,25 +20,42 @@ _MAX_MAP_SIDE = 256
 _MAX_SHARDS = 9999
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _Header:
     format: object = None
     version: object = None
 
 
+@dataclass
+class _Stored(RunRecord, _Header):
+    pass
+
+
 def load(path: Path) -> RunRecord:
     text = read_text(path, _MAX_BYTES)
     try:
-        header = msgspec.json.decode(text, type=_Header)
-        if header.format != FORMAT:
-            raise ValueError(f'"format" is not "{FORMAT}"')
-        if header.version != VERSION:
-            raise ValueError(f"its version is {header.version!r}; this gpucts reads version {VERSION}")
-        record = msgspec.json.decode(text, type=RunRecord)
+        try:
+            record = msgspec.json.decode(text, type=_Stored)
+        except msgspec.ValidationError:
+            _check_header(msgspec.json.decode(text, type=_Header))  # the likelier cause
+            raise
+        _check_header(record)
         _check(record)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"{path}: not a usable run record: {error}") from error
     return record
+
+
+def dump(record: RunRecord) -> bytes:
+    """What `RunRecord.to_json` gives, several times as fast."""
+    return msgspec.json.encode({"format": FORMAT, "version": VERSION, **vars(record)}) + b"\n"
+
+
+def _check_header(header: _Header) -> None:
+    if header.format != FORMAT:
+        raise ValueError(f'"format" is not "{FORMAT}"')
+    if header.version != VERSION:
+        raise ValueError(f"its version is {header.version!r}; this gpucts reads version {VERSION}")
 
 
 def _check(record: RunRecord) -> None:

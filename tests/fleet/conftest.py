@@ -1,0 +1,17 @@
+import pytest
+
+from gpucts.cli import main
+
+
+@pytest.fixture
+def gpucts(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, in an empty folder, and returns all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        returned = main(list(map(str, words)))
+        printed = "".join(capsys.readouterr())
+        assert returned == status, printed
+        return printed
+
+    return run

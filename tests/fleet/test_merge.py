@@ -1,0 +1,156 @@
+import json
+from pathlib import Path
+
+import pytest
+from lxml import etree
+from made_up_reports import case, contents, error_map, failure, witness, write
+
+from gpucts import coverage, reportdir
+from gpucts.record import RunRecord
+
+
+def merged(name="cuda-0"):
+    return json.loads(Path(f"out/run-{name}.json").read_text())
+
+
+def outcomes(name="cuda-0"):
+    return {result["id"]: result["outcome"] for result in merged(name)["cases"]}
+
+
+def write_shard(folder, number, *cases, **fields):
+    record = write(folder, *cases, **{"shard": (number, 2)} | fields)
+    record.cases += coverage.gaps(record)
+    reportdir.write(Path(folder), record)
+
+
+def test_shards_become_one_run_with_usable_reproducers(gpucts):
+    write_shard(
+        "a", 1, failure("op.b"), regimes={"op": {"big": 2}}, maps={"m": error_map({"0,0": 0.5, "1,0": 0.1})}
+    )
+    write_shard(
+        "b",
+        2,
+        case("op.a"),
+        witness("known"),
+        regimes={"op": {"big": 3}},
+        maps={"m": error_map({"1,0": 7}, {"1,0": "pi"})},
+        environment={"card": "B"},
+    )
+    assert "cuda-0: 3 cases, 1 of them red, from 2 parts" in gpucts("merge", "b", "a", "-o", "out")
+    record = merged()
+    assert outcomes() == {"op.a": "passed", "op.b": "failed", "op.known.pi": "known"}
+    assert (record["shard"], record["regimes"]) == (None, {"op": {"big": 5}})
+    assert record["environment"] == {"card": "A | B"}
+    assert record["maps"]["m"]["errors"] == {"0,0": 0.5, "1,0": 7}
+    message = etree.parse("out/junit-cuda-0.xml").find(".//failure").text
+    assert message.endswith("replay: gpucts replay out/failures/cuda-0/op.b.json")
+    saved = {str(path) for path, content in contents("out").items() if content and "cuda-0" in path.parts}
+    assert saved == {
+        "out/failures/cuda-0/op.b.json",
+        "out/failures/cuda-0/op.b.py",
+        "out/known/cuda-0/op.known.pi.json",
+    }
+
+
+def test_labels_keep_machines_apart_and_other_cases_of_one_device_join(gpucts):
+    write("a", case("op.a"), label="one", seed=10**29)
+    write("b", failure("op.a"), label="two")
+    write("c", case("op.b"), label="one", seed=2)
+    gpucts("merge", "a", "b", "c", "-o", "out")
+    assert outcomes("one-cuda-0") == {"op.a": "passed", "op.b": "passed"}
+    assert outcomes("two-cuda-0") == {"op.a": "failed"}
+    assert merged("one-cuda-0")["environment"]["seed"] == f"{10**29} | 2"
+
+
+def test_coverage_is_judged_on_the_whole(gpucts):
+    write_shard("a", 1, case("op.a"), required=["op"], regimes={"op": {"big": 0}})
+    write_shard("b", 2, case("op.b", "skipped"), required=["op"], regimes={"op": {"big": 1}})
+    assert "run.judged" in Path("b/junit-cuda-0.xml").read_text()
+    gpucts("merge", "a", "b", "-o", "out")
+    assert outcomes() == {"op.a": "passed", "op.b": "skipped"}
+
+    write_shard("b", 2, case("op.b"), required=["op", "absent"], regimes={"op": {"big": 0}})
+    assert "absent is required" in gpucts("merge", "a", "b", "-o", "out", status=1)
+    assert {"run.required.absent", "run.regimes.op"} < set(outcomes())
+
+
+def test_shards_that_were_killed_or_never_started_stay_red(gpucts):
+    for folder, number in (("a", 1), ("b", 2)):
+        write(folder, coverage.run_error("finished", "killed"), shard=(number, 3), seed=5)
+    never = RunRecord(
+        "cuda-0", profile="nightly", shard=(3, 3), cases=[coverage.run_error("started", "no card")]
+    )
+    reportdir.write(Path("c"), never)
+    gpucts("merge", "c", "a", "b", "-o", "out")
+    assert merged()["seed"] == 5
+    assert [result["message"] for result in merged()["cases"]] == [
+        "killed\n  in shard 1/3\nkilled\n  in shard 2/3",
+        "no card\n  in shard 3/3",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("case_id", "fields", "cause"),
+    [
+        ("op.b", {"device": "rocm-0"}, "cuda-0: missing shard 2/2"),
+        ("op.a", {}, "op.a is there twice, in a/run-cuda-0.json and in b/run-cuda-0.json"),
+        ("op.b", {"shard": (1, 2)}, "shard 1/2 is there twice"),
+        ("op.b", {"shard": (2, 3)}, "number of shards is 2 in a/run-cuda-0.json, 3 in b"),
+        ("op.b", {"shard": None}, "number of shards"),
+        ("op.b", {"seed": 9}, "seed is 0 in a/run-cuda-0.json, 9 in b"),
+        ("op.b", {"profile": "smoke"}, "profile is nightly"),
+        ("op.b", {"scale": 2}, "scale is 1"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_leaves_the_output_untouched(gpucts, case_id, fields, cause):
+    write("out", failure("op.earlier"))
+    write("a", failure("op.fine"), device="cpu")
+    write_shard("a", 1, case("op.a"))
+    write_shard("b", 2, case(case_id), **fields)
+    before = contents(".")
+    assert cause in gpucts("merge", "a", "b", "-o", "out", status=4)
+    assert cause in gpucts("merge", "a", "b", "-o", "new/folder", status=4)
+    assert contents(".") == before
+
+
+def test_no_file_of_an_earlier_merge_speaks_for_tonight(gpucts):
+    write("out", case("op.a"), device="rocm-0")
+    write("out", failure("op.a"))
+    Path("out/junit-alone.xml").write_text("<testsuite/>")
+    Path("out/notes.txt").write_text("mine")
+    write("a", case("op.a"))
+    gpucts("merge", "a", "-o", "out")
+    files = {str(path) for path, content in contents("out").items() if content}
+    assert {path for path in files if "previous" not in path} == {
+        "out/junit-cuda-0.xml",
+        "out/run-cuda-0.json",
+        "out/notes.txt",
+    }
+    assert {"out/previous/run-rocm-0.json", "out/previous/junit-alone.xml.old"} < files
+
+
+def test_the_output_cannot_be_an_input_or_a_file(gpucts):
+    write("a", case("op.a"))
+    before = contents(".")
+    assert "another folder" in gpucts("merge", "a", "-o", "./a/", status=4)
+    assert "cannot merge into" in gpucts("merge", "a", "-o", "a/junit-cuda-0.xml", status=4)
+    assert contents(".") == before
+
+
+def test_each_result_keeps_its_own_reproducer_and_older_ones_come_along(gpucts):
+    write_shard("a", 1, failure("op.a"), failure("op.lost"))
+    write_shard("b", 2, failure("op.b"))
+    Path("a/failures/cuda-0/op.lost.json").unlink()
+    for name in ("op.a", "op.older"):
+        Path(f"b/failures/cuda-0/{name}.json").write_text("last night's")
+    assert "reproducers not found: 1" in gpucts("merge", "a", "b", "-o", "out")
+    assert Path("out/failures/cuda-0/op.a.json").read_text() == "input from a"
+    assert Path("out/failures/cuda-0/op.older.json").exists()
+    assert outcomes()["op.lost"] == "failed"
+
+
+def test_a_link_among_the_reproducers_is_not_followed(gpucts):
+    write("a", failure("op.a"))
+    Path("private").write_text("not a report")
+    Path("a/failures/cuda-0/link.json").symlink_to(Path("private").absolute())
+    assert "link.json: a symbolic link" in gpucts("merge", "a", "-o", "out", status=4)
