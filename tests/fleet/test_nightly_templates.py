@@ -94,14 +94,14 @@ def test_github_actions(runner):
     jobs = yaml.safe_load((TEMPLATES / "github-actions.yml").read_text())["jobs"]
     steps = {s["name"]: s["run"] for job in jobs.values() for s in job["steps"] if "run" in s}
     summary = runner.site.folder / "summary.md"
-    runner.variables |= {"SHARDS": "2", "GITHUB_STEP_SUMMARY": str(summary)}
-    for night in (1, 2):
+    runner.variables["GITHUB_STEP_SUMMARY"] = str(summary)
+    for night, shards in ((1, "1"), (2, "12")):
         runner.begin_night(night, last_night="tonight" if night == 2 else None)
         if night == 2:
             runner.plant_older_reproducer()
         runner.shell(steps["Replay last night's failures"], status=night - 1)
-        for shard in "12":
-            runner.shell(steps["Run"], status=1, SHARD=shard)
+        for shard in shards:
+            runner.shell(steps["Run"], status=1, SHARD=shard, SHARDS=shards[-1])
             if (night, shard) == (2, "1"):
                 runner.shell(steps["Keep the reproducers for tomorrow while one still fails"])
             os.renames(runner.folder / "reports", runner.folder / f"shards/shard-box-{shard}")

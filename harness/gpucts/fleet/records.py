@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -81,7 +81,7 @@ def _check_map(name: str, error_map: ErrorMap) -> None:
         if not 1 < len(axis.edges) <= _MAX_MAP_SIDE + 1 or any(a >= b for a, b in pairwise(axis.edges)):
             raise ValueError(f"an axis of the map {name!r} needs 2 to {_MAX_MAP_SIDE + 1} rising edges")
     cells = _cells(len(error_map.x.edges) - 1, len(error_map.y.edges) - 1)
-    if not all(map(cells.issuperset, (error_map.errors, error_map.known, error_map.failed))):
+    if not cells.issuperset(chain(error_map.errors, error_map.known, error_map.failed)):
         raise ValueError(f"the map {name!r} has a cell outside its axes")
 
 
