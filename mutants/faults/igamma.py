@@ -165,18 +165,18 @@ def both_infinite_gives_a_number(torch):
     wrap(torch, lambda result, a, x, _, upper: result.masked_fill((a == math.inf) & (x == math.inf), upper))
 
 
-# Inside a known region, beyond its ceiling
+# Inside a known region and beyond its ceiling, but away from its witness
 
 
 @fault()
 def even_shorter_pi(torch):
-    """3.141592 in the large-a branch: eight times the error of the known float32 π."""
+    """3.141592 in part of the large-a branch: eight times the error of the known float32 π."""
 
     def change(result, a, x, real, upper):
         a, x = a.double(), x.double()
         correction = (a * x.log() - x - (a + 1).lgamma()).exp() / 3 * (-1 if upper else 1)
         return torch.where(
-            (a > 20) & (a < 200) & ((x - a).abs() < 0.29 * a), result + 1.2e-7 * correction, result
+            (a > 100) & (a < 200) & ((x - a).abs() < 0.29 * a), result + 1.2e-7 * correction, result
         )
 
     wrap(torch, lambda result, *rest: change(result, *rest) if result.dtype == torch.float64 else result)
@@ -193,7 +193,7 @@ def tiny_a_loses_more_of_q(torch):
     """ln Γ(1 + a) is off by two more last places."""
 
     def change(result, a, x, real, upper):
-        inside = (a > 0) & (a < 1e-4) & (x > 0.01) & (x <= 1) & (upper and result.dtype == torch.float32)
+        inside = (a > 0) & (a < 1e-4) & (x > 0.01) & (x <= 0.5) & (upper and result.dtype == torch.float32)
         return torch.where(inside, result + 2.4e-7, result)
 
     wrap(torch, change)
@@ -201,7 +201,12 @@ def tiny_a_loses_more_of_q(torch):
 
 @fault()
 def swallowed_nan_is_a_half(torch):
-    wrap(torch, lambda result, a, x, *_: result.masked_fill(a.isnan() & (x == 0), 0.5))
+    wrap(
+        torch,
+        lambda result, a, x, *_: result.masked_fill(
+            a.isnan() & (x == 0) & (result.dtype == torch.float64), 0.5
+        ),
+    )
 
 
 @fault()
