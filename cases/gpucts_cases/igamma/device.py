@@ -59,6 +59,8 @@ def compute(
 
 
 def run_values(call: Call, host: Host) -> Observation:
+    if call["dtype"] in host.findings.get("igamma lacks", "").split():
+        raise Unsupported(f"torch has no {call['dtype']} igamma on this device")
     inputs = {name: place(call, name, call[name], host) for name in call if name in ("a", "x", "upstream")}
     effects: list[str] = []
     seen: Observation = {}

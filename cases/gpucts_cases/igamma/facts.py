@@ -78,6 +78,14 @@ def _log_of_a(points: Points, branch: Branches) -> Floats:
     return np.where(points.at.regular & (points.at.a < 1), share * summed, 0)
 
 
+def _fraction_drift(points: Points, branch: Branches) -> Floats:
+    # The fraction needs ln²(eps)/16x steps. Run forwards, it drifts by a quarter of an eps a step, as a
+    # standard deviation; this is sixteen of those.
+    eps = points.number.accumulator.eps
+    steps = np.log(eps) ** 2 / 16 / points.at.x
+    return np.where(branch.continued_fraction, 4 * steps * eps * points.at.q, 0)
+
+
 @dataclass(frozen=True)
 class Cause:
     meaning: str
@@ -92,6 +100,7 @@ CAUSES = {
     "power_underflow": Cause("a subnormal power in the prefactor", _power_underflow),
     "one_plus_a": Cause("rounding 1 + a", _one_plus_a),
     "log_of_a": Cause("passing a tiny a through its logarithm", _log_of_a),
+    "fraction_drift": Cause("running the continued fraction forwards", _fraction_drift),
 }
 
 FACTS = {

@@ -44,7 +44,9 @@ def sampled(dtype: str, families: Sequence[str], count: int, seed: int) -> Call:
 
 
 def sweeps(dtype: str, families: Sequence[str], count: int) -> st.SearchStrategy[Call]:
-    return SEEDS.map(lambda seed: sampled(dtype, families, count, seed))
+    """Contiguous or strided, because the two loops are compiled apart and may round differently."""
+    strided = st.sampled_from([{}, {"layouts": {"x": {"strides": [2], "offset": 0}}}])
+    return st.builds(lambda seed, layout: sampled(dtype, families, count, seed) | layout, SEEDS, strided)
 
 
 def regime_examples(dtype: str) -> Call:

@@ -6,6 +6,7 @@ from gpucts.devices import Device
 from gpucts.subsystem import Prober, Property, Subsystem, Support
 from gpucts.workers import WorkerSpec
 from gpucts_cases.igamma import calls, facts, generate, judges, laws, refusals, regimes
+from gpucts_reference.formats import FORMATS
 
 _property = partial(Property, describe=calls.describe, facts=facts.of_call, ask_cpu=True)
 _RUN_VALUES = f"{__package__}.device:run_values"
@@ -33,7 +34,9 @@ def survey(device: Device, probe: Prober) -> Support:
         if message := probe(ATTEMPT.run, generate.attempt(dtype, "P")).get("message"):
             cannot[dtype] = f"torch refuses it here: {message}"
     can += [feature for feature in (*optional, "float16", "bfloat16") if feature not in cannot]
-    return Support(can=can, cannot=cannot, regimes=regimes.REGIMES)
+    lacking = " ".join(dtype for dtype in FORMATS if dtype in cannot)
+    findings = {"igamma lacks": lacking} if lacking else {}
+    return Support(can=can, cannot=cannot, findings=findings, regimes=regimes.REGIMES)
 
 
 SUBSYSTEM = Subsystem("igamma", [VALUES, LAWS, DIFFERENCES, ATTEMPT, TILED], survey, facts.FACTS)
