@@ -11,7 +11,7 @@ class Kind(Enum):
     FORBIDDEN = "promised to be refused"
     MISUSE = "required of the caller, outcome not stated"
     UNSPECIFIED = "unspecified"
-    MEANINGLESS = "names something that its process does not have"
+    MEANINGLESS = "no step, or one on something that its process does not have"
 
 
 class Objection(NamedTuple):
@@ -29,9 +29,24 @@ MAKES = {
 }
 """The key under which a step names the thing it makes."""
 
+_OPS = {
+    *MAKES,
+    *("granularity", "address_free", "release", "properties", "map", "unmap", "set_access", "get_access"),
+    *("write", "read", "close", "exit"),
+}
+_WORDS: dict[str, set[Any]] = {
+    "op": _OPS,
+    "access": {"none", "read", "read-write"},
+    "by": {"copy", "kernel"},
+    "card": {0, 1},
+}
+
 
 def objection(model: Model, step: Step) -> Objection | None:
     """None if the step must succeed in this state."""
+    for key, words in _WORDS.items():
+        if key in step and step[key] not in words:
+            return Objection(Kind.MEANINGLESS, f"{key} must be one of {sorted(map(str, words))}")
     if not _names_fit(model, step):
         return Objection(Kind.MEANINGLESS, "an unknown or reused name")
     if reason := _misuse(model, step):

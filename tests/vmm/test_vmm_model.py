@@ -30,6 +30,8 @@ def test_each_listed_misuse_is_one(name):
         (on_range("read", 3, 2, by="copy"), Kind.FORBIDDEN),
         (on_range("write", 0, 1, by="kernel", card=1, pattern=1), Kind.FORBIDDEN),
         (on_range("unmap", 0, 4), Kind.UNSPECIFIED),
+        (step("remap"), Kind.MEANINGLESS),
+        (on_range("set_access", 0, 2, access="write"), Kind.MEANINGLESS),
         (step("release", handle="unknown"), Kind.MEANINGLESS),
         (step("release", handle="h1") | {"process": 0}, Kind.MEANINGLESS),
         (step("create", handle="h1", chunks=1, shareable=False), Kind.MEANINGLESS),

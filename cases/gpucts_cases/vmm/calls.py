@@ -9,6 +9,7 @@ from gpucts_reference.vmm import Model, Step
 from gpucts_reference.vmm_contract import Kind, Objection, allowed_steps, objection
 
 _SHOWN_STEPS = 40
+_LONGEST_CUT = 5
 
 
 def show_step(step: Step) -> str:
@@ -83,12 +84,22 @@ def _simpler_steps(steps: list[Step], mismatch: Mismatch) -> Iterator[list[Step]
         length //= 2
     for start in range(len(steps) - 1):  # a map and its unmap, say, which go together or not at all
         yield steps[:start] + steps[start + 2 :]
+    for number, step in enumerate(steps):
+        yield from ([*steps[:number], narrower, *steps[number + 1 :]] for narrower in _narrowed(step))
     yield [step | {"by": "copy"} if "by" in step and "card" not in step else step for step in steps]
     yield [{key: step[key] for key in step if key not in ("alignment", "after")} for step in steps]
     yield [
         step | {"chunks": 1} if "chunks" in step and step["op"] not in ("reserve", "address_free") else step
         for step in steps
     ]
+
+
+def _narrowed(step: Step) -> Iterator[Step]:
+    """A range that no longer covers some mapping lets that mapping go next."""
+    if step["op"] in ("set_access", "read", "write"):
+        for cut in range(min(step["chunks"] - 1, _LONGEST_CUT), 0, -1):
+            yield step | {"chunks": step["chunks"] - cut}
+            yield step | {"chunks": step["chunks"] - cut, "at": step["at"] + cut}
 
 
 def _in_one_process(steps: list[Step]) -> list[Step]:
