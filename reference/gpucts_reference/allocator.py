@@ -22,6 +22,12 @@ EDGES = {
 REPLAYED = 1 << 20
 """Added to the pattern that a graph writes."""
 
+STREAMS = 3
+STEP_KINDS = (
+    *("allocate", "write", "read", "free", "record_stream", "free_busy", "empty_cache", "cap"),
+    *("drop_pool", "capture", "replay", "drop_graph"),
+)
+
 Step = dict[str, Any]
 
 
@@ -122,6 +128,12 @@ class Model:
 
     def apply(self, step: Step, out_of_memory: bool = False) -> Effects:
         self.number += 1
+        if (
+            step["op"] not in STEP_KINDS
+            or step.get("size", 1) < 1
+            or step.get("stream", 0) not in range(STREAMS)
+        ):
+            raise ValueError(f"step {self.number} has no such op, size or stream: {step}")
         if not self.is_possible(step):
             return Effects()
         match step["op"]:
@@ -148,10 +160,6 @@ class Model:
             case "drop_pool":
                 pool = self.pools.pop(step["pool"])
                 self.graphs = {name: graph for name, graph in self.graphs.items() if graph.pool != pool}
-            case "read" | "empty_cache":
-                pass
-            case other:
-                raise ValueError(f"no such step: {other!r}")
         return Effects()
 
     def finish(self) -> Effects:

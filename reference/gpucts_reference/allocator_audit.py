@@ -5,7 +5,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpucts_reference import allocator_contents as contents
-from gpucts_reference.allocator import EDGES, LARGE_CHUNK, MIB, QUANTUM, Block, Effects, Model, Settings, Step
+from gpucts_reference.allocator import (
+    EDGES,
+    LARGE_CHUNK,
+    MIB,
+    QUANTUM,
+    STEP_KINDS,
+    STREAMS,
+    Block,
+    Effects,
+    Model,
+    Settings,
+    Step,
+)
 from gpucts_reference.allocator_books import (
     GROWS,
     SHRINKS,
@@ -18,7 +30,15 @@ from gpucts_reference.allocator_books import (
     show,
 )
 
-READER_STREAM = 3
+REGIMES = (
+    *STEP_KINDS,
+    *(f"size near {name}" for name in EDGES),
+    *("small block", "large block", "block in a pool", "capture failed"),
+    *("out of memory", "allocation after out of memory", "cache released under a cap"),
+    *("allocate under queued work", "empty_cache under queued work"),
+)
+EXPANDABLE_REGIMES = ("hole made", "hole refilled")
+
 CROWDED = 4096 * MIB
 """With less than this free beyond a request, running out of memory is put down to other tenants."""
 
@@ -51,7 +71,7 @@ class Audit:
         self.queued: list[Block] = []
         self.torchs_own: set[int] = set()  # a capture allocates state for the random number generator
         self.unmapped: list[tuple[int, int]] = []
-        self.reader = Block(observation["opening"]["size"], READER_STREAM, None, 0, 0)
+        self.reader = Block(observation["opening"]["size"], STREAMS, None, 0, 0)
         self._judge(0, {"op": "allocate"}, Effects([self.reader]), observation["opening"])
         for number, (step, seen) in enumerate(zip(steps, observation["steps"], strict=True), 1):
             possible = self.model.is_possible(step)
@@ -244,17 +264,3 @@ class Audit:
                 yield "allocation after out of memory"
             if self.model.limit is not None and any(action in SHRINKS for action, _, _ in seen["trace"]):
                 yield "cache released under a cap"
-
-
-STEP_KINDS = (
-    *("allocate", "write", "read", "free", "record_stream", "free_busy", "empty_cache", "cap"),
-    *("drop_pool", "capture", "replay", "drop_graph"),
-)
-REGIMES = (
-    *STEP_KINDS,
-    *(f"size near {name}" for name in EDGES),
-    *("small block", "large block", "block in a pool", "capture failed"),
-    *("out of memory", "allocation after out of memory", "cache released under a cap"),
-    *("allocate under queued work", "empty_cache under queued work"),
-)
-EXPANDABLE_REGIMES = ("hole made", "hole refilled")

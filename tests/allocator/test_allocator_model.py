@@ -8,12 +8,13 @@ from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from gpucts import script
+from gpucts.errors import BadInput
+from gpucts.reproducer import read_call
 from gpucts.verdict import Mismatch
 from gpucts_cases.allocator import contents, fixed, plans
 from gpucts_cases.allocator.properties import SEQUENCE
 from gpucts_reference import allocator_contents
-from gpucts_reference.allocator import MIB, Settings
-from gpucts_reference.allocator_audit import STEP_KINDS
+from gpucts_reference.allocator import MIB, STEP_KINDS, Settings
 from gpucts_reference.allocator_rounds import card_leaks
 
 
@@ -83,6 +84,12 @@ def test_plans_hold_every_kind_of_step_and_stay_clear_of_known_crashes_and_of_th
     assert not any(SEQUENCE.facts(call)["outlives_shared_pool"] for call in calls)
     assert not any(SEQUENCE.worker(call).exclusive for call in calls)
     assert any(SEQUENCE.facts(call)["outlives_shared_pool"] for call in planned(plans.Outliving))
+
+
+@pytest.mark.parametrize("step", [{"op": "explode"}, fixed.allocate(0, -1), fixed.allocate(0, 1, stream=7)])
+def test_a_stored_call_with_a_senseless_step_is_refused(step):
+    with pytest.raises(BadInput, match="step 1 has no such op, size or stream"):
+        read_call(SEQUENCE, {"settings": plans.MODES["classic"], "steps": [step]})
 
 
 def test_a_call_above_4_gib_has_the_card_to_itself():

@@ -1,6 +1,6 @@
-"""Sequences that reach every named regime, whatever the seed."""
+"""Sequences that reach every named regime, whatever the seed, and the plainest cycles."""
 
-from gpucts_cases.allocator.plans import BOUNDARIES
+from gpucts_cases.allocator.plans import BOUNDARIES, MAX_SPLIT_MB
 from gpucts_reference.allocator import MIB, Step
 
 EMPTY: Step = {"op": "empty_cache"}
@@ -95,6 +95,19 @@ OUTLIVING: list[Step] = [
 INVALID_CAPTURE: list[Step] = [
     *(allocate(0, 3 * MIB), capture(0, 1, 3 * MIB, failure="synchronize"), allocate(1, 3 * MIB, 1)),
     *(on(0, "free"), EMPTY),
+]
+
+CYCLES = [
+    [
+        {"size": size, "span": span, "stream": 0, "recorded": recorded}
+        for size, span in ((big, 2), (big, 1), (small, "kept"))
+    ]
+    for big, small, recorded in (
+        (MIB // 2, 512, False),
+        (15 * MIB, 3 * MIB, True),
+        (40 * MIB, 2 * MIB, False),
+        (MAX_SPLIT_MB * MIB - 512, 512, False),
+    )
 ]
 
 BEYOND_32_BITS: list[Step] = [

@@ -10,9 +10,7 @@ from gpucts.workers import WorkerSpec
 from gpucts_reference.allocator import MIB, Settings, Step
 from gpucts_reference.allocator_books import Problem
 
-SHARING_LIMIT = 4096 * MIB
-"""A call that may take more than this has the card to itself."""
-
+_SHARING_LIMIT = 4096 * MIB
 _SHOWN_STEPS = 12
 
 
@@ -27,6 +25,11 @@ class Audited(Protocol):
 
 def settings_of(call: Call) -> Settings:
     return Settings(**call["settings"])
+
+
+def needs_the_card(call: Call, requests: Iterable[int]) -> bool:
+    """Whether these could take more than 4 GiB, were nothing reused."""
+    return sum(map(settings_of(call).footprint, requests)) > _SHARING_LIMIT
 
 
 def worker_for(call: Call, exclusive: bool = False, fresh: bool = False) -> WorkerSpec:

@@ -7,9 +7,10 @@ from gpucts.host import Call, Observation
 from gpucts.regions import Facts
 from gpucts.subsystem import Property
 from gpucts.verdict import Mismatch, Verdict
+from gpucts.workers import WorkerSpec
 from gpucts_cases.allocator.judging import (
-    SHARING_LIMIT,
     fewer_options,
+    needs_the_card,
     prove_settings,
     report,
     report_audit,
@@ -22,7 +23,7 @@ from gpucts_cases.allocator.judging import (
     worker_for,
 )
 from gpucts_reference import allocator_rounds as rounds
-from gpucts_reference.allocator import MIB, Model, Step
+from gpucts_reference.allocator import MIB, SMALL_CHUNK, Model, round_up
 from gpucts_reference.allocator_audit import Audit
 from gpucts_reference.allocator_books import READ_WRITE
 from gpucts_reference.allocator_contents import right_stretches
@@ -65,15 +66,10 @@ def _sequence_facts(call: Call) -> Facts:
     return _option_facts(call) | {"outlives_shared_pool": outlived, "invalid_capture": invalid}
 
 
-def most_reserved(call: Call) -> int:
-    def sizes(step: Step) -> list[int]:
-        return (
-            [step["size"]] + ([step["size"] + step["extra"]] if "extra" in step else [])
-            if "size" in step
-            else []
-        )
-
-    return sum(settings_of(call).footprint(size) for step in call["steps"] for size in sizes(step))
+def _sequence_worker(call: Call) -> WorkerSpec:
+    model = Model()
+    sizes = [block.size for step in call["steps"] for block in model.apply(step).allocated]
+    return worker_for(call, exclusive=needs_the_card(call, sizes))
 
 
 SEQUENCE = Property(
@@ -83,7 +79,7 @@ SEQUENCE = Property(
     lambda call: show_steps("allocator steps", call),
     _simpler_sequences,
     _sequence_facts,
-    lambda call: worker_for(call, exclusive=most_reserved(call) > SHARING_LIMIT),
+    _sequence_worker,
     stateful=True,
 )
 
@@ -126,7 +122,11 @@ def _cycle_facts(call: Call) -> Facts:
     settings = settings_of(call)
     large = [entry for entry in call["cycle"] if settings.is_large(entry["size"])]
     limit = (settings.max_split_size_mb or float("inf")) * MIB
-    return _option_facts(call) | {"spans_max_split": rounds.cycle_footprint(settings, large) >= limit}
+    passing = [settings.rounded(entry["size"]) for entry in large if entry["span"] != "kept"]
+    return _option_facts(call) | {
+        "spans_max_split": rounds.cycle_footprint(settings, large) >= limit,
+        "just_under_max_split": any(size < limit <= round_up(size, SMALL_CHUNK) for size in passing),
+    }
 
 
 CYCLE = Property(
@@ -137,7 +137,7 @@ CYCLE = Property(
     _simpler_cycles,
     _cycle_facts,
     lambda call: worker_for(
-        call, call["rounds"] * rounds.cycle_footprint(settings_of(call), call["cycle"]) > SHARING_LIMIT
+        call, needs_the_card(call, [entry["size"] for entry in call["cycle"]] * call["rounds"])
     ),
     stateful=True,
 )

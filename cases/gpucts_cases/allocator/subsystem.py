@@ -47,6 +47,7 @@ SUBSYSTEM = Subsystem(
         "expandable": Fact(bool, "expandable segments are on"),
         "max_split_size_mb": Fact(float, "that option, where it is set"),
         "spans_max_split": Fact(bool, "a cycle's large blocks, in whole chunks, add up to max_split_size_mb"),
+        "just_under_max_split": Fact(bool, "a cycle frees a block less than 2 MiB under that option"),
         "invalid_capture": Fact(bool, "the sequence synchronizes inside a graph capture"),
         "outlives_shared_pool": Fact(bool, "a block outlives a private pool that has held another block"),
         "no_reuse": Fact(Interval, "at most what a cycle would reserve if no block were ever reused"),

@@ -1,6 +1,7 @@
 import pytest
 
 from gpucts.check import Check, Examples
+from gpucts_cases.allocator.fixed import CYCLES
 from gpucts_cases.allocator.plans import MODES, OPTIONS, cycles
 from gpucts_cases.allocator.properties import CYCLE, RELEASE
 from gpucts_reference.allocator import MIB
@@ -10,7 +11,9 @@ from gpucts_reference.allocator import MIB
 @pytest.mark.parametrize("mode", MODES)
 def test_growth(check: Check, mode: str, options: str) -> None:
     """Repeating a cycle of steps grows reserved memory only in line with what the cycle keeps."""
-    check(CYCLE, cycles(MODES[mode] | OPTIONS[options]), Examples(25, 200))
+    settings = MODES[mode] | OPTIONS[options]
+    fixed = [{"settings": settings, "cycle": cycle, "rounds": 12} for cycle in CYCLES]
+    check(CYCLE, cycles(settings), Examples(10, 120), fixed=fixed)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -8,7 +8,7 @@ from gpucts.subsystem import Property
 from gpucts.verdict import Mismatch, Verdict
 from gpucts.workers import WorkerSpec
 from gpucts_cases.allocator.judging import (
-    SHARING_LIMIT,
+    needs_the_card,
     prove_settings,
     report,
     report_audit,
@@ -63,9 +63,7 @@ def _sequence_worker(call: Call) -> WorkerSpec:
     for step in call["steps"]:
         model.apply(step)  # refuses a stored call whose steps make no sense
     sizes = [8 * step["words"] for step in call["steps"] if step["op"] == "allocate"]
-    return worker_for(
-        call, exclusive=sum(map(settings_of(call).footprint, sizes)) > SHARING_LIMIT, fresh=True
-    )
+    return worker_for(call, exclusive=needs_the_card(call, sizes), fresh=True)
 
 
 SEQUENCE = Property(
