@@ -238,7 +238,9 @@ class Audit:
                 kept += [f"{show(chunk)}, which hold no live block" for chunk in idle[:1]]
         for what in kept:
             test = f"got >= {self.ledger.reserved}"
-            yield Problem("kept", f"not given back: {what}", ("statistics", "memory_reserved"), test)
+            yield Problem(
+                "kept", f"not given back: {what}", ("statistics", "reserved_bytes.all.current"), test
+            )
 
     def _regimes(self, step: Step, effects: Effects, seen: Seen) -> Iterator[str]:
         if step["op"] in STEP_KINDS:

@@ -1,6 +1,6 @@
 """Records, on a GPU, the traces on which tests/allocator and tests/ipc test the models.
 
-    PYTHONPATH=harness:reference:cases python tests/allocator/record_traces.py [FOLDER]
+    PYTHONPATH=harness:reference:cases python tests/allocator/record_traces.py [FOLDER [SUBSYSTEM...]]
 
 Each subsystem's file goes to FOLDER/SUBSYSTEM/traces.json.xz; the folder is tests/ by default.
 """
@@ -8,6 +8,7 @@ Each subsystem's file goes to FOLDER/SUBSYSTEM/traces.json.xz; the folder is tes
 import json
 import lzma
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from gpucts_cases.allocator import fixed
 from gpucts_cases.allocator.plans import MODES, OPTIONS
 from gpucts_cases.ipc.plans import TOUR
 from gpucts_reference.allocator import MIB
+
+TESTS = Path(__file__).parent.parent
 
 
 def allocator_calls(settings):
@@ -43,36 +46,43 @@ def ipc_calls(settings):
     yield "rounds", "rounds", {"words": [100, 3 * MIB], "owner": 0, "rounds": 14, "whole_card": True}
 
 
-def record(workers, device, name, calls):
+CALLS = {"allocator": allocator_calls, "ipc": ipc_calls}
+
+
+def record(workers, device, name):
     subsystem = subsystem_named(name)
     host = Tester(workers, device, subsystem, [], 60).host
     chosen = {
         f"{mode} {title}": (kind, {"settings": settings} | call)
         for mode, settings in MODES.items()
-        for title, kind, call in calls(settings)
+        for title, kind, call in CALLS[name](settings)
     }
     for defect in known.load(subsystem.folder / known.FILE_NAME, name):
         if not defect.ceiling.steer:
             chosen[defect.id] = defect.witness_property, defect.witness
-    traces = {}
-    for title, (kind, call) in chosen.items():
+
+    def trace(kind, call):
         checked = subsystem.property_named(kind)
         observation = workers.run(checked.run, call, host, checked.worker(call), True, 60)
-        traces[title] = {"property": kind, "call": call, "observation": observation}
+        return {"property": kind, "call": call, "observation": observation}
+
+    apart = all(subsystem.property_named(kind).worker(call).fresh for kind, call in chosen.values())
+    with ThreadPoolExecutor(len(chosen) if apart else 1) as pool:
+        traces = dict(zip(chosen, pool.map(trace, *zip(*chosen.values(), strict=True)), strict=True))
     return {"recorded on": str(device), "traces": traces}
 
 
-def main(folder):
+def main(folder=TESTS, *names):
     with closing(Workers()) as workers:
         requests = [Request.parse("auto")]
         device = take_inventory(workers, requests, None).select(requests)[0]
         if device.backend == "cpu":
             sys.exit("recording needs a GPU")
-        for name, calls in ("allocator", allocator_calls), ("ipc", ipc_calls):
-            path = folder / name / "traces.json.xz"
+        for name in names or CALLS:
+            path = Path(folder, name, "traces.json.xz")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(lzma.compress(json.dumps(record(workers, device, name, calls)).encode()))
+            path.write_bytes(lzma.compress(json.dumps(record(workers, device, name)).encode()))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent)
+    main(*sys.argv[1:])

@@ -36,7 +36,7 @@ def test_plans_hold_every_kind_of_step_and_share_the_card():
     class Noting(planner(plans.Sharing, MODES["classic"])):
         def teardown(self):
             kinds.update(step["op"] for step in self.steps)
-            assert not SEQUENCE.worker(self.call()).exclusive
+            assert not SEQUENCE.worker({"settings": self.options, "steps": self.steps}).exclusive
 
     run_state_machine_as_test(Noting, settings=settings(max_examples=6, stateful_step_count=100))
     assert kinds == {"allocate", "add", "export", "share", "receive", "drop", "collect"}

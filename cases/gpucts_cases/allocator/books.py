@@ -54,7 +54,8 @@ class Books:
         torch.cuda.reset_peak_memory_stats()
         restart_trace()
 
-    def read(self) -> dict[str, Any]:
+    def read(self, totals: bool = True) -> dict[str, Any]:
+        """Each of the two totals costs as much as all the statistics, so most steps go without."""
         snapshot = torch.cuda.memory._snapshot()
         restart_trace()
         trace = [
@@ -62,15 +63,15 @@ class Books:
             for event in snapshot["device_traces"][self.card]
             if event["action"] != "snapshot"
         ]
-        statistics = torch.cuda.memory_stats()
+        everything = torch.cuda.memory_stats()
+        statistics = {name: everything[name] for name in (*COUNTERS, *GAUGES)}
+        if totals:
+            statistics["memory_allocated"] = torch.cuda.memory_allocated()
+            statistics["memory_reserved"] = torch.cuda.memory_reserved()
         return {
             "trace": trace,
             "segments": [self._segment(each) for each in snapshot["segments"] if each["device"] == self.card],
-            "statistics": {name: statistics[name] for name in (*COUNTERS, *GAUGES)}
-            | {
-                "memory_allocated": torch.cuda.memory_allocated(),
-                "memory_reserved": torch.cuda.memory_reserved(),
-            },
+            "statistics": statistics,
             "access": self._ask_driver(trace),
         }
 

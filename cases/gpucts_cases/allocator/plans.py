@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from hypothesis import assume
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
 
@@ -59,6 +60,8 @@ class StepPlanner(Planner):
         self.steps: list[dict[str, Any]] = []
 
     def call(self) -> Call:
+        # Hypothesis starts with the plainest plan, which is not worth a worker.
+        assume(len({step["op"] for step in self.steps}) > 4)
         return {"settings": self.options, "steps": self.steps}
 
     def moves(self) -> Moves:

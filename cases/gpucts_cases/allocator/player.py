@@ -76,7 +76,7 @@ class Player:
         if step["op"] != "free_busy":  # whose work must still be queued during the next step
             self._read_queued(busy_before)
             self._read_blocks()
-        return self.seen | self.books.read()
+        return self.seen | self.books.read(totals=step["op"] == "empty_cache")
 
     def _possible(self, step: dict[str, Any]) -> bool:
         match step["op"]:

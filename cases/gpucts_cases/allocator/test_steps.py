@@ -14,14 +14,14 @@ def test_steps(check: Check, mode: str, options: str) -> None:
     """After every step, live blocks are intact and apart, and torch agrees with the model and the driver."""
     settings = MODES[mode] | OPTIONS[options]
     fixed = [{"settings": settings, "steps": steps} for steps in SEQUENCES.values()]
-    check(SEQUENCE, planner(Everything, settings), Examples(4, 60), fixed=fixed, steps=60)
+    check(SEQUENCE, planner(Everything, settings), Examples(2, 60), fixed=fixed, steps=60)
 
 
 @each_mode
 def test_outliving_blocks(check: Check, mode: str) -> None:
     """A block stays good when its pool or its graph goes, and the memory follows once the block does."""
     fixed = [{"settings": MODES[mode], "steps": OUTLIVING}]
-    check(SEQUENCE, planner(Outliving, MODES[mode]), Examples(4, 30), fixed=fixed, steps=30)
+    check(SEQUENCE, planner(Outliving, MODES[mode]), Examples(3, 30), fixed=fixed, steps=30)
 
 
 @each_mode

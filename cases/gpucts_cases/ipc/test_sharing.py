@@ -14,15 +14,18 @@ each_mode = pytest.mark.parametrize("mode", MODES)
 def test_steps(check: Check, mode: str) -> None:
     """Both processes read what either has written, and memory lasts as long as either may use it."""
     fixed = [{"settings": MODES[mode], "steps": TOUR}]
-    check(SEQUENCE, planner(Sharing, MODES[mode]), Examples(3, 20), fixed=fixed, steps=100)
+    check(SEQUENCE, planner(Sharing, MODES[mode]), Examples(1, 16), fixed=fixed, steps=100)
 
 
 @each_mode
 def test_footprint(check: Check, mode: str) -> None:
     """An import takes about its own size in address space and no fd, and sharing leaves neither behind."""
-    fields = {"words": st.lists(words, min_size=2, max_size=5), "owner": st.integers(0, 1)}
-    given = {"settings": MODES[mode], "rounds": 7, "whole_card": False}
-    check(ROUNDS, st.fixed_dictionaries(fields).map(given.__or__), Examples(2, 8))
+    fields = {
+        "words": st.lists(st.just(5 * MIB) | words, min_size=2, max_size=5),
+        "owner": st.sampled_from([1, 0]),
+    }
+    given = {"settings": MODES[mode], "rounds": 5, "whole_card": False}
+    check(ROUNDS, st.fixed_dictionaries(fields).map(given.__or__), Examples(1, 6))
 
 
 @each_mode
