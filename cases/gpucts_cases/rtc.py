@@ -34,15 +34,17 @@ class Compiler:
         self.backend, self.library = backend, library
         self._library = ctypes.CDLL(library)
 
-    def version(self) -> str:
+    def version(self) -> tuple[int, int]:
         major, minor = c_int(), c_int()
         self._call("Version", byref(major), byref(minor))
-        return f"{PREFIX[self.backend]} {major.value}.{minor.value}"
+        return major.value, minor.value
 
     def compile(self, source: str, architecture: str | None, options: Sequence[str] = ()) -> bytes:
         """An image for Driver.load, for such as sm_90 or gfx90a. Given None, hiprtc asks the current card."""
         target, product = self._target(architecture) if architecture else ("", "Code")
-        flags = [flag.encode() for flag in (target, "-std=c++17", *options) if flag]
+        # NVRTC's disk cache would answer in the compiler's place, even for other options.
+        uncached = "--no-cache" if self.backend == "cuda" and self.version() >= (12, 9) else ""
+        flags = [flag.encode() for flag in (target, uncached, "-std=c++17", *options) if flag]
         program = c_void_p()
         self._call("CreateProgram", byref(program), source.encode(), b"kernel.cu", 0, None, None)
         try:

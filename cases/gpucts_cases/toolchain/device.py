@@ -26,7 +26,10 @@ def _compiler(backend: str, driver_library: str | None) -> Compiler:
 
 def identify(call: Call, host: Host) -> Observation:
     compiler = _compiler(call["backend"], host.library)
-    return {"compiler": compiler.version(), "library": compiler.library}
+    return {
+        "compiler": "{} {}.{}".format(PREFIX[compiler.backend], *compiler.version()),
+        "library": compiler.library,
+    }
 
 
 def compile_for_amd(call: Call, host: Host) -> Observation:

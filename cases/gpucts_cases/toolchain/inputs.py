@@ -13,7 +13,7 @@ from gpucts_cases.toolchain.kernels import COLUMNS, ROWS
 from gpucts_reference.formats import FORMATS, Format
 from gpucts_reference.interval import Floats
 
-POINTS = 8191
+POINTS = 16383
 """No multiple of a block, so the last one is partly idle."""
 Rng = np.random.Generator
 

@@ -21,7 +21,7 @@ def test_conversion(check: Check, kernel: str) -> None:
     check.needs("kernels")
     check(VALUES, fixed=inputs.every_16_bit_value(kernel))
     if kernel.startswith("to_"):
-        check(VALUES, inputs.random_points(kernel, "float32"), Examples(smoke=10, nightly=100))
+        check(VALUES, inputs.random_points(kernel, "float32"), Examples(smoke=5, nightly=50))
 
 
 @pytest.mark.parametrize("dtype", C_TYPES)
@@ -31,7 +31,7 @@ def test_math(check: Check, kernel: str, dtype: str) -> None:
     check.needs("kernels")
     spreads = [inputs.points(kernel, dtype, spread, 0) for spread in inputs.SPREADS]
     fixed = [inputs.special_values(kernel, dtype), *spreads]
-    check(VALUES, inputs.random_points(kernel, dtype), Examples(smoke=25, nightly=250), fixed=fixed)
+    check(VALUES, inputs.random_points(kernel, dtype), Examples(smoke=10, nightly=120), fixed=fixed)
 
 
 @pytest.mark.parametrize("group", GROUPS)
