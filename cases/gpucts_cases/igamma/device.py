@@ -51,7 +51,9 @@ def compute(
     x = x.detach().requires_grad_() if "upstream" in call else x
     results = [apply(function, form, a, x, out)]
     if "upstream" in call:
-        results += torch.autograd.grad(results[0], x, inputs["upstream"].tensor)
+        # Passed as `grad_outputs`, the upstream would make torch import SymPy: seconds in each worker.
+        results[0].register_hook(lambda _: inputs["upstream"].tensor)  # type: ignore[no-untyped-call]
+        results += torch.autograd.grad(results[0].sum(), x)
     effects += damage(written)
     if out is not None and results[0] is not out:
         effects.append("the result is not the tensor that it was to be written to")
