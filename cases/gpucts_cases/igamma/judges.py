@@ -15,6 +15,9 @@ from gpucts_reference.interval import Bools, Floats, Interval
 
 SIGNS = {"P": 1, "Q": -1}
 
+_LEAST_PLOTTED = 300
+"""Smaller calls add little to a map, and drawing would be a large share of their cost."""
+
 # Finest where the kernel has its seams, and still covering all of float64.
 _EDGES = (
     5e-324, 2.3e-308, 1e-100, 1.2e-38, 1e-20, 1e-12, 1e-8, 1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.5,
@@ -25,6 +28,8 @@ _EDGES = (
 
 def _plots(title: str, points: facts.Points) -> list[Plot]:
     at = points.at
+    if at.a.size < _LEAST_PLOTTED:
+        return []
     a = np.where((at.a >= 0) & (at.x >= 0), at.a, np.nan)
     return [Plot(f"igamma {title}, {points.number.name}", Axis("a", _EDGES), a, Axis("x", _EDGES), at.x)]
 

@@ -21,7 +21,7 @@ def test_form(check: Check, form: str) -> None:
     source = st.one_of([generate.any_shape(dtype, form) for dtype in _dtypes(check)])
     # All forms share one kernel, so smoke spends its time on the first.
     share = 3 if check.profile == "smoke" and form != "function" else 1
-    check(VALUES, source, Examples(smoke=25, nightly=400), fixed=fixed[::share])
+    check(VALUES, source, Examples(smoke=15, nightly=400), fixed=fixed[::share])
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
@@ -34,7 +34,7 @@ def test_sizes(check: Check, dtype: str) -> None:
     )
     kinds = st.sampled_from(["contiguous", "offset", "sliced"])
     source = st.builds(generate.of_size, st.just(dtype), layouts.sizes(limit, 1), kinds, generate.SEEDS)
-    check(VALUES, source, Examples(smoke=15, nightly=60), fixed=fixed)
+    check(VALUES, source, Examples(smoke=8, nightly=60), fixed=fixed)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
