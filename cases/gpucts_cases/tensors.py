@@ -84,6 +84,27 @@ def damage(placed: dict[str, Placed]) -> list[str]:
     return [f"{name} {what}" for name, one in placed.items() for what in one.damage()]
 
 
+class Loss(torch.autograd.Function):
+    """A scalar whose gradient with respect to `output` is `upstream` itself, layout and all."""
+
+    @staticmethod
+    def forward(context: Any, output: torch.Tensor, upstream: torch.Tensor) -> torch.Tensor:
+        context.upstream = upstream
+        return output.new_empty(())
+
+    @staticmethod
+    def backward(context: Any, *unused: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return context.upstream, None
+
+
+def gradient(
+    output: torch.Tensor, leaf: torch.Tensor, upstream: torch.Tensor, create_graph: bool = False
+) -> torch.Tensor:
+    """Given `upstream` directly, `torch.autograd.grad` imports SymPy, which costs each worker seconds."""
+    loss = Loss.apply(output, upstream)  # type: ignore[no-untyped-call]
+    return torch.autograd.grad(loss, leaf, create_graph=create_graph)[0]
+
+
 def soil(sizes: Sequence[int], device: torch.device | str, byte: int) -> None:
     """Leave `byte` in freed blocks of these sizes, which the allocator is likely to hand out next."""
     blocks = [torch.full((size,), byte, dtype=torch.uint8, device=device) for size in sizes for _ in range(2)]

@@ -53,6 +53,14 @@ def test_damage_is_named(writable, act, found):
     assert placed.damage() == found
 
 
+def test_the_upstream_gradient_arrives_in_its_layout():
+    leaf, upstream, arrived = torch.ones(3, requires_grad=True), torch.arange(6.0)[::2], []
+    output = 2 * leaf
+    output.register_hook(arrived.append)
+    assert tensors.gradient(output, leaf, upstream).tolist() == [0, 4, 8]
+    assert (arrived[0].stride(), arrived[0].data_ptr()) == ((2,), upstream.data_ptr())
+
+
 def test_an_unwritten_element_shows():
     def forgetful():
         result = torch.empty(4)

@@ -5,10 +5,13 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gpucts import known
 from gpucts.host import Host
 from gpucts.verdict import Mismatch, Verdict
+from gpucts_cases import layouts
 from gpucts_cases.segment_reduce import (
     calls,
     device,
@@ -19,9 +22,11 @@ from gpucts_cases.segment_reduce import (
     judges,
     regimes,
     shrink,
+    values,
 )
 from gpucts_cases.segment_reduce.subsystem import SUBSYSTEM
 from gpucts_reference.formats import FORMATS
+from gpucts_reference.segment_reduce import IDENTITIES
 
 KNOWN = known.load(SUBSYSTEM.folder / "known.toml", SUBSYSTEM.name)
 
@@ -53,6 +58,20 @@ def test_the_fixed_examples_of_a_smoke_run_reach_every_regime():
                 reduction = calls.reduction(call)
                 reached.update(regimes.reached(call, reduction, ~reduction.forward().weak))
     assert reached == set(regimes.REGIMES)
+
+
+@settings(max_examples=400)
+@given(
+    generate.recipes(12, 300) | generate.recipes(12, 300, kinds=values.SHARP),
+    st.sampled_from(list(IDENTITIES)),
+    st.sampled_from(list(FORMATS)),
+)
+def test_every_recipe_gives_a_valid_call_that_its_layouts_can_hold(recipe, reduce, dtype):
+    call = generate.expand(recipe, reduce, dtype, backward=True)
+    assert calls.flaw(call) == "none"
+    np.testing.assert_array_equal(FORMATS[dtype].round(call["data"]), call["data"])
+    for name, layout in call["layouts"].items():
+        np.testing.assert_array_equal(layouts.conform(call[name], layout), call[name])
 
 
 def test_a_weak_result_reaches_and_counts_nothing():

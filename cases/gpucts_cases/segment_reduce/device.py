@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.tensors import Placed, damage, repeated
+from gpucts_cases.tensors import Placed, damage, gradient, repeated
 
 
 def place(call: Call, host: Host) -> dict[str, Placed]:
@@ -34,7 +34,7 @@ def forward_and_backward(call: Call, inputs: dict[str, torch.Tensor]) -> list[to
         return [forward(call, inputs, inputs["data"])]
     data = inputs["data"].detach().requires_grad_()
     output = forward(call, inputs, data)
-    return [output, *torch.autograd.grad(output, data, inputs["upstream"])]
+    return [output, gradient(output, data, inputs["upstream"])]
 
 
 def run_reduction(call: Call, host: Host) -> Observation:

@@ -5,7 +5,7 @@ from torch.autograd import forward_ad
 
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts_cases.segment_reduce.device import forward, forward_and_backward, place
-from gpucts_cases.tensors import damage, empty_filled_with_nan, outcome
+from gpucts_cases.tensors import damage, empty_filled_with_nan, gradient, outcome
 
 
 def inputs_of(call: Call, host: Host) -> dict[str, torch.Tensor]:
@@ -42,9 +42,7 @@ def run_feature(call: Call, host: Host) -> Observation:
                 tangent = forward_ad.unpack_dual(dual).tangent
                 return torch.zeros_like(dual) if tangent is None else tangent
         data = inputs["data"].detach().requires_grad_()
-        (grad,) = torch.autograd.grad(
-            forward(call, inputs, data), data, inputs["upstream"], create_graph=True
-        )
+        grad = gradient(forward(call, inputs, data), data, inputs["upstream"], create_graph=True)
         # A gradient that is cut off from the graph passes for a constant, as it would in a user's loss.
         return torch.autograd.grad((grad * step + 0 * data).sum(), data)[0]
 

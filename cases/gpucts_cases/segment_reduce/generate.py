@@ -163,7 +163,7 @@ def _recipe(seed: int, elements: int, kinds: tuple[str, ...] | None) -> Recipe:
     sizes = [rng.integers(0, 7), rng.choice(layouts.boundary_sizes(limit)), limit ** rng.random()]
     size = int(sizes[rng.integers(3)])
     return Recipe(
-        seed, extent, max(size, kinds is not None), elements, values=_pick(rng, *kinds) if kinds else None
+        seed, extent, max(size, 1 if kinds else 0), elements, values=_pick(rng, *kinds) if kinds else None
     )
 
 
