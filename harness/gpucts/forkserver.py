@@ -12,6 +12,7 @@ import resource
 import select
 import signal
 import socket
+import struct
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -25,8 +26,8 @@ START_SECONDS = 300
 _KILL_SECONDS = 10
 _PR_SET_PDEATHSIG = 1
 
-Entry = Callable[[socket.socket, socket.socket], object]
-"""What a child runs, given its channel to the client and the server's control socket."""
+Entry = Callable[[socket.socket, bytes], object]
+"""What a child runs, given its channel to the client and the server's address."""
 
 
 class Child:
@@ -34,19 +35,20 @@ class Child:
 
     def __init__(
         self,
-        control: socket.socket,
+        server: bytes,
         entry: Entry,
         output: int,
         modules: Sequence[str],
         environment: Mapping[str, str],
     ) -> None:
         self.channel, their_channel = socket.socketpair()
-        self._status, their_status = socket.socketpair()
+        self._status = socket.socket(socket.AF_UNIX)
         self._exit_code: int | None = None
-        with their_channel, their_status:
-            socket.send_fds(control, [b"!"], [their_channel.fileno(), their_status.fileno(), output])
-        self._status.settimeout(START_SECONDS)
-        wire.send(self._status, (entry, modules, environment))
+        with their_channel:
+            self._status.connect(server)
+            self._status.settimeout(START_SECONDS)
+            wire.send(self._status, (entry, modules, environment))
+            socket.send_fds(self._status, [b"!"], [their_channel.fileno(), output])
         self.pid: int = wire.receive(self._status)
 
     def wait(self, seconds: float | None = None) -> int | None:
@@ -67,10 +69,8 @@ class Child:
 
 
 class _Server:
-    def __init__(self, control_fd: int) -> None:
-        self.control = socket.socket(fileno=control_fd)
-        # Workers ask for second processes on a socket of their own, so that a run sees the server die.
-        self.peer_control, self.client_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    def __init__(self, listener_fd: int) -> None:
+        self.listener = socket.socket(fileno=listener_fd)
         self.wakeup, self.waker = socket.socketpair()
         self.children: dict[int, socket.socket] = {}
         self.released: set[socket.socket] = set()
@@ -82,9 +82,7 @@ class _Server:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         while True:
             held = [status for status in self.children.values() if status not in self.released]
-            ready, _, _ = select.select(
-                [lifeline, self.control, self.peer_control, self.wakeup, *held], [], []
-            )
+            ready, _, _ = select.select([lifeline, self.listener, self.wakeup, *held], [], [])
             if lifeline in ready:
                 break
             for pid, status in self.children.items():
@@ -94,10 +92,9 @@ class _Server:
             if self.wakeup in ready:
                 self.wakeup.recv(4096)
                 self.reap()
-            for control in (self.control, self.peer_control):
-                if control in ready:
-                    with suppress(EOFError):  # the client died while asking
-                        self.fork(control)
+            if self.listener in ready:
+                with suppress(EOFError, ConnectionError):  # the client died while asking
+                    self.fork(self.listener.accept()[0])
         for pid in self.children:
             _kill_group(pid)
         for pid in self.children:
@@ -112,10 +109,16 @@ class _Server:
                     self.released.discard(status)
                     wire.send(status, os.waitstatus_to_exitcode(code))
 
-    def fork(self, control: socket.socket) -> None:
-        _, (channel, status_fd, output), _, _ = socket.recv_fds(control, 1, 3)
-        status = socket.socket(fileno=status_fd)
+    def fork(self, status: socket.socket) -> None:
+        # The socket has no file whose permissions could keep other users out.
+        _, user, _ = struct.unpack("iII", status.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        if user != os.geteuid():
+            return
         entry, modules, environment = wire.receive(status)
+        _, fds, _, _ = socket.recv_fds(status, 1, 2)
+        if not fds:
+            raise EOFError
+        channel, output = fds
         _preload(modules)
         pid = os.fork()
         if pid == 0:
@@ -132,12 +135,12 @@ class _Server:
         self, entry: Entry, channel: socket.socket, output: int, environment: Mapping[str, str]
     ) -> NoReturn:
         try:
+            address = self.listener.getsockname()
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for inherited in (
-                self.control,
-                self.peer_control,
+                self.listener,
                 self.wakeup,
                 self.waker,
                 *self.children.values(),
@@ -149,7 +152,7 @@ class _Server:
             faulthandler.enable()
             faulthandler.register(signal.SIGUSR1)
             os.environ.update(environment)
-            entry(channel, self.client_end)
+            entry(channel, address)
             os._exit(0)
         except BaseException:
             traceback.print_exc()
@@ -169,10 +172,10 @@ def _preload(modules: Sequence[str]) -> None:
             importlib.import_module(module)
 
 
-def main(control_fd: int, modules: Sequence[str]) -> NoReturn:
+def main(listener_fd: int, modules: Sequence[str]) -> NoReturn:
     # Shrinking a crash would otherwise fill the disk with cores.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(sys.stderr)
     _preload(modules)
-    _Server(control_fd).serve()
+    _Server(listener_fd).serve()
     os._exit(0)

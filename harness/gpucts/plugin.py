@@ -22,6 +22,7 @@ from gpucts.subsystem import CASES_PACKAGE, cases_folder
 from gpucts.workers import Workers
 
 _SETTINGS = pytest.StashKey[Settings]()
+_WORKERS = pytest.StashKey[Workers]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,13 +37,13 @@ def pytest_configure(config: pytest.Config) -> None:
     asking = config.option.help or config.option.markers or config.option.version
     if not inherited and (asking or not _case_paths(config)):
         return
-    workers = Workers()
+    settings, servers = pickle.loads(inherited) if inherited else (None, None)
+    config.stash[_WORKERS] = workers = Workers(servers)
     config.add_cleanup(workers.close)
     scratch = tempfile.TemporaryDirectory(prefix="gpucts-")
     config.add_cleanup(scratch.cleanup)
     set_hypothesis_home_dir(scratch.name)
-    if inherited:
-        settings: Settings = pickle.loads(inherited)
+    if settings:
         workers.warm_up(settings.devices[0].has_torch)
     else:
         settings = _start_controller(config, workers)
@@ -58,7 +59,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     if _SETTINGS in node.config.stash:
-        node.workerinput["gpucts"] = pickle.dumps(node.config.stash[_SETTINGS])
+        stash, spec = node.config.stash, node.gateway.spec
+        alike = spec.popen and not (spec.via or spec.python or spec.chdir or spec.env)
+        servers = stash[_WORKERS].addresses() if alike else None
+        node.workerinput["gpucts"] = pickle.dumps((stash[_SETTINGS], servers))
 
 
 def _case_paths(config: pytest.Config) -> list[Path]:

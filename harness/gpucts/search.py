@@ -155,7 +155,7 @@ class Search:
 
     def _confirm(self, failure: Failure) -> Finding:
         """Runs the call again, starting from a new worker as a replay would."""
-        self._tester.workers.retire_all()
+        self._tester.workers.retire(self._property.run)
         hits = tries = 1
         started = time.monotonic()
         while tries <= (_RETRIES_IF_STEADY if hits == tries else _RETRIES_IF_FLAKY):

@@ -21,14 +21,12 @@ _peers: list[Child] = []
 class _WorkerHost(Host):
     """Takes second processes from the fork server, which costs no new import of torch."""
 
-    def __init__(self, control: socket.socket, **fields: Any) -> None:
+    def __init__(self, server: bytes, **fields: Any) -> None:
         super().__init__(**fields)
-        self._control = control
+        self._server = server
 
     def spawn(self, function: Callable[..., object], *arguments: object) -> Peer:
-        child = Child(
-            self._control, _serve_peer, sys.stdout.fileno(), [function.__module__], dict(os.environ)
-        )
+        child = Child(self._server, _serve_peer, sys.stdout.fileno(), [function.__module__], dict(os.environ))
         wire.send(child.channel, (function, asdict(self), arguments))
         _peers.append(child)
 
@@ -40,19 +38,19 @@ class _WorkerHost(Host):
         return Peer(Connection(child.channel.detach()), child.pid, child.wait, kill)
 
 
-def _serve_peer(channel: socket.socket, control: socket.socket) -> None:
+def _serve_peer(channel: socket.socket, server: bytes) -> None:
     function, fields, arguments = wire.receive(channel)
-    function(Connection(channel.detach()), _WorkerHost(control, **fields), *arguments)
+    function(Connection(channel.detach()), _WorkerHost(server, **fields), *arguments)
 
 
-def serve(channel: socket.socket, control: socket.socket) -> None:
+def serve(channel: socket.socket, server: bytes) -> None:
     """Answers each call with (how it ended, the observation or a message, whether to retire)."""
     while True:
         try:
             (module, function), call, fields = wire.receive(channel)
         except EOFError:
             return
-        host = _WorkerHost(control, **fields)
+        host = _WorkerHost(server, **fields)
         try:
             observation = getattr(importlib.import_module(module), function)(call, host)
             if not host.retired:
@@ -65,9 +63,10 @@ def serve(channel: socket.socket, control: socket.socket) -> None:
             traceback.print_exc()
             message = f"{type(error).__name__}: {error}"
             damage = _damage(host)
-            wire.send(
-                channel, ("crash", f"{damage}; {message}", True) if damage else ("exception", message, True)
-            )
+            if damage:
+                wire.send(channel, ("crash", f"{damage}; {message}", True))
+            else:
+                wire.send(channel, ("exception", message, host.retired))
 
 
 def _synchronize(host: Host) -> None:

@@ -113,7 +113,6 @@ class Tester:
         steered = trial.failure and trial.failure.kind in defect.ceiling.steer
         if steered and defect.region.holds(LazyFacts(facts)).any():
             trial.tally.excused[defect.id] += 1
-            self.workers.retire_all()
             return Trial(trial.tally)
         return trial
 
@@ -125,6 +124,8 @@ class Tester:
             )
         except WorkerFailure as failure:
             kind, output = failure.kind, failure.output
+            if checked.stateful:
+                self.workers.retire(checked.run)
             if kind == "crash" and checked.on_crash:
                 checked.on_crash(call, str(failure), verdict)
             else:
@@ -142,7 +143,7 @@ class Tester:
         if not verdict.mismatches:
             return Trial(verdict.tally)
         if checked.stateful:
-            self.workers.retire_all()
+            self.workers.retire(checked.run)
         return Trial(verdict.tally, Failure(call, kind, verdict.mismatches, output, observation))
 
     def _probe(self, run: Run, call: Call, spec: WorkerSpec = _ANY_WORKER, /) -> Observation:

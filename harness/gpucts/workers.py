@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 from gpucts import serving, wire
 from gpucts.forkserver import Child
@@ -44,6 +45,11 @@ def locate(run: Run) -> tuple[str, str]:
     return module, name
 
 
+def _package(run: Run) -> str:
+    """Each package keeps its own workers, so that one subsystem's leftovers never meet another's calls."""
+    return locate(run)[0].rpartition(".")[0]
+
+
 class WorkerFailure(Exception):
     """A call gave no observation: `kind` is "exception", "crash" or "hang"."""
 
@@ -67,23 +73,32 @@ class _Output:
         os.ftruncate(self.fd, 0)
 
 
+class _ServerKey(NamedTuple):
+    with_torch: bool
+    without: frozenset[str] = frozenset()
+    """torch reads some variables on import, so the server must not see those that a call replaces."""
+
+
 class _ForkServer:
     def __init__(self, with_torch: bool, without: frozenset[str]) -> None:
         self.output = _Output()
-        self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind("")  # Linux picks a free name, and leaves no file behind
+        listener.listen(1024)
+        self.address: bytes = listener.getsockname()
         modules = _TORCH_MODULES if with_torch else ()
         program = (
             "import sys; sys.path[:] = sys.argv[1:]; from gpucts.forkserver import main; "
-            f"main({theirs.fileno()}, {modules})"
+            f"main({listener.fileno()}, {modules})"
         )
         inherited = {name: value for name, value in os.environ.items() if name not in without}
-        with theirs:
+        with listener:
             self.process = subprocess.Popen(
                 [sys.executable, "-u", "-c", program, *sys.path],
                 stdin=subprocess.PIPE,
                 stdout=self.output.fd,
                 stderr=self.output.fd,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[listener.fileno()],
                 env=_QUIET_THREADS | inherited,
                 start_new_session=True,
             )
@@ -94,19 +109,18 @@ class _ForkServer:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
-        self.control.close()
         os.close(self.output.fd)
 
 
 class _Worker:
-    def __init__(self, server: _ForkServer, module: str, environment: Mapping[str, str]) -> None:
+    def __init__(self, server: bytes, module: str, environment: Mapping[str, str]) -> None:
         self.output = _Output()
         self.retired = False
         try:
-            self.child = Child(server.control, serving.serve, self.output.fd, [module], environment)
-        except (OSError, EOFError) as error:
+            self.child = Child(server, serving.serve, self.output.fd, [module], environment)
+        except BaseException:
             os.close(self.output.fd)
-            raise WorkerFailure("crash", "no worker could be started", server.output.tail()) from error
+            raise
 
     def run(self, function: Run, call: Call, host: Host, seconds: float) -> Observation:
         self.output.clear()
@@ -138,28 +152,29 @@ class _Worker:
 class Workers:
     """This process's fork servers and idle workers."""
 
-    def __init__(self) -> None:
-        self._servers: dict[tuple[bool, frozenset[str]], _ForkServer] = {}
+    def __init__(self, borrowed: Mapping[_ServerKey, bytes] | None = None) -> None:
+        """`borrowed` is the `addresses()` of another process on this machine, whose torch is imported."""
+        self._borrowed = dict(borrowed or {})
+        self._servers: dict[_ServerKey, _ForkServer] = {}
         self._idle: dict[tuple[object, ...], _Worker] = {}
 
     def warm_up(self, with_torch: bool) -> None:
         """Starts the slow import in the background."""
-        self._server(with_torch, frozenset())
+        if not self._borrowed:
+            self._server(_ServerKey(with_torch))
+
+    def addresses(self) -> dict[_ServerKey, bytes]:
+        return {key: server.address for key, server in self._servers.items()}
 
     def run(
         self, function: Run, call: Call, host: Host, spec: WorkerSpec, with_torch: bool, seconds: float
     ) -> Observation:
-        # Each package keeps its own worker, so that one subsystem's leftovers never meet another's calls.
         module, _ = locate(function)
-        package = module.rpartition(".")[0]
-        key = (package, host.backend, host.index, with_torch, *sorted(spec.environment.items()))
+        key = (_package(function), host.backend, host.index, with_torch, *sorted(spec.environment.items()))
         once = spec.fresh or spec.exclusive
         worker = None if once else self._idle.pop(key, None)
         if worker is None:
-            # torch reads some variables on import, so the server must not see those that the call replaces.
-            server = self._server(with_torch, frozenset(os.environ.keys() & spec.environment.keys()))
-            settings = {name: value for name, value in spec.environment.items() if value is not None}
-            worker = _Worker(server, module, settings)
+            worker = self._start(module, spec.environment, with_torch)
         try:
             return worker.run(function, call, host, seconds * spec.patience)
         finally:
@@ -170,6 +185,11 @@ class Workers:
                 if len(self._idle) > _IDLE_WORKERS:
                     self._idle.pop(next(iter(self._idle))).close()
 
+    def retire(self, function: Run) -> None:
+        """Drops the idle workers that `function` may have run in."""
+        for key in [key for key in self._idle if key[0] == _package(function)]:
+            self._idle.pop(key).close()
+
     def retire_all(self) -> None:
         while self._idle:
             self._idle.popitem()[1].close()
@@ -179,10 +199,23 @@ class Workers:
         while self._servers:
             self._servers.popitem()[1].close()
 
-    def _server(self, with_torch: bool, without: frozenset[str]) -> _ForkServer:
-        key = (with_torch, without)
+    def _start(self, module: str, environment: Mapping[str, str | None], with_torch: bool) -> _Worker:
+        key = _ServerKey(with_torch, frozenset(os.environ.keys() & environment.keys()))
+        settings = {name: value for name, value in environment.items() if value is not None}
+        if key in self._borrowed:
+            try:
+                return _Worker(self._borrowed[key], module, settings)
+            except (OSError, EOFError):
+                del self._borrowed[key]
+        server = self._server(key)
+        try:
+            return _Worker(server.address, module, settings)
+        except (OSError, EOFError) as error:
+            raise WorkerFailure("crash", "no worker could be started", server.output.tail()) from error
+
+    def _server(self, key: _ServerKey) -> _ForkServer:
         if key in self._servers and self._servers[key].process.poll() is not None:
             self._servers.pop(key).close()
         if key not in self._servers:
-            self._servers[key] = _ForkServer(with_torch, without)
+            self._servers[key] = _ForkServer(*key)
         return self._servers[key]

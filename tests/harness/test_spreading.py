@@ -120,3 +120,9 @@ def test_an_exclusive_call_waits_for_sharers_and_shuts_out_later_ones():
     for thread in threads:
         thread.join()
     assert events == ["sharer", "exclusive", "late sharer"]
+
+
+def test_local_processes_share_one_import_of_torch(larger_site):
+    larger_site.plant("pathlib.Path(f'server-{os.getppid()}').touch()")
+    larger_site.run("-n2", status=0)
+    assert len(list(larger_site.folder.glob("server-*"))) == 1
