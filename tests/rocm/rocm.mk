@@ -9,7 +9,7 @@ SHARED_LIBRARY = $(CC) -shared -fPIC -O1 -g -Wall -Werror -pthread -o $@
 .PHONY: test-rocm build-rocm
 test-rocm: build-rocm
 	tests/rocm/run $(BIN)/gpucts run --device=rocm --driver-library=$(HIP_RUNTIME) \
-		-k "vmm or toolchain" --require=vmm --require=toolchain --report-dir=reports/rocm
+		-k "vmm or toolchain" --require=vmm --require=toolchain --report-dir=reports/rocm -n 2
 	tests/rocm/run $(BIN)/python -m pytest tests/rocm -n 2
 	tests/rocm/run $(BIN)/python mutants/run.py --device rocm --jobs 2 --extra=--driver-library=$(HIP_RUNTIME)
 
