@@ -58,8 +58,8 @@ def test_the_matrix_leads_to_a_failure_with_input_and_replay_command(show):
     assert page.texts("#verdict") == ["2 failures from 1 cause"]
     assert page.texts("#matrix tr") == [
         "mem op",
-        "cuda-0 A 1 skipped no driver 1 failed 1 passed 1 known 30 elements judged",
-        "rocm-0 A 1 passed 10 elements judged on a stand-in: a mock 1 failed 10 elements judged",
+        "cuda-0 A 1 skipped no driver 1 failed 1 passed 1 known 30 elements",
+        "rocm-0 A 1 passed 10 elements on a stand-in: a mock 1 failed 10 elements",
     ]
     page.all("#matrix a[data-place='rocm-0/op']")[0].click()
     command = "gpucts replay r/failures/rocm-0/op.b.json"
@@ -128,7 +128,7 @@ def test_nights_are_found_whatever_the_order_of_folders_and_shards(show):
     write("1c", case("op.a"), device="rocm-0", day=1)
     write("2c", case("op.a"), device="rocm-0", day=2)
     page = show("2c", "3b", "1a", "2a", "1c", "3a", "2b", "1b")
-    assert page.texts("#trend tr") == ["01-01 01-02 01-03", "cuda-0 2 1 2", "rocm-0 –"]
+    assert page.texts("#trend tr") == ["01-01 01-02 01-03", "cuda-0 ✓ 1 ✓", "rocm-0 ✓ ✓ –"]
     assert len(page.all("#trend td.failed")) == 1
     assert page.texts("#verdict") == ["lost coverage of 1 device"]
     assert "no report since 2030-01-02" in page.texts("#matrix .stale")[0]

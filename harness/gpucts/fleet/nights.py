@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -91,7 +92,7 @@ def _survey(place: Path) -> Night:
     for source in sources.find(place):
         record = source.load().record
         folder.add(source.name, Run.of(source, record))
-        if record.started:
+        with suppress(ValueError, OverflowError):  # some producers give no time, or the year 1
             time = datetime.fromisoformat(record.started)
             times.append(time.replace(tzinfo=UTC) - (time.utcoffset() or timedelta()))
     folder.started = max(times, default=None)

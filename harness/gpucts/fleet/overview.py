@@ -1,5 +1,6 @@
 """What the HTML page says of each device's latest run."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ OTHER = "other"
 
 def column(case: CaseResult) -> str:
     return OTHER if CLASS_SEPARATOR in case.id else case.subsystem
+
+
+def _natural(name: str) -> str:
+    """Sorts host2 before host10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
 @dataclass
@@ -81,7 +87,7 @@ class Overview:
             self._load(name) for name in sorted({name for night in nights for name in night.runs})
         ]
         order = [*BACKENDS.values(), OTHER]
-        self.devices.sort(key=lambda device: order.index(device.backend))
+        self.devices.sort(key=lambda device: (order.index(device.backend), _natural(device.name)))
         self.results = [result for device in self.devices for result in device.results()]
         self.columns = sorted(
             {column(r.case) for r in self.results}, key=lambda name: (name in (RUN, OTHER), name)
