@@ -14,8 +14,8 @@ from gpucts.host import Host, Observation
 MARGIN = 256
 """Sentinels on each side of a tensor. A round number, so that only the layout misaligns it."""
 
-BUSY_CYCLES = 1_000_000
-"""About half a millisecond: longer than it takes to launch an operator."""
+BUSY_CYCLES = 2_000_000
+"""About a millisecond: longer than it takes to launch an operator."""
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -130,10 +130,16 @@ def second_stream(index: int) -> torch.cuda.Stream:
 
 
 @contextmanager
-def side_stream(device: torch.device | str) -> Iterator[None]:
-    """Work on another stream while the usual one is busy, so that a kernel sent there by mistake is late."""
+def side_stream(device: torch.device | str, sizes: Sequence[int]) -> Iterator[None]:
+    """Work on another stream while the usual one is busy, so that a kernel sent there by mistake is late.
+
+    Each stream has free blocks of its own, and those of these sizes must not still hold the right answer.
+    """
     with torch.cuda.device(device):
         side = second_stream(torch.cuda.current_device())
+        for stream in (torch.cuda.current_stream(), side):
+            with torch.cuda.stream(stream):
+                soil(sizes, device, 0xC3)
         side.wait_stream(torch.cuda.current_stream())
         torch.cuda._sleep(BUSY_CYCLES)
         with torch.cuda.stream(side):
@@ -152,14 +158,15 @@ def repeated(
     with empty_filled_with_nan():
         first = [result.detach() for result in compute()]
 
-    def differs(byte: int) -> bool:
-        soil([result.nbytes for result in first], device, byte)
+    def differs() -> bool:
         return not all(same_bits(one, other) for one, other in zip(first, compute(), strict=True))
 
-    found = ["a second run gave other bits"] if differs(0x5A) else []
+    sizes = [result.nbytes for result in first]
+    soil(sizes, device, 0x5A)
+    found = ["a second run gave other bits"] if differs() else []
     if torch.device(device).type == "cuda":
-        with side_stream(device):
-            if differs(0xC3):
+        with side_stream(device, sizes):
+            if differs():
                 found.append("a run on a side stream gave other bits")
     return first, found
 

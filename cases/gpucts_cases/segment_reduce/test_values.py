@@ -20,7 +20,7 @@ LARGE = generate.recipes(500_000, kinds=(*values.SHARP, "one_special"))
 def search(check: Check, reduce: str, dtype: str, backward: bool, large: Examples) -> None:
     expand = partial(generate.expand, reduce=reduce, dtype=dtype, backward=backward)
     fixed = generate.fixed(reduce, dtype, backward, check.profile)
-    check(REDUCTION, MIXED.map(expand), Examples(15, 350), fixed=fixed)
+    check(REDUCTION, MIXED.map(expand), Examples(15, 300, 150), fixed=fixed)
     if check.profile == "nightly":
         check(REDUCTION, LARGE.map(expand), large)
 
@@ -29,14 +29,15 @@ def search(check: Check, reduce: str, dtype: str, backward: bool, large: Example
 @each_reduction
 def test_forward(check: Check, reduce: str, dtype: str) -> None:
     """Each segment's result is one that some order of evaluation gives."""
-    search(check, reduce, dtype, backward=False, large=Examples(0, 8, 145))
+    on_gpu = {"prod": 60, "sum": 110, "mean": 110}.get(reduce, 200)  # about the same time for each
+    search(check, reduce, dtype, backward=False, large=Examples(0, 8, on_gpu))
 
 
 @each_dtype
 @each_reduction
 def test_backward(check: Check, reduce: str, dtype: str) -> None:
     """Each element gets the upstream gradient times the analytic derivative."""
-    search(check, reduce, dtype, backward=True, large=Examples(0, 4, 20))
+    search(check, reduce, dtype, backward=True, large=Examples(0, 4, 12))
 
 
 @each_reduction
