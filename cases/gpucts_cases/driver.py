@@ -5,6 +5,7 @@ so that a test can compare it with the real headers.
 """
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_ushort, c_void_p
 from typing import Any, NamedTuple
@@ -123,6 +124,8 @@ FUNCTIONS = {
     "free": Function("cuMemFree_v2", "hipFree", (_Word,)),
     "write": _v2("MemcpyHtoD", _Word, c_void_p, c_size_t),
     "read": _v2("MemcpyDtoH", c_void_p, _Word, c_size_t),
+    "host_malloc": Function("cuMemAllocHost_v2", "", (_Out, c_size_t)),
+    "read_later": Function("cuMemcpyDtoHAsync_v2", "", (c_void_p, _Word, c_size_t, _Word)),
     "fill": _v2("MemsetD32", _Word, c_uint, c_size_t),
     "load": _same("ModuleLoadData", _Out, c_void_p),
     "function": _same("ModuleGetFunction", _Out, _Word, c_char_p),
@@ -144,6 +147,8 @@ FUNCTIONS = {
     "properties": _same("MemGetAllocationPropertiesFromHandle", POINTER(Properties), _Word),
 }
 
+_PINNED_BYTES = 2**16
+
 
 class DriverError(RuntimeError):
     """The library answered a call with a status other than success."""
@@ -156,11 +161,13 @@ class DriverError(RuntimeError):
 class Driver:
     """Card `index` through the library at `library`. Devices are numbered as torch numbers them."""
 
-    def __init__(self, backend: str, library: str, index: int = 0) -> None:
+    def __init__(self, backend: str, library: str, index: int = 0, context: bool = True) -> None:
+        """Questions about the card need no `context`, which is dear to make."""
         self.backend, self.index = backend, index
         self._library = ctypes.CDLL(library)
         self.call("init", 0)
-        self.make_current()
+        if context:
+            self.make_current()
 
     def make_current(self) -> None:
         """Direct this thread's copies and launches to our card, in the context that torch uses too."""
@@ -239,6 +246,19 @@ class Driver:
         buffer = ctypes.create_string_buffer(size)
         self.call("read", buffer, address, size)
         return buffer.raw
+
+    def read_each(self, addresses: Sequence[int], size: int) -> list[bytes]:
+        """Small reads. On CUDA they share one wait, which is dear while other processes use the card."""
+        if self.backend != "cuda" or not 0 < len(addresses) * size <= _PINNED_BYTES:
+            return [self.read(address, size) for address in addresses]
+        for number, address in enumerate(addresses):
+            self.call("read_later", self._pinned + number * size, address, size, 0)
+        self.synchronize()
+        return [ctypes.string_at(self._pinned + number * size, size) for number in range(len(addresses))]
+
+    @functools.cached_property
+    def _pinned(self) -> int:
+        return self._result("host_malloc", _PINNED_BYTES)
 
     def fill(self, address: int, word: int, count: int) -> None:
         """Set `count` 32-bit words."""

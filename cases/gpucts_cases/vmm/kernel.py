@@ -1,8 +1,6 @@
 """Loads and stores by a kernel, which meet the page tables and not the driver's own checks."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from ctypes import c_uint64
 
 from gpucts_cases.driver import Driver
@@ -54,26 +52,26 @@ class KernelCopier:
 
     def __init__(self, driver: Driver, image: bytes) -> None:
         self._driver, self._image = driver, image
+        self._buffer = self._capacity = 0
 
     @functools.cached_property
     def _function(self) -> int:
         return self._driver.function(self._driver.load(self._image), "copy_words")
 
     def write(self, address: int, data: bytes) -> None:
-        with self._staged(data) as buffer:
-            self._copy(address, buffer, len(data))
+        self._copy(address, self._staged(data), len(data))
 
     def read(self, address: int, size: int) -> bytes:
-        with self._staged(bytes(size)) as buffer:
-            self._copy(buffer, address, size)
-            return self._driver.read(buffer, size)
+        self._copy(self._staged(bytes(size)), address, size)
+        return self._driver.read(self._buffer, size)
 
-    @contextmanager
-    def _staged(self, data: bytes) -> Iterator[int]:
-        buffer = self._driver.malloc(len(data))
-        self._driver.write(buffer, data)
-        yield buffer
-        self._driver.free(buffer)  # not after an error: the context may be dead, and the process ends anyway
+    def _staged(self, data: bytes) -> int:
+        if len(data) > self._capacity:
+            if self._capacity:
+                self._driver.free(self._buffer)
+            self._buffer, self._capacity = self._driver.malloc(len(data)), len(data)
+        self._driver.write(self._buffer, data)
+        return self._buffer
 
     def _copy(self, target: int, source: int, size: int) -> None:
         blocks = size // (_THREADS * _WORD)

@@ -4,8 +4,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.driver import VIRTUAL_MEMORY_ATTRIBUTE
-from gpucts_cases.vmm.process import Process, open_driver
+from gpucts_cases.driver import VIRTUAL_MEMORY_ATTRIBUTE, Driver
+from gpucts_cases.vmm.process import Process
 
 WORKS = "works"
 CALLS_SINCE = {"cuda": (11, 0), "rocm": (6, 1)}
@@ -27,7 +27,7 @@ _WRITE_AND_READ_BACK: list[dict[str, Any]] = [
 
 
 def ask_support(call: Call, host: Host) -> Observation:
-    driver = open_driver(host.backend, host.library, host.index)
+    driver = Driver(host.backend, str(host.library), host.index, context=False)
     version = driver.version()
     if version < CALLS_SINCE[host.backend]:  # its attributes are numbered differently
         return {"version": version}

@@ -1,6 +1,7 @@
 """One process's part in a sequence: it takes steps on the driver, and says what it then finds there."""
 
 import functools
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -146,28 +147,37 @@ class Process:
 
     def state(self) -> dict[str, dict[int, dict[str, Any]]]:
         """What the driver says of each watched chunk."""
-        return {
-            name: {
-                at: self._inspect(self.reservations[name].start + at * self.chunk) for at in sorted(chunks)
-            }
-            for name, chunks in self.watched.items()
-        }
+        state: dict[str, dict[int, dict[str, Any]]] = {name: {} for name in self.watched}
+        readable = {}
+        for name, chunks in self.watched.items():
+            for at in sorted(chunks):
+                address = self.reservations[name].start + at * self.chunk
+                found = state[name][at] = self._inspect(address)
+                if found.get("access", ["none"])[0] != "none":
+                    readable[address] = found
+        self._add_edges(readable)
+        return state
 
     def _inspect(self, address: int) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+        mapped = any(address in mapping for mapping in self.mappings)
         try:
-            if not any(address in mapping for mapping in self.mappings):
-                found["mapped"] = False
-                self.driver.retain(address)  # the one call that is promised to fail on a hole
-                return {"mapped": True}
-            found["access"] = [self._access(address, card) for card in self.cards]
-            if found["access"][0] != "none":
-                for edge, offset in (("head", 0), ("tail", self.chunk - SAMPLE)):
-                    found[edge] = identify(self.driver.read(address + offset, SAMPLE), offset, self.chunk)
+            if mapped:
+                return {"access": [self._access(address, card) for card in self.cards]}
+            self.driver.retain(address)  # the one call that is promised to fail on a hole
         except DriverError as error:
-            if "mapped" not in found:
-                found["refused"] = str(error)
-        return found
+            return {"refused": str(error)} if mapped else {"mapped": False}
+        return {"mapped": True}
+
+    def _add_edges(self, readable: dict[int, dict[str, Any]]) -> None:
+        edges = list(itertools.product(readable, (("head", 0), ("tail", self.chunk - SAMPLE))))
+        try:
+            samples = self.driver.read_each([address + offset for address, (_, offset) in edges], SAMPLE)
+        except DriverError as error:
+            for found in readable.values():
+                found["refused"] = f"reading the chunks' edges: {error}"
+            return
+        for (address, (edge, offset)), sample in zip(edges, samples, strict=True):
+            readable[address][edge] = identify(sample, offset, self.chunk)
 
     def _access(self, address: int, card: int) -> str:
         flags = self.driver.get_access(address, card)

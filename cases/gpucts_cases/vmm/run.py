@@ -22,7 +22,8 @@ def run_sequence(call: Call, host: Host) -> Observation:
     if not _completed(observation):
         return _finish(pair, observation, host, reusable=False)
     observation["tidying"] = pair.tidy() or _repeat(pair, call["steps"], call.get("reuse", 0))
-    return _finish(pair, observation, host, reusable=not observation["tidying"] and "reuse" not in call)
+    unfenced = "reuse" in call and host.backend == "rocm"
+    return _finish(pair, observation, host, reusable=not observation["tidying"] and not unfenced)
 
 
 def run_outside_contract(call: Call, host: Host) -> Observation:

@@ -12,6 +12,9 @@ from gpucts_cases.vmm.outside_contract import judge_last_step
 from gpucts_cases.vmm.script import TORCH_CHUNK
 from gpucts_cases.vmm.survey import TRY_CONVENTIONS, survey
 
+# We use one stream, and a context with one connection is made in less than half the time.
+_ONE_STREAM = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+
 
 def _facts(call: Call) -> Facts:
     ops = {step["op"] for step in call["steps"]}
@@ -21,7 +24,9 @@ def _facts(call: Call) -> Facts:
 def _worker(call: Call) -> WorkerSpec:
     chunks = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
     large = chunks * max(call["least_chunk"], TORCH_CHUNK) > 2**32
-    return WorkerSpec(exclusive=large or any(gauge in OF_THE_CARD for gauge in call.get("gauges", ())))
+    return WorkerSpec(
+        _ONE_STREAM, exclusive=large or any(gauge in OF_THE_CARD for gauge in call.get("gauges", ()))
+    )
 
 
 SEQUENCE = Property(
@@ -43,6 +48,7 @@ OUTSIDE_CONTRACT = Property(
     judge=judge_last_step,
     describe=describe,
     facts=_facts,
+    worker=_worker,
     stateful=True,
 )
 
@@ -52,6 +58,7 @@ FD_CONVENTION = Property(
     name="fd_convention",
     run=TRY_CONVENTIONS,
     judge=judge_convention,
+    worker=lambda call: WorkerSpec(_ONE_STREAM),
     describe=lambda call: (
         "vmm, fd convention\nexport a written chunk; import it by pointer, else by value; read it"
     ),

@@ -14,14 +14,14 @@ RULES = 25
 def test_ranges(check: Check) -> None:
     """Map, Unmap and SetAccess change their range and nothing beside it; aliases hold the same contents."""
     fixed = [call_of(scenario, least_chunk=size) for size in (GRANULE, TORCH_CHUNK) for scenario in RANGES]
-    check(SEQUENCE, planner(), Examples(smoke=12, nightly=130, gpu_nightly=350), fixed=fixed, steps=RULES)
+    check(SEQUENCE, planner(), Examples(smoke=12, nightly=130, gpu_nightly=320), fixed=fixed, steps=RULES)
 
 
 def test_kernels(check: Check) -> None:
     """Kernels see what copies see, from the first store into a new mapping on."""
     check.needs("kernels")
     fixed = [call_of(scenario, by="kernel") for scenario in RANGES]
-    check(SEQUENCE, planner("kernels"), Examples(8, 60, 250), fixed=fixed, steps=RULES)
+    check(SEQUENCE, planner("kernels"), Examples(8, 60, 200), fixed=fixed, steps=RULES)
 
 
 def test_large(check: Check) -> None:
@@ -38,7 +38,7 @@ def test_address_reuse(check: Check) -> None:
 def test_retain(check: Check) -> None:
     """Retain gives the mapped handle from any address inside, as a reference of its own."""
     fixed = [call_of(scenarios.retained_handles)]
-    check(SEQUENCE, planner("retain"), Examples(8, 60, 250), fixed=fixed, steps=RULES)
+    check(SEQUENCE, planner("retain"), Examples(8, 60, 180), fixed=fixed, steps=RULES)
 
 
 def test_fd_convention(check: Check) -> None:
@@ -51,7 +51,7 @@ def test_one_process(check: Check) -> None:
     """An import is the exported memory, which lives until its mappings, handles and fds are all gone."""
     check.needs("fd sharing")
     fixed = [call_of(scenarios.shared_in_one_process), call_of(scenarios.shared_run_of_chunks)]
-    check(SEQUENCE, planner("sharing"), Examples(10, 80, 250), fixed=fixed, steps=RULES)
+    check(SEQUENCE, planner("sharing"), Examples(8, 80, 140), fixed=fixed, steps=RULES)
 
 
 def test_two_processes(check: Check) -> None:

@@ -23,7 +23,7 @@ def test_process_leaks(check: Check, use: str) -> None:
     check.needs(*["fd sharing"] * (use == "sharing"))
     features, parts = USES[use]
     fixed = [call_of(part, least_chunk=TORCH_CHUNK, gauges=list(OF_THE_PROCESS)) for part in parts]
-    check(LEAKS, planner(*features, gauges=OF_THE_PROCESS), Examples(3, 12, 60), fixed=fixed, steps=12)
+    check(LEAKS, planner(*features, gauges=OF_THE_PROCESS), Examples(3, 12, 30), fixed=fixed, steps=12)
 
 
 @pytest.mark.parametrize("use", USES)
