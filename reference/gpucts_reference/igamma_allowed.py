@@ -1,6 +1,6 @@
 """The results that a device may give for P, Q and d/dx. docs/igamma.md derives the tolerances."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -100,17 +100,23 @@ class Allowed:
         limit = np.maximum(WEAK_ABOVE * value, self.format.accumulator.smallest_normal)
         return np.asarray(self.at.regular & (rise > limit))
 
+    @np.errstate(all="ignore")
     def _around(self, value: Floats, below: Floats, above: Floats, weak: Bools) -> Interval:
         """Adds the roundings of the result itself and the underflow floor to a drift."""
-        with np.errstate(all="ignore"):
-            margin = self.unit * np.abs(value) + self.format.accumulator.smallest_normal
-            low, high = value - below - margin, value + above + margin
-            if self.format is not self.format.accumulator:
-                low, high = low - self._half_step(low), high + self._half_step(high)
-        low, high = np.where(self.at.regular, low, value), np.where(self.at.regular, high, value)
+        margin = self.unit * np.abs(value) + self.format.accumulator.smallest_normal
+        return self.stored(
+            Interval(value, value - below - margin, value + above + margin, np.isnan(value), weak)
+        )
+
+    @np.errstate(all="ignore")
+    def stored(self, computed: Interval) -> Interval:
+        """What a result may become when it is stored in the format. Conventions stay exact."""
+        low, high = computed.low, computed.high
+        if self.format is not self.format.accumulator:
+            low, high = low - self._half_step(low), high + self._half_step(high)
+        low, high = (np.where(self.at.regular, bound, computed.value) for bound in (low, high))
         low = np.where(low < -self.format.largest, -np.inf, low)
-        high = np.where(high > self.format.largest, np.inf, high)
-        return Interval(value, low, high, np.isnan(value), weak)
+        return replace(computed, low=low, high=np.where(high > self.format.largest, np.inf, high))
 
     def _half_step(self, value: Floats) -> Floats:
         exponent = np.frexp(np.maximum(np.abs(value), self.format.smallest_normal))[1]

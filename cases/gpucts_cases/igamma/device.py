@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 from gpucts.host import Call, Host, Observation, Unsupported
-from gpucts_cases.tensors import Placed, damage, empty_filled_with_nan, repeated
+from gpucts_cases.tensors import Placed, damage, empty_filled_with_nan, gradient, repeated
 
 
 def type_of(call: Call, name: str) -> torch.dtype:
@@ -51,9 +51,7 @@ def compute(
     x = x.detach().requires_grad_() if "upstream" in call else x
     results = [apply(function, form, a, x, out)]
     if "upstream" in call:
-        # Passed as `grad_outputs`, the upstream would make torch import SymPy: seconds in each worker.
-        results[0].register_hook(lambda _: inputs["upstream"].tensor)  # type: ignore[no-untyped-call]
-        results += torch.autograd.grad(results[0].sum(), x)
+        results.append(gradient(results[0], x, inputs["upstream"].tensor))
     effects += damage(written)
     if out is not None and results[0] is not out:
         effects.append("the result is not the tensor that it was to be written to")

@@ -145,20 +145,19 @@ def of_probability(points: Points, function: str, allowed: Interval) -> Facts:
     def bound(name: str) -> Floats:
         return CAUSES[name].bound(points, branch)
 
+    @cache
+    def computed() -> Interval:
+        """The causes act in the kernel's own precision, before a 16-bit result is rounded."""
+        return allowed if points.number is number else Allowed(points.at, number).probability(function == "Q")
+
     @np.errstate(all="ignore")
     def in_tolerances(name: str) -> Floats:
-        # A 16-bit result is rounded afterwards, so the kernel's own tolerance is the measure.
-        return bound(name) / kernel_tolerance()
-
-    @cache
-    def kernel_tolerance() -> Floats:
-        own = allowed if points.number is number else Allowed(points.at, number).probability(function == "Q")
-        return own.value - own.low
+        return bound(name) / (computed().value - computed().low)
 
     def model(name: str) -> Interval:
-        extra = bound(name) * (1 + points.number.eps)
         lowers, raises = (function == "P", function == "Q") if CAUSES[name].only_lowers_p else (True, True)
-        return replace(allowed, low=allowed.low - lowers * extra, high=allowed.high + raises * extra)
+        low, high = computed().low - lowers * bound(name), computed().high + raises * bound(name)
+        return points.allowed.stored(replace(computed(), low=low, high=high))
 
     @np.errstate(all="ignore")
     def flushed() -> Bools:

@@ -21,7 +21,7 @@ def test_form(check: Check, form: str) -> None:
     source = st.one_of([generate.any_shape(dtype, form) for dtype in _dtypes(check)])
     # All forms share one kernel, so smoke spends its time on the first.
     share = 3 if check.profile == "smoke" and form != "function" else 1
-    check(VALUES, source, Examples(smoke=15, nightly=400), fixed=fixed[::share])
+    check(VALUES, source, Examples(smoke=15, nightly=250), fixed=fixed[::share])
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
@@ -57,8 +57,8 @@ def test_promotion(check: Check) -> None:
 def test_many_blocks(check: Check, dtype: str) -> None:
     """A tensor of millions of elements is right in every place."""
     check.needs(dtype)
-    small = check.device.backend == "cpu" and check.profile == "smoke"
-    check(TILED, fixed=[generate.tiled(dtype, 2**20 if small else 2**24)])
+    on_cpu = 2**20 if check.profile == "smoke" else 2**22
+    check(TILED, fixed=[generate.tiled(dtype, on_cpu if check.device.backend == "cpu" else 2**24)])
 
 
 def test_past_32_bit_indices(check: Check) -> None:

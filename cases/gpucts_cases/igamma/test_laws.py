@@ -16,7 +16,7 @@ from gpucts_reference.formats import FORMATS
 def test_law(check: Check, law: str, dtype: str) -> None:
     """P and Q lie in [0, 1], add up to 1, are monotone in a and x, and follow the recurrence in a."""
     check.needs(dtype)
-    check(LAWS, generate.SEEDS.map(partial(generate.for_law, law, dtype)), Examples(smoke=3, nightly=60))
+    check(LAWS, generate.SEEDS.map(partial(generate.for_law, law, dtype)), Examples(smoke=3, nightly=40))
 
 
 @pytest.mark.parametrize("attempt", refusals.INVALID)

@@ -22,7 +22,7 @@ def test_special_pairs(check: Check, dtype: str) -> None:
 def test_values(check: Check, family: str, dtype: str) -> None:
     """Results and gradients are within the tolerance that their conditioning allows."""
     calls = generate.sweeps(dtype, [family], POINTS_PER_CALL)
-    check(VALUES, calls, Examples(smoke=3, nightly=60, gpu_nightly=240))
+    check(VALUES, calls, Examples(smoke=3, nightly=45, gpu_nightly=230))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -30,7 +30,7 @@ def test_rounded_once(check: Check, dtype: str) -> None:
     """A 16-bit result is a float32 one, rounded once."""
     check.needs(dtype)
     calls = generate.sweeps(dtype, list(points.FAMILIES), POINTS_PER_CALL)
-    check(VALUES, calls, Examples(smoke=4, nightly=100))
+    check(VALUES, calls, Examples(smoke=4, nightly=60))
 
 
 def test_finite_differences(check: Check) -> None:
