@@ -62,6 +62,16 @@ def test_labels_keep_machines_apart_and_other_cases_of_one_device_join(gpucts):
     assert merged("one-cuda-0")["environment"]["seed"] == f"{10**29} | 2"
 
 
+@pytest.mark.parametrize(("output", "typed"), [("out", "out/{}"), ("a <b> & c", "'a <b> & c/{}'")])
+def test_a_whole_runs_junit_points_to_the_new_place_too(gpucts, output, typed):
+    write("a", case("op.a"), failure("op.b"), failure("op.c"))
+    gpucts("merge", "a", "-o", output)
+    failures = etree.parse(f"{output}/junit-cuda-0.xml").findall(".//failure")
+    for name, element in zip("bc", failures, strict=True):
+        assert element.text == element.get("message")
+        assert element.text.endswith("replay " + typed.format(f"failures/cuda-0/op.{name}.json"))
+
+
 def test_coverage_is_judged_on_the_whole(gpucts):
     write_shard("a", 1, case("op.a"), required=["op"], regimes={"op": {"big": 0}})
     write_shard("b", 2, case("op.b", "skipped"), required=["op"], regimes={"op": {"big": 1}})

@@ -1,6 +1,7 @@
 """`gpucts merge`: shards and machines into one report folder."""
 
 import argparse
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -11,7 +12,9 @@ from gpucts.fleet import combine, records, sources
 from gpucts.fleet.plaintext import printable
 from gpucts.fleet.sources import REPLAY_LINE, Report, Source, replay_command
 from gpucts.options import user_path
-from gpucts.record import CaseResult
+from gpucts.record import CaseResult, RunRecord
+
+_PLAIN_REPLAY = re.compile(r"gpucts replay [\w./-]+$", re.MULTILINE | re.ASCII)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,9 +57,11 @@ def _write(group: list[Source], draft: Path, output: Path) -> tuple[str, list[Ca
     record = whole.record
     for source in group:
         _copy_reproducers(source, draft)
+    messages = [case.message for case in record.cases]
     lost = _claim_reproducers(whole, draft, output)
+    xml = _patched_junit(group[0], messages, record) if whole is parts[0] else None
     reportdir.record_path(draft, record.name).write_bytes(records.dump(record))
-    reportdir.junit_path(draft, record.name).write_bytes(junit.render(record))
+    reportdir.junit_path(draft, record.name).write_bytes(xml or junit.render(record))
     red = [case for case in record.cases if case.outcome.red]
     line = f"{len(record.cases)} cases, {len(red)} of them red"
     line += f", from {len(parts)} parts" * (len(parts) > 1) + f"; reproducers not found: {lost}" * bool(lost)
@@ -91,6 +96,20 @@ def _claim_reproducers(report: Report, draft: Path, output: Path) -> int:
                     shutil.copyfile(file, (draft / case.reproducer).with_name(file.name))
             case.message = line.join(REPLAY_LINE.split(case.message))
     return lost
+
+
+def _patched_junit(source: Source, messages: list[str], record: RunRecord) -> bytes | None:
+    """The device's own JUnit file, if plain paths are all that must change: rendering is the slowest step."""
+    if not source.partner or any(case.subsystem == coverage.RUN for case in record.cases):
+        return None
+    content = source.partner.read_bytes()
+    for before, case in zip(messages, record.cases, strict=True):
+        if before != case.message:
+            old, new = _PLAIN_REPLAY.findall(before), _PLAIN_REPLAY.findall(case.message)
+            if len(old) != 1 or len(new) != 1 or old[0].encode() not in content:
+                return None
+            content = content.replace(old[0].encode(), new[0].encode())
+    return content
 
 
 def _move_in(draft: Path, output: Path, names: set[str]) -> None:
