@@ -385,7 +385,7 @@ def import_leaks_twice_over(driver):
 
 @on_cuda
 def card_memory_leaked(driver):
-    """Imported handles are never released. No fd shows it, only the card's free memory."""
+    """Imported handles are never released, so the card's free memory falls."""
     imported = set()
 
     @around(driver.Driver, "import_fd")
