@@ -36,6 +36,8 @@ def _on_unmap(torch, before=lambda mapped: None, after=lambda unmapped: None):
 def record_stream_ignored(torch):
     """A block is reused while another stream still reads it."""
     torch.Tensor.record_stream = lambda self, stream: None
+    # Unmapping under that stream would fault the GPU; reuse is wrong enough.
+    _on_unmap(torch, before=lambda mapped: torch.cuda.synchronize())
 
 
 @fault(device="cuda")

@@ -191,7 +191,7 @@ class Audit:
             if read["checksum"] != (right := contents.checksum(block.size, block.pattern)):
                 text = f"work queued before the free of {show(span(block))} read other contents"
                 yield Problem("early", text, ("queued", place, "checksum"), f"got != {right}")
-            if read["busy"][0] and step["op"] in ("allocate", "empty_cache"):
+            if read["busy"] and step["op"] in ("allocate", "empty_cache"):
                 self.regimes[f"{step['op']} under queued work"] += 1
         self.queued = []
 

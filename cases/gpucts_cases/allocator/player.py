@@ -64,7 +64,7 @@ class Player:
     def play(self, step: dict[str, Any]) -> dict[str, Any]:
         self.number += 1
         self.seen = {"addresses": [], "outcome": "done"}
-        busy_before = [not done.query() for _, _, done in self.queued]
+        busy = [not done.query() for _, _, done in self.queued]
         arguments = {key: value for key, value in step.items() if key != "op"}
         if not self._possible(step):
             self.seen["outcome"] = "skipped"
@@ -74,7 +74,7 @@ class Player:
             except torch.OutOfMemoryError:
                 self.seen |= {"outcome": "out of memory", "card_free": torch.cuda.mem_get_info()[0]}
         if step["op"] != "free_busy":  # whose work must still be queued during the next step
-            self._read_queued(busy_before)
+            self._read_queued(busy)
             self._read_blocks()
         return self.seen | self.books.read(totals=step["op"] == "empty_cache")
 
@@ -90,12 +90,11 @@ class Player:
                 return step["pool"] in self.pools
         return "block" not in step or step["block"] in self.blocks
 
-    def _read_queued(self, busy_before: list[bool]) -> None:
-        busy_after = [not done.query() for _, _, done in self.queued]
+    def _read_queued(self, busy: list[bool]) -> None:
         torch.cuda.synchronize()
         self.seen["queued"] = [
-            {"checksum": checksum(self._rows(self.sums, name, size).cpu()), "busy": [before, after]}
-            for (name, size, _), before, after in zip(self.queued, busy_before, busy_after, strict=True)
+            {"checksum": checksum(self._rows(self.sums, name, size).cpu()), "busy": still}
+            for (name, size, _), still in zip(self.queued, busy, strict=True)
         ]
         self.queued = []
 

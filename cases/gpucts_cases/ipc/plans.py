@@ -94,7 +94,8 @@ def _tour(owner: int) -> list[Step]:
         *(send("export", 0, 6, 7, 50, dtype="uint8"), on(0, "drop"), on(1, "drop"), collect(owner)),
         *(allocate(0, owner, 100), allocate(1, owner, large), on(6, "receive"), on(2, "drop"), on(3, "drop")),
         *(collect(owner), allocate(2, owner, large), send("share", 2, 3, count=large), on(3, "add")),
-        *(on(name, "drop") for name in range(7)),
+        send("share", 0, 7, count=100),  # a storage that starts inside its chunk
+        *(on(name, "drop") for name in range(8)),
         collect(owner),
     ]
 
