@@ -56,7 +56,7 @@ def wrap_gradient(torch, change):
 @fault()
 def continued_fraction_stops_early(torch):
     """The convergence test uses 1e-13, which shows only where the fraction is slowest."""
-    scale_where(torch, 1 + 1e-13, lambda a, x: (x > 1.1) & (x < 1.5) & (a < x) & (a > 0.01))
+    scale_where(torch, 1 + 1e-13, lambda a, x: (x > 1.2) & (x < 1.6) & (a < x) & (a > 0.01))
 
 
 @fault()

@@ -83,7 +83,9 @@ def shaped(
     laid = {name: layouts.make(shapes.get(name, full), kinds.get(name, ()), rng) for name in tensors}
     arrays = {name: layouts.conform(values, laid[name]) for name, values in arrays.items()}
     laid = {name: layout for name, layout in laid.items() if layout}
-    return {"functions": BOTH, "dtype": dtype, **arrays, "form": form, "layouts": laid, "repeat": True}
+    # Repeating triples the waits for a card, and all forms share one kernel.
+    repeat = {"repeat": True} if form == "function" or rng.random() < 0.25 else {}
+    return {"functions": BOTH, "dtype": dtype, **arrays, "form": form, "layouts": laid, **repeat}
 
 
 def shape_examples(dtype: str, form: str) -> Iterator[Call]:
