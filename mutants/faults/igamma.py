@@ -338,7 +338,8 @@ def derivative_in_a_is_silently_zero(torch):
     real = torch.igamma
 
     def broken(a, x, **options):
-        return real(a.detach(), x) + 0 * a if a.requires_grad else real(a, x, **options)
+        wanted = torch.is_tensor(a) and a.requires_grad
+        return real(a.detach(), x) + 0 * a if wanted else real(a, x, **options)
 
     torch.igamma = broken
 
