@@ -21,9 +21,9 @@ _CHECK = pytest.StashKey[Check]()
 
 
 class Execution:
-    def __init__(self, settings: Settings, workers: Workers) -> None:
+    def __init__(self, settings: Settings, workers: Workers, scratch: Path) -> None:
         self.settings = settings
-        self._workers = workers
+        self._workers, self._scratch = workers, scratch
         self._testers: dict[tuple[str, str], Tester] = {}
 
     def begin(self, item: pytest.Item) -> Check:
@@ -33,7 +33,7 @@ class Execution:
         subsystem, settings = subsystem_named(case.subsystem), self.settings
         if (case.device, case.subsystem) not in self._testers:
             defects = settings.defects if settings.grant_known else []
-            tester = Tester(self._workers, device, subsystem, defects, settings.call_timeout)
+            tester = Tester(self._workers, device, subsystem, defects, settings.call_timeout, self._scratch)
             self._testers[case.device, case.subsystem] = tester
 
         def cpu() -> Tester | None:
@@ -76,7 +76,7 @@ class Execution:
             items[:] = [item for item in items if cases.get(item) in ours]
         if hasattr(config, "workerinput"):
             order = {
-                case: n for n, case in enumerate(scheduling.longest_first(selected, self.settings.profile))
+                case: n for n, case in enumerate(scheduling.running_order(selected, self.settings.profile))
             }
             items.sort(key=lambda item: order[cases[item]] if item in cases else -1)
 

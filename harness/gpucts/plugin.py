@@ -23,6 +23,7 @@ from gpucts.workers import Workers
 
 _SETTINGS = pytest.StashKey[Settings]()
 _WORKERS = pytest.StashKey[Workers]()
+_SCRATCH = pytest.StashKey[Path]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -37,18 +38,21 @@ def pytest_configure(config: pytest.Config) -> None:
     asking = config.option.help or config.option.markers or config.option.version
     if not inherited and (asking or not _case_paths(config)):
         return
-    settings, servers = pickle.loads(inherited) if inherited else (None, None)
+    settings, servers, scratch = pickle.loads(inherited) if inherited else (None, None, None)
     config.stash[_WORKERS] = workers = Workers(servers)
     config.add_cleanup(workers.close)
-    scratch = tempfile.TemporaryDirectory(prefix="gpucts-")
-    config.add_cleanup(scratch.cleanup)
-    set_hypothesis_home_dir(scratch.name)
+    if scratch is None:
+        folder = tempfile.TemporaryDirectory(prefix="gpucts-")
+        config.add_cleanup(folder.cleanup)
+        scratch = Path(folder.name)
+    config.stash[_SCRATCH] = scratch
+    set_hypothesis_home_dir(scratch)
     if settings:
         workers.warm_up(settings.devices[0].has_torch)
     else:
         settings = _start_controller(config, workers)
     config.stash[_SETTINGS] = settings
-    config.pluginmanager.register(Execution(settings, workers))
+    config.pluginmanager.register(Execution(settings, workers, scratch))
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
@@ -61,8 +65,8 @@ def pytest_configure_node(node: Any) -> None:
     if _SETTINGS in node.config.stash:
         stash, spec = node.config.stash, node.gateway.spec
         alike = spec.popen and not (spec.via or spec.python or spec.chdir or spec.env)
-        servers = stash[_WORKERS].addresses() if alike else None
-        node.workerinput["gpucts"] = pickle.dumps((stash[_SETTINGS], servers))
+        shared = (stash[_WORKERS].addresses(), stash[_SCRATCH]) if alike else (None, None)
+        node.workerinput["gpucts"] = pickle.dumps((stash[_SETTINGS], *shared))
 
 
 def _case_paths(config: pytest.Config) -> list[Path]:

@@ -27,6 +27,13 @@ def longest_first(cases: Sequence[CaseId], profile: str) -> dict[CaseId, float]:
     return {case: seconds(case) for case in sorted(cases, key=lambda case: (-seconds(case), case.case, case))}
 
 
+def running_order(cases: Sequence[CaseId], profile: str) -> list[CaseId]:
+    """Longest first, but with each subsystem kept together, so that its workers serve case after case."""
+    ranked = longest_first(cases, profile)
+    subsystems = list(dict.fromkeys(case.subsystem for case in ranked))
+    return sorted(ranked, key=lambda case: subsystems.index(case.subsystem))
+
+
 def shard(cases: Sequence[CaseId], profile: str, number: int, total: int) -> set[CaseId]:
     """Slice `number` of `total`. Each device is dealt alone, so machines with other cards agree on it."""
     loads = {case.device: [0.0] * total for case in cases}

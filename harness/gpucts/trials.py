@@ -1,13 +1,16 @@
 """The one path of a call: worker, observation, judge, known defects."""
 
+import pickle
 import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from gpucts.cardlock import using_card
 from gpucts.devices import Device
+from gpucts.files import locked, write_atomically
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts.known import KnownDefect
 from gpucts.regions import LazyFacts
@@ -50,6 +53,8 @@ class Tester:
     subsystem: Subsystem
     known: Sequence[KnownDefect]
     call_timeout: float
+    scratch: Path | None = None
+    """A private folder that lasts for this run, shared by its processes on this machine."""
     _witnesses: dict[str, Trial] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -67,10 +72,22 @@ class Tester:
         if self.subsystem.needs_torch and not self.device.has_torch:
             return Support("it needs torch, which --driver-library leaves out because torch loads its own")
         try:
-            support = self.subsystem.survey(self.device, self._probe)
+            support = self._shared_survey(self.scratch) if self.scratch else self._own_survey()
         except WorkerFailure as failure:
             return failure
         return replace(support, stand_in=support.stand_in or self.device.stand_in)
+
+    def _own_survey(self) -> Support:
+        return self.subsystem.survey(self.device, self._probe)
+
+    def _shared_survey(self, folder: Path) -> Support:
+        """A card makes few contexts a second, so one process asks it and the others read the answer."""
+        path = folder / f"survey-{self.device.slug}-{self.subsystem.name}"
+        with locked(path.with_suffix(".lock")):
+            if not path.exists():
+                write_atomically(path, pickle.dumps(self._own_survey()))
+            support: Support = pickle.loads(path.read_bytes())
+        return support
 
     @property
     def host(self) -> Host:
