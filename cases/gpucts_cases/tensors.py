@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 import torch
-import torch.fx.experimental.symbolic_shapes  # or the first backward of each worker spends a second on it
 
 from gpucts.host import Host, Observation
 

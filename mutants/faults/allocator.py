@@ -52,19 +52,6 @@ def unmap_zeroes_a_neighbour(torch):
 
 
 @fault(device="cuda")
-def unmap_one_chunk_short(torch):
-    """The first chunk of a hole stays mapped in the driver, while torch's books are right."""
-
-    def map_again(unmapped):
-        for address in unmapped:
-            driver = _driver(torch)
-            driver.map(address, CHUNK, driver.create(CHUNK))
-            driver.set_access(address, CHUNK, 3)
-
-    _on_unmap(torch, after=map_again)
-
-
-@fault(device="cuda")
 def handle_never_released(torch):
     """Unmapped memory never returns to the driver."""
     _on_unmap(torch, before=lambda mapped: [_driver(torch).retain(address) for address in sorted(mapped)[:1]])

@@ -1,6 +1,5 @@
 """Faults in how torch imports a tensor that another process has shared."""
 
-import os
 
 from planting import fault
 
@@ -19,21 +18,9 @@ def _on_import(torch, change):
 
 
 @fault(device="cuda")
-def offset_rounded_to_a_page(torch):
-    """The block's offset within its first chunk loses its low bits."""
-    _on_import(torch, lambda message: message.update(offset=message["offset"] & ~4095))
-
-
-@fault(device="cuda")
 def import_does_not_wait(torch):
     """The importer reads before the sender's queued writes are done."""
     _on_import(torch, lambda message: message.update(must_wait=False))
-
-
-@fault(device="cuda")
-def import_leaks_an_fd(torch):
-    """The pidfd through which the chunks are fetched is never closed."""
-    _on_import(torch, lambda message: os.pidfd_open(os.getpid()))
 
 
 @fault(device="cuda")

@@ -373,3 +373,109 @@ def launched_on_the_default_stream(c):
         return c.real()
     with c.torch.cuda.stream(c.torch.cuda.default_stream()):
         return c.real()
+
+
+# Narrow triggers
+
+
+@result
+def middle_lane_skipped_from_1025_terms(c, output):
+    """A second pass over a long segment starts one term late."""
+    if c.reduce == "max" and c.data.ndim == 1 and c.data.numel() > 1024:
+        data = c.data.detach().clone()
+        data[1024] = -math.inf
+        return c.real(data=data)
+    return None
+
+
+@result
+def empty_min_with_offsets_is_the_largest_number(c, output):
+    if c.reduce == "min" and c.offsets is not None and c.initial is None:
+        return output.masked_fill(c.counts == 0, c.torch.finfo(output.dtype).max)
+    return None
+
+
+@result
+def initial_added_for_each_block_of_256(c, output):
+    if c.reduce == "sum" and c.initial is not None and math.isfinite(c.initial) and abs(c.initial) < 1e4:
+        return c.torch.where(c.counts > 256, output + c.initial, output)
+    return None
+
+
+@result
+def float64_sum_of_rank_3_held_in_float32(c, output):
+    if c.reduce == "sum" and output.dtype == c.torch.float64 and c.data.ndim == 3 and c.dim == 2:
+        return output.float().double().where(output.abs().log10().abs() < 30, output)
+    return None
+
+
+@result
+def prod_stops_at_a_zero_before_a_nan(c, output):
+    if c.reduce == "prod":
+        has_zero = c.real(data=(c.data.detach() == 0).to(output.dtype), reduce="max", initial=0) > 0
+        return output.masked_fill(has_zero & output.isnan(), 0)
+    return None
+
+
+@result
+def last_segment_skipped_when_unsafe_int32_and_negative_axis(c, output):
+    if c.unsafe and c.axis < 0 and c.index.dtype == c.torch.int32 and output.shape[c.dim] > 2:
+        output = output.clone()
+        output.select(c.dim, -1).zero_()
+        return output
+    return None
+
+
+@result
+def segment_after_two_empty_ones_is_short(c, output):
+    if c.reduce == "mean" and output.shape[c.dim] > 2 and c.data.numel():
+        after = (c.counts == 0).roll(1, c.dim) & (c.counts == 0).roll(2, c.dim) & (c.counts > 1)
+        return c.torch.where(after, output * (c.counts - 1) / c.counts, output)
+    return None
+
+
+@result
+def opposite_infinities_sum_to_infinity(c, output):
+    if c.reduce == "sum" and output.dtype == c.torch.float64:
+        has_nan = c.real(data=c.data.detach().isnan().double(), initial=0) > 0
+        return output.masked_fill(output.isnan() & ~has_nan & (c.initial == c.initial), math.inf)
+    return None
+
+
+@result
+def segments_past_65535_not_launched(c, output):
+    if c.reduce == "min" and output.shape[c.dim] > 65535:
+        output = output.clone()
+        output.narrow(c.dim, 65535, output.shape[c.dim] - 65535).zero_()
+        return output
+    return None
+
+
+@result
+def inner_size_past_1024_wraps(c, output):
+    if c.reduce == "prod" and c.inner > 1024 and output.numel():
+        flat = output.reshape(-1, c.inner).clone()
+        flat[:, 1024] = flat[:, 0]
+        return flat.reshape(output.shape)
+    return None
+
+
+@result
+def bfloat16_max_compared_as_float16(c, output):
+    if c.reduce == "max" and output.dtype == c.torch.bfloat16:
+        return output.masked_fill(output > 65504, math.inf)
+    return None
+
+
+@result
+def exactly_64_terms_lose_the_last_in_float16_max(c, output):
+    if c.reduce == "max" and output.dtype == c.torch.float16 and output.numel() and (c.counts == 64).any():
+        return c.torch.where(c.counts == 64, c.without_last_terms(), output)
+    return None
+
+
+@result
+def nan_initial_ignored(c, output):
+    if c.initial is not None and math.isnan(c.initial) and c.reduce == "max":
+        return c.real(initial=None)
+    return None

@@ -32,9 +32,3 @@ def unknown_target_falls_back(rtc):
 def subnormals_flushed(rtc):
     """A changed default flushes float32 subnormals to zero."""
     compile_as(rtc, lambda source, architecture: (source, architecture, ["--ftz=true"]))
-
-
-@fault(after=RTC, device="cuda")
-def naive_log1p(rtc):
-    """The optimiser rewrites log1p(x) as log(1 + x), which loses small arguments."""
-    compile_as(rtc, lambda source, architecture: (source.replace("::log1p(x)", "::log(1 + x)"), architecture))

@@ -176,6 +176,7 @@ PLAIN = Recipe(0, values="exact", layout=("contiguous",))
 # One call can hold a segment of every boundary length.
 _SHORT = (0, 1, 2, *layouts.boundary_sizes(1025))
 _LONG = tuple(layouts.boundary_sizes(8193)[-9:])
+_PAIRS = len(FORMATS["float32"].specials) ** 2
 _VERY_LONG = tuple(layouts.boundary_sizes(LONGEST)[-9:])
 
 
@@ -187,6 +188,7 @@ def _for_every_case() -> Iterator[Recipe]:
         yield from (replace(PLAIN, rank=rank, size=2, elements=400, values=kind) for kind in values.KINDS)
         yield from (replace(PLAIN, rank=rank, lengths=_SHORT, elements=6, values=kind) for kind in SWEPT)
         yield replace(PLAIN, rank=rank, lengths=_LONG, elements=1)
+        yield replace(PLAIN, rank=rank, lengths=(rank + 1,) * _PAIRS, elements=1, values="special_pairs")
 
 
 def _to_share() -> Iterator[Recipe]:

@@ -106,9 +106,29 @@ def specials(rng: Generator, segments: Segments, fmt: Format, reduce: str) -> Ar
     return np.asarray(rng.choice(rng.choice([*fmt.specials, 2, -3], rng.integers(1, 5)), _count(segments)))
 
 
+def special_pairs(rng: Generator, segments: Segments, fmt: Format, reduce: str) -> Array:
+    """Exact terms between two special values. Successive segments go through every ordered pair."""
+    values, lengths = exact(rng, segments, fmt, reduce), segments.lengths[segments.lengths > 0]
+    first, last = np.divmod(np.arange(lengths.size) + rng.integers(1000), len(fmt.specials))
+    values[np.cumsum(lengths) - lengths] = np.take(fmt.specials, first, mode="wrap")
+    values[np.cumsum(lengths) - 1] = np.take(fmt.specials, last)
+    return values
+
+
 KINDS: dict[str, Kind] = {
     kind.__name__: kind
-    for kind in (exact, ordinary, one_sign, peak, ties, scaled, full_range, one_special, specials)
+    for kind in (
+        exact,
+        ordinary,
+        one_sign,
+        peak,
+        ties,
+        scaled,
+        full_range,
+        one_special,
+        specials,
+        special_pairs,
+    )
 }
 
 SHARP = ("exact", "exact", "peak", "ordinary", "one_sign")
