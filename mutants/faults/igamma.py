@@ -353,3 +353,66 @@ def launched_on_the_default_stream(torch):
             return real(a, x, **options)
 
     torch.igammac = partial(on_default_stream, torch.igammac)
+
+
+# Narrow triggers
+
+
+@fault()
+def half_integer_shortcut_is_imprecise(torch):
+    scale_where(torch, 1 + 1e-9, lambda a, x: a == 0.5)
+
+
+@fault()
+def integer_a_uses_a_short_factorial_table(torch):
+    scale_where(torch, 1.001, lambda a, x: (a == 13) & (x > 1))
+
+
+@fault()
+def x_equal_to_a_takes_no_correction(torch):
+    wrap(torch, lambda result, a, x, *_: result.masked_fill((a == x) & (a > 1e3) & (a < 1e5), 0.5))
+
+
+@fault()
+def thin_band_beside_the_asymptotic_branch(torch):
+    scale_where(torch, 1.001, lambda a, x: (a > 20) & (a < 200) & ((x / a - 1.3).abs() < 1e-3))
+
+
+@fault()
+def deep_tail_flushed_early(torch):
+    wrap(torch, lambda result, a, x, real, upper: result.masked_fill(upper & (result < 1e-290), 0))
+
+
+@fault()
+def x_of_1_1_falls_between_branches(torch):
+    wrap(torch, lambda result, a, x, *_: result.masked_fill((x == 1.1) & (a < 1) & (a > 0), 0))
+
+
+@fault()
+def a_past_2_to_the_31_cast_to_int(torch):
+    scale_where(torch, 1.0001, lambda a, x: (a > 2**31) & (a < 2**32))
+
+
+@fault()
+def a_between_1_and_1_01_loses_digits(torch):
+    scale_where(torch, 1 + 1e-11, lambda a, x: (a > 1) & (a < 1.01) & (x < 0.5))
+
+
+@fault()
+def rank_4_permuted_x_read_in_memory_order(torch):
+    def change(result, a, x, real, upper):
+        if x.ndim < 4 or x.is_contiguous() or x.shape != result.shape:
+            return result
+        return real(a, x.permute(sorted(range(x.ndim), key=x.stride, reverse=True)).reshape(x.shape))
+
+    wrap(torch, change)
+
+
+@fault()
+def gradient_zero_for_a_below_one_near_zero(torch):
+    wrap_gradient(torch, lambda gradient, a, x, *_: gradient.masked_fill((a < 1) & (a > 0) & (x == 0), 0))
+
+
+@fault()
+def gradient_a_few_hundred_ulp_off(torch):
+    wrap_gradient(torch, lambda gradient, a, x, *_: gradient.where((a > 3) | (x > 3), gradient * (1 + 1e-13)))

@@ -1,6 +1,5 @@
 """Faults in how torch imports a tensor that another process has shared."""
 
-
 from planting import fault
 
 FIELDS = ("device", "handle", "size", "offset", "counter", "counter_offset", "event", "must_wait")
