@@ -10,6 +10,9 @@ from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_ushort, c_void_p
 from typing import Any, NamedTuple
 
+ONE_STREAM = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+"""For workers that use one stream: such a context is made in less than half the time."""
+
 
 class Location(ctypes.Structure):
     _fields_ = (("type", c_int), ("id", c_int))

@@ -147,7 +147,7 @@ def side_stream(device: torch.device | str, sizes: Sequence[int]) -> Iterator[No
 
 
 def repeated(
-    compute: Callable[[], Sequence[torch.Tensor]], device: torch.device | str
+    compute: Callable[[], Sequence[torch.Tensor]], device: torch.device | str, again: bool = True
 ) -> tuple[list[torch.Tensor], list[str]]:
     """The results of `compute`, and one sentence for each repetition that gave other bits.
 
@@ -156,6 +156,8 @@ def repeated(
     """
     with empty_filled_with_nan():
         first = [result.detach() for result in compute()]
+    if not again:
+        return first, []
 
     def differs() -> bool:
         return not all(same_bits(one, other) for one, other in zip(first, compute(), strict=True))

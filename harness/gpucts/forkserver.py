@@ -6,6 +6,7 @@ or all of them when its own standard input closes. So nothing outlives a run, ev
 
 import ctypes
 import faulthandler
+import gc
 import importlib
 import os
 import resource
@@ -170,6 +171,7 @@ def _preload(modules: Sequence[str]) -> None:
         # The worker meets the same error again, and reports it.
         with suppress(Exception):
             importlib.import_module(module)
+    gc.freeze()  # or each worker's first collection walks, and so copies, all of torch's objects
 
 
 def main(listener_fd: int, modules: Sequence[str]) -> NoReturn:

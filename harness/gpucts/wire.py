@@ -25,7 +25,7 @@ class ToWorker(pickle.Pickler):
         if type(value).__module__ != "numpy":
             return NotImplemented
         if type(value).__name__ == "ndarray":
-            return _as_tensor, (bytearray(value.tobytes()), value.dtype.name, value.shape)
+            return _as_tensor, (bytearray(value.tobytes()), value.dtype.str, value.shape)
         return type(value.item()), (value.item(),)
 
 
@@ -41,8 +41,9 @@ class FromWorker(pickle.Pickler):
 
 def send(channel: socket.socket, message: object, pickler: type[pickle.Pickler] = pickle.Pickler) -> None:
     packet = io.BytesIO()
+    packet.seek(_LENGTH.size)
     pickler(packet, protocol=5).dump(message)
-    channel.sendall(_LENGTH.pack(packet.tell()))
+    _LENGTH.pack_into(packet.getbuffer(), 0, packet.tell() - _LENGTH.size)
     channel.sendall(packet.getbuffer())
 
 

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpucts import serving, wire
@@ -127,7 +127,7 @@ class _Worker:
         self.child.channel.settimeout(seconds)
         self.retired = True
         try:
-            wire.send(self.child.channel, (locate(function), call, asdict(host)), wire.ToWorker)
+            wire.send(self.child.channel, (locate(function), call, vars(host)), wire.ToWorker)
             kind, answer, self.retired = wire.receive(self.child.channel)
         except TimeoutError:
             with suppress(ProcessLookupError):

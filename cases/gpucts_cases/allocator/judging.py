@@ -32,8 +32,8 @@ def needs_the_card(call: Call, requests: Iterable[int]) -> bool:
     return sum(map(settings_of(call).footprint, requests)) > _SHARING_LIMIT
 
 
-def worker_for(call: Call, exclusive: bool = False, fresh: bool = False) -> WorkerSpec:
-    return WorkerSpec(dict.fromkeys(ALLOCATOR_VARIABLES, str(settings_of(call))), fresh, exclusive)
+def worker_for(call: Call, exclusive: bool = False) -> WorkerSpec:
+    return WorkerSpec(dict.fromkeys(ALLOCATOR_VARIABLES, str(settings_of(call))), exclusive=exclusive)
 
 
 def report(

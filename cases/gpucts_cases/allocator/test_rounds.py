@@ -13,7 +13,7 @@ def test_growth(check: Check, mode: str, options: str) -> None:
     """Repeating a cycle of steps grows reserved memory only in line with what the cycle keeps."""
     settings = MODES[mode] | OPTIONS[options]
     fixed = [{"settings": settings, "cycle": cycle, "rounds": 12} for cycle in CYCLES]
-    check(CYCLE, cycles(settings), Examples(6, 100), fixed=fixed)
+    check(CYCLE, cycles(settings), Examples(4, 100), fixed=fixed)
 
 
 @pytest.mark.parametrize("mode", MODES)

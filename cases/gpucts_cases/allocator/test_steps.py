@@ -14,6 +14,8 @@ def test_steps(check: Check, mode: str, options: str) -> None:
     """After every step, live blocks are intact and apart, and torch agrees with the model and the driver."""
     settings = MODES[mode] | OPTIONS[options]
     fixed = [{"settings": settings, "steps": steps} for steps in SEQUENCES.values()]
+    if check.profile == "smoke" and options not in ("plain", "combined"):
+        fixed = fixed[list(OPTIONS).index(options) % 3 :: 3]  # the single options share them out
     check(SEQUENCE, planner(Everything, settings), Examples(2, 60), fixed=fixed, steps=60)
 
 

@@ -20,7 +20,7 @@ TILED = _property(
     f"{__package__}.device:run_tiled",
     judges.tiled,
     simpler=calls.fewer_tiles,
-    worker=lambda call: WorkerSpec(fresh=call["tiles"] * call["a"].size > 2**27),  # frees the card at once
+    worker=lambda call: WorkerSpec(exclusive=call["tiles"] * call["a"].size > 2**27),
     ask_cpu=False,
 )
 

@@ -19,12 +19,17 @@ from gpucts_cases.allocator.judging import (
     simpler_steps,
     worker_for,
 )
+from gpucts_cases.driver import ONE_STREAM
 from gpucts_reference import allocator_rounds as rounds
 from gpucts_reference.interval import Interval
 from gpucts_reference.ipc import Model, Step, import_space, possible_steps, whole_card_space
 from gpucts_reference.ipc_audit import Audit
 
 _PLAIN = {"start": 0, "stride": 1, "dtype": "int64", "late_write": False}
+
+
+def _fresh_worker(call: Call, exclusive: bool) -> WorkerSpec:
+    return WorkerSpec({**worker_for(call).environment, **ONE_STREAM}, fresh=True, exclusive=exclusive)
 
 
 def _facts(call: Call) -> Facts:
@@ -63,7 +68,7 @@ def _sequence_worker(call: Call) -> WorkerSpec:
     for step in call["steps"]:
         model.apply(step)  # refuses a stored call whose steps make no sense
     sizes = [8 * step["words"] for step in call["steps"] if step["op"] == "allocate"]
-    return worker_for(call, exclusive=needs_the_card(call, sizes), fresh=True)
+    return _fresh_worker(call, exclusive=needs_the_card(call, sizes))
 
 
 SEQUENCE = Property(
@@ -111,5 +116,5 @@ ROUNDS = Property(
         call | {"words": words} for words in simpler_lists(call["words"], _fewer_words) if words
     ),
     _facts,
-    lambda call: worker_for(call, exclusive=call["whole_card"], fresh=True),
+    lambda call: _fresh_worker(call, exclusive=call["whole_card"]),
 )

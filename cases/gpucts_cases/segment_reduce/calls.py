@@ -8,6 +8,7 @@ step                     a small change of the data, for finite differences and 
 feature                  the unsupported feature that is asked for
 tiles                    how often the device repeats the call's arrays along their first axis
 index_on_cpu, cpu_only   in invalid calls: the index is on the wrong device; too wild for a GPU
+once                     the call is not run again to compare bits
 layouts                  by the name of the array; see layouts.py
 """
 

@@ -1,6 +1,7 @@
 """Worker side: torch.segment_reduce and its gradient, among sentinels and more than once."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,7 +41,8 @@ def forward_and_backward(call: Call, inputs: dict[str, torch.Tensor]) -> list[to
 def run_reduction(call: Call, host: Host) -> Observation:
     placed = place(call, host)
     inputs = {name: one.tensor for name, one in placed.items()}
-    results, unrepeatable = repeated(lambda: forward_and_backward(call, inputs), host.torch_device)
+    compute = partial(forward_and_backward, call, inputs)
+    results, unrepeatable = repeated(compute, host.torch_device, again=not call.get("once"))
     data, output = inputs["data"], results[0]
     effects = damage(placed) + unrepeatable
     if (output.dtype, output.device) != (data.dtype, data.device):

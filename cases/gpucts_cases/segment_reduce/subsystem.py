@@ -25,7 +25,7 @@ TILED = _property(
     f"{_SPECIAL}:run_tiled",
     judges.tiled,
     simpler=shrink.fewer_tiles,
-    worker=lambda call: WorkerSpec(fresh=calls.is_huge(call)),  # the card gets its memory back at once
+    worker=lambda call: WorkerSpec(exclusive=calls.is_huge(call)),
     ask_cpu=False,
 )
 

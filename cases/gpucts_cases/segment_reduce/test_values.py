@@ -20,6 +20,9 @@ LARGE = generate.recipes(500_000, kinds=(*values.SHARP, "one_special"))
 def search(check: Check, reduce: str, dtype: str, backward: bool, large: Examples) -> None:
     expand = partial(generate.expand, reduce=reduce, dtype=dtype, backward=backward)
     fixed = generate.fixed(reduce, dtype, backward, check.profile)
+    if check.profile == "smoke" and check.device.backend != "cpu":
+        # Repeats wait for the card, which all processes share, so only every fourth call has them.
+        fixed = (call | {"once": True} if number % 4 else call for number, call in enumerate(fixed))
     check(REDUCTION, MIXED.map(expand), Examples(15, 300, 150), fixed=fixed)
     if check.profile == "nightly":
         check(REDUCTION, LARGE.map(expand), large)

@@ -7,6 +7,8 @@ from gpucts.host import Call, Observation, Unsupported
 from gpucts.regions import Fact
 from gpucts.subsystem import Prober, Property, Subsystem, Support
 from gpucts.verdict import Mismatch, Verdict, show_number
+from gpucts.workers import WorkerSpec
+from gpucts_cases.driver import ONE_STREAM
 from gpucts_cases.toolchain import expected
 from gpucts_cases.toolchain.device import compile_for_amd, evaluate, identify
 from gpucts_cases.toolchain.kernels import MATH_FUNCTIONS, dtypes_of
@@ -58,6 +60,7 @@ VALUES = Property(
     name="values",
     run=evaluate,
     judge=judge_values,
+    worker=lambda call: WorkerSpec(ONE_STREAM),
     describe=describe_values,
     simpler=fewer_points,
     facts=lambda call: {"kernel": call["kernel"], "dtype": call["dtype"]},

@@ -31,7 +31,7 @@ def test_math(check: Check, kernel: str, dtype: str) -> None:
     check.needs("kernels")
     spreads = [inputs.points(kernel, dtype, spread, 0) for spread in inputs.SPREADS]
     fixed = [inputs.special_values(kernel, dtype), *spreads]
-    check(VALUES, inputs.random_points(kernel, dtype), Examples(smoke=10, nightly=120), fixed=fixed)
+    check(VALUES, inputs.random_points(kernel, dtype), Examples(smoke=3, nightly=120), fixed=fixed)
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -4,6 +4,7 @@ from gpucts.host import Call
 from gpucts.regions import Fact, Facts
 from gpucts.subsystem import Property, Subsystem
 from gpucts.workers import WorkerSpec
+from gpucts_cases.driver import ONE_STREAM
 from gpucts_cases.vmm.calls import describe, simpler
 from gpucts_cases.vmm.convention import judge_convention
 from gpucts_cases.vmm.judge import judge_sequence
@@ -11,9 +12,6 @@ from gpucts_cases.vmm.leaks import OF_THE_CARD, judge_leaks
 from gpucts_cases.vmm.outside_contract import judge_last_step
 from gpucts_cases.vmm.script import TORCH_CHUNK
 from gpucts_cases.vmm.survey import TRY_CONVENTIONS, survey
-
-# We use one stream, and a context with one connection is made in less than half the time.
-_ONE_STREAM = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 
 def _facts(call: Call) -> Facts:
@@ -25,7 +23,7 @@ def _worker(call: Call) -> WorkerSpec:
     chunks = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
     large = chunks * max(call["least_chunk"], TORCH_CHUNK) > 2**32
     return WorkerSpec(
-        _ONE_STREAM, exclusive=large or any(gauge in OF_THE_CARD for gauge in call.get("gauges", ()))
+        ONE_STREAM, exclusive=large or any(gauge in OF_THE_CARD for gauge in call.get("gauges", ()))
     )
 
 
@@ -58,7 +56,7 @@ FD_CONVENTION = Property(
     name="fd_convention",
     run=TRY_CONVENTIONS,
     judge=judge_convention,
-    worker=lambda call: WorkerSpec(_ONE_STREAM),
+    worker=lambda call: WorkerSpec(ONE_STREAM),
     describe=lambda call: (
         "vmm, fd convention\nexport a written chunk; import it by pointer, else by value; read it"
     ),
