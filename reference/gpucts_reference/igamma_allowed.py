@@ -1,4 +1,4 @@
-"""The results that a device may give for P, Q and d/dx. docs/igamma.md derives the tolerances."""
+"""The results that a device may give for P, Q and d/dx. docs/tolerances.md derives the tolerances."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""What a product may come to, in any order of evaluation. docs/segment_reduce.md has the derivation."""
+"""What a product may come to, in any order of evaluation. docs/tolerances.md has the derivation."""
 
 import math
 from dataclasses import dataclass

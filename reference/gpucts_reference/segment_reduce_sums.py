@@ -1,4 +1,4 @@
-"""What a sum or a mean may come to, in any order of evaluation. docs/segment_reduce.md has the derivation."""
+"""What a sum or a mean may come to, in any order of evaluation. docs/tolerances.md has the derivation."""
 
 from typing import Any
 

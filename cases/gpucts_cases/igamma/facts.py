@@ -1,7 +1,7 @@
 """The facts that regions ask about, and a model of each known defect, derived from its cause.
 
 A cause bounds the error that it can add. It counts where that bound passes half the tolerance: ordinary
-rounding stays below the other half. docs/defects-igamma.md gives the causes.
+rounding stays below the other half. docs/defects.md gives the causes.
 """
 
 from collections.abc import Callable
