@@ -70,6 +70,9 @@ class _Decoder:
             )
         dtype = np.dtype(table["dtype"])
         listed = np.array(table.get("array", []), dtype)
+        written = np.array(table.get("array", []), object).ravel().tolist()
+        if None in written or (dtype.kind != "f" and written != listed.ravel().tolist()):
+            raise BadInput(f"an array holds a value that is no {dtype.name}")
         shape = [int(length) for length in table.get("shape", listed.shape)]
         size = math.prod(shape) * dtype.itemsize
         self.bytes_left -= abs(size)

@@ -39,8 +39,15 @@ def retire(folder: Path, label: str | None) -> None:
     own = re.compile(
         rf"(?:junit-|run-)?({re.escape(f'{label}-') if label else ''}(?:{SLUG}))(?:\.xml|\.json)?"
     )
-    for name in {match[1] for path in folder.glob("*-*") if (match := own.fullmatch(path.name))}:
-        retire_one(folder, name)
+
+    def names_in(place: Path) -> set[str]:
+        return {match[1] for path in place.glob("*-*") if (match := own.fullmatch(path.name))}
+
+    if last := names_in(folder):
+        for name in last | names_in(
+            folder / PREVIOUS
+        ):  # previous/ must hold that one run, and none before it
+            retire_one(folder, name)
 
 
 def retire_one(folder: Path, name: str) -> None:
@@ -48,6 +55,7 @@ def retire_one(folder: Path, name: str) -> None:
     for path in (record_path(folder, name), *(folder / kind / name for kind in REPRODUCER_FOLDERS)):
         kept = folder / PREVIOUS / path.relative_to(folder)
         shutil.rmtree(kept, ignore_errors=True)
+        kept.unlink(missing_ok=True)
         if path.exists():
             kept.parent.mkdir(parents=True, exist_ok=True)
             path.replace(kept)

@@ -73,6 +73,7 @@ def test_a_missing_device_replaces_last_nights_green_file(site, junit_schema):
     site.environment["CUDA_VISIBLE_DEVICES"] = ""
     for name in ("junit-cuda-0.xml", "junit-cuda-1.xml", "run-cuda-1.json", "junit-other-cpu.xml"):
         site.write(f"reports/{name}", "last night")
+    site.write("reports/previous/run-cuda-2.json", "the night before")
     output = site.gpucts("run", "--device=cuda", status=4)
     assert "--device cuda: " in output
     assert "CUDA_VISIBLE_DEVICES" in output
@@ -83,7 +84,7 @@ def test_a_missing_device_replaces_last_nights_green_file(site, junit_schema):
         "junit-cuda-0.xml",
         "junit-other-cpu.xml",
     ]
-    assert (site.reports / "previous/run-cuda-1.json").read_text() == "last night"
+    assert [path.read_text() for path in (site.reports / "previous").iterdir()] == ["last night"]
 
 
 def test_listing_the_cases_leaves_reports_alone(site):

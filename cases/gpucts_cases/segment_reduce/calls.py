@@ -118,6 +118,7 @@ def describe(call: Call) -> str:
     parts = [
         _show(name, call[name]) + layouts.describe(layout(call, name)) for name in ARRAYS if name in call
     ]
-    parts += [f"{key} {call[key]}" for key in call if key not in (*ARRAYS, "reduce", "dtype", "layouts")]
+    unlisted = (*ARRAYS, "reduce", "dtype", "layouts", "once")
+    parts += [f"{key} {call[key]}" for key in call if key not in unlisted]
     separator = "  " if sum(map(len, parts)) < 90 else "\n"
     return f"segment_reduce {call['reduce']}, {direction}, {call['dtype']}\n" + separator.join(parts)
