@@ -13,28 +13,30 @@ STAMP := $(VENV)/torch-$(firstword $(shell echo '$(TORCH_FOLDER) $(TORCH)' | cks
 CREATE := $(PYTHON) -m venv --clear $(VENV)
 endif
 
-.PHONY: run test lint install bench mutants
+.PHONY: run test lint install dev bench mutants
 .DEFAULT_GOAL := run
 
-run: $(VENV)/run.stamp
+run: install
 	$(BIN)/gpucts run $(ARGS)
 
 test: lint
 	$(BIN)/pytest tests -n 2 $(ARGS)
 
-lint: install
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: install
+bench: dev
 	@status=0; for script in benchmarks/[a-z]*.py; do echo "== $$script"; $(BIN)/python $$script || status=1; done; \
 		exit $$status
 
 mutants: install
 	$(BIN)/python mutants/run.py --jobs 2 $(ARGS)
 
-install: $(VENV)/dev.stamp
+install: $(VENV)/run.stamp
+
+dev: $(VENV)/dev.stamp
 
 $(STAMP):
 	$(CREATE)

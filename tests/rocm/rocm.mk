@@ -7,7 +7,7 @@ UNPACK_WHEEL = $(BIN)/python -m pip install --quiet --no-deps --no-compile --upg
 SHARED_LIBRARY = $(CC) -shared -fPIC -O1 -g -Wall -Werror -pthread -o $@
 
 .PHONY: test-rocm build-rocm
-test-rocm: build-rocm
+test-rocm: dev build-rocm
 	tests/rocm/run $(BIN)/gpucts run --device=rocm --driver-library=$(HIP_RUNTIME) \
 		-k "vmm or toolchain" --require=vmm --require=toolchain --report-dir=reports/rocm -n 2
 	tests/rocm/run $(BIN)/python -m pytest tests/rocm -n 2
@@ -22,12 +22,12 @@ $(HIP_RUNTIME):
 		--override-channels --channel conda-forge hip-runtime-amd=6.3.3
 
 # Triton's wheel carries AMD's headers. The rest of it is 1 GB, so only they are kept.
-$(HIP_HEADERS): | install
+$(HIP_HEADERS): | dev
 	$(UNPACK_WHEEL) $(ROCM)/triton triton==3.9.0
 	cp -R $(ROCM)/triton/triton/backends/amd/include/. $(ROCM)/hip-7.1
 	rm -rf $(ROCM)/triton
 
-$(CUDA_HEADERS): | install
+$(CUDA_HEADERS): | dev
 	$(UNPACK_WHEEL) $(ROCM)/cuda-13.0 nvidia-cuda-runtime==13.0.96 nvidia-cuda-nvrtc==13.0.88
 
 $(ROCM)/libhsa-stand-in.so: $(wildcard tests/rocm/hsa/*) | $(HIP_RUNTIME)
