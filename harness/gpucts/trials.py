@@ -108,7 +108,12 @@ class Tester:
             # Until this is settled the entry grants nothing, so two witnesses cannot vouch for each other.
             self._witnesses[defect.id] = Trial(Tally())
             try:
-                self._witnesses[defect.id] = self._try_witness(defect)
+                trial = self._try_witness(defect)
+                if defect.ceiling.steer and not trial.failure and not trial.tally.excused:
+                    # What a stray access does depends on the heap, and this worker's has a history.
+                    self.workers.retire(self.subsystem.property_named(defect.witness_property).run)
+                    trial = self._try_witness(defect)
+                self._witnesses[defect.id] = trial
             except BaseException:
                 del self._witnesses[defect.id]
                 raise

@@ -72,3 +72,9 @@ def test_a_region_that_crashes_is_steered_around_and_counted(site):
     site.plant("if x.numel() == 33: os.abort()")
     assert run(site, region="{ size = 33 }", ceiling='{ steer = ["crash"] }', status=0) == ("known", "passed")
     assert site.results()[SINGLE]["steered"]["large-x"] >= 1
+
+
+def test_a_crash_that_a_used_worker_hides_is_not_called_fixed(site):
+    site.plant("if x.numel() == 33 and not hasattr(torch, 'used'): os.abort()\ntorch.used = True")
+    assert run(site, region="{ size = 33 }", ceiling='{ steer = ["crash"] }', status=0) == ("known", "passed")
+    assert site.results()[SINGLE]["steered"]["large-x"] >= 1
