@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import pytest
@@ -56,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str]) -> int:
     """Runs the installed cases, whatever pytest configuration the current folder holds."""
-    own = ["-p", "gpucts.plugin", "-p", "no:cacheprovider", "--noconftest", f"--config-file={os.devnull}"]
+    own = ["-p", "gpucts.plugin", "--noconftest", f"--config-file={os.devnull}"]
     own += [f"--rootdir={cases_folder()}", "--pyargs", CASES_PACKAGE]
+    own += ["-o", f"cache_dir={Path('.pytest_cache').absolute()}"]  # not inside the installation
     return pytest.main([*own, *words])

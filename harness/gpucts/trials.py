@@ -20,7 +20,8 @@ from gpucts.verdict import Mismatch, Verdict
 from gpucts.workers import Run, WorkerFailure, Workers, WorkerSpec
 
 _ANY_WORKER = WorkerSpec()
-_SURVEY_SECONDS = 120
+_SURVEY_SECONDS = 30
+"""The least that a survey waits: its worker is the first to make a context."""
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,16 @@ def test_a_missing_device_replaces_last_nights_green_file(site, junit_schema):
     assert [path.read_text() for path in (site.reports / "previous").iterdir()] == ["last night"]
 
 
+def test_pytests_own_options_work(site):
+    site.plant("if x.dtype == torch.float32: result += 1")
+    site.run("-x", status=1)
+    assert site.outcomes() == {SINGLE: "failed", DOUBLE: "not_run"}
+    site.mend()
+    site.run("--last-failed", status=0)
+    assert (site.outcomes(), site.record()["filtered"]) == ({SINGLE: "passed"}, True)
+    assert not (site.cases / ".pytest_cache").exists()
+
+
 def test_listing_the_cases_leaves_reports_alone(site):
     site.write("reports/junit-cpu.xml", "last night")
     assert "test_values[cpu-float32]" in site.run("--collect-only", status=0)
