@@ -20,8 +20,7 @@ from gpucts.record import Axis, CaseResult, ErrorMap, Outcome, RunRecord, WorstE
 TARGET_SECONDS = 60
 TARGET_MIB = 1024
 TARGET_GROWTH = 1.25
-"""User time for each report at full size, over that at a quarter of it. The kernel's time to create a file
-depends on the state of the file system, so it is shown apart and counts toward TARGET_SECONDS only."""
+"""CPU time for each report at full size, over that at a quarter of it."""
 SUBSYSTEMS, CASES, DEFECTS, MAPS, MAP_SIDE = 6, 320, 30, 8, 42
 STARTED = "2030-01-01T01:00:00+00:00"
 SEED = 123456789
@@ -86,7 +85,7 @@ def measure(commands):
     _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode:
         sys.exit(f"{commands[0][0]} failed")
-    return usage.ru_utime, usage.ru_stime, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def fleet(devices, nights):
@@ -118,16 +117,14 @@ def main():
     size = parser.parse_args()
     quarter, full = fleet(size.devices // 2, size.nights // 2), fleet(size.devices, size.nights)
     met = True
-    for command, (user, kernel, mib) in full.items():
-        seconds, growth = user + kernel, user / quarter[command][0] / 4
-        with_kernel = seconds / sum(quarter[command][:2]) / 4
+    for command, (seconds, mib) in full.items():
+        growth = seconds / quarter[command][0] / 4
         good = seconds <= TARGET_SECONDS and mib <= TARGET_MIB and growth <= TARGET_GROWTH
         met &= good
         print(
-            f"{command:8} {seconds:5.1f} s of CPU (target {TARGET_SECONDS}; {kernel:.1f} in the kernel), "
+            f"{command:8} {seconds:5.1f} s of CPU (target {TARGET_SECONDS}), "
             f"{mib:4.0f} MiB (target {TARGET_MIB}), "
-            f"user time a report {growth:.2f} times that at a quarter of the size "
-            f"(target {TARGET_GROWTH}; {with_kernel:.2f} with the kernel's)"
+            f"time a report {growth:.2f} times that at a quarter of the size (target {TARGET_GROWTH})"
             f"{'' if good else '  MISSED'}"
         )
     return not met
