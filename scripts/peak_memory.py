@@ -26,8 +26,11 @@ def main(command: list[str]) -> int:
     peaks: dict[int, int] = {}
     with subprocess.Popen(command) as process:
         while process.poll() is None:
-            peaks.update(peaks_below(process.pid))
+            for pid, mib in peaks_below(process.pid):
+                peaks[pid] = max(mib, peaks.get(pid, 0))  # exec resets the mark
             time.sleep(SAMPLE_SECONDS)
+    if not peaks:
+        sys.exit("the command ended before its memory was sampled")
     largest = sorted(peaks.values(), reverse=True)[:5]
     print(f"peak MiB, of {len(peaks)} processes: {', '.join(map(str, largest))} (target {TARGET_MIB})")
     return process.returncode or int(largest[0] > TARGET_MIB)
