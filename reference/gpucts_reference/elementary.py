@@ -13,6 +13,7 @@ from gpucts_reference.interval import Floats, Interval
 
 Wide = NDArray[np.longdouble]
 
+_OCML = {"exp": 3, "expm1": 3, "log": 3, "log1p": 2, "pow": 16, "sqrt": 3, "erfc": 16}
 ULPS = {
     # CUDA C++ Programming Guide, "Mathematical Functions": the distance from the correctly rounded result.
     "cuda": {
@@ -20,28 +21,7 @@ ULPS = {
         "float64": {"exp": 1, "expm1": 1, "log": 1, "log1p": 1, "pow": 2, "sqrt": 0, "erfc": 5, "lgamma": 4},
     },
     # OCML User Guide. The HIP manual's smaller figures are only measurements, over narrow ranges.
-    "rocm": {
-        "float32": {
-            "exp": 3,
-            "expm1": 3,
-            "log": 3,
-            "log1p": 2,
-            "pow": 16,
-            "sqrt": 3,
-            "erfc": 16,
-            "lgamma": 6,
-        },
-        "float64": {
-            "exp": 3,
-            "expm1": 3,
-            "log": 3,
-            "log1p": 2,
-            "pow": 16,
-            "sqrt": 3,
-            "erfc": 16,
-            "lgamma": 4,
-        },
-    },
+    "rocm": {"float32": _OCML | {"lgamma": 6}, "float64": _OCML | {"lgamma": 4}},
 }
 
 OWN_ERROR = 2.0**-58

@@ -21,6 +21,10 @@ class Format:
         return 2.0 ** (1 - self.precision)
 
     @property
+    def itemsize(self) -> int:
+        return (self.precision + self.max_exponent.bit_length() + 1) // 8
+
+    @property
     def largest(self) -> float:
         return (2 - self.eps) * 2.0**self.max_exponent
 

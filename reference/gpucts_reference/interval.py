@@ -55,6 +55,11 @@ class Interval:
             share[unmeasured] = np.where(self[unmeasured].admits(got[unmeasured]), 0, np.inf)
         return share
 
+    def or_anything(self, where: Bools) -> "Interval":
+        """Where nothing is promised, or nothing follows: weakly judged."""
+        low, high = np.where(where, -np.inf, self.low), np.where(where, np.inf, self.high)
+        return Interval(self.value, low, high, np.asarray(self.nan | where), np.asarray(self.weak | where))
+
     def widened(self, other: "Interval", where: Bools) -> "Interval":
         """The hull of both intervals on the elements `where`, and this one elsewhere."""
         return replace(

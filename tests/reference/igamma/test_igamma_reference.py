@@ -9,7 +9,7 @@ from igamma_truth import distance, truth
 
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.igamma import evaluate, regularized
-from gpucts_reference.igamma_allowed import Allowed
+from gpucts_reference.igamma.allowed import Allowed
 
 FLOAT64 = FORMATS["float64"]
 NAN, INF = np.nan, np.inf

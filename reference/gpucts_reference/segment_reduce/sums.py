@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucts_reference.formats import Format
 from gpucts_reference.interval import Interval
-from gpucts_reference.segment_reduce_geometry import Array, Segments
+from gpucts_reference.segment_reduce.geometry import Array, Segments
 
 WEAK = 0.25
 """An interval wider than this share of its scale says next to nothing."""

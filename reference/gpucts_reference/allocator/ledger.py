@@ -1,5 +1,6 @@
 """The allocator's trace, snapshot and statistics must agree with each other, and with the driver."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -23,6 +24,20 @@ class Problem(NamedTuple):
     test: str | None = None
 
 
+class Findings:
+    """What an audit of a sequence found."""
+
+    def __init__(self) -> None:
+        self.problems: list[tuple[int, Problem]] = []
+        """Each with the number of the step after which it showed. The opening is 0, the closing last."""
+        self.regimes: Counter[str] = Counter()
+        self.judged = 0
+        self.tainted = False
+        """A defect may have a hand in every step, also in those that show nothing wrong."""
+        self.facts: dict[int, dict[str, Any]] = {}
+        """By the number of a step, what the regions of known defects can ask of it."""
+
+
 def overlap(one: Span, other: Span) -> bool:
     return one[0] < other[1] and other[0] < one[1]
 
@@ -35,6 +50,21 @@ def merged(spans: Iterable[Span]) -> list[Span]:
         elif start < end:
             runs.append((start, end))
     return runs
+
+
+def first_overlap(events: Iterable[tuple[int, int]]) -> tuple[Span, Span] | None:
+    """Of two blocks that were live at once. An event is an address with its size, or with 0 for a free."""
+    live: list[Span] = []
+    for address, size in events:
+        place, span = bisect_left(live, (address, 0)), (address, address + size)
+        if not size:
+            del live[place]
+            continue
+        for other in live[max(place - 1, 0) : place + 1]:
+            if overlap(span, other):
+                return span, other
+        live.insert(place, span)
+    return None
 
 
 def covers(runs: list[Span], span: Span) -> bool:
@@ -100,56 +130,37 @@ class Ledger:
     def compare_snapshot(self, segments: list[Segment]) -> Iterator[Problem]:
         if (runs := merged(map(extent, segments))) != self.mapped:
             for span in sorted(set(runs) ^ set(self.mapped)):
-                yield Problem(
-                    "trace", f"only the {'snapshot' if span in runs else 'trace'} has a run of {show(span)}"
-                )
+                source = "snapshot" if span in runs else "trace"
+                yield Problem("trace", f"only the {source} has a run of {show(span)}")
         for one, other in pairwise(sorted(map(extent, segments))):
             if overlap(one, other):
                 yield Problem("overlap", f"segments of {show(one)} and {show(other)} overlap")
         listed = set()
         for segment in segments:
-            ends = [segment["address"], *(address + size for address, size, _, _ in segment["blocks"])]
-            if (
-                ends != [*(block[0] for block in segment["blocks"]), chunks(segment)[-1][1]]
-                or ends[-1] != extent(segment)[1]
-            ):
-                yield Problem(
-                    "snapshot", f"blocks and chunks do not tile the segment of {show(extent(segment))}"
-                )
-            listed |= {
-                (a, asked, state == "active_allocated")
-                for a, _, asked, state in segment["blocks"]
-                if state != "inactive"
-            }
+            blocks, whole = segment["blocks"], extent(segment)
+            ends = [whole[0], *(address + size for address, size, _, _ in blocks)]
+            if ends != [*(block[0] for block in blocks), whole[1]] or chunks(segment)[-1][1] != whole[1]:
+                yield Problem("snapshot", f"blocks and chunks do not tile the segment of {show(whole)}")
+            used = [block for block in blocks if block[3] != "inactive"]
+            listed |= {(address, asked, state == "active_allocated") for address, _, asked, state in used}
         traced = {(address, size, address not in self.draining) for address, size in self.in_use.items()}
         for entry in sorted(listed ^ traced):
             address, size, live = entry
-            source, state = (
-                "snapshot" if entry in listed else "trace",
-                "live" if live else "awaiting its streams",
-            )
+            source = "snapshot" if entry in listed else "trace"
+            state = "live" if live else "awaiting its streams"
             yield Problem("snapshot", f"only the {source} has {show((address, address + size))} as {state}")
 
     def compare_statistics(self, segments: list[Segment], statistics: dict[str, int]) -> Iterator[Problem]:
         right = gauges(segments)
-        right.update(
-            {
-                "num_ooms": self.events["oom"],
-                "num_device_alloc": sum(self.events[action] for action in GROWS),
-                "num_device_free": sum(self.events[action] for action in SHRINKS),
-                "reserved_bytes.all.peak": self.peak,
-                "memory_allocated": right["allocated_bytes.all.current"],
-                "memory_reserved": self.reserved,
-            }
-        )
+        right["num_ooms"], right["reserved_bytes.all.peak"] = self.events["oom"], self.peak
+        right["num_device_alloc"] = sum(self.events[action] for action in GROWS)
+        right["num_device_free"] = sum(self.events[action] for action in SHRINKS)
+        right["memory_allocated"] = right["allocated_bytes.all.current"]
+        right["memory_reserved"] = self.reserved
         for name, value in statistics.items():
             if value != right[name]:
-                yield Problem(
-                    "statistics",
-                    f"{name} is {value}, not {right[name]}",
-                    ("statistics", name),
-                    f"got != {right[name]}",
-                )
+                text = f"{name} is {value}, not {right[name]}"
+                yield Problem("statistics", text, ("statistics", name), f"got != {right[name]}")
 
 
 def gauges(segments: list[Segment]) -> Counter[str]:

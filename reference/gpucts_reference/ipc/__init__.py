@@ -1,15 +1,16 @@
-"""A model of tensors shared between two processes: who holds which memory, and what each must read there.
+"""A model of tensors shared between processes: who holds which memory, and what each must read there.
 
 Memory is int64 words. Word i starts as pattern·2³² + i, and every write adds an amount to a view, so the
 contents follow from arithmetic on ranges, at any size.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import lcm
 from typing import Any
 
 from gpucts_reference.allocator import LARGE_CHUNK, MIB, round_up
 
+SIDES = 3
 DRIVER_ARENA = 1024 * MIB
 SAMPLE_STRIDE = 1 << 18
 PER_WORD = {"int64": 1, "float64": 1, "bfloat16": 4, "uint8": 8}
@@ -35,6 +36,10 @@ class Memory:
     address: int = 0
     handle: str | None = None
     additions: list[tuple[range, int]] = field(default_factory=list)
+    unaccounted: bool = False
+    """A message or a reader went without a word, so the owner may keep the memory for good."""
+    orphaned: bool = False
+    """The owner is gone. Readers may then only drop it."""
 
     def word(self, index: int) -> int:
         return (
@@ -61,40 +66,61 @@ class View:
     side: int | None
     dtype: str = "int64"
     storage: int = 0
+    message: int = 0
+    """The number of the step that sent it."""
+    reader: int = 0
+    """The process that it is on its way to."""
 
     @property
     def is_own(self) -> bool:
-        return self.side == self.memory.owner
+        return self.side == self.memory.owner and not self.memory.orphaned
 
 
 class Model:
     def __init__(self) -> None:
         self.views: dict[int, View] = {}
+        self.memories: list[Memory] = []
         self.number = 0
 
     def held(self, owner: int) -> set[Memory]:
-        """A process must keep what it has sent for as long as the other may use it."""
-        return {view.memory for view in self.views.values() if view.memory.owner == owner}
+        """A process must keep what it has sent for as long as another may use it."""
+        return {v.memory for v in self.views.values() if v.memory.owner == owner and not v.memory.orphaned}
 
-    def is_imported(self, memory: Memory) -> bool:
-        return any(view.memory is memory and view.side == 1 - memory.owner for view in self.views.values())
+    def may_keep(self, owner: int) -> set[Memory]:
+        lost = {
+            each for each in self.memories if each.owner == owner and each.unaccounted and not each.orphaned
+        }
+        return self.held(owner) | lost
+
+    def is_imported(self, memory: Memory, side: int) -> bool:
+        return any(view.memory is memory and view.side == side for view in self.views.values())
 
     def is_possible(self, step: Step) -> bool:
         view = self.views.get(step.get("tensor", -1))
+        held = view is not None and view.side is not None
         match step["op"]:
             case "allocate":
                 return view is None
             case "export" | "share":
                 if view is None or not view.is_own or step["as"] in self.views:
                     return False
-                # Only the first import of a storage waits for the sender's stream.
-                unordered = step.get("late_write") and self.is_imported(view.memory)
-                return step["start"] < len(view.indices) and not unordered
-            case "receive":
-                return view is not None and view.side is None
-            case "add" | "drop":
-                return view is not None and view.side is not None
-            case "collect":
+                return bool(step["start"] < len(view.indices) and reader_of(step, view) != view.side)
+            case "forward":
+                return (
+                    view is not None
+                    and not held
+                    and step["as"] not in self.views
+                    and step["to"] != view.memory.owner
+                )
+            case "receive" | "discard":
+                return view is not None and not held
+            case "add":
+                return (
+                    view is not None and held and not view.memory.orphaned and step.get("signal") != view.side
+                )
+            case "drop":
+                return held
+            case "collect" | "exit" | "kill":
                 return True
         raise ValueError(f"no such step: {step['op']!r}")
 
@@ -103,22 +129,43 @@ class Model:
         if not self.is_possible(step):
             raise ValueError(f"step {self.number + 1} is not possible after those before it: {step}")
         self.number += 1
-        if step["op"] == "collect":
-            return
+        if step["op"] in ("exit", "kill"):
+            self._end(step["side"])
         if step["op"] == "allocate":
-            memory = Memory(step["side"], step["words"], self.number)
+            self.memories.append(memory := Memory(step["side"], step["words"], self.number))
             self.views[step["tensor"]] = View(memory, range(step["words"]), step["side"])
+        if "tensor" not in step:
+            return
         view = self.views[step["tensor"]]
         if step["op"] == "add" or step.get("late_write"):
             view.memory.additions.append((view.indices, self.number))
         if step["op"] in ("export", "share"):
-            indices = view.indices[step["start"] :: step["stride"]][: step["count"]]
-            side = 1 - view.memory.owner if step["op"] == "share" else None
-            self.views[step["as"]] = View(view.memory, indices, side, step["dtype"])
+            indices, reader = (
+                view.indices[step["start"] :: step["stride"]][: step["count"]],
+                reader_of(step, view),
+            )
+            side = reader if step["op"] == "share" else None
+            self.views[step["as"]] = View(view.memory, indices, side, step["dtype"], 0, self.number, reader)
+        elif step["op"] == "forward":
+            self.views[step["as"]] = replace(view, reader=step["to"])
         elif step["op"] == "receive":
-            view.side = 1 - view.memory.owner
-        elif step["op"] == "drop":
+            view.side = view.reader
+        elif step["op"] in ("drop", "discard"):
             del self.views[step["tensor"]]
+            view.memory.unaccounted |= step["op"] == "discard"
+
+    def _end(self, side: int) -> None:
+        """What the process had sent can no longer be received. A new process takes its number."""
+        for memory in self.memories:
+            memory.orphaned |= memory.owner == side
+        for name, view in list(self.views.items()):
+            if view.side == side or (view.side is None and view.memory.orphaned):
+                view.memory.unaccounted |= view.side != view.memory.owner
+                del self.views[name]
+
+
+def reader_of(step: Step, view: View) -> int:
+    return int(step.get("to", view.memory.owner == 0))
 
 
 def possible_steps(steps: list[Step]) -> list[Step]:

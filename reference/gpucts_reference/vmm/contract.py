@@ -11,7 +11,7 @@ class Kind(Enum):
     FORBIDDEN = "promised to be refused"
     MISUSE = "required of the caller, outcome not stated"
     UNSPECIFIED = "unspecified"
-    MEANINGLESS = "no step, or one on something that its process does not have"
+    MEANINGLESS = "a step on something that its process does not have"
 
 
 class Objection(NamedTuple):
@@ -29,28 +29,20 @@ MAKES = {
 }
 """The key under which a step names the thing it makes."""
 
-_OPS = {
-    *MAKES,
-    *("granularity", "address_free", "release", "properties", "map", "unmap", "set_access", "get_access"),
-    *("write", "read", "close", "exit"),
-}
-_WORDS: dict[str, set[Any]] = {
-    "op": _OPS,
-    "access": {"none", "read", "read-write"},
-    "by": {"copy", "kernel"},
-    "card": {0, 1},
-}
-
 
 def objection(model: Model, step: Step) -> Objection | None:
     """None if the step must succeed in this state."""
-    for key, words in _WORDS.items():
-        if key in step and step[key] not in words:
-            return Objection(Kind.MEANINGLESS, f"{key} must be one of {sorted(map(str, words))}")
     if not _names_fit(model, step):
         return Objection(Kind.MEANINGLESS, "an unknown or reused name")
     if reason := _misuse(model, step):
         return Objection(Kind.MISUSE, reason)
+    if step["op"] == "trespass":
+        copy = _range_objection(
+            model.reservations[step["reservation"]], step | {"op": step["to"], "chunks": 1}
+        )
+        inside = step["at"] < model.reservations[step["reservation"]].chunks
+        forbidden = inside and copy and copy.kind is Kind.FORBIDDEN
+        return None if forbidden else Objection(Kind.MEANINGLESS, "nothing forbids this copy")
     if "at" in step and step["op"] != "map":
         return _range_objection(model.reservations[step["reservation"]], step)
     return None
@@ -82,7 +74,7 @@ def _names_fit(model: Model, step: Step) -> bool:
                 return False
         elif thing is None or thing.process != step["process"]:
             return False
-    return step["process"] in ((1,) if step["op"] == "exit" else (0, 1))
+    return bool(step["op"] != "exit" or step["process"] == 1)
 
 
 def _misuse(model: Model, step: Step) -> str | None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from gpucts_reference.formats import Format
 from gpucts_reference.interval import Interval
-from gpucts_reference.segment_reduce_geometry import Array, Segments
-from gpucts_reference.segment_reduce_products import Products
-from gpucts_reference.segment_reduce_sums import shares, sums
+from gpucts_reference.segment_reduce.geometry import Array, Segments
+from gpucts_reference.segment_reduce.products import Products
+from gpucts_reference.segment_reduce.sums import quotient, rounded, shares, sums
 
 IDENTITIES = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "max": -np.inf, "min": np.inf}
 
@@ -58,6 +58,16 @@ class Reduction:
             )
             allowed = replace(allowed, value=value, low=low, high=high, nan=allowed.nan | empty)
         return _each(self.segments.as_output, allowed)
+
+    @np.errstate(all="ignore")
+    def mean_of_total(self, working: Format) -> Interval:
+        """The means if a sum in `working` is rounded to `fmt`, then divided by a count that may be too."""
+        fmt, count = self.fmt, np.maximum(self.segments.lengths, 1)
+        total = sums(self.segments, self.terms, self.start, fmt, working, mean=False)
+        lows, highs = np.stack([quotient(total.low, total.high, count, f) for f in (fmt, fmt.accumulator)], 1)
+        low, high = (rounded(bound, fmt.accumulator, fmt) for bound in (np.fmin(*lows), np.fmax(*highs)))
+        nan = total.nan | (np.isinf(fmt.round(count)) & (np.isinf(total.low) | np.isinf(total.high)))
+        return _each(self.segments.as_output, Interval(total.value / count, low, high, nan, total.weak))
 
     def gradient(self, upstream: Array, working: Format | None = None) -> Interval:
         working = working or self.fmt.accumulator

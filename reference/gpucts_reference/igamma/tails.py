@@ -7,7 +7,7 @@ errors do not pile up. docs/igamma.md says which serves where.
 import numpy as np
 from numpy.polynomial.legendre import Legendre, leggauss
 
-from gpucts_reference.igamma_prefactor import Wide
+from gpucts_reference.igamma.prefactor import Wide
 from gpucts_reference.interval import Floats
 
 QUADRATURE_FROM = 50

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from gpucts_reference.formats import Format
 from gpucts_reference.interval import Interval
-from gpucts_reference.segment_reduce_geometry import Array, Segments
-from gpucts_reference.segment_reduce_sums import WEAK, rounded, roundoff, wide_type
+from gpucts_reference.segment_reduce.geometry import Array, Segments
+from gpucts_reference.segment_reduce.sums import WEAK, rounded, roundoff, wide_type
 
 LOG_SLACK = 1e-5
 """More than the rounding error of any sum of logarithms here."""
@@ -29,7 +28,7 @@ class Products:
     tallies: dict[str, Array]
 
     @classmethod
-    def of(cls, factors: Array, fmt: Format) -> Self:
+    def of(cls, factors: Array, fmt: Format) -> "Products":
         """Each factor as a product of its own."""
         size = np.where(np.isfinite(factors) & (factors != 0), np.abs(factors), 1)
         log = np.log2(size)
@@ -51,18 +50,18 @@ class Products:
         }
         return cls(np.ldexp(size, -exponent).astype(wide_type(fmt), copy=False), tallies)
 
-    def per_segment(self, segments: Segments) -> Self:
+    def per_segment(self, segments: Segments) -> "Products":
         tallies = {
             name: segments.add(tally, np.promote_types(tally.dtype, np.int32))
             for name, tally in self.tallies.items()
         }
         return type(self)(segments.reduce(np.multiply, self.mantissa, 1, self.mantissa.dtype), tallies)
 
-    def times(self, other: Self) -> Self:
+    def times(self, other: "Products") -> "Products":
         tallies = {name: tally + other.tallies[name] for name, tally in self.tallies.items()}
         return type(self)(self.mantissa * other.mantissa, tallies)
 
-    def without(self, segments: Segments, factors: Self) -> Self:
+    def without(self, segments: Segments, factors: "Products") -> "Products":
         """For each factor, the product of the others in its segment."""
         tallies = {
             name: segments.spread(tally) - factors.tallies[name] for name, tally in self.tallies.items()

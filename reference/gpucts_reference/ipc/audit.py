@@ -1,12 +1,12 @@
-"""Replay the model of shared tensors over what both processes saw after each step."""
+"""Replay the model of shared tensors over what each process saw after each step."""
 
-from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from gpucts_reference.allocator import LARGE_CHUNK
-from gpucts_reference.allocator_books import Problem, overlap
-from gpucts_reference.ipc import PER_WORD, SAMPLE_STRIDE, Model, Step, right_reading
+from gpucts_reference.allocator.ledger import Findings, Problem, overlap, show
+from gpucts_reference.ipc import PER_WORD, SAMPLE_STRIDE, SIDES, Model, Step, View, right_reading
 
 REGIMES = (
     *("allocate", "add", "export", "receive", "share", "drop", "collect"),
@@ -14,11 +14,15 @@ REGIMES = (
     *("view at an offset", "strided view", "several chunks", "growth after export", "repeated export"),
     *("import after the owner's free", "export under a queued write", "owner writes", "importer writes"),
 )
-READINGS = {
-    "item": "the first word, by item(),",
-    "copy": "the last word, by copy,",
-    "sum": "the sum, by kernel,",
-}
+GROUP_REGIMES = (
+    "import into process 2",
+    "several readers",
+    "discard",
+    "exit",
+    "kill",
+    "write before an event",
+)
+READINGS = {"item": "the first word, by item(),", "copy": "the last word, by copy,", "sum": "the sum"}
 
 Seen = dict[str, Any]
 
@@ -28,30 +32,42 @@ def difference(key: str, got: Any, right: Any) -> str:
         return f"{READINGS[key]} is {got:#x}, not {right:#x}"
     for place, (word, right_word) in enumerate(zip(got, right, strict=False)):
         if word != right_word:
-            return f"word {place * SAMPLE_STRIDE}, by kernel, is {word:#x}, not {right_word:#x}"
+            return f"word {place * SAMPLE_STRIDE} is {word:#x}, not {right_word:#x}"
     return f"it has {len(got)} samples, not {len(right)}"
 
 
-class Audit:
-    """`problems` pairs the number of a step, from 1, with what was wrong after it. The closing comes last."""
+def _lacks_last_write(view: View, key: str, got: Any) -> bool:
+    """Whether each word that was read is as it was just before that write, or just after."""
+    earlier = replace(view, memory=replace(view.memory, additions=view.memory.additions[:-1]))
+    before, after = right_reading(earlier)[key], right_reading(view)[key]
+    if key == "samples":
+        return len(got) == len(after) and all(g in pair for g, *pair in zip(got, before, after, strict=True))
+    amount, short = view.memory.additions[-1][1], (after - got) % 2**64
+    return bool(short % amount == 0 and short <= (after - before) % 2**64)
 
+
+class Audit(Findings):
     def __init__(self, expandable: bool, steps: list[Step], observation: Seen) -> None:
-        self.expandable, self.model = expandable, Model()
-        self.problems: list[tuple[int, Problem]] = []
-        self.regimes: Counter[str] = Counter()
-        self.judged = len(steps)
+        super().__init__()
+        self.expandable, self.model, self.judged = expandable, Model(), len(steps)
         for number, (step, seen) in enumerate(zip(steps, observation["steps"], strict=True), 1):
             self.model.apply(step)
-            checks = self._step(step, seen), self._contents(seen), self._lifetimes(step, seen)
+            view = self.model.views.get(step.get("as", -1))
+            again = bool(view and len(self._views_of(view, view.side)) > 1)
+            self.facts[number] = {"op": step["op"], "imported_before": again}
+            checks = self._step(step, seen), self._contents(step, seen), self._lifetimes(step, seen)
             self.problems += [(number, problem) for check in checks for problem in check]
             self.regimes.update(self._regimes(step, seen))
         for side, look in enumerate(observation["closing"]):
-            if look["reserved"]:
+            if look and look["reserved"] and not any(each.unaccounted for each in self.model.may_keep(side)):
                 text = f"process {side} still reserves {look['reserved']} bytes"
                 self.problems.append((len(steps) + 1, Problem("kept", text, (side, "reserved"), "got > 0")))
 
     def _step(self, step: Step, seen: Seen) -> Iterator[Problem]:
         views = self.model.views
+        if seen.get("exit status", 0):
+            text = f"process {step['side']} was to exit with status 0, and ended with {seen['exit status']}"
+            yield Problem("exit", text, ("exit status",), "got")
         if step["op"] == "allocate":
             memory = views[step["tensor"]].memory
             memory.address = seen["address"]
@@ -68,41 +84,41 @@ class Audit:
             right = view.dtype, [len(view.indices), PER_WORD[view.dtype]]
             if (seen["dtype"], seen["shape"]) != right:
                 yield Problem("view", f"{right[0]} {right[1]} arrived as {seen['dtype']} {seen['shape']}")
-            same = (
-                other for other in views.values() if other.memory is view.memory and other.side == view.side
-            )
-            if any(other.storage != view.storage for other in same):
+            if any(other.storage != view.storage for other in self._views_of(view, view.side)):
                 yield Problem("handle", "two imports of one storage lie at different addresses")
 
-    def _contents(self, seen: Seen) -> Iterator[Problem]:
+    def _views_of(self, view: View, *sides: int | None) -> list[View]:
+        """Those of the same memory on these sides."""
+        return [v for v in self.model.views.values() if v.memory is view.memory and v.side in sides]
+
+    def _contents(self, step: Step, seen: Seen) -> Iterator[Problem]:
         for side, look in enumerate(seen["sides"]):
-            for place, read in enumerate(look["contents"]):
+            for place, read in enumerate(look["contents"] if look else ()):
                 view = self.model.views[read["tensor"]]
                 whose = f"process {side}'s {'own' if view.is_own else 'imported'} tensor {read['tensor']}"
                 for key, right in right_reading(view).items():
                     if read[key] != right:
                         text = f"{whose}: {difference(key, read[key], right)}"
+                        text += ", as before the queued write" * bool(
+                            step.get("late_write")
+                            and not view.is_own
+                            and _lacks_last_write(view, key, read[key])
+                        )
                         yield Problem(
                             "contents", text, ("sides", side, "contents", place, key), f"got != {right}"
                         )
 
     def _lifetimes(self, step: Step, seen: Seen) -> Iterator[Problem]:
-        for side, look in enumerate(seen["sides"]):
+        for side, look in ((side, look) for side, look in enumerate(seen["sides"]) if look):
             if any(expandable != self.expandable for expandable in look["expandable"]):
-                yield Problem(
-                    "settings", f"expandable_segments:{self.expandable} is not in effect in process {side}"
-                )
+                text = f"expandable_segments:{self.expandable} is not in effect in process {side}"
+                yield Problem("settings", text)
             live = {(address, address + size) for address, size in look["live"]}
-            held = {memory.span for memory in self.model.held(side)}
-            for start, end in sorted(held - live):
-                yield Problem(
-                    "early", f"process {side} has freed {end - start} bytes at {start:#x} that are in use"
-                )
-            if step["op"] == "collect" and step["side"] == side:
-                for start, end in sorted(live - held):
-                    yield Problem(
-                        "kept", f"process {side} keeps {end - start} bytes at {start:#x} that nobody uses"
-                    )
+            for span in sorted({memory.span for memory in self.model.held(side)} - live):
+                yield Problem("early", f"process {side} has freed {show(span)} that are in use")
+            unused = live - {memory.span for memory in self.model.may_keep(side)}
+            for span in sorted(unused) if step["op"] == "collect" and step["side"] == side else ():
+                yield Problem("kept", f"process {side} keeps {show(span)} that nobody uses")
 
     def _regimes(self, step: Step, seen: Seen) -> Iterator[str]:
         yield step["op"]
@@ -112,13 +128,12 @@ class Audit:
             yield "growth after export"
         if step["op"] == "add":
             view = views[step["tensor"]]
-            if any(
-                other.memory is view.memory and other.side == 1 - (view.side or 0) for other in views.values()
-            ):
+            yield from ["write before an event"] * ("signal" in step)
+            if self._views_of(view, *{*range(SIDES)} - {view.side}):
                 yield "owner writes" if view.is_own else "importer writes"
         if step["op"] in ("receive", "share"):
             view = views[step["as" if "as" in step else "tensor"]]
-            others = [other for other in views.values() if other.memory is view.memory and other is not view]
+            others = [other for other in self._views_of(view, *range(SIDES), None) if other is not view]
             reached = {
                 f"import into process {view.side}": True,
                 "importer has never allocated": seen["allocations"] == 0,
@@ -127,6 +142,7 @@ class Audit:
                 "several chunks": 8 * view.memory.words > LARGE_CHUNK,
                 "repeated export": any(not other.is_own for other in others),
                 "import after the owner's free": not any(other.is_own for other in others),
+                "several readers": any(not v.is_own and v.side not in (None, view.side) for v in others),
                 "export under a queued write": bool(step.get("late_write")),
             }
             yield from (name for name, holds in reached.items() if holds)

@@ -5,13 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from gpucts_reference.conditioning import ROUNDINGS, WEAK_ABOVE
 from gpucts_reference.formats import Format
 from gpucts_reference.igamma import Evaluation
 from gpucts_reference.interval import Bools, Floats, Interval
 
-ROUNDINGS = 32
-"""The c of c·eps·(|f| + |x ∂f/∂x| + |a ∂f/∂a|)."""
-WEAK_ABOVE = 0.01
 _LARGEST = float(np.finfo(np.float64).max)
 
 
@@ -92,9 +90,8 @@ class Allowed:
             )
         # Autograd promises nothing outside a function's domain.
         free = np.isnan(at.p) & ~np.isnan(at.a) & ~np.isnan(at.x)
-        low, high = np.where(free, -np.inf, found.low), np.where(free, np.inf, found.high)
         nan = found.nan | (at.regular & overflows & (upstream == 0))
-        return Interval(found.value, low, high, nan, found.weak | free)
+        return replace(found, nan=nan).or_anything(free)
 
     def _weak(self, value: Floats, rise: Floats) -> Bools:
         limit = np.maximum(WEAK_ABOVE * value, self.format.accumulator.smallest_normal)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpucts_reference import igamma_tails as tails
-from gpucts_reference.igamma_prefactor import Wide, prefactor, reciprocal_gamma_excess
+from gpucts_reference.igamma import tails
+from gpucts_reference.igamma.prefactor import Wide, prefactor, reciprocal_gamma_excess
 from gpucts_reference.interval import Bools, Floats
 
 _BLOCK = 8192

@@ -2,14 +2,19 @@
 
 A step is a dict with an "op", the "process" (0 or 1) that takes it, and the names of the reservation, handle
 or fd that it uses or makes. Positions ("at") and sizes ("chunks") count chunks, each a multiple of the
-granularity. A write gives its chunks the numbered patterns from "pattern" upwards.
+granularity. A write gives its chunks the numbered patterns from "pattern" upwards. A "trespass" is a
+copy that must be refused, and changes nothing.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 Step = dict[str, Any]
+_AT = attrgetter("at")
 
 
 @dataclass(eq=False)
@@ -45,11 +50,11 @@ class Mapping:
     access: list[str] = field(default_factory=lambda: ["none", "none"])
     """For the card under test, and for its peer."""
 
-    @property
+    @cached_property
     def chunks(self) -> int:
         return self.handle.memory.chunks
 
-    @property
+    @cached_property
     def end(self) -> int:
         return self.at + self.chunks
 
@@ -64,10 +69,12 @@ class Reservation:
 
     def within(self, at: float, chunks: float) -> list[Mapping]:
         """The mappings that overlap a range."""
-        return [mapping for mapping in self.mappings if mapping.at < at + chunks and at < mapping.end]
+        first = max(bisect_left(self.mappings, at, key=_AT) - 1, 0)
+        nearby = self.mappings[first : bisect_left(self.mappings, at + chunks, key=_AT)]
+        return [mapping for mapping in nearby if at < mapping.end]
 
     def mapping_at(self, at: float) -> Mapping | None:
-        return next((mapping for mapping in self.mappings if mapping.at <= at < mapping.end), None)
+        return next(iter(self.within(at // 1, 1)), None)
 
     def place_of(self, chunk: int) -> tuple[Memory, int]:
         """The memory behind a mapped chunk, and which of its chunks that is."""
@@ -93,7 +100,7 @@ class Model:
                 yield name, mapping
 
     def apply(self, step: Step) -> None:
-        """Take a step to which `vmm_contract.objection` has none."""
+        """Take a step to which `contract.objection` has none."""
         process = step["process"]
         match step["op"]:
             case "reserve":
@@ -124,10 +131,10 @@ class Model:
     def _apply_to_range(self, step: Step, reservation: Reservation) -> None:
         at = step["at"]
         if step["op"] == "map":
-            reservation.mappings.append(Mapping(at, self.handles[step["handle"]]))
-            reservation.mappings.sort(key=lambda mapping: mapping.at)
+            insort(reservation.mappings, Mapping(at, self.handles[step["handle"]]), key=_AT)
         elif step["op"] == "retain":
-            self.handles[step["handle"]] = reservation.within(int(at), 1)[0].handle
+            if "handle" in step:  # otherwise the value is only looked at
+                self.handles[step["handle"]] = reservation.within(int(at), 1)[0].handle
         elif step["op"] == "unmap":
             (mapping,) = reservation.within(at, step["chunks"])
             reservation.mappings.remove(mapping)

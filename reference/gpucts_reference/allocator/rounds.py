@@ -1,0 +1,57 @@
+"""How much a process may hold after it has repeated the same steps many times."""
+
+from statistics import median_low
+from typing import Any
+
+from gpucts_reference.allocator import MIB, SMALL_CHUNK, Settings, round_up
+
+WARM_UP = 2
+"""Rounds in which the driver may still load code and open files."""
+
+
+def cycle_footprint(settings: Settings, cycle: list[dict[str, Any]]) -> int:
+    """What one round would reserve if it reused nothing."""
+    return sum(settings.footprint(entry["size"]) for entry in cycle)
+
+
+def cycle_bound(settings: Settings, cycle: list[dict[str, Any]], rounds: int) -> int:
+    """The most that may be reserved after so many rounds.
+
+    A kept block pins its own bytes and one gap. Best fit fills any gap that the largest kept block
+    fits in before it takes new memory, so no gap lasts that is larger. Blocks that come and go need
+    room for one round, one more while they wait for another stream, and one for the gaps being filled.
+    """
+    kept = [settings.rounded(entry["size"]) for entry in cycle if entry["span"] == "kept"]
+    pinned = sum(
+        size + max(other for other in kept if settings.is_large(other) == settings.is_large(size))
+        for size in kept
+    )
+    return rounds * pinned + 3 * cycle_footprint(settings, cycle)
+
+
+def stranded_per_round(settings: Settings, cycle: list[dict[str, Any]]) -> int:
+    """The most that one round can leave in free blocks which max_split_size_mb bars from reuse.
+
+    Classic segments: the blocks whose segments are rounded up to that size. Expandable ones: the large
+    blocks that come and go on a stream where a kept one parts them from the end of the segment.
+    """
+    limit = (settings.max_split_size_mb or 0) * MIB
+    large = [entry for entry in cycle if limit and settings.is_large(entry["size"])]
+    passing = [(each["stream"], settings.rounded(each["size"])) for each in large if each["span"] != "kept"]
+    if not settings.expandable_segments:
+        return sum(
+            round_up(size, SMALL_CHUNK) for _, size in passing if size < limit <= round_up(size, SMALL_CHUNK)
+        )
+    parted = {entry["stream"] for entry in large if entry["span"] == "kept"}
+    return sum(size for stream, size in passing if stream in parted)
+
+
+def stranded(settings: Settings, cycle: list[dict[str, Any]], rounds: int, free: list[int]) -> int:
+    """How much of these free blocks, after so many rounds, the defects of max_split_size_mb explain."""
+    oversize = sum(size for size in free if size >= (settings.max_split_size_mb or 0) * MIB)
+    return min(oversize, rounds * stranded_per_round(settings, cycle))
+
+
+def typical_rise(rounds: list[dict[str, Any]], measure: str, moment: str) -> int:
+    """From the start of a round to that moment in it. What happens once, or now and then, does not count."""
+    return int(median_low(each[moment][measure] - each["before"][measure] for each in rounds[WARM_UP:]))
