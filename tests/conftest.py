@@ -1,18 +1,20 @@
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from lxml import etree
+from junit_shape import JUnitSchema
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+
+collect_ignore = ["stored"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,17 +23,18 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def shared_junit():
     if not (SHARED / "junit").is_dir():
-        pytest.skip("the JUnit schema and other producers' samples are not beside this checkout")
+        pytest.skip("other producers' JUnit samples are not beside this checkout")
     return SHARED / "junit"
 
 
 @pytest.fixture(scope="session")
-def junit_schema(shared_junit):
-    return etree.XMLSchema(file=str(shared_junit / "junit-10.xsd"))
+def junit_schema():
+    xsd = SHARED / "junit/junit-10.xsd"
+    return JUnitSchema(xsd if xsd.exists() else None)
 
 
 class Site:
-    """A folder where gpucts runs as a real process, with the manual's example as its only subsystem."""
+    """A folder where gpucts runs as a real process, with stored/hypot as its only subsystem."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -41,9 +44,7 @@ class Site:
             ROOT / "reference", folder / "reference", ignore=shutil.ignore_patterns("__pycache__")
         )
         self.write("cases/gpucts_cases/__init__.py", "")
-        page = (ROOT / "docs/adding-an-operator.md").read_text()
-        for path, code in re.findall(r"^`(\S+)`\n```\w+\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
-            self.write(path, code)
+        shutil.copytree(ROOT / "tests/stored/hypot", folder, dirs_exist_ok=True)
         paths = [ROOT / "mutants/site", ROOT / "harness", folder / "reference", folder / "cases"]
         paths += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         self.environment = os.environ | {
@@ -89,8 +90,25 @@ class Site:
     def run(self, *options, status):
         return self.gpucts("run", "--device=cpu", *options, status=status)
 
-    def record(self, name="cpu"):
-        return json.loads((self.reports / f"run-{name}.json").read_text())
+    def ample_seconds(self, *options):
+        """For a limit that a whole smoke run must meet, however slow this machine is today."""
+        began = time.monotonic()
+        self.run(*options, status=0)
+        return 8 + round(3 * (time.monotonic() - began))
+
+    def edit(self, path, old, new):
+        file = self.cases / "hypot" / path
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+    def record(self, name="cpu", folder=""):
+        return json.loads((self.reports / folder / f"run-{name}.json").read_text())
 
     def results(self, name="cpu"):
         return {case["id"]: case for case in self.record(name)["cases"]}

@@ -17,6 +17,8 @@ env:
   SEED: ${{ github.run_id }} # one for all shards, new each night, and kept by a re-run
   SHARDS: 2 # as many as `shard` lists
   REQUIRED: vmm allocator ipc segment_reduce igamma toolchain
+  TORCH_PYTHON: python3 # the image's interpreter whose torch is tested
+  DURATION: 160m # the job's timeout, less the time to install, replay and upload
 
 jobs:
   last-night:
@@ -48,20 +50,33 @@ jobs:
       fail-fast: false
       matrix:
         machine: # `label` is both the runners' label and the name in the reports
-          - { label: h100, device: cuda }
-          - { label: mi300, device: rocm }
+          - label: h100
+            device: cuda
+            features: allocator:expandable ipc:expandable
+            image: registry.example.com/torch:cuda
+            cards: --gpus=all
+          - label: mi300
+            device: rocm
+            features: allocator:expandable ipc:expandable # these need ROCm 7.0 and a torch of 2026
+            image: registry.example.com/torch:rocm
+            cards: --device=/dev/kfd --device=/dev/dri
         shard: [1, 2]
     runs-on: [self-hosted, linux, "${{ matrix.machine.label }}"]
+    container:
+      image: ${{ matrix.machine.image }}
+      # torch shares expandable segments through pidfd_getfd, which needs this capability.
+      options: --cap-add=SYS_PTRACE ${{ matrix.machine.cards }}
     timeout-minutes: 180
     env:
       LABEL: ${{ matrix.machine.label }}
       DEVICE: ${{ matrix.machine.device }}
+      FEATURES: ${{ matrix.machine.features }}
       SHARD: ${{ matrix.shard }}
     steps:
       - uses: actions/checkout@v5
-      - name: Install beside the torch that python3 imports
+      - name: Install apart from torch, and free of its image's pins
         id: install
-        run: make install
+        run: python3 -m venv --clear .venv && env -u PIP_CONSTRAINT .venv/bin/pip install .
       - name: Fetch last night's reports
         if: ${{ needs.last-night.outputs.run }}
         uses: actions/download-artifact@v5
@@ -71,29 +86,33 @@ jobs:
           run-id: ${{ needs.last-night.outputs.run }}
           github-token: ${{ github.token }}
       - name: Replay last night's failures
-        id: replay
         if: ${{ matrix.shard == 1 }}
         run: |
           set -- last-night/failures/"$LABEL-$DEVICE"*
-          [ ! -d "$1" ] || .venv/bin/gpucts replay "$@" || [ $? = 5 ]
+          status=0
+          [ ! -d "$1" ] || timeout 10m .venv/bin/gpucts replay --python="$TORCH_PYTHON" "$@" || status=$?
+          if [ $status != 0 ]; then mkdir unresolved && cp -a "$@" unresolved/; fi
+          [ $status = 0 ] || [ $status = 5 ] # 5: one could not be judged here
       - name: Run
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: |
-          set --
-          for name in $REQUIRED; do set -- "$@" --require="$name"; done
-          .venv/bin/gpucts run --profile=nightly --seed="$SEED" --device="$DEVICE" --label="$LABEL" \
-            --shard="$SHARD/$SHARDS" -n 4 "$@"
-      - name: Keep the reproducers for tomorrow while one still fails
-        if: ${{ !cancelled() && steps.replay.outcome == 'failure' }}
+          set -- --profile=nightly --seed="$SEED" --device="$DEVICE" --label="$LABEL" --shard="$SHARD/$SHARDS"
+          for name in $REQUIRED $FEATURES; do set -- "$@" --require="$name"; done
+          .venv/bin/gpucts run --python="$TORCH_PYTHON" --duration="$DURATION" \
+            --report-dir="shards/$LABEL-$SHARD" -n 4 "$@"
+      - name: Keep last night's reproducers until they all pass
+        if: ${{ always() }}
         run: |
-          mkdir -p reports/failures
-          cp -a --update last-night/failures/"$LABEL-$DEVICE"* reports/failures/
+          [ -d unresolved ] || exit 0
+          mkdir -p "shards/$LABEL-$SHARD/failures"
+          cp -a --update unresolved/* "shards/$LABEL-$SHARD/failures/"
       - name: Keep reports and reproducers
         if: ${{ always() }}
         uses: actions/upload-artifact@v4
         with:
           name: shard-${{ matrix.machine.label }}-${{ matrix.shard }}
-          path: reports
+          path: shards
+          if-no-files-found: error
           overwrite: true
 
   report:
@@ -108,6 +127,7 @@ jobs:
         with:
           pattern: shard-*
           path: shards
+          merge-multiple: true # each holds a folder of its own, since a lone artifact would be given none
       - name: Merge
         run: .venv/bin/gpucts merge shards/* -o tonight
       - name: Fetch last night's reports
@@ -121,13 +141,15 @@ jobs:
       - name: Compare with last night
         if: ${{ !cancelled() && hashFiles('tonight/run-*.json') }}
         run: |
+          status=0
           if [ -d last-night ]; then
+            .venv/bin/gpucts compare last-night tonight --markdown="$GITHUB_STEP_SUMMARY" || status=$?
             .venv/bin/gpucts html last-night tonight -o tonight/report.html
-            .venv/bin/gpucts compare last-night tonight --markdown="$GITHUB_STEP_SUMMARY"
           else
             .venv/bin/gpucts html tonight -o tonight/report.html
             echo "There is no earlier night to compare with." | tee "$GITHUB_STEP_SUMMARY"
           fi
+          exit $status
       - name: Keep the night, which is tomorrow's baseline
         if: ${{ !cancelled() && hashFiles('tonight/run-*.json') }}
         uses: actions/upload-artifact@v4

@@ -9,6 +9,8 @@ variables:
   SEED: $CI_PIPELINE_ID # one for all shards, new each night, and kept by a retry
   SHARDS: "2" # as many as SHARD lists
   REQUIRED: vmm allocator ipc segment_reduce igamma toolchain
+  TORCH_PYTHON: python3 # the image's interpreter whose torch is tested
+  DURATION: 160m # the job's timeout, less the time to install, replay and upload
   # The package registry, because the artifacts API finds only the latest green pipeline.
   BASELINE: $CI_API_V4_URL/projects/$CI_PROJECT_ID/packages/generic/gpucts-nightly/$CI_COMMIT_REF_SLUG/reports.tar.gz
 
@@ -28,33 +30,46 @@ last-night:
     paths: [last-night]
     expire_in: 2 days
 
+# torch shares expandable segments through pidfd_getfd, which needs a capability that only the runner can grant.
+# In its config.toml:
+#   [runners.docker]
+#     cap_add = ["SYS_PTRACE"]
+#     gpus = "all"                         # NVIDIA
+#     devices = ["/dev/kfd", "/dev/dri"]   # AMD
 test:
   stage: test
   when: always
   parallel:
     matrix: # LABEL is both the runners' tag and the name in the reports
-      - { LABEL: h100, DEVICE: cuda, SHARD: ["1", "2"] }
-      - { LABEL: mi300, DEVICE: rocm, SHARD: ["1", "2"] }
+      - LABEL: h100
+        DEVICE: cuda
+        FEATURES: allocator:expandable ipc:expandable
+        SHARD: ["1", "2"]
+      - LABEL: mi300
+        DEVICE: rocm
+        FEATURES: allocator:expandable ipc:expandable # these need ROCm 7.0 and a torch of 2026
+        SHARD: ["1", "2"]
+  image: registry.example.com/torch:$DEVICE
   tags: [$LABEL]
-  timeout: 3h
-  before_script:
-    - make install # beside the torch that python3 imports
+  timeout: 180m # a runner's own maximum overrides this, and a job that times out uploads nothing
+  before_script: # apart from torch, and free of its image's pins
+    - python3 -m venv --clear .venv && env -u PIP_CONSTRAINT .venv/bin/pip install .
   script:
     - |
-      reports=shards/$LABEL-$SHARD replayed=0 ran=0
+      reports=shards/$LABEL-$SHARD replayed=0 status=0
       set -- last-night/failures/"$LABEL-$DEVICE"*
       if [ "$SHARD" = 1 ] && [ -d "$1" ]; then
-        .venv/bin/gpucts replay "$@" || [ $? = 5 ] || replayed=1
+        timeout 10m .venv/bin/gpucts replay --python="$TORCH_PYTHON" "$@" || replayed=$?
       fi
-      set --
-      for name in $REQUIRED; do set -- "$@" --require="$name"; done
-      .venv/bin/gpucts run --profile=nightly --seed="$SEED" --device="$DEVICE" --label="$LABEL" \
-        --shard="$SHARD/$SHARDS" --report-dir="$reports" -n 4 "$@" || ran=1
-      if [ $replayed = 1 ]; then # keep the reproducers for tomorrow while one still fails
+      set -- --profile=nightly --seed="$SEED" --device="$DEVICE" --label="$LABEL" --shard="$SHARD/$SHARDS"
+      for name in $REQUIRED $FEATURES; do set -- "$@" --require="$name"; done
+      .venv/bin/gpucts run --python="$TORCH_PYTHON" --duration="$DURATION" --report-dir="$reports" -n 4 "$@" || status=1
+      if [ $replayed != 0 ]; then # keep last night's reproducers until they all pass
         mkdir -p "$reports/failures"
         cp -a --update last-night/failures/"$LABEL-$DEVICE"* "$reports/failures/"
+        [ $replayed = 5 ] || status=1 # 5: one could not be judged here
       fi
-      [ $replayed$ran = 00 ]
+      exit $status
   artifacts:
     when: always
     paths: [shards]
@@ -74,7 +89,7 @@ report:
       .venv/bin/gpucts merge shards/* -o tonight || status=$?
       [ -d tonight ] || exit $status
       if [ -d last-night ]; then
-        .venv/bin/gpucts html last-night tonight -o tonight/report.html
+        .venv/bin/gpucts html last-night tonight -o tonight/report.html || status=$?
         .venv/bin/gpucts compare last-night tonight --markdown=tonight/changes.md || status=$?
       else
         .venv/bin/gpucts html tonight -o tonight/report.html

@@ -1,24 +1,37 @@
 """The `check` fixture: what a case calls, and where its result is put together."""
 
 import shlex
+import time
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import pytest
 
-from gpucts import script
-from gpucts.diagnosis import explain, outcome_of
+from gpucts.engine.results import Failure
+from gpucts.engine.search import Finding, Search
+from gpucts.engine.tally import Tally
+from gpucts.engine.tester import Tester
+from gpucts.engine.turn import Turn
 from gpucts.host import Call, Unsupported
-from gpucts.known import KnownDefect
-from gpucts.record import CaseResult, ErrorMap, Outcome, report_name
-from gpucts.reproducer import Reproducer
-from gpucts.search import Finding, Search, Source
-from gpucts.settings import Settings
+from gpucts.known.entries import KnownDefect
+from gpucts.known.witnesses import hiding
+from gpucts.reports.diagnosis import explain, outcome_of
+from gpucts.reports.plaintext import counted
+from gpucts.reports.record import CaseResult, Outcome, report_name
+from gpucts.repro import evidence
+from gpucts.repro.reproducer import Reproducer
+from gpucts.search import Source
+from gpucts.session.coverage import feature_name
+from gpucts.session.delivery import Delivery
+from gpucts.session.settings import Settings
 from gpucts.subsystem import Property, Support
-from gpucts.tally import Tally
-from gpucts.trials import Failure, Tester
-from gpucts.workers import WorkerFailure
+
+_SECONDS_BETWEEN_REPORTS = 2
+_SECONDS_FOR_A_SCRIPT = 10
+_UNFINISHED = "not finished: the run ended first"
 
 
 @dataclass(frozen=True)
@@ -30,46 +43,45 @@ class Examples:
     gpu_nightly: int | None = None
 
 
-@dataclass
-class Delivery:
-    """All that the controller needs to know of a case, since it may share no disk with the case's process."""
-
-    result: CaseResult
-    findings: dict[str, str] = field(default_factory=dict)
-    regimes: dict[str, int] = field(default_factory=dict)
-    maps: dict[str, ErrorMap] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)
-
-
 class Check:
     def __init__(
-        self, case: str, settings: Settings, tester: Tester, cpu: Callable[[], Tester | None]
+        self,
+        case: str,
+        settings: Settings,
+        tester: Tester,
+        cpu: Callable[[], Tester | None],
+        turn: Turn | None = None,
+        send: Callable[[Delivery], None] = lambda delivery: None,
     ) -> None:
-        self.device = tester.device
-        self.profile = settings.profile
+        """`send` takes what is known so far to the reports."""
+        self.device, self._turn, self._send = tester.device, turn or Turn(), send
+        self.profile = "smoke" if settings.duration and not self._turn.number else settings.profile
+        self._began = self._last_sent = time.monotonic()
         self._settings, self._tester, self._cpu = settings, tester, cpu
-        self._tally = Tally()
+        self._tally = self._turn.tally
         self._result = CaseResult(case, Outcome.PASSED)
         self.support = Support()
-        self._files: dict[str, str] = {}
+        self._files: dict[str, str | bytes] = {}
         self._searches = 0
 
+    @property
+    def seed(self) -> int:
+        """For what a case chooses by itself. It follows from the run's seed and the case's id."""
+        return self._settings.seed << 32 | zlib.crc32(self._result.id.encode()) + (self._turn.number << 160)
+
     def begin(self) -> None:
-        try:
-            self.support = self._tester.support
-        except WorkerFailure as failure:
-            self._result.cause = "survey"
-            self._conclude(Outcome.ERROR, f"{self.device} could not be surveyed: {failure}\n{failure.output}")
-            raise pytest.fail.Exception(self._result.message, pytrace=False) from None
+        self.support = self._tester.support
         if self.support.unavailable:
             self._result.unavailable = True
             pytest.skip(self.support.unavailable)
 
     def needs(self, *features: str) -> None:
         """Skips the case, with the survey's reason, if the device lacks one of these."""
-        for feature in features:
-            if feature in self.support.cannot:
-                pytest.skip(f"{feature}: {self.support.cannot[feature]}")
+        try:
+            self._tester.host.need(*features)
+        except Unsupported as reason:
+            pytest.skip(str(reason))
+        self._tally.features.update(features)
 
     def __call__(
         self,
@@ -82,14 +94,16 @@ class Check:
     ) -> None:
         """Tries the fixed calls, then generated ones. The first failure ends the case."""
         __tracebackhide__ = True
-        search = Search(self._tester, checked, self._tally, self._settings.shrink_seconds)
+        report, turn = partial(self._report_progress, checked), self._turn
+        search = Search(self._tester, checked, self._tally, self._settings.shrink_seconds, turn, report)
+        turn.generates |= source is not None
         self._searches += 1
         seed = self._settings.seed << 32 | zlib.crc32(f"{self._result.id} {self._searches}".encode())
         try:
-            search.try_each(fixed)
+            search.try_each(fixed if turn.number < 2 else ())  # the second turn has the profile's own
             if source is not None:
                 assert examples, "generated calls need a number of examples"
-                search.generate(source, self._count(examples), steps, seed)
+                search.generate(source, self._count(examples), steps, seed + (turn.number << 160))
         except Unsupported as reason:
             pytest.skip(str(reason))
         if finding := search.conclude():
@@ -100,52 +114,85 @@ class Check:
         checked = self._tester.subsystem.property_named(defect.witness_property)
         granted = any(defect is entry for entry in self._tester.known)
         try:
-            trial = self._tester.witness(defect) if granted else self._tester.attempt(checked, defect.witness)
+            witnesses, attempt = self._tester.witnesses, self._tester.attempt
+            result = witnesses.result(defect) if granted else attempt(checked, defect.witness)
         except Unsupported as reason:
             pytest.skip(str(reason))
-        self._tally.add(replace(trial.tally, regimes=Tally().regimes))  # a regime is the generators' to reach
+        self._tally.add(replace(result.tally, regimes=Counter()))  # a regime is the generators' to reach
         about = f"{defect.id}: {defect.summary}" + (f" ({defect.link})" if defect.link else "")
-        if trial.failure:
-            if granted:
-                why = "its witness is outside the entry's region or beyond its ceiling"
-            else:
+        if result.failure:
+            if not granted:
                 why = "--no-known is set" if defect.covers(self.device) else "this version should not have it"
-            self._fail(
-                checked, Finding(trial.failure, 1, 1), [f"known defect {about}", f"it fails because {why}"]
-            )
+            elif witnesses.grants(defect):
+                why = "of something else than the entry describes, so the entry stays in force"
+            else:
+                why = "its witness is outside the entry's region or beyond its ceiling"
+            notes = [f"known defect {about}", f"it fails because {why}"]
+            self._fail(checked, Finding(evidence.about(result.failure, defect), 1, 1), notes)
         self._result.input = checked.describe(defect.witness)
-        if defect.id in trial.tally.excused:
-            first_seen = f"; not seen on {self.device.backend} before" * (
-                self.device.backend in defect.unobserved
-            )
+        if defect.id in result.tally.excused:
+            backend = self.device.backend
+            first_seen = f"; not seen on {backend} before" * (backend in defect.unobserved)
             self._conclude(Outcome.KNOWN, f"known defect {about}{first_seen}")
             self._save(checked, defect.witness, "known", self._result.message)
-            pytest.xfail(self._result.message)
-        if trial.tally.steered:
-            pytest.skip(f"the witness lies in the region of {', '.join(trial.tally.steered)}")
-        self._conclude(Outcome.FIXED, f"fixed, or absent on this device: {about}")
+        elif others := hiding(defect, result):
+            pytest.skip(f"the witness lies in the region of {', '.join(others)}, which would hide a fix")
+        elif not (result.tally.judged or result.tally.results):
+            self._conclude(Outcome.ERROR, "the witness judged nothing")
+        elif defect.is_later_than(self.device):
+            self._conclude(Outcome.PASSED, f"absent, as this release is from before the defect: {about}")
+        else:
+            self._conclude(Outcome.FIXED, f"fixed, or absent on this device: {about}")
 
     def deliver(self, outcome: Outcome, message: str, seconds: float) -> Delivery:
         """Completes the result. pytest's outcome and message count unless the case has reached its own."""
         result, tally = self._result, self._tally
-        if result.outcome is Outcome.PASSED:
+        if result.outcome is Outcome.PASSED and outcome is not Outcome.PASSED:
             self._conclude(outcome, message)
-        if result.outcome in (Outcome.PASSED, Outcome.FIXED) and not (tally.judged or tally.behaviour):
-            if tally.steered:
-                self._conclude(Outcome.SKIPPED, f"every call was steered around {', '.join(tally.steered)}")
-            else:
-                self._conclude(Outcome.ERROR, "the case judged nothing")
-        result.seconds = round(seconds, 3)
-        result.examples, result.weak, result.worst = tally.examples, tally.weak, tally.worst
-        result.judged, result.excused, result.steered = (
-            dict(tally.judged),
-            dict(tally.excused),
-            dict(tally.steered),
-        )
-        result.behaviour = {question: " | ".join(sorted(seen)) for question, seen in tally.behaviour.items()}
-        result.stand_in = self.support.stand_in
+        elif result.outcome is Outcome.PASSED and not result.defect and not tally.suffices:
+            # A later turn may be cut short, and the first has had its say.
+            self._conclude(*((Outcome.SKIPPED, "") if self._turn.number else _no_pass(tally)))
+        result = self._with_totals(result, seconds)
         regimes = dict.fromkeys(() if result.unavailable else self.support.regimes, 0) | tally.regimes
-        return Delivery(result, dict(self.support.findings), dict(regimes), tally.maps, self._files)
+        lacks = {"lacks": ", ".join(self.support.cannot)} if self.support.cannot else {}
+        return Delivery(result, {**self.support.findings, **lacks}, dict(regimes), tally.maps, self._files)
+
+    def _with_totals(self, result: CaseResult, seconds: float) -> CaseResult:
+        tally = self._tally
+        return replace(
+            result,
+            judged=dict(tally.judged),
+            excused=dict(tally.excused),
+            steered=dict(tally.steered),
+            unrun=dict(tally.unrun),
+            seconds=round(self._turn.seconds + seconds, 3),
+            examples=tally.examples,
+            weak=tally.weak,
+            worst=tally.worst,
+            features=sorted(set(map(feature_name, tally.features))),
+            behaviour={question: " | ".join(sorted(seen)) for question, seen in tally.behaviour.items()},
+            stand_in=self.support.stand_in,
+        )
+
+    def _report_progress(self, checked: Property, failure: Failure | None) -> None:
+        """So that a run which is stopped keeps what this case has judged, and a failure that it has met."""
+        now = time.monotonic()
+        if failure:
+            message = explain(
+                checked, self.device, failure, ["the run ended before this was shrunk and confirmed"]
+            )
+            self._save(checked, failure.call, "failures", message)
+            result = replace(self._described(checked, failure), outcome=outcome_of(failure), message=message)
+        elif now - self._last_sent < _SECONDS_BETWEEN_REPORTS or self._turn.number:
+            return
+        else:
+            result = replace(self._result, outcome=Outcome.NOT_RUN, message=_UNFINISHED, cause="not run")
+        self._last_sent = now
+        self._send(Delivery(self._with_totals(result, now - self._began), files=self._files, interim=True))
+
+    def _described(self, checked: Property, failure: Failure) -> CaseResult:
+        cause = f"{checked.name}: " + " ".join(dict.fromkeys(failure.signature))
+        return replace(self._result, input=checked.describe(failure.call), cause=cause)
 
     def _count(self, examples: Examples) -> int:
         count = examples.smoke if self.profile == "smoke" else examples.nightly
@@ -159,53 +206,45 @@ class Check:
     def _fail(self, checked: Property, finding: Finding, notes: list[str]) -> None:
         failure = finding.failure
         if finding.flaky:
-            notes.append(f"flaky: this input failed in {finding.hits} of {finding.tries} runs")
+            otherwise = f", and in another way in {finding.others}" * bool(finding.others)
+            notes.append(f"flaky: this input failed in {finding.hits} of {finding.tries} runs{otherwise}")
         if self.support.stand_in:
             notes.append(f"ran on a stand-in: {self.support.stand_in}")
-        notes += self._second_opinion(checked, failure)
+        notes += evidence.opinions(checked, failure, self._tester, self._cpu())
+        tries = (3 if finding.flaky else 1) * (self._turn.left > _SECONDS_FOR_A_SCRIPT)
+        files, drift = evidence.short_script(checked, failure, self._tester, tries)
+        notes += drift
         stem = self._save(checked, failure.call, "failures", explain(checked, self.device, failure, notes))
-        path = shlex.quote(str(self._settings.report_dir / f"{stem}.json"))
-        message = explain(checked, self.device, failure, [*notes, f"replay: gpucts replay {path}"])
-        self._files[f"{stem}.py"] = script.write(
-            checked.run,
-            failure.call,
-            self._tester.host,
-            checked.worker(failure.call),
-            message,
-            failure.mismatches[0],
-            failure.observation,
-        )
-        self._result.input = checked.describe(failure.call)
-        self._result.cause = f"{checked.name}: " + " ".join(dict.fromkeys(failure.signature))
+        words = shlex.join([str(self._settings.report_dir / f"{stem}.json"), *self._settings.replay_options])
+        message = explain(checked, self.device, failure, [*notes, f"replay: gpucts replay {words}"])
+        files = files or evidence.full_script(checked, failure, self._tester, message)
+        self._files |= {stem + suffix: content for suffix, content in files.items()}
+        self._result = self._described(checked, failure)
         self._conclude(Outcome.FLAKY if finding.flaky else outcome_of(failure), message)
         pytest.fail(message, pytrace=False)
-
-    def _second_opinion(self, checked: Property, failure: Failure) -> list[str]:
-        cpu = self._cpu() if checked.ask_cpu and self.device.backend != "cpu" else None
-        if cpu is None or checked.worker(failure.call).exclusive:
-            return []
-        try:
-            wrong_too = cpu.attempt(checked, failure.call).failure
-        except Unsupported as reason:
-            return [f"torch on the CPU cannot run this: {reason}"]
-        if wrong_too:
-            return ["torch on the CPU is wrong too: the defect is not particular to this device"]
-        return ["torch on the CPU is right: the defect is particular to this device"]
 
     def _save(self, checked: Property, call: Call, folder: str, message: str) -> str:
         case, device = self._result.id, self.device
         stem = f"{folder}/{report_name(self._settings.label, device.slug)}/{case}"
         grant_known = self._settings.grant_known and self._result.outcome is not Outcome.KNOWN
-        saved = Reproducer(
-            case,
-            self._tester.subsystem.name,
-            checked.name,
-            device.name,
-            message,
-            device.environment,
-            grant_known,
-            call,
-        )
+        names = case, self._tester.subsystem.name, checked.name, device.name
+        saved = Reproducer(*names, message, device.environment, grant_known, call)
         self._result.reproducer = f"{stem}.json"
         self._files[self._result.reproducer] = saved.to_json()
         return stem
+
+
+def _no_pass(tally: Tally) -> tuple[Outcome, str]:
+    """The outcome of a case that found nothing wrong, having judged too little to tell."""
+    share = "nearly every" if tally.calls_judged else "every"
+    unjudged = tally.examples - tally.calls_judged
+    if tally.excused and unjudged >= tally.steered.total() + tally.unrun.total():
+        return Outcome.KNOWN, f"{share} result was excused by known defect {', '.join(tally.excused)}"
+    if tally.steered.total() > max(unjudged, tally.unrun.total()):
+        return Outcome.SKIPPED, f"{share} call was steered around {', '.join(tally.steered)}"
+    if tally.unrun:
+        return Outcome.SKIPPED, tally.unrun.most_common(1)[0][0]
+    if not tally.results:
+        return Outcome.ERROR, "the case judged nothing"
+    amounts = f"{counted(tally.results, 'result')} from {counted(tally.examples, 'call')}"
+    return Outcome.ERROR, f"the case judged next to nothing: {amounts}, and {tally.weak:,} weak"

@@ -2,25 +2,25 @@
 
 import argparse
 import importlib
-import os
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NoReturn
 
 import pytest
 
 from gpucts import __version__
 from gpucts.errors import BadInput
-from gpucts.subsystem import CASES_PACKAGE, cases_folder
+from gpucts.reports.plaintext import printable
 
 _COMMANDS = {
-    "doctor": ("gpucts.doctor", "show this host's devices and what can be checked on them"),
-    "replay": ("gpucts.replay", "judge a saved failure again"),
-    "compare": ("gpucts.fleet.compare", "show what changed between two nights' reports"),
-    "merge": ("gpucts.fleet.merge", "join the reports of shards and machines"),
-    "html": ("gpucts.fleet.html", "write one self-contained page about one or more nights"),
+    "doctor": ("gpucts.commands.doctor", "show this host's devices and what can be checked on them"),
+    "replay": ("gpucts.commands.replay", "judge a saved failure again"),
+    "draft": ("gpucts.commands.draft", "turn a saved failure into a bug report or a known-defect entry"),
+    "bisect": ("gpucts.commands.bisect", "find the two builds between which a saved failure comes or goes"),
+    "compare": ("gpucts.commands.compare", "show what changed between two nights' reports"),
+    "merge": ("gpucts.commands.merge", "join the reports of shards and machines"),
+    "html": ("gpucts.commands.html", "write one self-contained page about one or more nights"),
 }
 
 
@@ -33,7 +33,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] == ["run"]:
-        return _run(words[1:])
+        return int(importlib.import_module("gpucts.commands.run").run(words[1:]))
     parser = _Parser(prog="gpucts", description="A conformance and regression suite for PyTorch on GPUs.")
     parser.add_argument("--version", action="version", version=f"gpucts {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -49,15 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parser.parse_args(words)
         return int(arguments.run(arguments))
     except BadInput as error:
-        print(f"gpucts: {error}", file=sys.stderr)
+        print(printable(f"gpucts: {error}"), file=sys.stderr)
         return pytest.ExitCode.USAGE_ERROR
     except KeyboardInterrupt:
         return pytest.ExitCode.INTERRUPTED
-
-
-def _run(words: list[str]) -> int:
-    """Runs the installed cases, whatever pytest configuration the current folder holds."""
-    own = ["-p", "gpucts.plugin", "--noconftest", f"--config-file={os.devnull}"]
-    own += [f"--rootdir={cases_folder()}", "--pyargs", CASES_PACKAGE]
-    own += ["-o", f"cache_dir={Path('.pytest_cache').absolute()}"]  # not inside the installation
-    return pytest.main([*own, *words])

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucts.record import Axis, ErrorMap
+from gpucts.record import Axis
+from gpucts.reports.record import ErrorMap
 from gpucts_reference.interval import Bools, Floats
 
 _LARGEST_SHOWN = 1e12
@@ -34,12 +35,20 @@ class Plot:
             return [f"{number // rows},{number % rows}" for number in np.unique(numbers).tolist()]
 
         reached = np.flatnonzero(worst >= 0)
+        at = np.argmax(np.where(shown, errors, -1)) if reached.size else None
+        point = (
+            (axis.label, np.broadcast_to(values, errors.shape))
+            for axis, values in ((self.x_axis, self.x), (self.y_axis, self.y))
+        )
         return ErrorMap(
             self.x_axis,
             self.y_axis,
             errors=dict(zip(keys(reached), worst[reached].round(3).tolist(), strict=True)),
             known={key: defect for defect, where in excused.items() for key in keys(cells[where & shown])},
             failed=keys(cells[wrong & shown]),
+            worst_at=""
+            if at is None
+            else ", ".join(f"{label} = {float(values.flat[at])!r}" for label, values in point),
         )
 
 

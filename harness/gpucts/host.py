@@ -22,7 +22,7 @@ class Peer:
     """One end of a Unix socket, so it can also carry file descriptors."""
     pid: int
     join: Callable[[], object]
-    """Waits for the process to end."""
+    """Waits for the process to end, and returns its exit status."""
     kill: Callable[[], object]
 
 
@@ -35,11 +35,18 @@ class Host:
     findings: dict[str, str] = field(default_factory=dict)
     """What the subsystem's survey found out about this device."""
     retired: bool = False
+    cannot: dict[str, str] = field(default_factory=dict)
+    """The features that it found lacking, each with the reason."""
 
     @property
     def torch_device(self) -> str:
         # A ROCm torch also calls its cards "cuda".
         return "cpu" if self.backend == "cpu" else f"cuda:{self.index}"
+
+    def need(self, *features: str) -> None:
+        for feature in features:
+            if feature in self.cannot:
+                raise Unsupported(f"{feature}: {self.cannot[feature]}")
 
     def retire(self) -> None:
         """Says that this process is unfit for another call, as after a fault made on purpose."""
@@ -53,4 +60,9 @@ class Host:
         )
         process.start()
         theirs.close()
-        return Peer(ours, process.pid or 0, process.join, process.kill)
+
+        def join() -> int | None:
+            process.join()
+            return process.exitcode
+
+        return Peer(ours, process.pid or 0, join, process.kill)

@@ -1,29 +1,28 @@
 """The pytest plugin. It stays idle unless the conformance cases are among the paths to run."""
 
+import math
 import pickle
-import signal
-import tempfile
-from contextlib import suppress
-from functools import partial
+import time
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import pytest
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from gpucts import coverage, options, reportdir, spreading
-from gpucts.devices import Request
-from gpucts.errors import BadInput
-from gpucts.execution import Execution
-from gpucts.record import RunRecord
-from gpucts.reporting import Reporting, now
-from gpucts.settings import Settings
-from gpucts.subsystem import CASES_PACKAGE, cases_folder
-from gpucts.workers import Workers
+from gpucts.engine import registry
+from gpucts.engine.pool import Workers
+from gpucts.engine.scratch import scratch_folder
+from gpucts.session import controller, distribution, options
+from gpucts.session.collection import Collection
+from gpucts.session.deadline import Deadline
+from gpucts.session.execution import Execution
+from gpucts.session.rounds import Rounds
+from gpucts.worker.linux import die_with_parent
 
-_SETTINGS = pytest.StashKey[Settings]()
-_WORKERS = pytest.StashKey[Workers]()
-_SCRATCH = pytest.StashKey[Path]()
+_EXECUTION = pytest.StashKey[Execution]()
+_SEARCHING_SHARE, _LONGEST_RUN_OUT = 0.925, 30
+"""The rest of a duration, up to so many seconds, is for the last calls to finish."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,96 +35,62 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     inherited = getattr(config, "workerinput", {}).get("gpucts")
     asking = config.option.help or config.option.markers or config.option.version
-    if not inherited and (asking or not _case_paths(config)):
+    if not inherited and (asking or not (_case_paths(config) or config.option.cases)):
         return
-    settings, servers, scratch = pickle.loads(inherited) if inherited else (None, None, None)
-    config.stash[_WORKERS] = workers = Workers(servers)
-    config.add_cleanup(workers.close)
-    if scratch is None:
-        folder = tempfile.TemporaryDirectory(prefix="gpucts-")
-        config.add_cleanup(folder.cleanup)
-        scratch = Path(folder.name)
-    config.stash[_SCRATCH] = scratch
+    config.add_cleanup((cleanup := ExitStack()).close)
+    option = config.option
+    option.profile = option.profile or ("nightly" if option.duration else "smoke")
+    deadline, end = None, math.inf
+    if not inherited and (limit := min(filter(None, (option.deadline, option.duration)), default=None)):
+        # First, so that it ends last.
+        deadline = cleanup.enter_context(closing(Deadline(limit, is_duration=limit == option.duration)))
+        end = deadline.due - limit + (option.duration or math.inf) * _SEARCHING_SHARE
+        end = max(end, deadline.due - _LONGEST_RUN_OUT) if deadline.is_duration else end
+    settings, servers, scratch, sent = pickle.loads(inherited) if inherited else (None, None, None, None)
+    if sent:  # another machine has another clock
+        end = sent[0] if servers is not None else time.monotonic() + sent[0] - sent[1]
+    scratch = scratch or cleanup.enter_context(scratch_folder())
     set_hypothesis_home_dir(scratch)
+    workers = cleanup.enter_context(closing(Workers(servers, scratch=scratch)))
     if settings:
-        workers.warm_up(settings.devices[0].has_torch)
+        if servers is not None:  # the controller's own child, which must not outlast it
+            die_with_parent()
+        registry.add_folders(settings.cases)
+        options.set_up(workers, settings.python, settings.call_timeout, settings.devices[0].has_torch)
     else:
-        settings = _start_controller(config, workers)
-    config.stash[_SETTINGS] = settings
-    config.pluginmanager.register(Execution(settings, workers, scratch))
+        whole = any(registry.cases_folder().resolve().is_relative_to(path) for path in _case_paths(config))
+        settings = controller.start(config, workers, cleanup, whole, deadline)
+        distribution.keep_temporary_files_in(config, scratch)
+    workers.idle_limit = settings.idle_workers
+    config.stash[_EXECUTION] = execution = Execution(settings, workers, scratch, end)
+    config.pluginmanager.register(execution)
+    config.pluginmanager.register(Collection(execution))
+    config.pluginmanager.register(Rounds(execution))
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    if _SETTINGS in session.config.stash:
-        spreading.survive_lost_machines(session.config)
+    if _EXECUTION in session.config.stash:
+        distribution.survive_lost_machines(session.config)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    if _SETTINGS in node.config.stash:
-        stash, spec = node.config.stash, node.gateway.spec
+    if execution := node.config.stash.get(_EXECUTION, None):
+        spec = node.gateway.spec
         alike = spec.popen and not (spec.via or spec.python or spec.chdir or spec.env)
-        shared = (stash[_WORKERS].addresses(), stash[_SCRATCH]) if alike else (None, None)
-        node.workerinput["gpucts"] = pickle.dumps((stash[_SETTINGS], *shared))
+        shared = (execution.workers.addresses(), execution.scratch) if alike else (None, None)
+        node.workerinput["gpucts"] = pickle.dumps(
+            (execution.settings, *shared, (execution.end, time.monotonic()))
+        )
 
 
 def _case_paths(config: pytest.Config) -> list[Path]:
-    """The arguments that name all the cases or some of them."""
-    folder = cases_folder().resolve()
+    """The arguments that name all the shipped cases or some of them."""
+    folder = registry.cases_folder().resolve()
     paths = [
         folder.parent / argument.replace(".", "/")
-        if config.option.pyargs and argument.startswith(CASES_PACKAGE)
+        if config.option.pyargs and argument.startswith(registry.CASES_PACKAGE)
         else (config.invocation_params.dir / argument).resolve()
         for argument in config.args
     ]
     return [path for path in paths if path.is_relative_to(folder) or folder.is_relative_to(path)]
-
-
-def _start_controller(config: pytest.Config, workers: Workers) -> Settings:
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        before = signal.signal(stop, signal.default_int_handler)
-        config.add_cleanup(partial(_restore_handler, stop, before))
-    option = config.option
-    whole = any(cases_folder().resolve().is_relative_to(path) for path in _case_paths(config))
-    selectors = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
-    filtered = not whole or any(getattr(option, name, None) for name in selectors)
-    reports = not any(
-        getattr(option, name) for name in ("collectonly", "setuponly", "setupplan", "showfixtures")
-    )
-    spreading.prepare(config)
-    try:
-        if not reports:
-            return options.decide(option, workers, filtered)
-        reportdir.retire(option.report_dir, option.label)
-        placeholders = _report_no_start(config, "the run ended before its devices were found")
-        try:
-            settings = options.decide(option, workers, filtered)
-        except BadInput as error:
-            _report_no_start(config, str(error))
-            raise
-        for name in placeholders:
-            reportdir.remove(option.report_dir, name)
-        config.pluginmanager.register(Reporting(settings))
-        return settings
-    except BadInput as error:
-        raise pytest.UsageError(str(error)) from error
-    except OSError as error:
-        raise pytest.UsageError(
-            f"cannot start a run with --report-dir {option.report_dir}: {error}"
-        ) from error
-
-
-def _restore_handler(number: int, handler: Any) -> None:
-    signal.signal(number, handler)
-
-
-def _report_no_start(config: pytest.Config, message: str) -> list[str]:
-    """Gives each device that was asked for a report with one error, and returns their names."""
-    option, names = config.option, []
-    for text in option.device or ["auto"]:
-        with suppress(BadInput):  # a misspelt device has no report to name
-            record = RunRecord(Request.parse(text).likely_slug, option.label, now(), profile=option.profile)
-            record.shard, record.cases = option.shard, [coverage.run_error("started", message)]
-            reportdir.write(option.report_dir, record)
-            names.append(record.name)
-    return names

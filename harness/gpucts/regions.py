@@ -1,12 +1,10 @@
-"""Where a known defect applies and how wrong it may be there, in terms of facts that a judge names."""
+"""The facts that a judge names, and that the regions of known defects ask about."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from gpucts_reference.interval import Bools, Interval
+from gpucts_reference.interval import Interval
 
 Facts = Mapping[str, Any]
 """Values for a whole call, or arrays that broadcast to the judged one. A function stands for its result."""
@@ -17,88 +15,3 @@ class Fact:
     kind: type[bool] | type[float] | type[str] | type[Interval]
     """An Interval is a model of a defective kernel, for use as a ceiling."""
     meaning: str
-
-
-class LazyFacts:
-    """Works each fact out at most once, and only if a region asks for it."""
-
-    def __init__(self, *layers: Facts) -> None:
-        self._values = {name: value for layer in layers for name, value in layer.items()}
-
-    def get(self, name: str) -> Any:
-        if callable(self._values.get(name)):
-            self._values[name] = self._values[name]()
-        return self._values.get(name)
-
-
-@dataclass(frozen=True)
-class Range:
-    min: float = -np.inf
-    max: float = np.inf
-    above: float | None = None
-    below: float | None = None
-
-    def holds(self, value: Any) -> Any:
-        # As float64, so that a bound is not rounded to the fact's own type.
-        value = np.asarray(value, dtype=np.float64)
-        inside = (value >= self.min) & (value <= self.max)
-        inside &= True if self.above is None else value > self.above
-        return inside & (True if self.below is None else value < self.below)
-
-
-@dataclass(frozen=True)
-class OneOf:
-    choices: tuple[bool | float | str, ...]
-
-    def holds(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return value.casefold() in self.choices
-        return np.isin(value, self.choices)
-
-
-@dataclass(frozen=True)
-class Region:
-    """A union of boxes; a box holds where all of its conditions do."""
-
-    boxes: tuple[Mapping[str, Range | OneOf], ...]
-
-    def holds(self, facts: LazyFacts) -> Bools:
-        union = np.asarray(False)
-        for box in self.boxes:
-            inside = np.asarray(True)
-            for name, condition in box.items():
-                value = facts.get(name)
-                inside = inside & (value is not None and condition.holds(value))
-                if not inside.any():
-                    break
-            union = union | inside
-        return union
-
-
-@dataclass(frozen=True)
-class Ceiling:
-    """Any one of these excuses a wrong result."""
-
-    absolute: float = 0
-    relative: float = 0
-    tolerances: float = 0
-    values: tuple[float, ...] = ()
-    model: str | None = None
-    message: str | None = None
-    """Text that the message of a failure without numbers must contain."""
-    steer: tuple[str, ...] = ()
-    """Calls in the region are not run at all; the witness may fail in these ways."""
-
-    def intervals(self, allowed: Interval, facts: LazyFacts, where: Any = ...) -> list[Interval]:
-        """What the defect may give for the elements `where` of `allowed`."""
-        part = allowed[where]
-        found = [Interval.exactly(value) for value in self.values]
-        if self.absolute or self.relative or self.tolerances:
-            with np.errstate(all="ignore"):
-                slack = np.fmax(self.absolute, self.relative * np.abs(part.value))
-                below = np.fmax(slack, max(self.tolerances - 1, 0) * (part.value - part.low))
-                above = np.fmax(slack, max(self.tolerances - 1, 0) * (part.high - part.value))
-                found.append(Interval.between(part.value, part.low - below, part.high + above))
-        if self.model and (model := facts.get(self.model)) is not None:
-            found.append(model[where] if model.value.ndim else model)
-        return found

@@ -1,21 +1,33 @@
-"""What a subsystem declares, and how the harness finds them all."""
+"""What a subsystem declares."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from gpucts.devices import Device
 from gpucts.errors import BadInput
 from gpucts.host import Call, Observation
+from gpucts.listing import Listing
 from gpucts.regions import Fact, Facts
 from gpucts.verdict import Mismatch, Verdict
 from gpucts.workers import Run, WorkerSpec
 
-CASES_PACKAGE = "gpucts_cases"
+if TYPE_CHECKING:
+    Array = NDArray[Any]
+else:
+    Array = np.ndarray
+
+
+class Shape(msgspec.Struct, forbid_unknown_fields=True):
+    """Subclasses declare the keys of a call, or of a table in it. `Array` is the type of an array.
+
+    `__post_init__` may raise ValueError for values that do not go together.
+    """
 
 
 @dataclass(frozen=True)
@@ -24,7 +36,7 @@ class Property:
 
     name: str
     run: Run
-    """Its module, with those of ours that it imports, becomes the script."""
+    """Its module, with those of ours that it imports, becomes the script where there is no short one."""
     judge: Callable[[Call, Observation, Verdict], None]
     describe: Callable[[Call], str]
     """A title line, then the input in a few short lines."""
@@ -41,6 +53,12 @@ class Property:
     """For calls whose outcome is recorded, not required: takes the message of a crash, which then passes."""
     marks: Sequence[str] = ()
     """For the cases of this property's witnesses, which have no function to mark."""
+    shape: type[Shape] | None = None
+    """A call from a file is refused unless it has this shape."""
+    in_eager: Callable[[Call], Call | None] = lambda call: None
+    """For a call that is compiled, mapped or the like: the plain one, which a failure is compared with."""
+    script: Callable[[Listing], None] | None = None
+    """Writes a failing call as a short script."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +68,7 @@ class Support:
     unavailable: str | None = None
     """Why nothing can be checked; every case is then skipped."""
     can: Sequence[str] = ()
+    """By default, the subsystem's features that are not in `cannot`."""
     cannot: Mapping[str, str] = field(default_factory=dict)
     """Features that are not covered here, each with its reason."""
     stand_in: str | None = None
@@ -73,10 +92,16 @@ class Subsystem:
     facts: Mapping[str, Fact] = field(default_factory=dict)
     """The vocabulary of this subsystem's regions and ceilings."""
     needs_torch: bool = True
+    features: Sequence[str] = ()
+    """What --require can name: what its surveys list. See `check.needs` and `verdict.cover`."""
+    quantities: Sequence[str] = ()
+    """The names of what its judges compare, for `doctor --facts`."""
 
     @property
     def folder(self) -> Path:
-        return Path(importlib.import_module(f"{CASES_PACKAGE}.{self.name}").__path__[0])
+        from gpucts.engine.registry import folder_of  # which imports this module
+
+        return folder_of(self.name)
 
     def property_named(self, name: object) -> Property:
         for candidate in self.properties:
@@ -85,19 +110,3 @@ class Subsystem:
         raise BadInput(
             f"unknown property {name!r}; {self.name} has {', '.join(p.name for p in self.properties)}"
         )
-
-
-def cases_folder() -> Path:
-    return Path(importlib.import_module(CASES_PACKAGE).__path__[0])
-
-
-@cache
-def subsystem_names() -> tuple[str, ...]:
-    return tuple(module.name for module in pkgutil.iter_modules([str(cases_folder())]) if module.ispkg)
-
-
-def subsystem_named(name: object) -> Subsystem:
-    if name not in subsystem_names():
-        raise BadInput(f"unknown subsystem {name!r}; there are {', '.join(subsystem_names())}")
-    subsystem: Subsystem = importlib.import_module(f"{CASES_PACKAGE}.{name}.subsystem").SUBSYSTEM
-    return subsystem

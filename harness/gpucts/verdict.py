@@ -3,16 +3,19 @@
 import math
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpucts.engine.tally import Tally
 from gpucts.errormap import Plot
-from gpucts.record import WorstError, merge_maps
-from gpucts.regions import Ceiling, Facts, LazyFacts, Region
-from gpucts.tally import Tally
+from gpucts.known.regions import Ceiling, LazyFacts, Region
+from gpucts.regions import Facts
+from gpucts.reports.plaintext import sized
+from gpucts.reports.record import WorstError, merge_maps
 from gpucts_reference.interval import Bools, Interval
 
 Path = tuple[str | int, ...]
@@ -33,6 +36,8 @@ class Mismatch:
     got: object = None
     still_wrong: str | None = None
     """The test, as Python over `got`, that the reproducer script applies."""
+    allowed: Interval | None = None
+    """For that element."""
 
 
 class Excuse(Protocol):
@@ -55,6 +60,9 @@ class Verdict:
         self._call_facts = call_facts or {}
         self._known: Sequence[Excuse] = known
         self._active = active
+        self._aside = False
+        self.inactive: set[str] = set()
+        """The entries that would have excused a mismatch, had their witness reproduced."""
 
     def within(
         self,
@@ -67,35 +75,39 @@ class Verdict:
         inputs: Mapping[str, ArrayLike] | None = None,
         plots: Sequence[Plot] = (),
         unit: str | None = "elements",
-    ) -> None:
-        """Each element of `got` must be allowed. `inputs` say where one lies; `unit=None` counts nothing."""
+        in_bytes: bool = False,
+    ) -> Bools:
+        """Each element of `got` must be allowed. Returns those that were judged: not weak and not excused.
+
+        `inputs` say where an element lies. `unit=None` adds to no total.
+        """
         with np.errstate(invalid="ignore"):
             results = np.asarray(got, dtype=np.float64)
         if results.shape != allowed.value.shape:
             self.equal(f"shape of {quantity}", results.shape, allowed.value.shape, facts)
-            return
+            return np.zeros(allowed.value.shape, dtype=bool)
         admitted = allowed.admits(results)
         wrong = np.array(~admitted)
         excused = self._excuse(wrong, results, allowed, self._facts(quantity, facts)) if wrong.any() else {}
         errors, strong = allowed.error(results), ~allowed.weak
-        weak_count = int(np.count_nonzero(allowed.weak))
-        self.tally.weak += weak_count
-        if unit:
-            self.count(results.size - weak_count, unit)
+        judged = np.asarray(strong & (admitted | wrong))
+        self.tally.weak += int(np.count_nonzero(allowed.weak))
+        self.count(int(np.count_nonzero(judged)), unit)
         for plot in plots:
             merge_maps(self.tally.maps, {plot.name: plot.draw(errors, strong | ~admitted, excused, wrong)})
-        self._note_worst(
-            _Elements(quantity, results, allowed, inputs or {}), np.where(admitted & strong, errors, -1)
-        )
+        elements = _Elements(quantity, results, allowed, inputs or {}, in_bytes)
+        # At zero the tolerance is the floor for underflow, which any error fills.
+        at_zero = ((results == 0) | (allowed.value == 0)) & (errors > 0)
+        self._note_worst(elements, np.where(admitted & strong & ~at_zero, errors, -1))
         if wrong.any():
-            elements = _Elements(quantity, results, allowed, inputs or {})
             index = _index_of_largest(np.where(wrong, errors, -1))
             message = f"{elements.show(index)} ({np.count_nonzero(wrong)} of {wrong.size} elements wrong)"
             one = allowed[index]
             test = f"not ({float(one.low)!r} <= got <= {float(one.high)!r}{' or got != got' * bool(one.nan)})"
             self.mismatches.append(
-                Mismatch(quantity, message, at or (quantity,), index, results[index], test)
+                Mismatch(quantity, message, at or (quantity,), index, results[index], test, one)
             )
+        return judged
 
     def equal(
         self,
@@ -108,12 +120,13 @@ class Verdict:
         context: str = "",
     ) -> bool:
         """Plain data must match. Returns whether it did, even if a known defect excuses the difference."""
-        self.count(1, "checks")
         if got == expected:
+            self.count(1, "checks")
             return True
         message = f"{quantity} = {_SHORT.repr(got)}, expected {_SHORT.repr(expected)}"
         message = f"{context}: {message}" if context else message
-        self.fail(Mismatch(quantity, message, at or (quantity,), (), got, f"got != {expected!r}"), facts)
+        mismatch = Mismatch(quantity, message, at or (quantity,), (), got, f"got != {expected!r}")
+        self.count(self.fail(mismatch, facts), "checks")
         return False
 
     def expect(
@@ -127,19 +140,29 @@ class Verdict:
         got: object = None,
     ) -> bool:
         """Any other condition. `at` and `got` name the offending value, for the reproducer script."""
-        self.count(1, "checks")
-        if not holds:
-            self.fail(Mismatch(quantity, f"{quantity}: {message}", at, (), got, f"got == {got!r}"), facts)
+        mismatch = Mismatch(quantity, f"{quantity}: {message}", at, (), got, f"got == {got!r}")
+        self.count(bool(holds) or self.fail(mismatch, facts), "checks")
         return holds
 
-    def fail(self, mismatch: Mismatch, facts: Facts | None = None) -> None:
+    def fail(self, mismatch: Mismatch, facts: Facts | None = None) -> bool:
+        """Returns whether the mismatch stands, which it does unless a known defect excuses it."""
         lazy = self._facts(mismatch.quantity, facts)
         for defect in self._known:
             text = defect.ceiling.message
-            if text and text in mismatch.message and defect.region.holds(lazy).all() and self._active(defect):
-                self.tally.excused[defect.id] += 1
-                return
+            if text and text in mismatch.message and defect.region.holds(lazy).all() and self._grants(defect):
+                self._note_excused(defect, mismatch.quantity, 1)
+                return False
         self.mismatches.append(mismatch)
+        return True
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For preparations and side effects: what is judged in here can fail a case, but not make it pass."""
+        before, self._aside = self._aside, True
+        try:
+            yield
+        finally:
+            self._aside = before
 
     def granted(self, quantity: str, allowed: Interval, facts: Facts | None = None) -> Interval:
         """`allowed` with the active ceilings included: the basis for a law or a finite difference."""
@@ -150,9 +173,17 @@ class Verdict:
                 widened = widened.widened(ceiling, inside)
         return widened
 
-    def count(self, amount: int, unit: str) -> None:
-        if amount:
+    def count(self, amount: int, unit: str | None) -> None:
+        """Adds to a total what was judged: nothing that was weak or excused."""
+        if amount and unit:
             self.tally.judged[unit] += int(amount)
+        if amount and not self._aside:
+            self.tally.results += int(amount)
+            self.tally.calls_judged = 1
+
+    def cover(self, *features: str) -> None:
+        """Notes that the call exercised these of the subsystem's features, for --require NAME:FEATURE."""
+        self.tally.features.update(features)
 
     def reach(self, regime: str, times: int = 1) -> None:
         """Notes that a named regime was judged, and not just weakly."""
@@ -162,6 +193,16 @@ class Verdict:
     def record(self, question: str, answer: str) -> None:
         """Keeps behaviour that nothing specifies, so that a change shows. It must not vary with the seed."""
         self.tally.behaviour.setdefault(question, set()).add(answer)
+        self.count(1, None)
+
+    def _grants(self, defect: Excuse) -> bool:
+        if not self._active(defect):
+            self.inactive.add(defect.id)
+        return defect.id not in self.inactive
+
+    def _note_excused(self, defect: Excuse, quantity: str, results: int) -> None:
+        self.tally.excused[defect.id] += results
+        self.tally.excused_quantities.add((defect.id, quantity))
 
     def _facts(self, quantity: str, facts: Facts | None) -> LazyFacts:
         return LazyFacts(self._call_facts, {"quantity": quantity}, facts or {})
@@ -180,10 +221,10 @@ class Verdict:
             under = np.zeros(wrong.shape, dtype=bool)
             for ceiling in defect.ceiling.intervals(allowed, facts, inside):
                 under[inside] |= ceiling.admits(got[inside])
-            if under.any() and self._active(defect):
+            if under.any() and self._grants(defect):
                 wrong &= ~under
                 excused[defect.id] = under
-                self.tally.excused[defect.id] += int(np.count_nonzero(under))
+                self._note_excused(defect, facts.get("quantity"), int(np.count_nonzero(under)))
         return excused
 
     def _note_worst(self, elements: "_Elements", errors: Any) -> None:
@@ -212,9 +253,13 @@ class _Elements:
     got: Any
     allowed: Interval
     inputs: Mapping[str, ArrayLike]
+    in_bytes: bool
 
     def show(self, index: tuple[int, ...]) -> str:
-        one = self.allowed[index]
+        one, name = self.allowed[index], f"{self.quantity}{list(index) if index else ''}"
+        if self.in_bytes:
+            got, low, high = (sized(float(amount)) for amount in (self.got[index], one.low, one.high))
+            return f"{name} = {got}, allowed {low} to {high}"
         choices = []
         if one.low == one.high:
             choices.append(show_number(one.low))
@@ -225,8 +270,5 @@ class _Elements:
             f"{name} = {show_number(np.broadcast_to(values, self.got.shape)[index])}"
             for name, values in self.inputs.items()
         )
-        name = f"{self.quantity}{list(index) if index else ''}"
         allowed = " or ".join(choices) or "nothing: the reference has no answer"
-        return f"{name} = {show_number(self.got[index])}, allowed {allowed}" + (
-            f", at {where}" if where else ""
-        )
+        return f"{name} = {show_number(self.got[index])}, allowed {allowed}" + f", at {where}" * bool(where)

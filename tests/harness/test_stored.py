@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from gpucts import codec, known, reproducer
-from gpucts.fleet import records
+from gpucts.known import entries
+from gpucts.reports import loading
+from gpucts.repro import codec, reproducer
 
 V1 = Path(__file__).parents[1] / "stored/v1"
 
@@ -20,11 +21,11 @@ def test_a_reproducer_opens_whole(path):
 
 
 def test_a_run_record_opens_whole():
-    loaded = records.load(V1 / "run-cpu.json")
+    loaded = loading.load(V1 / "run-cpu.json")
     assert json.loads(loaded.to_json()) == json.loads((V1 / "run-cpu.json").read_text())
 
 
 def test_a_known_defect_file_opens():
-    (defect,) = known.load(V1 / "site.toml")
+    (defect,) = entries.load(V1 / "site.toml")
     assert (defect.backends, defect.ceiling.model) == (("cpu", "rocm"), "unshared")
     assert defect.witness["upstream"].tolist() == [-1]

@@ -1,9 +1,11 @@
 """Names a failure's cause, in words that other cases and devices with that cause share."""
 
 import re
+from collections.abc import Iterable
 
-from gpucts.coverage import RUN
-from gpucts.record import CaseResult
+from gpucts.fleet.grouping import Item, group, largest_first
+from gpucts.reports.record import CaseResult
+from gpucts.session.coverage import RUN
 
 _WORKER_FAILURE = re.compile(r"^  ((?:exception|crash|hang): .*)", re.MULTILINE)
 _PYTEST_ERROR = re.compile(r"^[ \t]*E +(\S.*)", re.MULTILINE)
@@ -24,6 +26,15 @@ def cause_of(case: CaseResult) -> str:
     return (
         _without_numbers(match[1] if match else case.message.partition("\n")[0]) or f"{case.id}: no message"
     )
+
+
+def by_cause(results: Iterable[tuple[Item, CaseResult]]) -> dict[str, list[Item]]:
+    """The red ones, most common first. Those without an input come last: they often follow from others."""
+    groups = largest_first(
+        group((cause_of(case), (item, case)) for item, case in results if case.outcome.red)
+    )
+    ordered = sorted(groups.items(), key=lambda pair: not pair[1][0][1].reproducer)
+    return {cause: [item for item, _ in alike] for cause, alike in ordered}
 
 
 def _without_numbers(line: str) -> str:

@@ -1,30 +1,36 @@
 """What changed on a device between two runs."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from enum import Enum
 
-from gpucts.coverage import RUN
 from gpucts.fleet.causes import cause_of
-from gpucts.fleet.grouping import group, largest_first
-from gpucts.fleet.sources import REPLAY_LINE, Report
-from gpucts.record import CaseResult, Outcome, RunRecord
+from gpucts.fleet.sources import Report, diagnosis
+from gpucts.reports.record import CaseResult, Outcome, RunRecord
+from gpucts.session.coverage import RUN
 
 _GOOD = (Outcome.PASSED, Outcome.FIXED)
-_WRONG = {Outcome.FAILED, Outcome.FLAKY}
 # A worst error has grown markedly if it rose by both this factor and this share of its tolerance.
 _GROWTH_ON_SAME_INPUTS = 2, 0.1
 _GROWTH_ON_OTHER_INPUTS = 3, 0.3
+_BUILD = ("torch", "torch_commit", "torch_toolkit", "card", "architecture", "driver", "runtime")
+_AT_ZERO = re.compile(r"= -?0, allowed|allowed -?0 within")
+"""There the tolerance is the floor for underflow, and any error fills it."""
 
 
 class Kind(Enum):
-    NEWLY_FAILING = "Newly failing"
-    CAME_BACK = "A fixed defect came back"
-    DEVICE_VANISHED = "Devices that vanished"
-    VANISHED = "Cases that vanished"
-    NOT_RUN = "Did not run"
-    BEGAN_TO_SKIP = "Began to skip"
-    STAND_IN = "Now on a stand-in"
+    """Each has a title and, if it is red, what one counts as. Devices and cases are lost coverage."""
+
+    NEWLY_FAILING = "Newly failing", "regression"
+    CAME_BACK = "A fixed defect came back", "regression"
+    RUN_ERROR = "Errors of the run", "run error"
+    DEVICE_VANISHED = "Devices that vanished", "device"
+    VANISHED = "Cases that vanished", "case"
+    NOT_RUN = "Did not run", "case"
+    BEGAN_TO_SKIP = "Began to skip", "case"
+    ALL_EXCUSED = "Now wholly excused by known defects", "case"
+    STAND_IN = "Now on a stand-in", "case"
     STILL_FAILING = "Still failing"
     FIXED = "Fixed"
     NEWLY_KNOWN = "Newly listed as known defects"
@@ -33,9 +39,8 @@ class Kind(Enum):
     ENVIRONMENT = "Environment"
     GAINED = "New coverage"
 
-
-REGRESSIONS = (Kind.NEWLY_FAILING, Kind.CAME_BACK)
-LOSSES = (Kind.DEVICE_VANISHED, Kind.VANISHED, Kind.NOT_RUN, Kind.BEGAN_TO_SKIP, Kind.STAND_IN)
+    def __init__(self, title: str, counts_as: str | None = None) -> None:
+        self.title, self.counts_as = title, counts_as
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,36 +54,46 @@ class Change:
     replay: str | None = None
 
 
-def grouped(changes: Iterable[Change]) -> dict[Kind, dict[str, list[Change]]]:
-    """The kinds that occur, gravest first, and in each the largest group first."""
-    kinds = group((change.kind, change) for change in changes)
-    return {kind: largest_first(group((c.heading, c) for c in kinds[kind])) for kind in Kind if kind in kinds}
-
-
 def between(name: str, old: Report | None, new: Report | None) -> Iterator[Change]:
     if new is None:
         yield Change(Kind.DEVICE_VANISHED, name, "no report")
     elif old is None:
         yield Change(Kind.GAINED, name, "new device")
-        for case in new.record.cases:
-            if case.outcome.red:
-                yield _failure(Kind.NEWLY_FAILING, name, new, case)
+        yield from (_red(name, new, None, case) for case in new.record.cases if case.outcome.red)
     else:
         yield from _Pair(name, old, new).changes()
 
 
 def _failure(kind: Kind, name: str, report: Report, case: CaseResult) -> Change:
-    message = REPLAY_LINE.sub("", case.message)
-    return Change(kind, name, cause_of(case), case.id, message, report.replay(case))
+    return Change(kind, name, cause_of(case), case.id, diagnosis(case), report.replay(case))
+
+
+def _red(name: str, report: Report, before: CaseResult | None, now: CaseResult) -> Change:
+    """What a run left undone is red every night, since comparing it proves nothing."""
+    if now.outcome is Outcome.NOT_RUN:
+        return Change(Kind.NOT_RUN, name, "the run ended first", now.id)
+    if now.subsystem == RUN:
+        return _failure(Kind.RUN_ERROR, name, report, now)
+    still = before and _same_failure(before, now)
+    return _failure(Kind.STILL_FAILING if still else Kind.NEWLY_FAILING, name, report, now)
+
+
+def _same_failure(before: CaseResult, now: CaseResult) -> bool:
+    outcomes = {before.outcome, now.outcome}
+    if not (before.cause and now.cause):  # a JUnit file keeps only the message
+        before, now = (replace(case, cause=None) for case in (before, now))
+    alike = (before.cause, cause_of(before)) == (now.cause, cause_of(now))
+    return before.outcome.red and alike and (len(outcomes) == 1 or Outcome.FLAKY in outcomes)
+
+
+def judged_nothing(case: CaseResult) -> bool:
+    wholly_excused = case.outcome is Outcome.KNOWN and not case.defect
+    return wholly_excused or case.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN)
 
 
 def _settings(record: RunRecord) -> dict[str, str]:
-    own = {
-        "profile": record.profile,
-        "scale": f"{record.scale:g}",
-        "required": " ".join(sorted(record.required)),
-    }
-    return own | record.environment
+    asked = {"label": record.label or "", "profile": record.profile, "scale": f"{record.scale:g}"}
+    return asked | {"required": " ".join(sorted(record.required))} | record.environment
 
 
 class _Pair:
@@ -86,6 +101,8 @@ class _Pair:
         self._name, self._old, self._new = name, old, new
         inputs = {(record.seed, record.profile, record.scale) for record in (old.record, new.record)}
         self._same_inputs = len(inputs) == 1
+        builds = {tuple(map(record.environment.get, _BUILD)) for record in (old.record, new.record)}
+        self._same_build = len(builds) == 1
 
     def changes(self) -> Iterator[Change]:
         earlier = {case.id: case for case in self._old.record.cases}
@@ -97,34 +114,30 @@ class _Pair:
                 yield from self._measurements(before, now)
         ran = any(case.subsystem != RUN and not case.outcome.red for case in self._new.record.cases)
         for before in earlier.values():
-            if before.subsystem != RUN or not before.outcome.red:
+            if before.subsystem == RUN and before.outcome.red:  # it has no passing form
+                yield from [Change(Kind.FIXED, self._name, cause_of(before), before.id)] * ran
+            elif before.outcome is not Outcome.SKIPPED:
                 yield Change(Kind.VANISHED, self._name, "not in the new report", before.id)
-            elif ran:  # an error of the whole run has no passing form
-                yield Change(Kind.FIXED, self._name, cause_of(before), before.id)
         yield from self._environment()
 
     def _outcome(self, before: CaseResult | None, now: CaseResult) -> Change | None:
         name, was = self._name, before.outcome if before else None
-        if was in _GOOD and (now.outcome is Outcome.KNOWN or (now.outcome.red and now.defect)):
+        if was in _GOOD and now.defect and now.outcome not in _GOOD and not judged_nothing(now):
             return _failure(Kind.CAME_BACK, name, self._new, now)
-        if now.outcome is Outcome.NOT_RUN and was is not Outcome.NOT_RUN:
-            return Change(Kind.NOT_RUN, name, "the run ended first", now.id)
         if now.outcome.red:
-            # A crash where a wrong result was, or a failure where nothing had run, is news.
-            still = was is now.outcome or {was, now.outcome} == _WRONG
-            return _failure(Kind.STILL_FAILING if still else Kind.NEWLY_FAILING, name, self._new, now)
+            return _red(name, self._new, before, now)
+        if before is None and now.defect and now.outcome is Outcome.KNOWN:
+            return _failure(Kind.NEWLY_KNOWN, name, self._new, now)
+        if before is None or judged_nothing(before):
+            gain = Change(Kind.GAINED, name, "not judged before" if before else "new case", now.id)
+            return None if judged_nothing(now) else gain
         if now.outcome is Outcome.SKIPPED:
-            if was in (None, Outcome.SKIPPED, Outcome.NOT_RUN):
-                return None
             return Change(Kind.BEGAN_TO_SKIP, name, now.message or "no reason given", now.id)
-        if before is None or was in (Outcome.SKIPPED, Outcome.NOT_RUN):
-            if now.outcome is Outcome.KNOWN and before is None:
-                return _failure(Kind.NEWLY_KNOWN, name, self._new, now)
-            return Change(Kind.GAINED, name, "not run before" if before else "new case", now.id)
-        if now.stand_in and not before.stand_in and self._old.record.profile:
+        if now.stand_in and not before.stand_in:
             return Change(Kind.STAND_IN, name, now.stand_in, now.id)
         if now.outcome is Outcome.KNOWN:
-            return None if was is Outcome.KNOWN else _failure(Kind.NEWLY_KNOWN, name, self._new, now)
+            kind = Kind.ALL_EXCUSED if was in _GOOD else Kind.NEWLY_KNOWN
+            return None if was is Outcome.KNOWN else _failure(kind, name, self._new, now)
         if was not in _GOOD:
             doubt = before.reproducer and not before.defect and not self._same_inputs
             detail = "it passed on other inputs; replay the old one to be sure" if doubt else ""
@@ -132,8 +145,11 @@ class _Pair:
         return None
 
     def _measurements(self, before: CaseResult, now: CaseResult) -> Iterator[Change]:
-        # A failure ends the search early, so its worst error says little.
-        if before.worst and now.worst and before.outcome in _GOOD and now.outcome in _GOOD:
+        # A failure ends the search early, and on one build other inputs are all that can move a worst error.
+        comparable = (
+            before.outcome in _GOOD and now.outcome in _GOOD and (self._same_inputs or not self._same_build)
+        )
+        if before.worst and now.worst and comparable and not _AT_ZERO.search(now.worst.where):
             factor, step = _GROWTH_ON_SAME_INPUTS if self._same_inputs else _GROWTH_ON_OTHER_INPUTS
             old, new = before.worst.share, now.worst.share
             if new >= max(old * factor, old + step):

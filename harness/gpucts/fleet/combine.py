@@ -1,21 +1,29 @@
 """Joins the parts of one device's run: its shards, or runs of different cases."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gpucts import coverage
 from gpucts.errors import BadInput
+from gpucts.fleet.changes import judged_nothing
+from gpucts.fleet.grouping import group
 from gpucts.fleet.sources import Report, Source
-from gpucts.record import CaseResult, RunRecord, merge_maps
+from gpucts.reports.record import CaseResult, RunRecord, merge_maps
+from gpucts.session import coverage
 
 _SETTINGS = ("seed", "profile", "scale")
 
 
-def load(sources: Sequence[Source]) -> Report:
-    """For reading, where a lone shard is as good a report as any."""
+def load(sources: Sequence[Source], lone_shard: bool = False) -> Report:
+    """One device's run, with an error for each thing it lacks: also the other shards, unless `lone_shard`."""
     parts = [source.load() for source in sources]
-    return parts[0] if len(parts) == 1 else join(parts)
+    whole = parts[0] if len(parts) == 1 and lone_shard else join(parts)
+    if not anything_ran(whole.record):  # a JUnit file does not say so itself
+        whole.record.cases += coverage.gaps(whole.record)
+    return whole
+
+
+def anything_ran(record: RunRecord) -> bool:
+    return any(case.outcome.red or not judged_nothing(case) for case in record.cases)
 
 
 def missing_shards(parts: Sequence[Report]) -> str | None:
@@ -30,8 +38,10 @@ def missing_shards(parts: Sequence[Report]) -> str | None:
 def join(parts: Sequence[Report]) -> Report:
     """What a part lacks another may hold, so coverage is judged anew on the whole."""
     records = [part.record for part in parts]
+    if len(parts) == 1 and not records[0].shard:
+        return parts[0]
     cases = _cases(parts)
-    ran = [part for part in parts if _ran(part.record)]
+    ran = [part for part in parts if _started(part.record)]
     _check_shards(parts, ran)
     whole = replace(
         (ran or parts)[0].record,
@@ -39,10 +49,11 @@ def join(parts: Sequence[Report]) -> Report:
         seconds=round(sum(record.seconds for record in records), 3),
         shard=None,
         filtered=any(record.filtered for record in records),
+        whole_subsystems=all(record.whole_subsystems or not record.filtered for record in records),
         required=list(dict.fromkeys(name for record in records for name in record.required)),
         environment=_environment([part.record for part in ran]),
         cases=cases,
-        regimes=_regimes(records),
+        regimes={},
         maps={},
     )
     for part in parts:
@@ -50,8 +61,10 @@ def join(parts: Sequence[Report]) -> Report:
             first = whole.maps.setdefault(name, new)
             if (first.x, first.y) != (new.x, new.y):
                 raise BadInput(f"{part.origin}: the map {name!r} has other axes than in the other parts")
-            if first is not new:
-                merge_maps(whole.maps, {name: new})
+            merge_maps(whole.maps, {} if first is new else {name: new})
+        for name, counts in part.record.regimes.items():
+            totals = whole.regimes.setdefault(name, {})
+            totals |= {regime: totals.get(regime, 0) + count for regime, count in counts.items()}
     if missing := missing_shards(parts):
         whole.cases.append(coverage.run_error("shards", missing))
     elif len(ran) == len(parts):
@@ -61,7 +74,7 @@ def join(parts: Sequence[Report]) -> Report:
     return Report(whole, ", ".join(part.origin for part in parts), reproducers)
 
 
-def _ran(record: RunRecord) -> bool:
+def _started(record: RunRecord) -> bool:
     """Neither a JUnit file nor a run that found no device knows of settings and coverage."""
     return bool(record.profile) and all(case.id != f"{coverage.RUN}.started" for case in record.cases)
 
@@ -69,7 +82,7 @@ def _ran(record: RunRecord) -> bool:
 def _cases(parts: Sequence[Report]) -> list[CaseResult]:
     cases: dict[str, CaseResult] = {}
     origins: dict[str, str] = {}
-    judged_anew = all(_ran(part.record) for part in parts)
+    judged_anew = all(_started(part.record) for part in parts)
     for part in parts:
         own_gaps = {gap.id for gap in coverage.gaps(part.record)} if judged_anew else set()
         for case in part.record.cases:
@@ -80,9 +93,7 @@ def _cases(parts: Sequence[Report]) -> list[CaseResult]:
                 earlier = f"{cases[case.id].message}\n" if case.id in cases else ""
                 cases[case.id] = replace(case, message=f"{earlier}{case.message}{shard}")
             elif case.id in cases:
-                advice = (
-                    "each machine's run a --label" if part.record.profile else "the files different names"
-                )
+                advice = "each run a --label" if part.record.profile else "the files different names"
                 raise BadInput(
                     f"{part.record.name}: {case.id} is there twice, in {origins[case.id]} and in "
                     f"{part.origin}. If these are different machines, give {advice}"
@@ -99,14 +110,10 @@ def _check_shards(parts: Sequence[Report], ran: Sequence[Report]) -> None:
     _agree("number of shards", ((part, part.record.shard[1] if part.record.shard else 1) for part in parts))
     for setting in _SETTINGS:
         _agree(setting, ((part, getattr(part.record, setting)) for part in ran))
-    seen: dict[tuple[int, int], Report] = {}
-    for part in parts:
-        shard = part.record.shard or (1, 1)
-        if seen.setdefault(shard, part) is not part:
-            raise BadInput(
-                f"{part.record.name}: shard {shard[0]}/{shard[1]} is there twice, in {seen[shard].origin} "
-                f"and in {part.origin}"
-            )
+    for (number, count), origins in group((p.record.shard or (1, 1), p.origin) for p in parts).items():
+        if len(origins) > 1:
+            where = " and in ".join(origins)
+            raise BadInput(f"{parts[0].record.name}: shard {number}/{count} is there twice, in {where}")
 
 
 def _agree(what: str, values: Iterable[tuple[Report, object]]) -> None:
@@ -118,19 +125,8 @@ def _agree(what: str, values: Iterable[tuple[Report, object]]) -> None:
 
 def _environment(records: Sequence[RunRecord]) -> dict[str, str]:
     """Where the parts differ, every value is kept."""
-    values: dict[str, set[str]] = {}
-    for record in records:
-        for key, value in record.environment.items():
-            values.setdefault(key, set()).add(value)
+    values = group(pair for record in records for pair in record.environment.items())
     for setting in _SETTINGS:
         if len(used := {str(getattr(record, setting)) for record in records}) > 1:
-            values[setting] = used
-    return {key: " | ".join(sorted(found)) for key, found in values.items()}
-
-
-def _regimes(records: Sequence[RunRecord]) -> dict[str, dict[str, int]]:
-    totals: dict[str, Counter[str]] = {}
-    for record in records:
-        for subsystem, counts in record.regimes.items():
-            totals.setdefault(subsystem, Counter()).update(counts)
-    return {subsystem: dict(counts) for subsystem, counts in totals.items()}
+            values[setting] = list(used)
+    return {key: " | ".join(sorted(set(found))) for key, found in values.items()}

@@ -3,15 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from gpucts.errors import BadInput
-from gpucts.files import MIB, read_bytes
-from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
+from gpucts.reports.files import MIB, read_bytes
+from gpucts.reports.loading import start_time
+from gpucts.reports.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
+from gpucts.session.coverage import run_error
 
 _MAX_BYTES = 64 * MIB
 _MAX_DEPTH = 100
@@ -57,26 +57,29 @@ def parse(path: Path) -> Element:
     return builder.close()
 
 
-def count_cases(root: Element) -> tuple[int, int]:
-    """All cases, and the red ones."""
-    testcases = list(root.iter("testcase"))
-    return len(testcases), sum(any(child.tag in ("failure", "error") for child in case) for case in testcases)
+def check_agreement(path: Path, record: RunRecord) -> None:
+    cases = list(parse(path).iter("testcase"))
+    shown = len(cases), sum(any(child.tag in ("failure", "error") for child in case) for case in cases)
+    recorded = len(record.cases), sum(case.outcome.red for case in record.cases)
+    # A run that was killed between its two writes leaves the JUnit file one step behind, and red.
+    if shown != recorded and all(case.get("name") != "run.finished" for case in cases):
+        counts = "it has {} cases, {} of them red, but its record has {} and {}".format(*shown, *recorded)
+        raise BadInput(f"{path}: {counts}; they are not from one run")
 
 
 def as_record(root: Element, name: str) -> RunRecord:
     """Takes the file for a device called `name`. Cases of one name are numbered, so that each is kept."""
     suite = next(root.iter("testsuite"), root)
-    ours = suite.get("name") == f"gpucts.{name}"
-    record = RunRecord(name)
-    with suppress(ValueError):
-        record.started = datetime.fromisoformat(suite.get("timestamp", "")).isoformat(timespec="seconds")
+    ours = suite.get("name", "").startswith("gpucts.")
+    class_prefix = f"{suite.get('name')}.".removeprefix("gpucts.") if ours else ""
+    started = suite.get("timestamp", "").strip()
+    record = RunRecord(name, started=started if start_time(started) else "")
     shard = suite.find("properties/property[@name='shard']")
     if ours and shard is not None and (match := re.fullmatch(r"(\d{1,4})/(\d{1,4})", shard.get("value", ""))):
         record.shard = int(match[1]), int(match[2])
     taken: Counter[str] = Counter()
     for group, element in _results(root, ""):
-        if ours:
-            group = group.removeprefix(f"{name}.")
+        group = group.removeprefix(class_prefix)
         title = element.get("name", "").strip() or "unnamed"
         whole_id = ours and title.startswith(f"{group}.")
         case_id = first_choice = title if whole_id else f"{group}{CLASS_SEPARATOR}{title}"
@@ -85,6 +88,10 @@ def as_record(root: Element, name: str) -> RunRecord:
             case_id = f"{first_choice} ({taken[first_choice]})"
         taken[case_id] = 1
         record.cases.append(_case(case_id, element, ours))
+    # A producer that died may have left its totals and not the case.
+    totals = (s.get(kind, "") for s in (root, *root.iter("testsuite")) for kind in ("failures", "errors"))
+    if any(total.strip("0 ").isdigit() for total in totals) and not any(c.outcome.red for c in record.cases):
+        record.cases.append(run_error("totals", "its totals count a failure that none of its cases shows"))
     return record
 
 
@@ -105,6 +112,10 @@ def _case(case_id: str, element: Element, ours: bool) -> CaseResult:
         case.outcome = Outcome(stated) if Outcome(stated).red == case.outcome.red else case.outcome
     if not results and element.get("status", "").lower() in ("notrun", "disabled", "skipped"):
         case.outcome = Outcome.SKIPPED  # GoogleTest and CTest say so in this attribute alone
+    if ours and (witness := re.fullmatch(r"\w+\.known\.([^:]+)", case_id)):
+        case.defect = witness[1]
+    if ours and (stand_in := re.search("^ran on a stand-in: (.*)", element.findtext("system-out", ""), re.M)):
+        case.stand_in = stand_in[1]
     case.message = "\n".join(filter(None, map(_text, results)))
     seconds = re.fullmatch(r"\d{1,12}(\.\d*)?([eE]-\d+)?", element.get("time", "").strip())
     case.seconds = float(seconds[0]) if seconds else 0

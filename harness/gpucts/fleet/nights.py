@@ -3,22 +3,23 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
-from gpucts import summary
-from gpucts.coverage import RUN
 from gpucts.fleet import sources
+from gpucts.fleet.history import History
 from gpucts.fleet.sources import Source
-from gpucts.record import CaseResult, RunRecord
+from gpucts.reports.loading import start_time
+from gpucts.reports.record import CaseResult, RunRecord
+from gpucts.session import terminal
+from gpucts.session.coverage import RUN
 
-_ONE_NIGHT = timedelta(hours=12)
+ONE_NIGHT = timedelta(hours=12)
 
 
 def states(cases: Iterable[CaseResult]) -> Counter[str]:
-    return Counter(map(summary.column, cases))
+    return Counter(map(terminal.column, cases))
 
 
 @dataclass
@@ -26,28 +27,32 @@ class Run:
     """One device's night, which may lie in several parts."""
 
     sources: list[Source]
-    cases: frozenset[str]
+    work: set[str | int]
+    """The ids of its cases and the numbers of its shards."""
     slicing: tuple[int, int] | None
     """The number of shards and their seed."""
-    shards: frozenset[int]
     states: Counter[str]
+    packed: list[str]
+    """Its parts, from `History`."""
 
     @classmethod
-    def of(cls, source: Source, record: RunRecord) -> "Run":
-        cases = frozenset(sys.intern(case.id) for case in record.cases if case.subsystem != RUN)
+    def of(cls, source: Source, record: RunRecord, history: History) -> "Run":
+        cases = (sys.intern(case.id) for case in record.cases if case.subsystem != RUN)
         slicing = (record.shard[1], record.seed) if record.shard else None
-        return cls([source], cases, slicing, frozenset((record.shard or ())[:1]), states(record.cases))
+        return cls(
+            [source],
+            {*cases, *(record.shard or ())[:1]},
+            slicing,
+            states(record.cases),
+            [history.packed(record)],
+        )
+
+    @property
+    def missing_shards(self) -> int:
+        return self.slicing[0] - len(self.sources) if self.slicing else 0
 
     def completes(self, other: "Run") -> bool:
-        if self.slicing != other.slicing or self.shards & other.shards or self.cases & other.cases:
-            return False
-        return bool(self.slicing or (self.cases and other.cases))
-
-    def add(self, other: "Run") -> None:
-        self.sources += other.sources
-        self.cases |= other.cases
-        self.shards |= other.shards
-        self.states += other.states
+        return bool(self.slicing == other.slicing and self.work and other.work and not self.work & other.work)
 
 
 @dataclass
@@ -62,7 +67,7 @@ class Night:
 
     def absorb(self, other: "Night") -> bool:
         """Takes in a folder of about the same time that repeats none of this night's work."""
-        if self.started and other.started and abs(self.started - other.started) > _ONE_NIGHT:
+        if self.started and other.started and abs(self.started - other.started) > ONE_NIGHT:
             return False
         if not all(run.completes(self.runs[name]) for name, run in other.runs.items() if name in self.runs):
             return False
@@ -71,13 +76,17 @@ class Night:
         return True
 
     def add(self, name: str, run: Run) -> None:
-        if self.runs.setdefault(name, run) is not run:
-            self.runs[name].add(run)
+        if (whole := self.runs.setdefault(name, run)) is not run:
+            whole.sources += run.sources
+            whole.work |= run.work
+            whole.states += run.states
+            whole.packed += run.packed
 
 
-def gather(places: Sequence[Path]) -> list[Night]:
+def gather(places: Sequence[Path], history: History | None = None) -> list[Night]:
     """Oldest first: by start time if every folder has one, else in the order given."""
-    folders = [_survey(place) for place in {place.resolve(): place for place in places}.values()]
+    history = history or History()
+    folders = [_survey(place, history) for place in {place.resolve(): place for place in places}.values()]
     if all(folder.started for folder in folders):
         folders.sort(key=lambda folder: str(folder.started))
     nights: list[Night] = []
@@ -87,13 +96,11 @@ def gather(places: Sequence[Path]) -> list[Night]:
     return nights[::-1]
 
 
-def _survey(place: Path) -> Night:
+def _survey(place: Path, history: History) -> Night:
     folder, times = Night(None, place), []
     for source in sources.find(place):
         record = source.load().record
-        folder.add(source.name, Run.of(source, record))
-        with suppress(ValueError, OverflowError):  # some producers give no time, or the year 1
-            time = datetime.fromisoformat(record.started)
-            times.append(time.replace(tzinfo=UTC) - (time.utcoffset() or timedelta()))
-    folder.started = max(times, default=None)
+        folder.add(source.name, Run.of(source, record, history))
+        times.append(start_time(record.started))
+    folder.started = max(filter(None, times), default=None)
     return folder

@@ -1,21 +1,26 @@
 """What the HTML page says of each device's latest run."""
 
 import re
+import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
-from gpucts.coverage import RUN
-from gpucts.fleet import changes, combine
-from gpucts.fleet.causes import cause_of
+from gpucts.fleet import changes, combine, summary
+from gpucts.fleet.causes import by_cause
 from gpucts.fleet.grouping import group, largest_first
 from gpucts.fleet.nights import Night, states
 from gpucts.fleet.pictures import Painter, Picture
-from gpucts.fleet.sources import REPLAY_LINE, Report
-from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome
+from gpucts.fleet.scope import Scope
+from gpucts.fleet.sources import Report
+from gpucts.reports.plaintext import counted
+from gpucts.reports.record import CLASS_SEPARATOR, CaseResult, Outcome
+from gpucts.session.coverage import RUN
 
 BACKENDS = {"cuda": "CUDA", "rocm": "ROCm", "cpu": "CPU"}
 OTHER = "other"
+_PLACES_IN_THE_VERDICT = 3
 
 
 def column(case: CaseResult) -> str:
@@ -40,11 +45,12 @@ class Device:
         return BACKENDS.get(self.report.record.device.partition("-")[0], OTHER)
 
     @property
+    def is_red(self) -> bool:
+        return any(case.outcome.red for case in self.report.record.cases)
+
+    @property
     def card(self) -> str:
         return self.report.record.environment.get("card", "")
-
-    def results(self) -> Iterator["Result"]:
-        return (Result(self, case) for case in self.report.record.cases)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +59,12 @@ class Result:
     case: CaseResult
 
     @property
-    def message(self) -> str:
-        return REPLAY_LINE.sub("", self.case.message)
-
-    @property
     def replay(self) -> str | None:
         return self.device.report.replay(self.case)
+
+    @property
+    def anchor(self) -> str:
+        return f"failure-{zlib.crc32(ascii((self.device.name, self.case.id)).encode()):08x}"
 
 
 @dataclass(frozen=True)
@@ -70,57 +76,110 @@ class Cell:
 
     @classmethod
     def of(cls, cases: Sequence[CaseResult]) -> "Cell":
-        judged: Counter[str] = Counter()
-        for case in cases:
-            judged.update(case.judged)
+        judged = sum((Counter(case.judged) for case in cases), Counter[str]())
         notes = dict.fromkeys(case.message for case in cases if case.outcome is Outcome.SKIPPED)
         stand_ins = {case.stand_in for case in cases if case.stand_in and case.outcome is not Outcome.SKIPPED}
         return cls(states(cases), judged, list(notes), sorted(stand_ins))
 
 
 class Overview:
-    def __init__(self, nights: Sequence[Night]) -> None:
-        self.nights = nights
+    def __init__(self, nights: Sequence[Night], words: Sequence[str] = ()) -> None:
+        """`words` are those of the nights' `History`."""
+        self.nights, self._words = nights, words
         self.painter = Painter()
+        self._scope = Scope()
         self.changes: list[changes.Change] = []
-        self.devices = [
-            self._load(name) for name in sorted({name for night in nights for name in night.runs})
-        ]
+        self.devices = list(map(self._load, sorted({name for night in nights for name in night.runs})))
+        self.changes += self._scope.leftovers()
         order = [*BACKENDS.values(), OTHER]
-        self.devices.sort(key=lambda device: (order.index(device.backend), _natural(device.name)))
-        self.results = [result for device in self.devices for result in device.results()]
-        self.columns = sorted(
-            {column(r.case) for r in self.results}, key=lambda name: (name in (RUN, OTHER), name)
+        self.devices.sort(
+            key=lambda device: (not device.is_red, order.index(device.backend), _natural(device.name))
         )
+        fresh = (changes.Kind.NEWLY_FAILING, changes.Kind.CAME_BACK)
+        self._new = {(change.device, change.item) for change in self.changes if change.kind in fresh}
+        self.results = [Result(device, c) for device in self.devices for c in device.report.record.cases]
+        columns = {column(result.case) for result in self.results}
+        self.columns = sorted(columns, key=lambda name: (name in (RUN, OTHER), name))
 
     def _load(self, name: str) -> Device:
         *earlier, night = (night for night in self.nights if name in night.runs)
         report = combine.load(night.runs[name].sources)
         current = night is self.nights[-1]
-        if len(self.nights) > 1 and current:
+        if current:
             before = combine.load(earlier[-1].runs[name].sources) if earlier else None
-            self.changes += changes.between(name, before, report)
-        elif not current and night is self.nights[-2]:
+            self.changes += changes.between(name, before, report) if len(self.nights) > 1 else ()
+            self._scope.add(report.record, before.record if before else None)
+        else:
             self.changes += changes.between(name, report, None)
         pictures = {title: self.painter.paint(found) for title, found in sorted(report.record.maps.items())}
         report.record.maps.clear()  # the bulk of a record
         return Device(name, report, pictures, None if current else night)
+
+    def verdict(self) -> tuple[str, str]:
+        """Its colour, as a class of the style sheet, and its words."""
+        if all(r.case.outcome is Outcome.SKIPPED or r.case.id == f"{RUN}.judged" for r in self.results):
+            return "failed", "Nothing ran"
+        if failures := self.failures():
+            total = sum(map(len, failures.values()))
+            return "failed", f"{counted(total, 'failure')} from {counted(len(failures), 'cause')}"
+        if lost := summary.verdict(self.changes):
+            return "failed", lost
+        caveats = self._scope.caveats()
+        return "partial" if caveats else "passed", "; ".join(["No failures", *caveats])
 
     def row(self, device: Device) -> dict[str, Cell]:
         found = group((column(case), case) for case in device.report.record.cases)
         return {name: Cell.of(cases) for name, cases in found.items()}
 
     def failures(self) -> dict[str, list[Result]]:
-        """By cause. Those with an input to replay come first: the others often follow from them."""
-        groups = largest_first(group((cause_of(r.case), r) for r in self.results if r.case.outcome.red))
-        return dict(sorted(groups.items(), key=lambda pair: not pair[1][0].case.reproducer))
+        """By cause, with the new ones first."""
+        groups = by_cause((result, result.case) for result in self.results)
+        groups = {cause: sorted(alike, key=self.is_new, reverse=True) for cause, alike in groups.items()}
+        return dict(sorted(groups.items(), key=lambda pair: not self.is_new(pair[1][0])))
+
+    def is_new(self, result: Result) -> bool:
+        return (result.device.name, result.case.id) in self._new
+
+    def red_places(self) -> dict[str, Result]:
+        """The first few devices and subsystems that fail, each with its first failure."""
+        failures = sorted(
+            (r for alike in self.failures().values() for r in alike), key=self.is_new, reverse=True
+        )
+        places = group((f"{column(result.case)} on {result.device.name}", result) for result in failures)
+        return {place: alike[0] for place, alike in islice(places.items(), _PLACES_IN_THE_VERDICT)}
+
+    def skips(self) -> dict[str, dict[str, list[str]]]:
+        """By reason and case: the devices."""
+        skipped = (result for result in self.results if result.case.outcome is Outcome.SKIPPED)
+        reasons = largest_first(group((r.case.message or "no reason given", r) for r in skipped))
+        return {reason: group((r.case.id, r.device.name) for r in alike) for reason, alike in reasons.items()}
+
+    @staticmethod
+    def by_devices(cases: dict[str, list[str]]) -> dict[str, list[str]]:
+        return group((", ".join(devices), case) for case, devices in cases.items())
+
+    @staticmethod
+    def places(cases: dict[str, list[str]]) -> list[str]:
+        names = (
+            (OTHER if CLASS_SEPARATOR in case else case.partition(".")[0], cases[case]) for case in cases
+        )
+        return sorted({f"{device}/{name}" for name, devices in names for device in devices})
+
+    def history(self) -> dict[str, object]:
+        runs = {
+            d.name: [n.runs[d.name].packed if d.name in n.runs else [] for n in self.nights]
+            for d in self.devices
+        }
+        return {
+            "words": self._words,
+            "nights": [night.title for night in self.nights],
+            "runs": [*runs.items()],
+        }
 
     def defects(self) -> dict[str, list[Result]]:
-        """By witness, those that reproduced first."""
+        """By case, those that reproduced first."""
         shown = (Outcome.KNOWN, Outcome.FIXED)
-        found = sorted(
-            (r for r in self.results if r.case.outcome in shown), key=lambda r: shown.index(r.case.outcome)
-        )
+        found = [r for outcome in shown for r in self.results if r.case.outcome is outcome]
         return dict(sorted(group((result.case.id, result) for result in found).items()))
 
     def maps(self) -> dict[str, dict[str, str]]:
@@ -144,7 +203,5 @@ class Overview:
         return first, rest
 
     def drawn_defects(self, names: Collection[str]) -> list[str]:
-        drawn = [
-            device.pictures[name] for device in self.devices for name in names if name in device.pictures
-        ]
-        return sorted({defect for picture in drawn for defect in picture.defects})
+        drawn = (device.pictures.get(name) for device in self.devices for name in names)
+        return sorted({defect for picture in drawn if picture for defect in picture.defects})

@@ -3,12 +3,17 @@
 import base64
 import bisect
 import colorsys
+import math
 import re
 import struct
 import zlib
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
-from gpucts.record import Axis, ErrorMap
+from gpucts.fleet.grouping import group
+from gpucts.known import entries
+from gpucts.record import Axis
+from gpucts.reports.record import ErrorMap
 
 UNREACHED = "#ffffff"
 FAILED = "#e00000"
@@ -21,15 +26,8 @@ LEVELS = {
 }
 _LEVEL_ENDS = (0.03, 0.1, 0.3)
 _DEFECT_COLOURS = (
-    "#f5a300",
-    "#1f6fe5",
-    "#12a150",
-    "#a23bd6",
-    "#00c2d1",
-    "#ff7ac2",
-    "#8a5a19",
-    "#b5d400",
-    "#1b2a80",
+    "f5a300 1f6fe5 12a150 a23bd6 00c2d1 ff7ac2 8a5a19 b5d400 1b2a80 ffd84d 0b6e6e "
+    "c9a0ff 5c7a00 8fc1ff d1008f 7de3a8 c96a00 5a1f7a ffb899 3d3d14 6f5bff"
 )
 _TICKS = 7
 
@@ -41,29 +39,94 @@ class Picture:
     uri: str
     defects: list[str]
     failed: int
+    sizes: str
+    """A second picture, whose grey levels are the errors: see `_level`."""
+    worst: str
+    worst_cell: str
 
 
 class Painter:
-    """Gives each known defect one colour throughout a page."""
+    """A shipped defect's colour follows from its place in its file, and so is the same on every page."""
 
     def __init__(self) -> None:
         self.colours: dict[str, str] = {}
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        files = group(
+            (defect.subsystem, defect.id) for defect in entries.load_all([]) if not defect.ceiling.message
+        )
+        return {name: place for names in files.values() for place, name in enumerate(names)}
+
+    def _colour(self, defect: str) -> str:
+        palette = _DEFECT_COLOURS.split()
+        if (
+            defect in self._places
+            and (colour := f"#{palette[self._places[defect] % len(palette)]}") not in self.colours.values()
+        ):
+            return colour
+        number = zlib.crc32(ascii(defect).encode())
+        hue = 0.1 + 0.8 * (number % 997) / 997  # clear of red
+        rgb = colorsys.hls_to_rgb(hue, 0.3 + 0.4 * (number % 101) / 101, 0.7)
+        return f"#{bytes(round(255 * part) for part in rgb).hex()}"
 
     def paint(self, error_map: ErrorMap) -> Picture:
         levels = list(LEVELS)
         cells = {cell: levels[bisect.bisect_left(_LEVEL_ENDS, e)] for cell, e in error_map.errors.items()}
         defects = sorted(set(error_map.known.values()))
-        for defect in defects:
-            self.colours.setdefault(defect, _nth_colour(len(self.colours)))
+        for defect in (defect for defect in defects if defect not in self.colours):
+            self.colours[defect] = self._colour(defect)
         cells |= {cell: self.colours[defect] for cell, defect in error_map.known.items()}
         cells |= dict.fromkeys(error_map.failed, FAILED)
-        columns, rows = len(error_map.x.edges) - 1, len(error_map.y.edges) - 1
-        lines = [
-            bytes.fromhex("".join(cells.get(f"{column},{row}", UNREACHED)[1:] for column in range(columns)))
-            for row in reversed(range(rows))
-        ]
-        uri = f"data:image/png;base64,{base64.b64encode(_png(lines, columns)).decode()}"
-        return Picture(error_map.x, error_map.y, uri, defects, len(error_map.failed))
+        sizes = {cell: "#" + f"{_level(error):02x}" * 3 for cell, error in error_map.errors.items()}
+        worst = max(error_map.errors, key=error_map.errors.__getitem__, default="0,0")
+        uris = _drawn(error_map, cells), _drawn(error_map, sizes)
+        return Picture(
+            error_map.x,
+            error_map.y,
+            uris[0],
+            defects,
+            len(error_map.failed),
+            uris[1],
+            _in_words(error_map, worst),
+            worst,
+        )
+
+
+def _level(share: float) -> int:
+    """Up to 100, a percentage of the tolerance. Above, 12 levels are a factor of 10. 255 is "not reached"."""
+    return (
+        round(100 * max(share, 0)) if share <= 1 else min(101 + round(12 * math.log10(min(share, 1e13))), 254)
+    )
+
+
+def _in_words(error_map: ErrorMap, cell: str) -> str:
+    if (share := error_map.errors.get(cell)) is None:
+        return "nothing was reached"
+    ranges = (
+        f"{axis.edges[at]:g} ≤ {axis.label} < {axis.edges[at + 1]:g}"
+        for axis, at in zip((error_map.x, error_map.y), map(int, cell.split(",")), strict=True)
+    )
+    size = f"{share:.0%} of" if share <= 1 else f"{share:.3g}{' or more' * (share >= 1e12)} times"
+    cause = "a failure" if cell in error_map.failed else error_map.known.get(cell)
+    return (
+        f"worst: {size} the tolerance, at {error_map.worst_at or ', '.join(ranges)}"
+        + f" ({cause})" * bool(cause)
+    )
+
+
+def _drawn(error_map: ErrorMap, cells: dict[str, str]) -> str:
+    columns, rows = len(error_map.x.edges) - 1, len(error_map.y.edges) - 1
+    lines = [
+        bytes.fromhex("".join([cells.get(cell, UNREACHED)[1:] for cell in row]))
+        for row in _rows(columns, rows)
+    ]
+    return f"data:image/png;base64,{base64.b64encode(_png(lines, columns)).decode()}"
+
+
+@lru_cache(maxsize=8)
+def _rows(columns: int, rows: int) -> list[list[str]]:
+    return [[f"{column},{row}" for column in range(columns)] for row in reversed(range(rows))]
 
 
 def ticks(axis: Axis) -> list[tuple[float, str]]:
@@ -76,16 +139,6 @@ def ticks(axis: Axis) -> list[tuple[float, str]]:
 def _brief(edge: float) -> str:
     return re.sub(
         r"e\+?(-?)0?", r"e\1", f"{edge:.3g}" if 0.01 <= abs(edge) < 1000 or not edge else f"{edge:.0e}"
-    )
-
-
-def _nth_colour(number: int) -> str:
-    if number < len(_DEFECT_COLOURS):
-        return _DEFECT_COLOURS[number]
-    hue = 0.1 + 0.8 * (number * 0.618034 % 1)  # golden steps that keep clear of red
-    return (
-        "#"
-        + bytes(round(255 * part) for part in colorsys.hls_to_rgb(hue, 0.3 + 0.4 * (number % 2), 0.7)).hex()
     )
 
 

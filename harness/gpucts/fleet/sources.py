@@ -5,14 +5,18 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpucts import reportdir
 from gpucts.errors import BadInput
-from gpucts.fleet import junitfiles, records
+from gpucts.fleet import junitfiles
 from gpucts.fleet.grouping import group
-from gpucts.record import CaseResult, RunRecord
+from gpucts.reports import loading, reportdir
+from gpucts.reports.record import CaseResult, RunRecord
 
 REPLAY_LINE = re.compile(r"\n  replay: gpucts replay .*")
 """In a failure's message. Its path was true where the run took place."""
+
+
+def diagnosis(case: CaseResult) -> str:
+    return REPLAY_LINE.sub("", case.message)
 
 
 def replay_command(path: Path) -> str:
@@ -39,34 +43,22 @@ class Source:
     name: str
     path: Path
     """The record if there is one."""
-    partner: Path | None = None
-    """The JUnit file beside the record."""
+    junit_file: Path | None = None
+    """The one beside the record."""
 
     def load(self) -> Report:
         if self.path.suffix.lower() != ".json":
             return Report(junitfiles.as_record(junitfiles.parse(self.path), self.name), str(self.path), {})
-        record = records.load(self.path)
+        record = loading.load(self.path)
         if record.name != self.name:
             raise BadInput(
                 f"{self.path}: it is the record of {record.name}, so it must be called "
                 f"{reportdir.record_path(Path(), record.name)}; machines are told apart by --label"
             )
-        if self.partner:
-            self._check_partner(self.partner, record)
+        if self.junit_file:
+            junitfiles.check_agreement(self.junit_file, record)
         saved = {case.id: self.path.parent / case.reproducer for case in record.cases if case.reproducer}
         return Report(record, str(self.path), saved)
-
-    def _check_partner(self, partner: Path, record: RunRecord) -> None:
-        root = junitfiles.parse(partner)
-        # A run that was killed between its two writes leaves the JUnit file one step behind, and red.
-        if root.find(".//testcase[@name='run.finished']") is None:
-            shown = junitfiles.count_cases(root)
-            recorded = len(record.cases), sum(case.outcome.red for case in record.cases)
-            if shown != recorded:
-                raise BadInput(
-                    f"{partner}: it has {shown[0]} cases, {shown[1]} of them red, but {self.path.name} has "
-                    f"{recorded[0]} and {recorded[1]}; they are not from one run"
-                )
 
 
 def find(place: Path) -> list[Source]:
@@ -81,6 +73,17 @@ def find(place: Path) -> list[Source]:
     if not files:
         raise BadInput(f"{place}: holds no run-*.json and no *.xml; subfolders are not searched")
     return list(dict.fromkeys(map(_source, files)))
+
+
+def write_output(path: Path, text: str) -> None:
+    """Writes in place, so that a link or a pipe such as /dev/stdout stays what it is."""
+    if path.is_dir() or path.resolve().suffix.lower() in (".xml", ".json", ".py"):
+        raise BadInput(f"{path}: this option names the page itself, not a folder, report or reproducer")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from error
 
 
 def by_name(sources: list[Source]) -> dict[str, list[Source]]:

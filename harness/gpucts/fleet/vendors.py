@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpucts.coverage import RUN
 from gpucts.fleet.grouping import group
 from gpucts.fleet.nights import states
 from gpucts.fleet.overview import OTHER, Result
+from gpucts.session.coverage import RUN
 
 Row = dict[str, list[Result]]
 """Results by backend."""
@@ -49,7 +49,5 @@ def _rows(results: Sequence[Result], key: Callable[[Result], str]) -> dict[str, 
 def _differs(row: Row) -> bool:
     seen = {backend: frozenset(states(r.case for r in results)) for backend, results in row.items()}
     # The CPU has no driver, so what it skips is no disagreement.
-    return (
-        len({found for backend, found in seen.items() if (backend, found) != ("CPU", frozenset({"skipped"}))})
-        > 1
-    )
+    compared = {found for backend, found in seen.items() if backend != "CPU" or found != {"skipped"}}
+    return len(compared) > 1

@@ -1,0 +1,139 @@
+"""`gpucts bisect`: the two neighbouring builds between which a saved failure comes or goes."""
+
+import argparse
+import copy
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from gpucts.commands import saved as saved_calls
+from gpucts.engine import registry
+from gpucts.engine.health import Unfit
+from gpucts.engine.results import CallResult
+from gpucts.errors import BadInput
+from gpucts.host import Unsupported
+from gpucts.known import entries
+from gpucts.reports.plaintext import printable
+from gpucts.repro import reproducer
+from gpucts.repro.reproducer import Reproducer
+from gpucts.session.options import user_path
+from gpucts.triage import builds
+from gpucts.triage.builds import Build
+
+_COMPARISON = "https://github.com/pytorch/pytorch/compare/{}...{}"
+
+
+@dataclass(frozen=True)
+class Judged:
+    fails: bool
+    environment: Mapping[str, str]
+
+    @property
+    def version(self) -> str:
+        return self.environment.get("torch", "no torch")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=user_path, metavar="FILE", help="a reproducer")
+    kinds = "oldest first: an interpreter, a wheel, a requirement, or dates as in 2026-01-05..2026-02-01"
+    parser.add_argument("builds", nargs="+", metavar="BUILD", help=kinds)
+    parser.add_argument(
+        "--index", action="append", default=[], metavar="URL", help="install from here; repeatable"
+    )
+    parser.add_argument(
+        "--cache-dir", type=user_path, metavar="DIR", help="for environments (~/.cache/gpucts/builds)"
+    )
+    saved_calls.add_options(parser)
+    parser.epilog = (
+        "Here --python is the Python, as a path or a version, that new environments are made from."
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    registry.add_folders(arguments.cases)
+    saved, found = reproducer.load(arguments.file), builds.parse(arguments.builds, arguments.index)
+    entries.load_all(arguments.known)
+    if len(found) < 2:
+        raise BadInput("it takes at least two builds")
+
+    @cache
+    def judge(place: int) -> Judged | None:
+        try:
+            judged = _judge(saved, found[place], arguments)
+        except (builds.Uninstallable, Unsupported, Unfit) as reason:
+            _say(f"{found[place].name}: stepped over: {reason}")
+            return None
+        _say(f"{found[place].name}: {'fails' if judged.fails else 'passes'}, with torch {judged.version}")
+        return judged
+
+    first, last = narrow(len(found), judge)
+    if first >= last or not (old := judge(first)) or not (new := judge(last)):
+        _say("fewer than two of the builds could be judged")
+        return 5
+    if old.fails == new.fails:
+        ends = f"both {found[first].name} and {found[last].name}"
+        _say(f"no change between the ends: it {'fails' if old.fails else 'passes'} on {ends}")
+        return 1
+    commits = [end.environment.get("torch_commit", "") for end in (old, new)]
+    commits = [commit if re.fullmatch("[0-9a-f]{7,40}", commit) else "" for commit in commits]
+    for end, commit in zip((old, new), commits, strict=True):
+        _say(f"torch {end.version} " + (f"is commit {commit}" if commit else "does not name its commit"))
+    tags = ("v" + ".".join(re.findall(r"\d+", end.version)[:3]) for end in (old, new))
+    _say(_COMPARISON.format(*(commits if all(commits) else tags)))
+    if between := [build.name for build in found[first + 1 : last]]:
+        _say(f"between them, these could not be judged: {', '.join(between)}")
+    names = [f"{found[place].name} (torch {end.version})" for place, end in ((first, old), (last, new))]
+    _say(f"the failure {'goes' if old.fails else 'comes'} between {names[0]} and {names[1]}")
+    return 0
+
+
+def narrow(count: int, judge: Callable[[int], Judged | None]) -> tuple[int, int]:
+    """The closest two builds that can be judged and differ, or else the outermost two that can be judged."""
+    first = next((place for place in range(count) if judge(place)), count)
+    last = next((place for place in range(count - 1, first, -1) if judge(place)), first)
+    old, new = (judge(place) if first < last else None for place in (first, last))
+    while old and new and old.fails != new.fails:
+        inner = sorted(range(first + 1, last), key=lambda place: abs(2 * place - first - last))
+        middle, judged = next(((place, j) for place in inner if (j := judge(place))), (first, None))
+        if judged is None:
+            break
+        first, last = (middle, last) if judged.fails == old.fails else (first, middle)
+    return first, last
+
+
+def _judge(saved: Reproducer, build: Build, arguments: argparse.Namespace) -> Judged:
+    own, cache = copy.copy(arguments), arguments.cache_dir or builds.default_cache()
+    own.python = builds.installed(build, cache, arguments.index, arguments.python or sys.executable)
+    try:
+        with saved_calls.bench(own, saved) as bench:
+            tester, entry = next(bench.testers(saved)), bench.entry_of(saved)
+            result = saved_calls.attempt(saved, tester, saved_calls.repeats(saved))
+    except BadInput as error:
+        raise Unsupported(str(error).partition("\n")[0]) from error
+
+    def is_ours(quantity: str) -> bool:
+        return (
+            entry.region.concerns(quantity)
+            if entry
+            else quantity in saved.message or "\n" not in saved.message
+        )
+
+    return Judged(_shows(result, is_ours), tester.device.environment)
+
+
+def _shows(result: CallResult, is_ours: Callable[[str], bool]) -> bool:
+    """Whether it is the saved failure. Another one may hide it."""
+    if result.tally.steered:
+        raise Unsupported(f"known defect {', '.join(result.tally.steered)} keeps the call from running")
+    mismatches = result.failure.mismatches if result.failure else ()
+    if any(is_ours(mismatch.quantity) for mismatch in mismatches):
+        return True
+    if mismatches and not result.tally.results:
+        raise Unsupported(f"it fails in another way: {mismatches[0].message.splitlines()[0]}")
+    return False
+
+
+def _say(line: str) -> None:
+    print(printable(line), flush=True)

@@ -1,0 +1,77 @@
+"""`gpucts compare`: what changed between two nights."""
+
+import argparse
+import re
+from pathlib import Path
+
+from gpucts.devices import SLUG
+from gpucts.fleet import changes, combine, sources, summary
+from gpucts.fleet.scope import Scope
+from gpucts.fleet.sources import Report
+from gpucts.reports.plaintext import counted
+from gpucts.session.options import user_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", type=user_path, metavar="OLD", help="a report folder or JUnit file")
+    parser.add_argument("new", type=user_path, metavar="NEW", help="likewise")
+    parser.add_argument("--markdown", type=user_path, metavar="FILE", help="also write a CI job summary")
+    parser.add_argument("--all", action="store_true", help="shorten no list and no message")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    old, new = _Side(arguments.old), _Side(arguments.new)
+    if not old.place.is_dir() and not new.place.is_dir():  # two files are a pair, whatever their names
+        old.groups = dict(zip(new.groups, old.groups.values(), strict=True))
+    elif renamed := _two_builds([*old.groups], [*new.groups]):
+        old.groups = {renamed.get(name, name): parts for name, parts in old.groups.items()}
+    found: list[changes.Change] = []
+    scope = Scope()
+    for name in sorted({*old.groups, *new.groups}):
+        before, now = old.load(name), new.load(name)
+        found += changes.between(name, before, now)
+        if now:
+            scope.add(now.record, before.record if before else None)
+    found += scope.leftovers()
+    red = summary.verdict(found)
+    still = sum(change.kind is changes.Kind.STILL_FAILING for change in found)
+    conclusion = [red or "no regression and no lost coverage", *[f"{still:,} still failing"] * bool(still)]
+    sections = summary.sections(found, arguments.all)
+    content = f"old: {old}\nnew: {new}", sections, "; ".join(conclusion + scope.caveats())
+    if arguments.markdown:
+        sources.write_output(arguments.markdown, summary.markdown(*content))
+    print(summary.terminal(*content))
+    return 1 if red else 0
+
+
+def _two_builds(old: list[str], new: list[str]) -> dict[str, str]:
+    """Where each side has one label, and they differ: the new name of each old device."""
+    sides = [[re.fullmatch(rf"(.*?-)??({SLUG})", name) for name in names] for names in (old, new)]
+    labels = [{match[1] or "" if match else None for match in side} for side in sides]
+    if any(len(side) != 1 or None in side for side in labels):
+        return {}
+    return {match[0]: f"{next(iter(labels[1]))}{match[2]}" for match in sides[0] if match}
+
+
+class _Side:
+    """Loads one device at a time, and remembers only the totals."""
+
+    def __init__(self, place: Path) -> None:
+        self.place = place
+        self.groups = sources.by_name(sources.find(place))
+        self._cases = 0
+        self._seeds: set[int] = set()
+
+    def load(self, name: str) -> Report | None:
+        if name not in self.groups:
+            return None
+        report = combine.load(self.groups[name], lone_shard=True)
+        self._cases += len(report.record.cases)
+        if report.record.environment:
+            self._seeds.add(report.record.seed)
+        return report
+
+    def __str__(self) -> str:
+        totals = [counted(len(self.groups), "device"), counted(self._cases, "result")]
+        seeds = f"seed {min(self._seeds)}" if len(self._seeds) == 1 else f"{len(self._seeds)} seeds"
+        return f"{self.place} ({', '.join(totals + [seeds] * bool(self._seeds))})"

@@ -1,0 +1,118 @@
+"""`gpucts draft`: a saved failure as a bug report, or as an entry in a site's known defects."""
+
+import argparse
+import sys
+
+from msgspec.structs import replace
+
+from gpucts.commands import saved as saved_calls
+from gpucts.engine import registry
+from gpucts.engine.health import Unfit
+from gpucts.engine.results import Failure
+from gpucts.engine.tester import Tester
+from gpucts.errors import BadInput
+from gpucts.host import Unsupported
+from gpucts.reports.diagnosis import explain
+from gpucts.reports.files import MIB, read_text, write_atomically
+from gpucts.reports.plaintext import printable
+from gpucts.repro import evidence, reproducer
+from gpucts.repro.reproducer import Reproducer
+from gpucts.session import options
+from gpucts.triage import issue
+from gpucts.triage.drafting import Draft
+
+
+class _NoFailure(Exception):
+    pass
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(required=True, metavar="KIND", dest="kind")
+    report = kinds.add_parser("issue", help="print a bug report in Markdown; nothing is sent anywhere")
+    entry = kinds.add_parser("known", help="add a narrow entry to a site's file of known defects")
+    for each in (report, entry):
+        each.add_argument("file", type=options.user_path, metavar="FILE", help="a reproducer")
+        saved_calls.add_options(each)
+    entry.add_argument(
+        "-o", "--output", required=True, type=options.user_path, metavar="TOML", help="the file"
+    )
+    entry.add_argument(
+        "--profile", choices=("smoke", "nightly"), default="smoke", help="of the check (smoke)"
+    )
+    entry.add_argument("--seed", type=options.seed, default=options.SMOKE_SEED, metavar="N", help="likewise")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    registry.add_folders(arguments.cases)
+    saved = reproducer.load(arguments.file)
+    try:
+        return _issue(saved, arguments) if arguments.kind == "issue" else _known(saved, arguments)
+    except (_NoFailure, Unsupported, Unfit) as reason:
+        print(printable(f"gpucts: nothing was drafted: {reason}"), file=sys.stderr)
+        return 1 if isinstance(reason, _NoFailure) else 5
+
+
+def _failure(saved: Reproducer, tester: Tester) -> Failure:
+    result = saved_calls.attempt(saved, tester, saved_calls.repeats(saved))
+    if result.failure:
+        return result.failure
+    known = ", ".join([*result.tally.excused, *result.tally.steered])
+    raise _NoFailure(f"known defect {known} covers it" if known else f"it does not fail on {tester.device}")
+
+
+def _issue(saved: Reproducer, arguments: argparse.Namespace) -> int:
+    """From what the run left, which needs no device. Without that, or on request, the call is run again."""
+    script, inputs = arguments.file.with_suffix(".py"), arguments.file.with_suffix(".bin")
+    if script.exists() and not (arguments.python or arguments.device or arguments.driver_library):
+        source = read_text(script, 256 * MIB)
+    else:
+        saved, files = _run_again(saved, arguments)
+        source = str(files[".py"])
+        if ".bin" in files:
+            write_atomically(inputs, files[".bin"])
+    if has_inputs := '".bin"' in source:
+        print(printable(f"gpucts: attach {inputs} to the report"), file=sys.stderr)
+    print(
+        issue.render(saved, source, has_inputs, registry.subsystem_named(saved.subsystem).needs_torch), end=""
+    )
+    return 0
+
+
+def _run_again(saved: Reproducer, arguments: argparse.Namespace) -> tuple[Reproducer, dict[str, str | bytes]]:
+    with saved_calls.bench(arguments, saved) as bench:
+        tester, entry = next(bench.testers(saved)), bench.entry_of(saved)
+        checked, failure = tester.subsystem.property_named(saved.property), _failure(saved, tester)
+        if entry:
+            failure = evidence.about(failure, entry)
+        notes = [f"known defect {entry.id}: {entry.summary}"] if entry else []
+        notes += [f"ran on a stand-in: {tester.support.stand_in}"] if tester.support.stand_in else []
+        notes += evidence.opinions(checked, failure, tester, bench.on_the_cpu(saved))
+        message = explain(checked, tester.device, failure, notes)
+        files, drift = evidence.short_script(checked, failure, tester)
+        for note in drift:
+            print(f"gpucts: {note}", file=sys.stderr)
+        files = files or evidence.full_script(checked, failure, tester, message)
+    return replace(
+        saved, message=message, device=tester.device.name, environment=tester.device.environment
+    ), files
+
+
+def _known(saved: Reproducer, arguments: argparse.Namespace) -> int:
+    if arguments.output.is_dir() or arguments.output.suffix.lower() in (".json", ".py", ".xml"):
+        raise BadInput(f"{arguments.output}: -o names the TOML file of known defects")
+    if (
+        arguments.output.exists()
+        and arguments.output.stat().st_size
+        and arguments.output.resolve() not in [p.resolve() for p in arguments.known]
+    ):
+        arguments.known = [*arguments.known, arguments.output]
+    saved = replace(saved, grant_known=True)  # what a shipped entry covers needs no other
+    with saved_calls.bench(arguments, saved) as bench:
+        tester = next(bench.testers(saved))
+        try:
+            written = Draft(saved, _failure(saved, tester), tester, arguments).write(
+                lambda text: print(printable(text))
+            )
+        except OSError as error:
+            raise BadInput(f"cannot write {arguments.output}: {error.strerror}") from error
+    return 0 if written else 1

@@ -1,0 +1,53 @@
+"""`gpucts html`: one page that needs no other file and no network."""
+
+import argparse
+import base64
+import hashlib
+from importlib.resources import files
+
+import jinja2
+
+from gpucts.fleet import nights, pictures, sources, summary, vendors
+from gpucts.fleet.history import History
+from gpucts.fleet.overview import BACKENDS, Overview, column
+from gpucts.reports.plaintext import counted, printable
+from gpucts.session.options import user_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("places", nargs="+", type=user_path, metavar="DIR", help="machines, shards, nights")
+    parser.add_argument("-o", "--output", required=True, type=user_path, metavar="FILE", help="the page")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    history = History()
+    overview = Overview(nights.gather(arguments.places, history), [*history.words])
+    sources.write_output(arguments.output, render(overview))
+    sizes = f"{counted(len(overview.devices), 'device')}, {counted(len(overview.nights), 'night')}"
+    where = f": {places}" if (places := ", ".join(overview.red_places())) else ""
+    print(printable(f"{overview.verdict()[1]}{where}\n{sizes}; the page is {arguments.output}"))
+    return 0
+
+
+def render(overview: Overview) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("gpucts.fleet", "assets"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"states": nights.states, "column": column, "counted": counted, "pictures": pictures}
+    templates.filters["diagnosis"] = sources.diagnosis
+    parts = (files("gpucts.fleet") / f"assets/{name}.js" for name in ("page", "maps", "cases"))
+    script = "\n".join(part.read_text(encoding="utf-8") for part in parts)
+    page = templates.get_template("page.html").render(
+        overview=overview,
+        backends=BACKENDS.values(),
+        vendors=vendors.side_by_side(overview.results),
+        changes=summary.sections(overview.changes, complete=True),
+        regression=summary.verdict(overview.changes),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return printable(page)

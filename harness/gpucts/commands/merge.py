@@ -1,0 +1,140 @@
+"""`gpucts merge`: shards and machines into one report folder."""
+
+import argparse
+import filecmp
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpucts.errors import BadInput
+from gpucts.fleet import combine, sources
+from gpucts.fleet.scope import Scope
+from gpucts.fleet.sources import REPLAY_LINE, Report, Source, replay_command
+from gpucts.reports import junit, reportdir
+from gpucts.reports.plaintext import printable
+from gpucts.reports.record import FORMAT, REPRODUCER_FOLDERS, SCRIPT_SUFFIXES, RunRecord
+from gpucts.session import coverage
+from gpucts.session.options import user_path
+
+_PLAIN_REPLAY = re.compile(r"gpucts replay [\w./-]+(?= --|$)", re.MULTILINE | re.ASCII)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("places", nargs="+", type=user_path, metavar="DIR", help="a report folder or file")
+    parser.add_argument("-o", "--output", required=True, type=user_path, metavar="DIR", help="where to write")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Exits 1 only for what no single run could see: a gap in the coverage of the whole."""
+    output: Path = arguments.output
+    found = [source for place in arguments.places for source in sources.find(place)]
+    replaced = [output.resolve() / name for name in (reportdir.PREVIOUS, *REPRODUCER_FOLDERS)]
+    for file in (source.path.resolve() for source in found):
+        if file.parent == output.resolve() or any(map(file.is_relative_to, replaced)):
+            raise BadInput(f"{file}: it would be replaced by the output; merge into another folder")
+    groups = sources.by_name(found)
+    try:
+        # On the output's file system, so that the finished files move in by renaming.
+        nearest = next(folder for folder in (output, *output.absolute().parents) if folder.exists())
+        with tempfile.TemporaryDirectory(prefix=".gpucts-merge-", dir=nearest) as draft:
+            lines, gaps = _write(groups.values(), Path(draft), output)
+            _move_in(Path(draft), output, set(groups))
+    except OSError as error:
+        raise BadInput(f"cannot merge into {output}: {error}") from error
+    print(printable("\n".join([*lines, *gaps, f"reports are in {output}"])))
+    return 1 if gaps else 0
+
+
+def _write(devices: Iterable[list[Source]], draft: Path, output: Path) -> tuple[list[str], list[str]]:
+    """Returns lines about the reports, and the gaps that joining brought to light."""
+    lines, scope, anything_ran = [], Scope(), False
+    gaps: list[str] = []
+    for group in devices:
+        parts = [source.load() for source in group]
+        whole = combine.join(parts)
+        if missing := combine.missing_shards(parts):
+            raise BadInput(missing)
+        for source in group:
+            _copy_reproducers(source, draft)
+        record, messages = whole.record, [case.message for case in whole.record.cases]
+        lost = _claim_reproducers(whole, draft, output)
+        xml = _patched_junit(group[0], messages, record) if whole is parts[0] else None
+        reportdir.record_path(draft, record.name).write_bytes(record.to_json().encode())
+        reportdir.junit_path(draft, record.name).write_bytes(xml or junit.render(record))
+        red = [case for case in record.cases if case.outcome.red]
+        lines.append(f"{record.name}: {len(record.cases)} cases, {len(red)} of them red")
+        lines[-1] += f", from {len(parts)} parts" * (len(parts) > 1)
+        lines[-1] += f"; reproducers not found: {lost}" * bool(lost)
+        reported = {case.id for part in parts for case in part.record.cases}
+        for error in (case for case in red if case.subsystem == coverage.RUN):
+            (lines if error.id in reported else gaps).append(f"{record.name} ERROR: {error.message}")
+        scope.add(record)
+        anything_ran |= combine.anything_ran(record)
+    gaps += [] if anything_ran else ["ERROR: no case in these reports judged anything"]
+    return lines + scope.caveats(), gaps
+
+
+def _copy_reproducers(source: Source, draft: Path) -> None:
+    """Takes all, also those which no result names, such as an earlier night's that still fail."""
+    for kind in REPRODUCER_FOLDERS:
+        folder = source.path.parent / kind / source.name
+        if folder.is_dir():
+            for path in (folder.parent, folder, *folder.rglob("*")):
+                if path.is_symlink():
+                    raise BadInput(f"{path}: a symbolic link, which could lead out of the report folder")
+            copy = draft / kind / source.name
+            shutil.copytree(folder, copy, copy_function=shutil.copyfile, dirs_exist_ok=True)
+
+
+def _claim_reproducers(report: Report, draft: Path, output: Path) -> int:
+    """Gives each result its own reproducer, at its new place. Returns how many are missing."""
+    lost = 0
+    for case in report.record.cases:
+        if case.reproducer:
+            path = report.reproducers[case.id]
+            options = "".join(re.findall(r"\n  replay: gpucts replay .*?( '?--.*)", case.message)[-1:])
+            line = f"\n  replay: {replay_command(output / case.reproducer)}{options}"
+            if not path.is_file():
+                lost, case.reproducer, line = lost + 1, None, "\n  its reproducer was not among the reports"
+            elif case.outcome.red:  # another part may have carried an older one of the same name
+                for file in filter(Path.is_file, (path, *map(path.with_suffix, SCRIPT_SUFFIXES))):
+                    shutil.copyfile(file, (draft / case.reproducer).with_name(file.name))
+            case.message = line.join(REPLAY_LINE.split(case.message))
+    return lost
+
+
+def _patched_junit(source: Source, messages: list[str], record: RunRecord) -> bytes | None:
+    """The device's own JUnit file, if plain paths are all that must change: rendering is the slowest step."""
+    if not source.junit_file or any(case.subsystem == coverage.RUN for case in record.cases):
+        return None
+    content = source.junit_file.read_bytes()
+    for before, case in zip(messages, record.cases, strict=True):
+        if before != case.message:
+            old, new = _PLAIN_REPLAY.findall(before), _PLAIN_REPLAY.findall(case.message)
+            if len(old) != 1 or len(new) != 1 or old[0].encode() not in content:
+                return None
+            content = content.replace(old[0].encode(), new[0].encode())
+    return content
+
+
+def _move_in(draft: Path, output: Path, names: set[str]) -> None:
+    output.mkdir(parents=True, exist_ok=True)
+    for lock in output.glob(".running-*"):
+        with reportdir.claimed(output, lock.name.removeprefix(".running-")):  # refuses if its run goes on
+            pass
+    ours = (path for path in output.glob("run-?*.json") if FORMAT.encode() in path.read_bytes())
+    recorded = {path.stem.removeprefix("run-") for path in ours}
+    for path in output.glob("junit-*.xml"):
+        if path.stem.removeprefix("junit-") not in recorded:  # the only copy of its results
+            (output / reportdir.PREVIOUS).mkdir(exist_ok=True)
+            path.replace(output / reportdir.PREVIOUS / f"{path.name}.old")
+    for name in filter(lambda name: not name.startswith("."), names | recorded):
+        reportdir.retire_one(output, name)
+    for path in [path.relative_to(draft) for path in draft.rglob("*") if path.is_file()]:
+        # No record names what is still there, so it may be the user's.
+        if (output / path).exists() and not filecmp.cmp(output / path, draft / path, shallow=False):
+            os.renames(output / path, output / reportdir.PREVIOUS / path)
+        os.renames(draft / path, output / path)

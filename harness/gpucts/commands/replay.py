@@ -1,0 +1,70 @@
+"""`gpucts replay`: judge saved calls again, on any device."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from gpucts.commands import saved as saved_calls
+from gpucts.engine import registry
+from gpucts.engine.health import Unfit
+from gpucts.engine.tester import Tester
+from gpucts.errors import BadInput
+from gpucts.host import Unsupported
+from gpucts.known import entries
+from gpucts.reports.diagnosis import explain
+from gpucts.reports.plaintext import printable
+from gpucts.repro import reproducer
+from gpucts.repro.reproducer import Reproducer
+
+_PASSES, _NOT_JUDGED, _FAILS = 0, 5, 1
+_GIT_SKIPS, _GIT_ABORTS = 125, 128
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="FILE", help="a reproducer, or a folder")
+    saved_calls.add_options(parser)
+    parser.add_argument("--git-bisect", action="store_true", help="exit as `git bisect run` expects")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    unusable = _GIT_ABORTS
+    try:
+        registry.add_folders(arguments.cases)
+        calls = [reproducer.load(path) for path in saved_calls.files_in(arguments.paths)]
+        entries.load_all(arguments.known)
+        if not calls:
+            print("no reproducer was found")
+            return _GIT_ABORTS if arguments.git_bisect else _NOT_JUDGED
+        unusable = _GIT_SKIPS  # from here on it is the build that is at fault, not the command
+        with saved_calls.bench(arguments, *calls) as bench:
+            statuses = {
+                _replay(saved, t, arguments.git_bisect) for saved in calls for t in bench.testers(saved)
+            }
+    except BadInput as error:
+        if not arguments.git_bisect:
+            raise
+        print(printable(f"gpucts: {error}"), file=sys.stderr)
+        return unusable
+    status = _FAILS if _FAILS in statuses else max(statuses)
+    return _GIT_SKIPS if arguments.git_bisect and status == _NOT_JUDGED else status
+
+
+def _replay(saved: Reproducer, tester: Tester, bisecting: bool) -> int:
+    checked = tester.subsystem.property_named(saved.property)
+    place = printable(f"{saved.case} on {tester.device}")
+    try:
+        result = saved_calls.attempt(saved, tester, saved_calls.repeats(saved) if bisecting else 1)
+    except Unsupported as reason:
+        print(f"SKIPPED {place}: {reason}")
+        return _NOT_JUDGED
+    except Unfit as problem:
+        print(f"FAILED {place}: {problem}")
+        return _NOT_JUDGED if bisecting else _FAILS
+    notes = [f"ran on a stand-in: {tester.support.stand_in}"] if tester.support.stand_in else []
+    if result.failure:
+        print(f"FAILED {printable(saved.case)}\n{explain(checked, tester.device, result.failure, notes)}")
+        return _FAILS
+    if defects := [*result.tally.excused, *result.tally.steered]:
+        notes.append(f"known defect {', '.join(defects)}; --no-known shows it")
+    print(f"{'KNOWN' if defects else 'PASSED'} {place}", *notes, sep="\n  ")
+    return _NOT_JUDGED if bisecting and result.tally.steered else _PASSES

@@ -1,0 +1,110 @@
+"""What the commands that take a reproducer share: finding its devices, and judging it there."""
+
+import argparse
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from gpucts.engine.inventory import take_inventory
+from gpucts.engine.pool import Workers
+from gpucts.engine.registry import subsystem_named
+from gpucts.engine.results import CallResult
+from gpucts.engine.scratch import scratch_folder
+from gpucts.engine.tester import Tester
+from gpucts.errors import BadInput
+from gpucts.host import Unsupported
+from gpucts.known import entries
+from gpucts.known.entries import KnownDefect
+from gpucts.repro.reproducer import Reproducer
+from gpucts.session import options
+
+_CHANCE_TO_MISS = 0.01
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    options.add_device_options(parser.add_argument)
+    options.add_known_options(parser.add_argument)
+
+
+def granted(
+    saved: Reproducer, defects: Sequence[KnownDefect], arguments: argparse.Namespace
+) -> list[KnownDefect]:
+    """The shipped entries count if they did in the run. A file that is named now counts in any case."""
+    named = {str(path) for path in arguments.known}
+    return [] if arguments.no_known else [d for d in defects if saved.grant_known or d.source in named]
+
+
+def repeats(saved: Reproducer) -> int:
+    """How many passes show that a failure is gone, given how often it came in the run."""
+    flaky = re.search(r"flaky: this input failed in ([1-9]\d{0,2}) of (\d{1,3}) runs", saved.message)
+    if not flaky or int(flaky[1]) >= int(flaky[2]):
+        return 1
+    return math.ceil(math.log(_CHANCE_TO_MISS) / math.log1p(-int(flaky[1]) / int(flaky[2])))
+
+
+def attempt(saved: Reproducer, tester: Tester, times: int = 1) -> CallResult:
+    """The first failure, or else the last result. Raises Unsupported or Unfit if there is no verdict."""
+    if tester.support.unavailable:
+        raise Unsupported(tester.support.unavailable)
+    for _ in range(times):
+        result = tester.attempt(tester.subsystem.property_named(saved.property), saved.call)
+        if result.failure:
+            return result
+    tally = result.tally
+    if not (tally.judged or tally.results or tally.excused or tally.steered):
+        raise Unsupported("the call gave nothing to judge")
+    return result
+
+
+def files_in(paths: Sequence[Path]) -> list[Path]:
+    """A report folder stands for its last run's failures."""
+    found = []
+    for path in paths:
+        is_report_folder = path.is_dir() and any(path.glob("run-*.json"))
+        folder = path / "failures" if is_report_folder else path
+        found += sorted(folder.rglob("*.json")) if path.is_dir() else [path]
+    return found
+
+
+class Bench:
+    """The devices that some reproducers ask for, in one interpreter."""
+
+    def __init__(self, workers: Workers, arguments: argparse.Namespace, calls: Sequence[Reproducer]) -> None:
+        self._workers, self._arguments = workers, arguments
+        self._defects = entries.load_all(arguments.known)
+        options.start_workers(arguments, workers)
+        requests = [request for saved in calls for request in options.requests(arguments, saved.device)]
+        self._inventory = take_inventory(workers, requests, arguments.driver_library)
+        try:
+            self._inventory.select(requests)
+        except BadInput as error:
+            hint = ". That is where the call was saved; choose another with --device"
+            raise BadInput(f"{error}{'' if arguments.device else hint}") from error
+        self._admitted, problems = self._inventory.admit(requests, workers, arguments.call_timeout)
+        if problems:
+            raise BadInput("\n".join(problems.values()))
+
+    def testers(self, saved: Reproducer) -> Iterator[Tester]:
+        slugs = {d.slug for d in self._inventory.select(options.requests(self._arguments, saved.device))}
+        known = granted(saved, self._defects, self._arguments)
+        for device in [device for device in self._admitted if device.slug in slugs] or self._admitted:
+            yield Tester(
+                self._workers, device, subsystem_named(saved.subsystem), known, self._arguments.call_timeout
+            )
+            self._workers.retire_all()
+
+    def on_the_cpu(self, saved: Reproducer) -> Tester | None:
+        cpu, subsystem = self._inventory.cpu, subsystem_named(saved.subsystem)
+        return Tester(self._workers, cpu, subsystem, [], self._arguments.call_timeout) if cpu else None
+
+    def entry_of(self, saved: Reproducer) -> KnownDefect | None:
+        """The known defect whose witness this is."""
+        return next((d for d in self._defects if saved.case == f"{d.subsystem}.known.{d.id}"), None)
+
+
+@contextmanager
+def bench(arguments: argparse.Namespace, *calls: Reproducer) -> Iterator[Bench]:
+    with scratch_folder() as scratch, closing(Workers(scratch=scratch)) as workers:
+        yield Bench(workers, arguments, calls)

@@ -1,0 +1,1 @@
+"""Runs calls: the search, the pool of workers, the card's lock and the devices."""

@@ -1,0 +1,99 @@
+"""What the operating system says of this machine, whatever torch makes of it."""
+
+import os
+import platform
+import re
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from gpucts import __version__
+
+ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+# The first makes a card pass for another, and classic IPC can depend on the second.
+_ROCM_VARIABLES = ("HSA_OVERRIDE_GFX_VERSION", "HSA_ENABLE_IPC_MODE_LEGACY")
+_DRIVER_NODE = {"cuda": "dev/nvidiactl", "rocm": "dev/kfd"}
+_DRIVER_MODULE = {"cuda": "nvidia", "rocm": "amdgpu"}
+# PCI vendor and classes. AMD's plain VGA class is left out: it is also a laptop's built-in graphics.
+_PCI = {"cuda": ("0x10de", ("0x03",)), "rocm": ("0x1002", ("0x0380", "0x1200"))}
+
+
+def _line(path: Path) -> str:
+    return path.read_text().strip() if path.is_file() else ""
+
+
+def has_driver(backend: str, root: Path = Path("/")) -> bool:
+    return (root / _DRIVER_NODE[backend]).exists()
+
+
+def is_integrated(architecture: str) -> bool:
+    """Whether these are the graphics of an AMD processor."""
+    return bool(re.match(r"gfx(90[29c]|103[3567]|1103|11[57]\d)\b", architecture))
+
+
+def _amd_architectures(root: Path) -> list[str]:
+    found = []
+    for node in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
+        with suppress(OSError):  # a container may not read the nodes of cards that it was not given
+            for target in map(
+                int, re.findall(r"^gfx_target_version ([1-9]\d*)", node.read_text(), re.MULTILINE)
+            ):
+                found.append(f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}")
+    return found
+
+
+def shown_backends(root: Path = Path("/")) -> list[str]:
+    """The kinds of GPU that the bus or a loaded driver shows, integrated graphics apart."""
+    bus = [(_line(slot / "vendor"), _line(slot / "class")) for slot in root.glob("sys/bus/pci/devices/*")]
+    shown = {
+        backend: any(vendor == maker and kind.startswith(classes) for vendor, kind in bus)
+        for backend, (maker, classes) in _PCI.items()
+    }
+    shown["cuda"] |= has_driver("cuda", root)
+    if architectures := _amd_architectures(root):  # /dev/kfd is there for integrated graphics too
+        shown["rocm"] = not all(map(is_integrated, architectures))
+    return [backend for backend in shown if shown[backend]]
+
+
+def runs_mps() -> bool:
+    """For drivers that are too old to say so themselves."""
+    return os.path.exists(Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control"))
+
+
+def oom_kills() -> int:
+    return sum(map(int, re.findall(r"^oom_kill (\d+)", _line(Path("/proc/vmstat")), re.MULTILINE)))
+
+
+def variables(names: tuple[str, ...]) -> str:
+    return " ".join(f"{name}={os.environ[name]}" for name in names if name in os.environ)
+
+
+def cpu_name() -> str:
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def environment() -> dict[str, str]:
+    return {
+        "gpucts": __version__,
+        "numpy": version("numpy"),
+        "hypothesis": version("hypothesis"),
+        "kernel": platform.release(),
+        "allocator_settings": variables(ALLOCATOR_VARIABLES) or "default",
+    }
+
+
+def driver_environment(backend: str, library: str) -> dict[str, str]:
+    found = {
+        "driver": _line(Path("/sys/module", _DRIVER_MODULE[backend], "version")) or "unknown",
+        "visible_devices": variables(VISIBILITY_VARIABLES) or "all",
+    }
+    if backend == "rocm" and (settings := variables(_ROCM_VARIABLES)):
+        found["rocm_settings"] = settings
+    if backend == "rocm" and (installed := _line(Path(library).resolve().parent.parent / ".info/version")):
+        found["rocm"] = installed  # may be newer than the release that torch was built for
+    return found

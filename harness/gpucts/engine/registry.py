@@ -1,0 +1,119 @@
+"""Finds the subsystems: the shipped ones, those of installed packages, and those given with --cases."""
+
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from gpucts.errors import BadInput
+from gpucts.subsystem import Subsystem
+
+CASES_PACKAGE = "gpucts_cases"
+_ENTRY_POINTS = "gpucts.subsystems"
+
+
+def cases_folder() -> Path:
+    return _folder(CASES_PACKAGE)
+
+
+def subsystem_names() -> tuple[str, ...]:
+    return tuple(sorted(_packages()))
+
+
+def package_of(name: object) -> str:
+    if name not in subsystem_names():
+        raise BadInput(
+            f"unknown subsystem {name!r}; there are {', '.join(subsystem_names())}. --cases DIR adds your own"
+        )
+    return _packages()[str(name)]
+
+
+def subsystem_named(name: object) -> Subsystem:
+    subsystem: Subsystem = import_module(f"{package_of(name)}.subsystem").SUBSYSTEM
+    return subsystem
+
+
+def folder_of(name: str) -> Path:
+    return _folder(package_of(name))
+
+
+def added_names() -> list[str]:
+    """The subsystems that are not shipped."""
+    return [name for name in subsystem_names() if folder_of(name).parent != cases_folder()]
+
+
+def worker_packages() -> dict[str, str]:
+    """The top-level packages that workers see, each with the folder that holds it."""
+    names = {"gpucts", "gpucts_reference", CASES_PACKAGE, *(p.split(".")[0] for p in _packages().values())}
+    return {name: str(_folder(name).parent) for name in names}
+
+
+def add_folders(folders: Iterable[Path]) -> None:
+    for given in folders:
+        origin, folder = f"--cases {given}", given.resolve()
+        if not folder.is_dir():
+            raise BadInput(f"{origin}: there is no such folder")
+        for needed in ("__init__.py", "subsystem.py"):
+            if not (folder / needed).is_file():
+                raise BadInput(f"{origin}: it is no subsystem, as it has no {needed}")
+        if not folder.name.isidentifier():
+            raise BadInput(f"{origin}: {folder.name!r} cannot name a Python package; rename the folder")
+        _import_folder(folder, origin)
+        _register(_packages(), folder.name, origin)
+
+
+def _import_folder(folder: Path, origin: str) -> None:
+    """Under its own name, without making its neighbours importable."""
+    taken = importlib.util.find_spec(folder.name)
+    if taken and taken.origin and Path(taken.origin).resolve().parent != folder:
+        raise BadInput(f"{origin}: the name {folder.name!r} is taken by {taken.origin}; rename the folder")
+    if folder.name not in sys.modules:
+        spec = PathFinder.find_spec(folder.name, [str(folder.parent)])
+        assert spec
+        assert spec.loader
+        sys.modules[folder.name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except (Exception, SystemExit) as error:
+            raise _import_error(origin, error) from error
+
+
+def _folder(package: str) -> Path:
+    return Path(import_module(package).__path__[0])
+
+
+@cache
+def _packages() -> dict[str, str]:
+    shipped = [path.parent.name for path in cases_folder().glob("*/subsystem.py")]
+    packages = {name: f"{CASES_PACKAGE}.{name}" for name in shipped}
+    for entry in entry_points(group=_ENTRY_POINTS):
+        origin = f"the entry point {entry.name} = {entry.value} in {_ENTRY_POINTS}"
+        _register(packages, entry.module.removesuffix(".subsystem"), origin)
+    return packages
+
+
+def _register(packages: dict[str, str], package: str, origin: str) -> None:
+    try:
+        subsystem = getattr(import_module(f"{package}.subsystem"), "SUBSYSTEM", None)
+    except (Exception, SystemExit) as error:
+        raise _import_error(origin, error) from error
+    if not isinstance(subsystem, Subsystem):
+        raise BadInput(f"{origin}: it is no subsystem, as its subsystem.py has no SUBSYSTEM = Subsystem(…)")
+    if not any(_folder(package).glob("test_*.py")):
+        raise BadInput(f"{origin}: it is no subsystem, as it has no test_*.py with cases")
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", subsystem.name) or subsystem.name == "run":
+        raise BadInput(f"{origin}: a name is small letters, digits and _, and not 'run': {subsystem.name!r}")
+    if (first := packages.setdefault(subsystem.name, package)) != package:
+        raise BadInput(f"{origin}: there is already a subsystem {subsystem.name!r}, in {_folder(first)}")
+
+
+def _import_error(origin: str, error: BaseException) -> BadInput:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = "" if place.filename.startswith("<") else f" ({place.filename}, line {place.lineno})"
+    return BadInput(f"{origin}: it fails on import: {type(error).__name__}: {error}{where}")

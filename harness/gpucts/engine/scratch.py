@@ -1,0 +1,24 @@
+"""The temporary folder of a run."""
+
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+# The pause lets processes that are dying with the run stop writing.
+_REMOVE_ON_EOF = 'read _; rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }'
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Another process removes it when this one lets go or dies, so that not even SIGKILL leaves it behind."""
+    folder = tempfile.mkdtemp(prefix="gpucts-")
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _REMOVE_ON_EOF, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ):
+        yield Path(folder)

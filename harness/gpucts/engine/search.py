@@ -1,0 +1,208 @@
+"""Looks for a failing call, makes it small, and finds out how reliably it fails."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import hypothesis
+from hypothesis import HealthCheck, Phase, Verbosity
+from hypothesis.stateful import run_state_machine_as_test
+from hypothesis.strategies import SearchStrategy
+
+from gpucts.engine.health import NoRoom, Unfit
+from gpucts.engine.results import Failure
+from gpucts.engine.tally import Tally
+from gpucts.engine.tester import Tester
+from gpucts.engine.turn import Turn
+from gpucts.host import Call, Unsupported
+from gpucts.search import Planner, Source
+from gpucts.subsystem import Property
+
+_RECIPE_SHARE = 0.3
+"""Of the time for shrinking, Hypothesis gets this much for the recipe; the rest goes to the concrete call."""
+_RECIPE_TRIES = 100
+_LEAST_OF_A_TURN = 3
+"""Hypothesis begins each search with the same, plainest example."""
+_HANG_SECONDS_WHILE_SHRINKING = 2
+_RETRIES_IF_STEADY = 2
+_RETRIES_IF_FLAKY = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    failure: Failure
+    hits: int
+    tries: int
+    """Runs of this very call, the one that found it included."""
+    others: int = 0
+    """Those of them that failed in another way."""
+
+    @property
+    def flaky(self) -> bool:
+        return self.hits < self.tries
+
+
+class _Failed(Exception):
+    """Tells Hypothesis that an example fails."""
+
+
+class _Stop(BaseException):
+    """Passes through Hypothesis, which has no time limit for shrinking, and would shrink a skip."""
+
+
+class Search:
+    def __init__(
+        self,
+        tester: Tester,
+        checked: Property,
+        tally: Tally,
+        shrink_seconds: float,
+        turn: Turn | None = None,
+        report: Callable[[Failure | None], None] = lambda failure: None,
+    ) -> None:
+        """`report` hears of each call up to the first failure."""
+        self._tester, self._property, self._tally = tester, checked, tally
+        self._shrink_seconds, self._turn, self._report = shrink_seconds, turn or Turn(), report
+        self._generated, self._stop_at = 0, math.inf
+        self._first: Failure | None = None
+        self._smallest: Failure | None = None
+        self._found_at = 0.0
+        self._shrink_tries = 0
+
+    def try_each(self, calls: Iterable[Call]) -> None:
+        for call in calls:
+            if self._out_of_time or self._fails(call):
+                return
+
+    @property
+    def _out_of_time(self) -> bool:
+        """A first turn is always finished: the deadline says so if it cannot be."""
+        turn_is_over = self._generated >= _LEAST_OF_A_TURN and time.monotonic() > self._stop_at
+        return bool(self._turn.number) and not self._first and (turn_is_over or self._turn.left < 0)
+
+    def generate(self, source: Source, examples: int, steps: int, seed: int) -> None:
+        if self._first:
+            return
+        self._stop_at = time.monotonic() + self._turn.length
+        # Nothing is inherited: with CI set, Hypothesis's own profile would repeat the same examples.
+        settings = hypothesis.settings(
+            max_examples=examples,
+            stateful_step_count=steps,
+            phases=(Phase.generate, Phase.shrink),
+            derandomize=False,
+            database=None,
+            deadline=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+            verbosity=Verbosity.quiet,
+        )
+        try:
+            if isinstance(source, SearchStrategy):
+                hypothesis.seed(seed)(settings(hypothesis.given(source)(lambda call: self._example(call))))()
+            else:
+                run_state_machine_as_test(hypothesis.seed(seed)(self._submitting(source)), settings=settings)
+        except _Stop as stop:
+            if stop.__cause__:
+                raise stop.__cause__ from None
+        except Exception:
+            if not self._first:
+                raise
+
+    def conclude(self) -> Finding | None:
+        if not self._first:
+            return None
+        self._shrink_concretely()
+        assert self._smallest
+        finding = self._confirm(self._smallest)
+        if finding.flaky and self._smallest is not self._first:
+            # The smaller call may have failed only because of what ran before it, or of the shorter timeout.
+            original = self._confirm(self._first)
+            if original.hits / original.tries > finding.hits / finding.tries or finding.hits == 1:
+                return original
+        return finding
+
+    def _submitting(self, planner: type[Planner]) -> type[Planner]:
+        def teardown(machine: Planner) -> None:
+            if sys.exc_info()[1] is None:  # otherwise Hypothesis has abandoned the example
+                self._example(machine.call())
+
+        return type(planner.__name__, (planner,), {"teardown": teardown})
+
+    def _example(self, call: Call) -> None:
+        if self._first and (self._shrink_tries >= _RECIPE_TRIES or self._spent(_RECIPE_SHARE)):
+            raise _Stop
+        if self._out_of_time:
+            raise _Stop
+        self._generated += 1
+        try:
+            fails = self._fails(call)
+        except (Unsupported, Unfit) as reason:
+            raise _Stop from reason
+        if fails:
+            raise _Failed
+
+    def _fails(self, call: Call) -> bool:
+        if self._first is None:
+            try:
+                result = self._tester.attempt(self._property, call)
+            except NoRoom as reason:
+                self._tally.unrun[str(reason)] += 1
+                return False
+            self._tally.add(result.tally)
+            self._first = self._smallest = result.failure
+            self._found_at = time.monotonic()
+            if result.failure:  # confirming takes as long again, and the script needs the rest
+                self._shrink_seconds = min(self._shrink_seconds, self._turn.left / 3)
+            self._report(result.failure)
+            return result.failure is not None
+        self._shrink_tries += 1
+        hang = self._first.kind == "hang"
+        failure = self._retry(
+            call, min(self._tester.call_timeout, _HANG_SECONDS_WHILE_SHRINKING) if hang else None
+        )
+        if failure is None or not failure.same_as(self._first):
+            return False
+        self._smallest = failure
+        return True
+
+    def _retry(self, call: Call, seconds: float | None = None) -> Failure | None:
+        try:
+            return self._tester.repeat(self._property, call, seconds).failure
+        except (Unsupported, Unfit):  # the failure that was found still stands
+            return None
+
+    def _spent(self, share: float) -> bool:
+        return time.monotonic() - self._found_at >= share * self._shrink_seconds
+
+    def _shrink_concretely(self) -> None:
+        while self._smallest:
+            for call in self._property.simpler(self._smallest.call, self._smallest.mismatches[0]):
+                if self._spent(1):
+                    return
+                if self._fails(call):
+                    break
+            else:
+                return
+
+    def _confirm(self, failure: Failure) -> Finding:
+        """Runs the call again, starting from a new worker as a replay would."""
+        self._tester.retire_workers()
+        hits, tries, others = 1, 1, 0
+        started = time.monotonic()
+        while tries <= (_RETRIES_IF_STEADY if hits == tries else _RETRIES_IF_FLAKY):
+            try:
+                again = self._tester.repeat(self._property, failure.call).failure
+            except (Unsupported, Unfit):
+                break
+            tries += 1
+            if again and again.same_as(failure):
+                hits, failure = hits + 1, again
+            elif again:
+                others += 1
+            if failure.kind == "hang" and hits == tries:
+                break
+            if time.monotonic() - started > self._shrink_seconds:
+                break
+        return Finding(failure, hits, tries, others)

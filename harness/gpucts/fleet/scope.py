@@ -1,0 +1,43 @@
+"""What a verdict on several devices' runs does not cover, though nothing in them is red."""
+
+from datetime import datetime
+
+from gpucts.fleet.changes import Change, Kind
+from gpucts.fleet.nights import ONE_NIGHT
+from gpucts.reports.loading import start_time
+from gpucts.reports.record import Outcome, RunRecord
+
+
+class Scope:
+    def __init__(self) -> None:
+        self._caveats: set[str] = set()
+        self._starts: dict[str, datetime] = {}
+        self._repeated: set[str] = set()
+
+    def add(self, record: RunRecord, earlier: RunRecord | None = None) -> None:
+        """`earlier` is the run that this one is compared with."""
+        ran = [case for case in record.cases if case.outcome is not Outcome.SKIPPED]
+        found = {
+            "only selected cases": record.filtered,
+            "only one shard": record.shard and record.shard[1] > 1,
+            "a device showed only known defects": {case.outcome for case in ran} == {Outcome.KNOWN},
+            "on a stand-in": any(case.stand_in for case in ran),
+            "some calls could not be run": any(case.unrun for case in ran),
+            "one device's parts tested different builds": " | " in record.environment.get("torch", ""),
+        }
+        self._caveats.update(filter(found.get, found))
+        if started := start_time(record.started):
+            self._starts[record.name] = started
+        if earlier and earlier.started == record.started:
+            self._repeated.add(record.name)
+
+    def caveats(self) -> list[str]:
+        return sorted(self._caveats) + ["some runs are from an earlier night"] * bool(self._outdated())
+
+    def leftovers(self) -> list[Change]:
+        names = sorted(self._outdated() & self._repeated)
+        return [Change(Kind.DEVICE_VANISHED, name, "no new report: the old one again") for name in names]
+
+    def _outdated(self) -> set[str]:
+        latest = max(self._starts.values(), default=datetime.min)
+        return {name for name, started in self._starts.items() if latest - started > ONE_NIGHT}

@@ -1,0 +1,1 @@
+"""Known defects: their entries, regions and ceilings."""

@@ -1,0 +1,261 @@
+"""Known-defect files: read whole and checked before anything runs. docs/known-defects.md gives the format."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli
+from msgspec import field
+from msgspec.structs import astuple, replace
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from gpucts.devices import BACKENDS, Device
+from gpucts.engine.registry import folder_of, subsystem_named, subsystem_names
+from gpucts.errors import BadInput
+from gpucts.host import Call
+from gpucts.known.regions import Ceiling, OneOf, Range, Region
+from gpucts.regions import Fact
+from gpucts.reports.files import MIB, read_text
+from gpucts.repro import codec, reproducer
+from gpucts.repro.validation import validated
+from gpucts.subsystem import Shape, Subsystem
+from gpucts_reference.formats import FORMATS
+from gpucts_reference.interval import Interval
+
+VERSION = 1
+FILE_NAME = "known.toml"
+_MAX_BYTES = 4 * MIB
+_FAILURE_KINDS = ("wrong", "exception", "crash", "hang")
+# A parser's time and memory grow with the square of a dotted key's length.
+_LONG_KEY = re.compile(
+    rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{codec.MAX_DEPTH}}}"""
+)
+
+T = TypeVar("T")
+_Words = str | list[str]
+
+
+class _File(Shape):
+    version: float
+    defect: dict[str, Any] | list[dict[str, Any]] = field(default_factory=list)
+
+
+class _Entry(Shape, kw_only=True):
+    id: str
+    subsystem: str | None = None
+    summary: str
+    link: str | None = None
+    scope: dict[str, Any]
+    region: str | dict[str, Any] | list[str | dict[str, Any]]
+    ceiling: dict[str, Any]
+    witness: str | dict[str, Any]
+
+
+class _Scope(Shape):
+    backends: _Words
+    unobserved: _Words = field(default_factory=list)
+    torch: str | None = None
+    runtime: str | None = None
+    dtypes: _Words = field(default_factory=list)
+
+
+class _Witness(Shape):
+    property: str
+    call: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class KnownDefect:
+    id: str
+    subsystem: str
+    summary: str
+    link: str | None
+    backends: tuple[str, ...]
+    unobserved: tuple[str, ...]
+    versions: Mapping[str, SpecifierSet]
+    """Ranges for keys of a device's environment."""
+    region: Region
+    ceiling: Ceiling
+    witness_property: str
+    witness: Call
+    source: str
+
+    def covers(self, device: Device) -> bool:
+        return device.backend in self.backends and all(
+            key in device.environment and _within(Version(device.environment[key]), allowed)
+            for key, allowed in self.versions.items()
+        )
+
+    def is_later_than(self, device: Device) -> bool:
+        """Whether the device's release is from before the defect."""
+        return any(
+            not bound.contains(release := Version(device.environment[key]).base_version)
+            and Version(release) <= Version(bound.version.rstrip(".*"))
+            for key, allowed in self.versions.items()
+            for bound in allowed
+            if key in device.environment and bound.operator in (">", ">=", "==", "~=")
+        )
+
+
+def _within(version: Version, allowed: SpecifierSet) -> bool:
+    """A nightly or vendor build counts as the release that it leads to, unless a bound names a candidate."""
+    return all(
+        bound.contains(version.public if "rc" in bound.version else version.base_version, prereleases=True)
+        for bound in allowed
+    )
+
+
+def load_all(site_files: Iterable[Path]) -> list[KnownDefect]:
+    own_files = {name: folder_of(name) / FILE_NAME for name in subsystem_names()}
+    defects = [defect for name, path in own_files.items() if path.exists() for defect in load(path, name)]
+    defects += [defect for path in site_files for defect in load(path)]
+    seen: dict[str, KnownDefect] = {}
+    for defect in defects:
+        # Dashboards merge names that differ by punctuation alone.
+        first = seen.setdefault(f"{defect.subsystem}.{re.sub('[-_]', '', defect.id)}", defect)
+        if first is not defect:
+            raise BadInput(f"{defect.source}: duplicate id {defect.id!r}, already in {first.source}")
+    return defects
+
+
+def load(path: Path, subsystem: str | None = None) -> list[KnownDefect]:
+    text, place, decoder = read_text(path, _MAX_BYTES), str(path), codec.Decoder()
+    try:
+        if key := _LONG_KEY.search(text):
+            line = text.count("\n", 0, key.start()) + 1
+            raise BadInput(
+                f"the key in line {line} is nested too deeply: the limit is {codec.MAX_DEPTH} parts"
+            )
+        document = _table(tomli.loads(text), _File, "")
+        if document.version != VERSION:
+            raise BadInput(f"version is {document.version:g}; this gpucts reads version {VERSION}")
+        defects = []
+        for number, entry in enumerate(_listed(document.defect), 1):
+            name = entry.get("id")
+            place = f"{path}: defect {number}" + (f" ({name:.100})" if isinstance(name, str) else "")
+            defects.append(_defect(_table(entry, _Entry, ""), path, subsystem, decoder))
+        return defects
+    except (BadInput, ValueError) as error:
+        raise BadInput(f"{place}: {error}") from error
+    except RecursionError as error:
+        raise BadInput(f"{place}: nested too deeply") from error
+
+
+def _defect(entry: _Entry, path: Path, default_subsystem: str | None, decoder: codec.Decoder) -> KnownDefect:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", _word(entry.id)):
+        raise BadInput("an id is at most 100 letters, digits, - and _")
+    if not (name := entry.subsystem or default_subsystem):
+        raise BadInput("subsystem is missing")
+    subsystem, scope = subsystem_named(_word(name)), _table(entry.scope, _Scope, "scope")
+    unobserved = _choices(scope.unobserved, "scope.unobserved", BACKENDS)
+    backends = _choices(scope.backends, "scope.backends", BACKENDS)
+    if not backends:
+        raise BadInput("scope.backends is empty")
+    ranges = {"torch": scope.torch, "runtime": scope.runtime}
+    witness_property, witness = _witness(entry.witness, subsystem, path, decoder)
+    return KnownDefect(
+        id=_word(entry.id),
+        subsystem=subsystem.name,
+        summary=entry.summary.strip(),
+        link=entry.link and entry.link.strip(),
+        backends=tuple(dict.fromkeys((*backends, *unobserved))),
+        unobserved=unobserved,
+        versions={key: _version_range(text, key) for key, text in ranges.items() if text is not None},
+        region=_region(entry.region, subsystem, _choices(scope.dtypes, "scope.dtypes", FORMATS)),
+        ceiling=_ceiling(_folded(entry.ceiling, "ceiling"), subsystem),
+        witness_property=witness_property,
+        witness=witness,
+        source=str(path),
+    )
+
+
+def _version_range(text: str, key: str) -> SpecifierSet:
+    try:
+        return SpecifierSet(text)
+    except InvalidSpecifier as error:
+        raise BadInput(f'bad version range {text!r} in scope.{key}; write it like ">=2.11,<2.14"') from error
+
+
+def _region(value: object, subsystem: Subsystem, dtypes: tuple[str, ...]) -> Region:
+    facts = {name: fact for name, fact in subsystem.facts.items() if fact.kind is not Interval}
+    facts["quantity"] = Fact(str, "what was compared")
+    boxes = []
+    for box in _listed(value):
+        table = _folded({box: True} if isinstance(box, str) else box, "region")
+        for name in table.keys() - facts.keys():
+            raise BadInput(f"unknown key {name!r} in region; expected one of {', '.join(facts)}")
+        conditions = {name: _condition(test, facts[name], f"region.{name}") for name, test in table.items()}
+        if dtypes and "dtype" in conditions:
+            raise BadInput("give dtypes in the scope or in the region, not in both")
+        boxes.append({"dtype": OneOf(dtypes)} | conditions if dtypes and conditions else conditions)
+    if not boxes or not all(boxes):
+        raise BadInput("the region is empty; it must name the inputs that are affected")
+    return Region(tuple(boxes))
+
+
+def _condition(test: object, fact: Fact, name: str) -> Range | OneOf:
+    if fact.kind is float and isinstance(test, dict):
+        limits = _table(test, Range, name)
+        if not test or not limits.min <= limits.max:
+            raise BadInput(f"{name} needs bounds, the lower one first")
+        return limits
+    choices: list[Any] = [validated(choice, fact.kind, name) for choice in _listed(test)]
+    return OneOf(tuple(map(_word, choices) if fact.kind is str else choices))
+
+
+def _ceiling(table: dict[str, Any], subsystem: Subsystem) -> Ceiling:
+    lists = {key: _listed(table.get(key, [])) for key in ("values", "steer")}
+    ceiling = validated(table | lists, Ceiling, "ceiling")
+    for key in table.keys() & {"absolute", "relative", "tolerances"}:
+        if not 0 < table[key] < math.inf:
+            raise BadInput(f"ceiling.{key} must be positive and finite")
+    if not any(astuple(ceiling)):
+        raise BadInput("the ceiling is empty; it must say how wrong the result is known to be")
+    models = [name for name, fact in subsystem.facts.items() if fact.kind is Interval]
+    model = ceiling.model and _choices(ceiling.model, "ceiling.model", models)[0]
+    return replace(ceiling, model=model, steer=_choices([*ceiling.steer], "ceiling.steer", _FAILURE_KINDS))
+
+
+def _witness(
+    value: str | dict[str, Any], subsystem: Subsystem, path: Path, decoder: codec.Decoder
+) -> tuple[str, Call]:
+    if isinstance(value, str):
+        saved = reproducer.load(path.parent / value.strip(), decoder)
+        if saved.subsystem != subsystem.name:
+            raise BadInput(f"the witness is a call of {saved.subsystem}, not of {subsystem.name}")
+        return saved.property, saved.call
+    witness = _table(value, _Witness, "witness")
+    checked = subsystem.property_named(_word(witness.property))
+    return checked.name, reproducer.read_call(checked, witness.call, decoder)
+
+
+def _word(text: str) -> str:
+    return text.strip().casefold()
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _choices(value: _Words, name: str, allowed: Collection[str]) -> tuple[str, ...]:
+    words = tuple(map(_word, _listed(value)))
+    for word in words:
+        if word not in allowed:
+            raise BadInput(f"unknown {name} {word!r}; expected one of {', '.join(allowed) or 'none'}")
+    return words
+
+
+def _folded(table: dict[str, Any], name: str) -> dict[str, Any]:
+    for key, count in Counter(map(_word, table)).items():
+        if count > 1:
+            raise BadInput(f"{name or 'a table'} has the key {key!r} twice")
+    return {_word(key): item for key, item in table.items()}
+
+
+def _table(table: dict[str, Any], kind: type[T], name: str) -> T:
+    return validated(_folded(table, name), kind, name)

@@ -1,0 +1,88 @@
+"""Runs each entry's witness once, and decides from it whether the entry grants its ceiling."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from gpucts.engine.results import CallResult
+from gpucts.host import Call, Unsupported
+from gpucts.known.entries import KnownDefect
+from gpucts.known.regions import LazyFacts
+from gpucts.subsystem import Property, Subsystem
+from gpucts.verdict import Verdict
+
+
+def hiding(defect: KnownDefect, result: CallResult) -> list[str]:
+    """The other entries that steered the witness away, or excused what it was to show."""
+    tally = result.tally
+    excusing = [
+        other
+        for other, quantity in sorted(tally.excused_quantities)
+        if quantity in ("exception", "crash", "hang") or defect.region.concerns(quantity)
+    ]
+    return [other for other in dict.fromkeys([*tally.steered, *excusing]) if other != defect.id]
+
+
+def refuted(defect: KnownDefect, result: CallResult) -> bool:
+    """Whether the witness is wrong in what the entry is about, and the entry does not cover that."""
+    if result.failure is None or result.failure.kind != "wrong":
+        return False
+    if defect.id in result.tally.excused and not defect.region.names_quantities:
+        return False
+    return any(defect.region.concerns(mismatch.quantity) for mismatch in result.failure.mismatches)
+
+
+class Witnesses:
+    def __init__(
+        self,
+        subsystem: Subsystem,
+        known: Sequence[KnownDefect],
+        judge: Callable[[Property, Call, Callable[[], Verdict]], CallResult],
+        retire_workers: Callable[[], None],
+    ) -> None:
+        self._subsystem, self._known = subsystem, known
+        self._judge, self._retire_workers = judge, retire_workers
+        self._results: dict[str, CallResult | Unsupported] = {}
+        self._running: set[str] = set()
+
+    def grants(self, defect: KnownDefect) -> bool:
+        """Unless the witness shows the defect gone, or worse. An unrelated fault or lack shows neither."""
+        if defect.id in self._running:
+            return False  # so that two witnesses cannot vouch for each other
+        try:
+            result = self.result(defect)
+        except Unsupported:
+            return True
+        if result.failure:
+            return not refuted(defect, result)
+        return defect.id in result.tally.excused or bool(hiding(defect, result))
+
+    def result(self, defect: KnownDefect) -> CallResult:
+        """It counts `defect` as excused if the witness reproduced under its ceiling."""
+        if defect.id not in self._results:
+            self._running.add(defect.id)
+            try:
+                result = self._try(defect)
+                if defect.ceiling.steer and not result.failure and defect.id not in result.tally.excused:
+                    # What a stray access does depends on the heap, and this worker's has a history.
+                    self._retire_workers()
+                    result = self._try(defect)
+                self._results[defect.id] = result
+            except Unsupported as reason:
+                self._results[defect.id] = reason
+            finally:
+                self._running.remove(defect.id)
+        if isinstance(found := self._results[defect.id], Unsupported):
+            raise found
+        return found
+
+    def _try(self, defect: KnownDefect) -> CallResult:
+        checked = self._subsystem.property_named(defect.witness_property)
+        facts = checked.facts(defect.witness)
+        own_first = sorted(self._known, key=lambda other: other is not defect)
+        verdict = partial(Verdict, facts, own_first, lambda other: other is defect or self.grants(other))
+        result = self._judge(checked, defect.witness, verdict)
+        steered = result.failure and result.failure.kind in defect.ceiling.steer
+        if steered and defect.region.holds(LazyFacts(facts)).any():
+            result.tally.excused[defect.id] += 1
+            return CallResult(result.tally)
+        return result

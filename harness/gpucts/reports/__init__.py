@@ -1,0 +1,1 @@
+"""The run record, JUnit and the report folder."""

@@ -1,0 +1,29 @@
+"""Keeps outside text from acting on a terminal or a Markdown reader."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def fenced(text: str, language: str = "text") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{printable(text)}\n{fence}"
+
+
+def shortened(text: str, lines: int, width: int = 300) -> str:
+    kept = [line if len(line) <= width else f"{line[: width - 1]}…" for line in text.split("\n")]
+    return "\n".join(kept if len(kept) <= lines else [*kept[: lines - 1], "  …"])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def sized(amount: float) -> str:
+    """Bytes, in the largest unit that they fill."""
+    power = min(max(int(abs(amount)).bit_length() - 1, 0) // 10, 4)
+    return f"{amount / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -1,0 +1,103 @@
+"""The files of a report folder."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gpucts.devices import SLUG
+from gpucts.errors import BadInput
+from gpucts.reports import junit, loading
+from gpucts.reports.files import locked, write_atomically
+from gpucts.reports.record import REPRODUCER_FOLDERS, SCRIPT_SUFFIXES, CaseResult, Outcome, RunRecord
+
+PREVIOUS = "previous"
+
+
+def junit_path(folder: Path, name: str) -> Path:
+    return folder / f"junit-{name}.xml"
+
+
+def record_path(folder: Path, name: str) -> Path:
+    return folder / f"run-{name}.json"
+
+
+def write(folder: Path, record: RunRecord) -> None:
+    write_atomically(record_path(folder, record.name), record.to_json())
+    write_atomically(junit_path(folder, record.name), junit.render(record))
+
+
+def remove(folder: Path, name: str) -> None:
+    junit_path(folder, name).unlink(missing_ok=True)
+    record_path(folder, name).unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(folder: Path, label: str | None) -> Iterator[None]:
+    """Two runs under one label would overwrite each other's reports, green over red."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f".running-{label or ''}"
+    with ExitStack() as held:
+        try:
+            # The run that held the lock may have removed the file since we opened it.
+            while not (os.fstat(held.enter_context(locked(path, wait=False))).st_nlink):
+                pass
+        except BlockingIOError:
+            raise BadInput(
+                f"another run is writing to {folder}{f' as {label}' * bool(label)}. "
+                "Wait for it, or give this one its own --report-dir or --label"
+            ) from None
+        held.callback(path.unlink, missing_ok=True)
+        yield
+
+
+def retire(folder: Path, label: str | None) -> None:
+    """Clears away this label's last run, also for devices that have since vanished.
+
+    Records and reproducers move to previous/. JUnit files go, so that no glob finds an old green one.
+    A run that tried no case is dropped, and so displaces no real one.
+    """
+    own = re.compile(rf"(?:junit|run)-({re.escape(f'{label}-') if label else ''}(?:{SLUG}))\.(?:xml|json)")
+
+    def names_in(place: Path) -> set[str]:
+        return {match[1] for path in place.glob("*-*") if (match := own.fullmatch(path.name))}
+
+    last = names_in(folder)
+    cases = [case for name in last for case in _cases(folder, name) if case.subsystem != "run"]
+    if {case.outcome for case in cases} - {Outcome.NOT_RUN, Outcome.SKIPPED}:
+        for name in last | names_in(folder / PREVIOUS):  # previous/ holds that one run, and none before it
+            retire_one(folder, name)
+    else:
+        for name in last:
+            remove(folder, name)
+
+
+def retire_one(folder: Path, name: str) -> None:
+    """Touches only what a record names, so whatever a user has put beside it stays."""
+    junit_path(folder, name).unlink(missing_ok=True)
+    previous = folder / PREVIOUS
+    for path in _files(previous, name):
+        (previous / path).unlink()
+    for path in _files(folder, name):
+        (previous / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).replace(previous / path)
+    for place in (folder, previous):
+        for kind in REPRODUCER_FOLDERS:
+            with suppress(OSError):  # unless it is empty
+                (place / kind / name).rmdir()
+
+
+def _cases(folder: Path, name: str) -> list[CaseResult]:
+    """A record that cannot be read may be of a real run, so it counts as one error."""
+    try:
+        return loading.load(path).cases if (path := record_path(folder, name)).exists() else []
+    except BadInput:
+        return [CaseResult("unreadable", Outcome.ERROR)]
+
+
+def _files(folder: Path, name: str) -> list[Path]:
+    """A run's reproducers, their scripts and its record, relative to the folder."""
+    saved = {Path(case.reproducer) for case in _cases(folder, name) if case.reproducer}
+    paths = [path.with_suffix(kind) for path in saved for kind in (".json", *SCRIPT_SUFFIXES)]
+    return [path for path in (*paths, record_path(Path(), name)) if (folder / path).is_file()]

@@ -1,0 +1,1 @@
+"""A call as a file and as a script."""

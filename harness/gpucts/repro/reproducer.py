@@ -1,0 +1,75 @@
+"""A failing call as a file that any device can replay."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from gpucts.engine.registry import subsystem_named
+from gpucts.errors import BadInput
+from gpucts.host import Call
+from gpucts.reports.files import MIB, read_text
+from gpucts.repro import codec
+from gpucts.repro.validation import validated
+from gpucts.subsystem import Property
+
+FORMAT = "gpucts-reproducer"
+VERSION = 1
+_MAX_BYTES = 256 * MIB
+
+
+class Reproducer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    case: str
+    subsystem: str
+    property: str
+    device: str
+    message: str
+    environment: dict[str, str]
+    grant_known: bool
+    """Whether known defects were excused when the call failed; a replay does as the run did."""
+    call: Call
+
+    def to_json(self) -> str:
+        document = {"format": FORMAT, "version": VERSION, **asdict(self), "call": codec.encode(self.call)}
+        return json.dumps(document, allow_nan=False, indent=1) + "\n"
+
+
+def load(path: Path, decoder: codec.Decoder | None = None) -> Reproducer:
+    text = read_text(path, _MAX_BYTES)
+    try:
+        document = json.loads(text, object_pairs_hook=_table)
+        if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+            raise BadInput("not a gpucts reproducer")
+        if (version := document.pop("version", None)) != VERSION:
+            raise BadInput(f"version is {version!r:.40}; this gpucts reads version {VERSION}")
+        stored = validated(document, Reproducer, "")
+        checked = subsystem_named(stored.subsystem).property_named(stored.property)
+        return replace(stored, call=read_call(checked, stored.call, decoder))
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}: not valid JSON: {error}") from error
+
+
+def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(table := dict(pairs)) < len(pairs):
+        raise BadInput(f"a table has the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice")
+    return table
+
+
+def read_call(checked: Property, data: object, decoder: codec.Decoder | None = None) -> Call:
+    """Decodes a stored call, and refuses one that its property cannot make sense of."""
+    call = validated((decoder or codec.Decoder()).decode(data), dict[str, Any], "call")
+    try:
+        if checked.shape:
+            validated(call, checked.shape, "call")
+        checked.describe(call)
+        checked.facts(call)
+        checked.worker(call)
+    except Exception as error:
+        cause = error if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
+        raise BadInput(f"not a call of {checked.name}: {cause}") from error
+    return call

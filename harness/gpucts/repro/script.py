@@ -1,0 +1,148 @@
+"""A failing call as a script that needs only torch: the very code that the worker ran, and the input."""
+
+import ast
+import importlib.util
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpucts.engine.registry import worker_packages
+from gpucts.engine.results import Failure
+from gpucts.host import Host, Observation
+from gpucts.listing import comment
+from gpucts.repro import codec
+from gpucts.subsystem import Property
+from gpucts.verdict import Mismatch
+from gpucts.workers import locate
+from gpucts_reference.redirect import current_name
+
+_LISTED_ELEMENTS = 256
+
+_UNPACK = """
+def unpacked(text, dtype, shape):
+    import base64, zlib
+
+    content = bytearray(zlib.decompress(base64.b64decode(text)))
+    return torch.frombuffer(content, dtype=dtype).reshape(shape)
+"""
+
+_MAIN = """
+if __name__ == "__main__":
+    import pprint, sys
+
+    host = {host}
+    if len(sys.argv) > 1:
+        host.backend, _, index = sys.argv[1].partition(":")
+        host.index = int(index or 0)
+    libraries = {{"cuda": "libcuda.so.1", "rocm": "libamdhip64.so"}}
+    host.library = sys.argv[2] if len(sys.argv) > 2 else libraries.get(host.backend)
+    observation = {function}(CALL, host)
+    pprint.pprint(observation, compact=True, sort_dicts=False)
+"""
+
+_JUDGE = """    got = observation{keys}{index}
+    got = got.item() if hasattr(got, "item") else got
+    if {test}:
+        sys.exit({name!r} + f" is still wrong: {{got!r}}")
+    print("This value is right here.")
+"""
+
+_CANNOT_JUDGE = """    print("Compare this with the failure at the top, or use `gpucts replay`.")
+    sys.exit(2)
+"""
+
+
+def write(checked: Property, failure: Failure, host: Host, message: str) -> str:
+    usage = "Usage: python THIS_FILE [cpu | cuda:N | rocm:N] [LIBRARY]. It exits 0 once the failure is gone."
+    header = ["A gpucts reproducer.", "", *message.splitlines(), "", usage]
+    (module, function), literal = locate(checked.run), _literal(failure.call)
+    parts = [
+        "\n".join(map(comment, header)),
+        "import os\nfrom math import inf, nan",
+        "\n".join(
+            f"os.environ.pop({name!r}, None)" if value is None else f"os.environ[{name!r}] = {value!r}"
+            for name, value in checked.worker(failure.call).environment.items()
+        ),
+        "import torch" if "torch." in literal else "",
+        _UNPACK if "unpacked(" in literal else "",
+        f"CALL = {literal}",
+        *bundle(["gpucts.host", module]).values(),
+    ]
+    main = _MAIN.format(host=replace(host, library=None), function=function) + _judgement(
+        failure.mismatches[0], failure.observation
+    )
+    return "\n\n".join(part.strip() for part in [*parts, main] if part) + "\n"
+
+
+def bundle(modules: list[str], sources: dict[str, str] | None = None) -> dict[str, str]:
+    """The source of each module, after those of ours that it imports and without those imports."""
+    sources, ours = {} if sources is None else sources, worker_packages()
+    for module in modules:
+        if module in sources:
+            continue
+        found = importlib.util.find_spec(module)
+        assert found is not None
+        source = Path(str(found.origin)).read_text(encoding="utf-8")
+        lines = source.split("\n")
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.ImportFrom) and node.level:
+                node.module = importlib.util.resolve_name(
+                    "." * node.level + (node.module or ""), found.parent
+                )
+            if isinstance(node, ast.ImportFrom) and node.module and node.module.split(".")[0] in ours:
+                bundle([current_name(node.module, alias.name)[0] for alias in node.names], sources)
+                for number in range(node.lineno - 1, node.end_lineno or node.lineno):
+                    lines[number] = "\0"
+                names = {a.asname or a.name: current_name(node.module, a.name)[1] for a in node.names}
+                aliases = [f"{used} = {defined}" for used, defined in names.items() if used != defined]
+                lines[node.lineno - 1] = "\n".join(aliases) or "\0"
+        sources[module] = f"# ---- {module} ----\n" + "\n".join(line for line in lines if line != "\0")
+    return sources
+
+
+def _judgement(mismatch: Mismatch, seen: Observation | None) -> str:
+    if seen is None:
+        return '    print("The call completes here.")\n'
+    if not mismatch.at or not mismatch.still_wrong or not _observed(mismatch, seen):
+        return _CANNOT_JUDGE
+    keys = "".join(f"[{key!r}]" for key in mismatch.at)
+    index = str(list(mismatch.index)) if mismatch.index else ""
+    return _JUDGE.format(keys=keys, index=index, test=mismatch.still_wrong, name=mismatch.quantity + index)
+
+
+def _observed(mismatch: Mismatch, seen: Observation) -> bool:
+    """Whether the wrong value stands in the observation itself, and was not derived by the judge."""
+    value: Any = seen
+    try:
+        for key in mismatch.at:
+            value = value[key]
+        value = np.asarray(value)[mismatch.index] if mismatch.index else value
+        return bool(value == mismatch.got or (value != value and mismatch.got != mismatch.got))
+    except (LookupError, TypeError, ValueError):
+        return False
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        dtype = f"torch.{value.dtype.name}"
+        if value.size > _LISTED_ELEMENTS:
+            return f"unpacked({codec.pack(value.tobytes())!r}, {dtype}, {value.shape})"
+        reshape = "" if value.size else f".reshape({value.shape})"
+        return f"torch.tensor({value.tolist()!r}, dtype={dtype}){reshape}"
+    if isinstance(value, np.generic):
+        return _literal(value.item())
+    if isinstance(value, dict):
+        return _enclosed("{}", [f"{key!r}: {_literal(item)}" for key, item in value.items()])
+    if isinstance(value, list | tuple):
+        return _enclosed("[]", [_literal(item) for item in value])
+    return repr(value)
+
+
+def _enclosed(brackets: str, items: list[str]) -> str:
+    line = ", ".join(items)
+    if len(line) > 90:
+        line = "\n" + textwrap.indent("".join(f"{item},\n" for item in items), "    ")
+    return brackets[0] + line + brackets[1]

@@ -1,0 +1,1 @@
+"""pytest's side of a run: options, collection, scheduling, coverage and the terminal."""

@@ -1,0 +1,104 @@
+"""The pytest hooks that find the cases, and choose and order them."""
+
+import sys
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from gpucts.engine import registry
+from gpucts.known import entries
+from gpucts.known.entries import KnownDefect
+from gpucts.session import caseid, scheduling
+from gpucts.session.execution import Execution
+
+
+class Collection:
+    def __init__(self, execution: Execution) -> None:
+        self._execution, self._settings = execution, execution.settings
+
+    @pytest.hookimpl(tryfirst=True)  # so that the device comes first in the node id
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "check" in metafunc.fixturenames:
+            metafunc.parametrize("device", self._settings.devices, ids=lambda device: device.slug)
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+        if file_path.name == entries.FILE_NAME and file_path.parent.parent == registry.cases_folder():
+            name = file_path.parent.name
+            return _Witnesses.from_parent(parent, path=file_path, execution=self._execution, subsystem=name)
+        return None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        self._add_outside_cases(session, items)
+        settings = self._settings
+        cases = {item: case for item in items if (case := caseid.from_node_id(item.nodeid))}
+        for item, case in cases.items():
+            item.extra_keyword_matches.add(case.case)
+        if settings.subsystems:
+            _keep(config, items, {item for item in cases if cases[item].subsystem in settings.subsystems})
+        offered = set(items)
+        yield
+        left_out = offered.difference(items)
+        self._execution.narrowed = any(not item.get_closest_marker("faults_gpu") for item in left_out)
+        selected = [cases[item] for item in items if item in cases]
+        if settings.shard:
+            ours = scheduling.shard(selected, settings.profile, *settings.shard)
+            _keep(config, items, {item for item in cases if cases[item] in ours})
+        if hasattr(config, "workerinput"):
+            order = {case: n for n, case in enumerate(scheduling.running_order(selected, settings.profile))}
+            items.sort(key=lambda item: order[cases[item]] if item in cases else -1)
+
+    def _add_outside_cases(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        """With ids of our making: pytest's depend on where a folder lies."""
+        given = [folder.resolve() for folder in self._settings.cases]
+        search_path = list(sys.path)
+        for name in registry.added_names():
+            folder = registry.folder_of(name).resolve()
+            if folder in given or self._settings.all_paths:
+                items[:] = [item for item in items if not item.path.resolve().is_relative_to(folder)]
+                for path in sorted(folder.glob("test_*.py")):
+                    module = pytest.Module.from_parent(session, path=path, nodeid=f"{name}/{path.name}")
+                    items += session.genitems(module)
+                path, nodeid = folder / entries.FILE_NAME, f"{name}/{entries.FILE_NAME}"
+                own: Any = {"execution": self._execution, "subsystem": name}
+                items += session.genitems(_Witnesses.from_parent(session, path=path, nodeid=nodeid, **own))
+        sys.path[:] = search_path  # pytest has added the folders' parents, which workers would inherit
+
+
+def _keep(config: pytest.Config, items: list[pytest.Item], kept: set[pytest.Item]) -> None:
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
+
+
+class _Witnesses(pytest.File):
+    """A subsystem's known defects, shipped and local: one case for each."""
+
+    def __init__(self, *, execution: Execution, subsystem: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._execution, self._subsystem = execution, subsystem
+
+    def collect(self) -> Iterator[pytest.Item]:
+        settings = self._execution.settings
+        for device in settings.devices:
+            for defect in settings.defects:
+                if defect.subsystem == self._subsystem and device.backend in defect.backends:
+                    name = f"known[{device.slug}-{defect.id}]"
+                    yield _Witness.from_parent(self, name=name, execution=self._execution, defect=defect)
+
+
+class _Witness(pytest.Item):
+    def __init__(self, *, execution: Execution, defect: KnownDefect, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._execution, self._defect = execution, defect
+        for mark in registry.subsystem_named(defect.subsystem).property_named(defect.witness_property).marks:
+            self.add_marker(mark)
+
+    def runtest(self) -> None:
+        self._execution.begin(self).witness(self._defect)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name

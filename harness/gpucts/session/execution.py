@@ -1,0 +1,150 @@
+"""The pytest hooks of a process that runs cases."""
+
+import math
+import pickle
+from collections.abc import Generator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from gpucts.check import Check
+from gpucts.devices import Device
+from gpucts.engine.health import Unfit
+from gpucts.engine.pool import Workers
+from gpucts.engine.registry import subsystem_named
+from gpucts.engine.tester import Tester
+from gpucts.engine.turn import Turn
+from gpucts.reports.files import write_atomically
+from gpucts.reports.plaintext import printable
+from gpucts.reports.record import CaseResult, Outcome
+from gpucts.session import caseid, distribution
+from gpucts.session.caseid import CaseId
+from gpucts.session.delivery import PROGRESS, Delivery
+from gpucts.session.settings import Settings
+from gpucts.verdict import Verdict
+
+_CHECK = pytest.StashKey[Check]()
+_MPS = "it faults the GPU, which under MPS ends other clients' work too; -m faults_gpu asks for it"
+
+
+class Execution:
+    def __init__(self, settings: Settings, workers: Workers, scratch: Path, end: float = math.inf) -> None:
+        """`end` is when searching must stop, on the monotonic clock."""
+        self.settings, self.workers, self.scratch = settings, workers, scratch
+        self.narrowed = False
+        """Whether the selection leaves out more of a subsystem than the cases that fault the GPU."""
+        self.verdict_type = Verdict
+        self.turns: dict[pytest.Item, Turn] = {}
+        """Under --duration: the cases of this process that may take another turn."""
+        self.end = end
+        self._testers: dict[tuple[str, str], Tester] = {}
+
+    def begin(self, item: pytest.Item) -> Check:
+        case = caseid.from_node_id(item.nodeid)
+        assert case, f"{item.nodeid} is not a case of a subsystem"
+        device = next(device for device in self.settings.devices if device.slug == case.device)
+        subsystem, settings = subsystem_named(case.subsystem), self.settings
+        for name in self._problems(case):
+            pytest.skip(f"given up: see the error run.{name}")
+        if item.get_closest_marker("faults_gpu") and not settings.may_fault(device):
+            pytest.skip(_MPS)
+        tester = partial(Tester, self.workers, subsystem=subsystem, call_timeout=settings.call_timeout)
+        if (key := (case.device, case.subsystem)) not in self._testers:
+            known, may_fault = settings.defects if settings.grant_known else [], settings.may_fault(device)
+            self._testers[key] = tester(
+                device, known=known, scratch=self.scratch, may_fault=may_fault, verdict_type=self.verdict_type
+            )
+        cpu = tester(settings.cpu, known=[]) if settings.cpu else None
+        turn = self.turns.setdefault(item, Turn(end=self.end))
+        send = partial(self._send_progress, item)
+        item.stash[_CHECK] = check = Check(case.case, settings, self._testers[key], lambda: cpu, turn, send)
+        check.begin()
+        return check
+
+    @pytest.fixture
+    def check(self, request: pytest.FixtureRequest, device: Device) -> Check:
+        return self.begin(request.node)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        case = caseid.from_node_id(item.nodeid)
+        if case is None or (report.passed and call.when != "call"):
+            return report
+        outcome, message, error = Outcome.PASSED, "", call.excinfo.value if call.excinfo else ""
+        if isinstance(error, Unfit):
+            outcome, message = Outcome.SKIPPED, f"given up: see the error run.{self._give_up(case, error)}"
+        elif report.skipped:
+            outcome, message = Outcome.SKIPPED, printable(str(error))
+        elif report.failed:
+            outcome, message = Outcome.ERROR, printable(report.longreprtext)
+        if _CHECK in item.stash:
+            delivery = item.stash[_CHECK].deliver(outcome, message, report.duration)
+            del item.stash[_CHECK]
+        else:
+            delivery = Delivery(CaseResult(case.case, outcome, message))
+        delivery.narrowed, delivery.problems = self.narrowed, self._problems(case)
+        result = delivery.result
+        result.unavailable |= bool(delivery.problems) and result.outcome is Outcome.SKIPPED
+        self._plan_next_turn(item, result)
+        # pytest's terminal and exit status must agree with the reports.
+        if result.outcome.red and not report.failed:
+            report.outcome, report.longrepr = "failed", result.message
+        elif result.outcome in (Outcome.SKIPPED, Outcome.KNOWN):
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, result.message)
+            if result.outcome is Outcome.KNOWN:
+                report.wasxfail = result.message
+        report.gpucts_delivery = pickle.dumps(delivery)  # type: ignore[attr-defined]
+        return report
+
+    def send_later_turn(self, item: pytest.Item, report: pytest.TestReport) -> None:
+        """To pytest, a case has one result. Only a failure is worth a second. A skip takes nothing back."""
+        if report.failed:
+            distribution.log(item, report)
+        elif hasattr(report, "gpucts_delivery") and report.passed:
+            self._send_progress(item, pickle.loads(report.gpucts_delivery))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        return (PROGRESS, "", "") if str(report.when) == PROGRESS else None
+
+    def _send_progress(self, item: pytest.Item, delivery: Delivery) -> None:
+        when: Any = PROGRESS
+        report = pytest.TestReport(
+            item.nodeid, item.location, {}, "passed", None, when, gpucts_delivery=pickle.dumps(delivery)
+        )
+        distribution.log(item, report)
+
+    def _plan_next_turn(self, item: pytest.Item, result: CaseResult) -> None:
+        """Each case gets a second turn, for what only the nightly profile has. A third must be of use."""
+        turn = self.turns.get(item, Turn())
+        over = result.outcome.red or result.defect or result.unavailable or not self.settings.duration
+        if over or (turn.number and not (turn.generates and result.outcome is Outcome.PASSED)):
+            self.turns.pop(item, None)
+        elif not turn.number:
+            turn.seconds = result.seconds
+
+    def _give_up(self, case: CaseId, error: Unfit) -> str:
+        """Tells the run's other processes too, which then need not wait for the device themselves."""
+        name = "device" if error.whole_device else f"device.{case.subsystem}"
+        if name not in self._problems(case):
+            message = printable(f"given up in {case.case}: {error}")
+            self.settings.problems.setdefault(case.device, {})[name] = message
+            with suppress(OSError):
+                write_atomically(self.scratch / f"{case.device}.{name}", message)
+        return name
+
+    def _problems(self, case: CaseId) -> dict[str, str]:
+        """The errors of the run that keep this case from running."""
+        known = self.settings.problems.get(case.device, {})
+        for name in ("device", f"device.{case.subsystem}"):
+            if name in known:
+                return {name: known[name]}
+            if (path := self.scratch / f"{case.device}.{name}").exists():
+                return {name: path.read_text(encoding="utf-8")}
+        return {}

@@ -1,0 +1,16 @@
+"""Starts pytest on the installed cases, whatever configuration the current folder holds."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from gpucts.engine.registry import CASES_PACKAGE, cases_folder
+
+
+def run_suite(words: Sequence[str], plugins: Sequence[object] = ()) -> int:
+    own = ["-p", "gpucts.plugin", "--noconftest", f"--config-file={os.devnull}"]
+    own += [f"--rootdir={cases_folder()}", "--pyargs", CASES_PACKAGE]
+    own += ["-o", f"cache_dir={Path('.pytest_cache').absolute()}"]  # not inside the installation
+    return pytest.main([*own, *words], [*plugins])

@@ -1,0 +1,173 @@
+"""The options of a run, and the settings that they lead to."""
+
+import argparse
+import re
+import secrets
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gpucts.engine import interpreter, limits, registry
+from gpucts.engine.health import LEAST_SECONDS
+from gpucts.engine.inventory import Request, take_inventory
+from gpucts.engine.pool import Workers
+from gpucts.engine.registry import subsystem_named
+from gpucts.errors import BadInput
+from gpucts.known import entries
+from gpucts.session.coverage import feature_name
+from gpucts.session.settings import Settings
+
+SMOKE_SEED = 0
+AddOption = Callable[..., Any]
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) <= 1e6:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number above 0 and at most 1e6, not {text!r}")
+
+
+def _seconds(text: str) -> float:
+    return 0 if text.strip() == "0" else _positive(text)
+
+
+def seed(text: str) -> int:
+    if not re.fullmatch(r"\d{1,30}", text.strip()):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, not {text!r}")
+    return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,4})\s*/\s*(\d{1,4})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def _label(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", text.strip()):
+        raise argparse.ArgumentTypeError(f"expected up to 64 letters, digits, '.', '-' and '_', not {text!r}")
+    return text.strip()
+
+
+def _word(text: str) -> str:
+    return text.strip().lower()
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()  # a shell leaves the ~ in --option=~/path alone
+
+
+def _duration(text: str) -> float:
+    units, written = {"h": 3600, "m": 60, "s": 1}, text.lower().replace(" ", "")
+    parts = re.findall(r"(\d{1,9}(?:\.\d+)?)([hms])", written)
+    seconds = sum(float(amount) * units[unit] for amount, unit in parts)
+    if "".join(map("".join, parts)) != written or not 0 < seconds <= 1e7:
+        raise argparse.ArgumentTypeError(
+            f"expected a time with its unit, as in 150s, 30m or 8h, not {text!r}"
+        )
+    return seconds
+
+
+def add_device_options(add: AddOption) -> None:
+    many = partial(add, action="append", default=[])
+    add("--python", metavar="PATH", help="the interpreter whose torch is tested; by default gpucts's own")
+    many("--cases", type=user_path, metavar="DIR", help="add the subsystem in DIR; repeatable")
+    many("--device", metavar="D", help="auto, cpu, cuda, cuda:N, rocm or rocm:N; repeatable")
+    add("--driver-library", type=user_path, metavar="PATH", help="test this driver or runtime, without torch")
+    add("--call-timeout", type=_positive, default=60.0, metavar="S", help="a longer call is a hang (60)")
+
+
+def add_known_options(add: AddOption) -> None:
+    many = partial(add, action="append", default=[])
+    many("--known", type=user_path, metavar="FILE", help="add a site's known defects; repeatable")
+    add("--no-known", action="store_true", help="switch all known defects off, so that each fails")
+
+
+def add_run_options(add: AddOption) -> None:
+    add_device_options(add)
+    add_known_options(add)
+    many = partial(add, action="append", default=[], type=_word)
+    many("--subsystem", metavar="NAME", help="run only this one; repeatable")
+    many("--require", metavar="NAME[:FEATURE]", help="fail unless it was judged on every device; repeatable")
+    add(
+        "--profile",
+        type=_word,
+        choices=("smoke", "nightly"),
+        help="how much (smoke; nightly with --duration)",
+    )
+    add("--seed", type=seed, metavar="N", help="repeat a run; by default fixed for smoke, new for nightly")
+    add("--scale", type=_positive, default=1.0, metavar="X", help="multiply the number of examples")
+    add("--duration", type=_duration, metavar="T", help="search this long, as in 150s, 30m or 8h")
+    add("--deadline", type=_duration, metavar="T", help="stop by then; what did not run is an error")
+    add("--label", type=_label, metavar="NAME", help="tells machines apart in file names and ids")
+    add("--shard", type=_shard, metavar="I/N", help="run slice I of N, counted from 1")
+    add("--report-dir", type=user_path, default="reports", metavar="DIR", help="where reports go (reports)")
+    add("--shrink-timeout", type=_seconds, default=10.0, metavar="S", help="time to shrink each failure (10)")
+
+
+def requests(options: argparse.Namespace, default: str = "auto") -> list[Request]:
+    return [Request.parse(text) for text in options.device or [default]]
+
+
+def set_up(workers: Workers, python: str | None, call_timeout: float, with_torch: bool) -> None:
+    workers.python, workers.start_seconds = python, max(LEAST_SECONDS, 3 * call_timeout)
+    workers.warm_up(with_torch)
+
+
+def start_workers(options: argparse.Namespace, workers: Workers) -> None:
+    """After `registry.add_folders`, since workers see only the packages that are known by now."""
+    limits.require_limits(with_card=False)
+    python = None if options.python is None else interpreter.find(options.python)
+    set_up(workers, python, options.call_timeout, options.driver_library is None)
+
+
+def _requirement(text: str) -> str:
+    name, colon, feature = (part.strip() for part in text.partition(":"))
+    features = [feature_name(feature) for feature in subsystem_named(name).features]
+    if colon and feature_name(feature) not in features:
+        raise BadInput(f"--require {text}: the features of {name} are {', '.join(features) or 'none'}")
+    return name + colon + feature_name(feature)
+
+
+def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Settings:
+    registry.add_folders(options.cases)
+    start_workers(options, workers)
+    required = list(dict.fromkeys(map(_requirement, options.require)))
+    subsystems = [subsystem_named(name).name for name in options.subsystem]
+    defects = entries.load_all(options.known)
+    inventory = take_inventory(workers, requests(options), options.driver_library)
+    devices, problems = inventory.admit(requests(options), workers, options.call_timeout)
+    default_seed = SMOKE_SEED if options.profile == "smoke" else secrets.randbelow(10**9)
+    selectors = ("keyword", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
+    same_subject = {
+        "python": [workers.python],
+        "driver-library": [options.driver_library],
+        "cases": options.cases,
+        "known": [] if options.no_known else options.known,
+    }
+    as_typed = ("profile", "scale", "shard", "label", "report_dir", "call_timeout", "duration")
+    return Settings(
+        **{name: getattr(options, name) for name in as_typed},
+        devices=devices,
+        cpu=inventory.cpu,
+        defects=defects,
+        grant_known=not options.no_known,
+        seed=default_seed if options.seed is None else options.seed,
+        required=required,
+        filtered=not all_paths or any(getattr(options, name, None) for name in selectors),
+        shrink_seconds=options.shrink_timeout,
+        python=workers.python,
+        cases=[folder.resolve() for folder in options.cases],
+        subsystems=subsystems,
+        all_paths=all_paths,
+        marks=options.markexpr,
+        replay_options=[
+            f"--{flag}={value}" for flag, values in same_subject.items() for value in values if value
+        ],
+        problems={slug: {"device": problem} for slug, problem in problems.items()},
+    )

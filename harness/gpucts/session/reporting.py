@@ -1,0 +1,235 @@
+"""The pytest hooks of the controlling process, which alone writes reports."""
+
+import pickle
+import signal
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from gpucts.reports import reportdir
+from gpucts.reports.files import write_atomically
+from gpucts.reports.plaintext import printable
+from gpucts.reports.record import CaseResult, Outcome, RunRecord, merge_maps
+from gpucts.session import caseid, conclusion, coverage, distribution, terminal
+from gpucts.session.deadline import Deadline
+from gpucts.session.delivery import PROGRESS, Delivery
+from gpucts.session.settings import Settings
+
+_NOT_RUN = "not run: the run ended first"
+_WRITING_SHARE = 0.05
+"""Of the run's time, the most that goes to rewriting the reports for results that are not red."""
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+class Reporting:
+    """Every collected case starts as "not run", so the reports are complete and true at any moment."""
+
+    def __init__(self, settings: Settings, deadline: Deadline | None = None) -> None:
+        self.settings, self._deadline = settings, deadline
+        self._started = self._next_write = time.monotonic()
+        self._results: dict[str, dict[str, CaseResult]] = {device.slug: {} for device in settings.devices}
+        self._problems = {slug: dict(settings.problems.get(slug, {})) for slug in self._results}
+        self._lock = threading.RLock()
+        self._checkpoint: threading.Timer | None = None
+        self._finished = False
+        self._interim: set[caseid.CaseId] = set()
+        self._unwritten: dict[Path, OSError] = {}
+        partial = bool(settings.subsystems or settings.marks)
+        shared = {name: getattr(settings, name) for name in ("label", "profile", "seed", "scale", "shard")}
+        shared |= {"started": now(), "required": settings.required, "filtered": settings.filtered or partial}
+        shared["whole_subsystems"] = partial and not settings.filtered
+        self._records = {
+            device.slug: RunRecord(device.slug, environment=dict(device.environment), **shared)
+            for device in settings.devices
+        }
+        for record in self._completed():
+            reportdir.write(settings.report_dir, record)
+        if deadline:
+            deadline.last_words = lambda: int(self._finish())
+            deadline.verdict = self._last_line
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        if reporter := session.config.pluginmanager.getplugin("terminalreporter"):
+            reporter.stats[PROGRESS] = deque(maxlen=0)  # it would keep every report of a whole night
+
+    def snapshot(self) -> list[RunRecord]:
+        with self._lock:
+            return [replace(record) for record in self._completed()]
+
+    def pytest_report_header(self) -> list[str]:
+        devices = [f"  {device}" for device in self.settings.devices]
+        return [f"gpucts: {self.invocation()}", *devices]
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._expect(item.nodeid for item in session.items)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        self._expect(ids)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._note_problem("collection", report.longreprtext)
+
+    def pytest_internalerror(self, excrepr: object) -> None:
+        self._note_problem("internal", str(excrepr))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        if error and self.settings.duration and not self._finished:  # after its last case, no report says so
+            self._note_problem("internal", f"a process of the run was lost: {error}")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        case = caseid.from_node_id(report.nodeid)
+        if case is None:
+            return
+        if hasattr(report, "gpucts_delivery"):
+            delivery: Delivery = pickle.loads(report.gpucts_delivery)
+            del report.gpucts_delivery
+        elif report.failed:  # xdist speaks for a process that died
+            lost = CaseResult(case.case, Outcome.CRASHED, report.longreprtext, cause="process lost")
+            delivery = Delivery(lost)
+        else:
+            return
+        with self._lock:
+            self._accept(case, delivery)
+            # The next case may hang until the run is killed, so a result must not wait for another.
+            delay = self._next_write - time.monotonic()
+            if delivery.result.outcome.red or delay <= 0:
+                self._write()
+            elif self._checkpoint is None:
+                self._checkpoint = threading.Timer(delay, self._write)
+                self._checkpoint.daemon = True
+                self._checkpoint.start()
+
+    @pytest.hookimpl(tryfirst=True)  # before xdist spends seconds on stopping its processes
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for impatient in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(impatient, signal.SIG_IGN)
+        red, option = self._finish(), session.config.option
+        # xdist reports -x as an interruption.
+        stopped = (option.maxfail and session.testsfailed >= option.maxfail) or self._out_of_time
+        if stopped or session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED if red else pytest.ExitCode.OK
+        if self._out_of_time:
+            distribution.kill_processes(session.config)
+        if self._deadline:
+            self._deadline.last_words = lambda: session.exitstatus
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section("gpucts")
+        lines = [*terminal.lines(self._records.values()), *self.settings.notes]
+        lines.append(f"{self.invocation()}; reports are in {self.settings.report_dir}")
+        for line in lines:
+            terminalreporter.write_line(printable(line))
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self._deadline.due - time.monotonic() if self._deadline and self.settings.duration else None
+
+    @property
+    def _out_of_time(self) -> bool:
+        return self._deadline is not None and self._deadline.reached
+
+    def _finish(self) -> bool:
+        """Writes the final reports, and returns whether one is red."""
+        with self._lock:
+            if self._deadline:
+                self._deadline.interruptible = False
+                if self._deadline.reached and not (self._deadline.is_duration and self._each_case_ran()):
+                    self._deadline.cut_short = True
+                    self._note_problem("deadline", self._deadline.message)
+            self._finished = True
+            self._write()
+            return any(case.outcome.red for record in self._completed() for case in record.cases)
+
+    def _last_line(self, status: int) -> str:
+        records = self.snapshot()
+        found = conclusion.failures(records)
+        return printable(conclusion.last_line(records, found, self.settings, not status))
+
+    def _each_case_ran(self) -> bool:
+        outcomes = [case.outcome for results in self._results.values() for case in results.values()]
+        return bool(outcomes) and Outcome.NOT_RUN not in outcomes
+
+    def _note_problem(self, name: str, message: str) -> None:
+        with self._lock:
+            for problems in self._problems.values():
+                problems[name] = message
+
+    def invocation(self) -> str:
+        settings = self.settings
+        timed = f", duration {settings.duration:g} s" if settings.duration else ""
+        return f"profile {settings.profile}, seed {settings.seed}, scale {settings.scale:g}{timed}"
+
+    def _expect(self, node_ids: Iterable[str]) -> None:
+        with self._lock:
+            for case in filter(None, map(caseid.from_node_id, node_ids)):
+                pending = CaseResult(case.case, Outcome.NOT_RUN, _NOT_RUN, cause="not run")
+                self._results[case.device].setdefault(case.case, pending)
+            self._write()
+
+    def _accept(self, case: caseid.CaseId, delivery: Delivery) -> None:
+        results, record = self._results[case.device], self._records[case.device]
+        earlier = results.get(case.case)
+        superseded = case in self._interim and delivery.result.reproducer
+        (self._interim.add if delivery.interim else self._interim.discard)(case)
+        if earlier and earlier.outcome.red and earlier.outcome is not Outcome.NOT_RUN and not superseded:
+            # A second word on a case, from its teardown or a rerun, must not hide the first.
+            message = f"{earlier.message}\n{delivery.result.message}".strip()
+            results[case.case] = replace(earlier, message=message)
+        else:
+            results[case.case] = delivery.result
+        record.environment |= {f"{case.subsystem}.{key}": value for key, value in delivery.findings.items()}
+        if delivery.result.stand_in:
+            record.environment[f"{case.subsystem}.stand_in"] = delivery.result.stand_in
+        regimes = Counter(record.regimes.get(case.subsystem))
+        regimes.update(delivery.regimes)
+        record.regimes[case.subsystem] = dict(regimes)
+        merge_maps(record.maps, delivery.maps)
+        record.whole_subsystems &= not delivery.narrowed
+        self._problems[case.device] = delivery.problems | self._problems[case.device]
+        for path, content in delivery.files.items():
+            with self._writing(self.settings.report_dir / path):
+                write_atomically(self.settings.report_dir / path, content)
+
+    def _write(self) -> None:
+        with self._lock:
+            if self._checkpoint:
+                self._checkpoint.cancel()
+            self._checkpoint, began = None, time.monotonic()
+            with self._writing(self.settings.report_dir):
+                for record in self._completed():
+                    reportdir.write(self.settings.report_dir, record)
+            self._next_write = began + min((time.monotonic() - began) / _WRITING_SHARE, 2)
+
+    @contextmanager
+    def _writing(self, path: Path) -> Iterator[None]:
+        """On a full disk the run goes on, so that the terminal at least gets the diagnosis."""
+        self._unwritten.pop(path, None)
+        try:
+            yield
+        except OSError as error:
+            self._unwritten[path] = error
+
+    def _completed(self) -> Iterable[RunRecord]:
+        unwritten = [f"cannot write {path}: {error.strerror}" for path, error in self._unwritten.items()]
+        for slug, record in self._records.items():
+            record.seconds = round(time.monotonic() - self._started, 3)
+            record.cases = sorted(self._results[slug].values(), key=lambda case: case.id)
+            problems = self._problems[slug] | ({"reports": unwritten[-1]} if unwritten else {})
+            record.cases += [coverage.run_error(name, text) for name, text in problems.items()]
+            unfinished = coverage.run_error("finished", "the run has not finished, or was killed")
+            record.cases += coverage.gaps(record) if self._finished else [unfinished]
+        return self._records.values()

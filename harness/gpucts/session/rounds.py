@@ -1,0 +1,60 @@
+"""--duration: once a process has given its cases their smoke share, they take further turns until the end."""
+
+import time
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from gpucts.engine.tally import Tally
+from gpucts.session.execution import Execution
+
+_ROUNDS_AHEAD = 4
+_SHORTEST_TURN, _LONGEST_TURN = 0.05, 15.0
+_MOST_WEIGHT = 8
+
+
+@dataclass
+class Share:
+    """A case's claim on the time. It doubles after a turn that found something new, and halves otherwise."""
+
+    weight: float = 2
+    used: float = 0
+    regimes: set[str] = field(default_factory=set)
+    worst: float = 0
+
+    def note(self, tally: Tally, seconds: float) -> None:
+        worst = tally.worst.share if tally.worst else 0
+        news = worst > self.worst or tally.regimes.keys() - self.regimes
+        self.used += seconds / self.weight
+        self.weight = min(2 * self.weight, _MOST_WEIGHT) if news else max(self.weight / 2, 1)
+        self.regimes, self.worst = self.regimes | tally.regimes.keys(), worst
+
+
+class Rounds:
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        result = yield
+        turns = self._execution.turns
+        shares = {item: Share() for item in turns}
+        for item, share in shares.items():
+            share.note(turns[item].tally, 0)
+        while turns and not (session.shouldfail or session.shouldstop):
+            item = min(turns, key=lambda item: (turns[item].number > 0, shares[item].used))
+            if (turn := turns[item]).left <= 0:
+                break
+            turn.number += 1
+            turn.length = min(max(turn.left / len(turns) / _ROUNDS_AHEAD, _SHORTEST_TURN), _LONGEST_TURN)
+            turn.tally.regimes.clear()  # the reports add these up themselves
+            turn.tally.maps.clear()
+            began = time.monotonic()
+            for report in runtestprotocol(item, log=False, nextitem=None):
+                self._execution.send_later_turn(item, report)
+            item._report_sections.clear()
+            shares[item].note(turn.tally, seconds := time.monotonic() - began)
+            turn.seconds += seconds
+        return result

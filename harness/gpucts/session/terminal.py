@@ -1,0 +1,50 @@
+"""The device × subsystem table that ends a run."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gpucts.reports.record import CaseResult, Outcome, RunRecord
+from gpucts.session.coverage import RUN, checks_regimes
+
+_ANY_WIDTH = 10_000
+_COLUMNS = ("passed", "failed", "known", "fixed", "skipped", "not run")
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    grid = Table.grid(padding=(0, 2))
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    lines = Console(width=_ANY_WIDTH).render_lines(grid, pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+
+def column(case: CaseResult) -> str:
+    return "not run" if case.outcome is Outcome.NOT_RUN else "failed" if case.outcome.red else case.outcome
+
+
+def lines(records: Iterable[RunRecord], with_errors: bool = True) -> list[str]:
+    rows: list[Sequence[str]] = [("device", "subsystem", *_COLUMNS, "judged")]
+    notes = []
+    for record in records:
+        for subsystem in sorted({case.subsystem for case in record.cases} - {RUN}):
+            cases = [case for case in record.cases if case.subsystem == subsystem]
+            counts = Counter(map(column, cases))
+            judged = sum((Counter(case.judged) for case in cases), Counter[str]())
+            amounts = ", ".join(f"{count:,} {unit}" for unit, count in sorted(judged.items())) or "nothing"
+            rows.append((record.name, subsystem, *(str(counts[name] or "-") for name in _COLUMNS), amounts))
+            place = f"{record.name} {subsystem}"
+            stand_ins = [case.stand_in for case in cases if case.stand_in and case.examples]
+            notes += [f"{place} ran on a stand-in: {stand_in}" for stand_in in stand_ins]
+            notes += [f"{place} was skipped: {case.message}" for case in cases if case.unavailable]
+            notes += [f"{place} left calls out: {reason}" for case in cases for reason in case.unrun]
+        if record.regimes and not checks_regimes(record):
+            notes.append(
+                "regimes were not checked: that takes whole subsystems (--subsystem), at scale 1 or more"
+            )
+        errors = [case for case in record.cases if case.subsystem == RUN and with_errors]
+        notes += [f"{record.name} ERROR: {case.message}" for case in errors]
+    return [*table(rows), *dict.fromkeys(notes)]

@@ -1,0 +1,123 @@
+"""Builds of torch: interpreters that exist, and wheels and requirements that uv installs into a cache."""
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import urllib.request
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from urllib.parse import unquote
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
+
+from gpucts.engine import interpreter
+from gpucts.errors import BadInput
+from gpucts.reports.files import locked
+
+_DATES = re.compile(r"(\d{4}-\d\d-\d\d) *\.\. *(\d{4}-\d\d-\d\d)")
+_NIGHTLY = re.compile(r"\btorch-(\d[\d.]*\.dev(\d{8})(?:\+[a-z\d.]+)?)-")
+_LONGEST_LISTING = 2**26
+_ANSWER_SECONDS = 60
+
+
+class Uninstallable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Build:
+    name: str
+    python: str | None = None
+    package: str = ""
+    """Where there is no interpreter yet: a requirement, or the path of a wheel."""
+
+
+def parse(texts: Sequence[str], indexes: Sequence[str]) -> list[Build]:
+    builds = []
+    for text in map(str.strip, texts):
+        path = Path(text).expanduser()
+        if dates := _DATES.fullmatch(text):
+            builds += [Build(f"torch=={v}", package=f"torch=={v}") for v in _nightlies(dates, indexes)]
+        elif path.suffix.lower() == ".whl":
+            if not path.is_file():
+                raise BadInput(f"{text}: there is no such wheel")
+            builds.append(Build(path.name, package=str(path.resolve())))
+        elif path.exists() or not re.match(r"[\w.-]+ *[=<>~!@\[]", text):
+            builds.append(Build(text, interpreter.find(text, "the build")))
+        else:
+            try:
+                builds.append(Build(text, package=str(Requirement(text))))
+            except InvalidRequirement as error:
+                raise BadInput(f"{text}: it is no requirement such as torch==2.4.1: {error}") from error
+    return builds
+
+
+def _nightlies(dates: re.Match[str], indexes: Sequence[str]) -> list[Version]:
+    """The newest of each day, oldest first."""
+    try:
+        first, last = (f"{date.fromisoformat(day):%Y%m%d}" for day in dates.groups())
+    except ValueError as error:
+        raise BadInput(f"{dates[0]}: {error}") from error
+    if not indexes:
+        raise BadInput(f"{dates[0]}: name the index that has these nightlies, with --index URL")
+    found = [pair for index in indexes for pair in _NIGHTLY.findall(unquote(_listing(index)))]
+    by_day = {
+        day: version for version, day in sorted((Version(v), day) for v, day in found) if first <= day <= last
+    }
+    if not by_day:
+        days = sorted(day for _, day in found)
+        has = f"only those from {days[0]} to {days[-1]}" if days else "none at all"
+        raise BadInput(f"{dates[0]}: no nightly of torch lies in that range; the index has {has}")
+    return [by_day[day] for day in sorted(by_day)]
+
+
+def _as_url(index: str) -> str:
+    return index if "://" in index else Path(index).expanduser().resolve().as_uri()
+
+
+def _listing(index: str) -> str:
+    url = f"{_as_url(index).rstrip('/')}/torch/"
+    try:
+        with urllib.request.urlopen(
+            url + "index.html" * url.startswith("file:"), timeout=_ANSWER_SECONDS
+        ) as page:
+            return str(page.read(_LONGEST_LISTING).decode(errors="replace"))
+    except (OSError, ValueError) as error:
+        raise BadInput(f"--index {index}: its list of torch's files cannot be read: {error}") from error
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpucts", "builds")
+
+
+def installed(build: Build, cache: Path, indexes: Sequence[str], base: str) -> str:
+    """The build's interpreter. `base` is the Python that new environments are made from."""
+    if build.python:
+        return build.python
+    wheel = Path(build.package)
+    edition = (wheel.stat().st_size, wheel.stat().st_mtime_ns) if wheel.is_file() else None
+    key = hashlib.sha256(repr((build.package, edition, [*map(_as_url, indexes)], base)).encode()).hexdigest()
+    folder = cache.absolute() / (re.sub(r"[^\w.+]+", "-", build.name)[:60] + f"-{key[:12]}")
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with locked(folder.with_name(f"{folder.name}.lock")):
+            if not (folder / "installed").exists():
+                _uv("venv", "--clear", "--no-project", f"--python={base}", str(folder))
+                sources = [f"--index={_as_url(index)}" for index in indexes]
+                _uv("pip", "install", f"--python={folder}/bin/python", *sources, "--", build.package)
+                (folder / "installed").touch()
+    except OSError as error:
+        raise BadInput(f"--cache-dir {cache}: {error}") from error
+    return f"{folder}/bin/python"
+
+
+def _uv(*words: str) -> None:
+    command = [sys.executable, "-m", "uv", "--quiet", *words]
+    run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    if run.returncode:
+        raise Uninstallable(" ".join(run.stderr.split())[:400])

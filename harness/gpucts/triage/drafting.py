@@ -1,0 +1,223 @@
+"""Proposes an entry for a failure, and widens it until the failure's case is green."""
+
+import argparse
+import io
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+
+from gpucts.engine.health import Unfit
+from gpucts.engine.results import Failure
+from gpucts.engine.tester import Tester
+from gpucts.errors import BadInput
+from gpucts.host import Unsupported
+from gpucts.known import entries
+from gpucts.reports import loading
+from gpucts.reports.files import MIB, read_bytes, write_atomically
+from gpucts.reports.plaintext import counted, printable
+from gpucts.reports.record import CaseResult
+from gpucts.repro import reproducer
+from gpucts.repro.reproducer import Reproducer
+from gpucts.session import caseid, launch
+from gpucts.session.execution import Execution
+from gpucts.triage import probing, proposal
+
+_ROUNDS = 6
+_PROBE_SCALE = 5
+
+
+@dataclass
+class _Probe:
+    """A pytest plugin that runs one case with another kind of verdict."""
+
+    case: str
+    samples: probing.Samples
+
+    def pytest_plugin_registered(self, plugin: object) -> None:
+        if isinstance(plugin, Execution):
+            plugin.verdict_type = self.samples.verdict_type()
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [
+            item for item in items if (case := caseid.from_node_id(item.nodeid)) and case.case == self.case
+        ]
+
+
+class Draft:
+    def __init__(
+        self, saved: Reproducer, failure: Failure, tester: Tester, arguments: argparse.Namespace
+    ) -> None:
+        self._saved, self._failure, self._tester, self._arguments = saved, failure, tester, arguments
+        self._output: Path = arguments.output
+        self._before = read_bytes(self._output, 4 * MIB) if self._output.exists() else b""
+        self._samples = probing.Samples(tester.subsystem.facts, failure.mismatches[0].quantity)
+        others = [path for path in arguments.known if path.resolve() != self._output.resolve()]
+        taken = {
+            d.id.replace("-", "").replace("_", "")
+            for d in entries.load_all(others + [self._output] * bool(self._before.strip()))
+        }
+        stem = re.sub(r"[^a-z0-9]+", "-", saved.case.lower().partition(".")[2]).strip("-")[:90] or "defect"
+        names = (stem + f"-{number}" * (number > 1) for number in range(1, 10**4))
+        self.id = next(n for n in names if n.replace("-", "") not in taken and not self._witness(n).exists())
+        self._run_options = [
+            f"--device={tester.device.name}",
+            f"--call-timeout={arguments.call_timeout}",
+            "-k",
+            saved.case,
+        ]
+        same = {
+            "python": [arguments.python],
+            "driver-library": [arguments.driver_library],
+            "cases": arguments.cases,
+            "known": others,
+        }
+        self._run_options += [
+            f"--{flag}={value}" for flag, values in same.items() for value in values if value
+        ]
+        self._run_options += [f"--profile={arguments.profile}"]
+
+    def _witness(self, name: str) -> Path:
+        return self._output.with_name(f"{self._saved.subsystem}.{name}.json")
+
+    def write(self, say: Callable[[str], None]) -> bool:
+        """Changes nothing, and returns False, unless the case is green with the entry."""
+        with tempfile.TemporaryDirectory(prefix="gpucts-draft-") as folder:
+            self._probe_case(Path(folder))
+            failure, earlier = self._failure, ""
+            for _ in range(_ROUNDS):
+                self._probe_around(failure)
+                text, account = self._propose()
+                red, excused = self._check(text, Path(folder))
+                if red is None:
+                    write_atomically(self._witness(self.id), self._saved.to_json())
+                    write_atomically(self._output.resolve(), self._with_entry(text))
+                    say(f"{text}\n{account}")
+                    say(f"With it {self._saved.case} is green on two seeds, where it {excused}.")
+                    say(f"It is in {self._output}, and its witness in {self._witness(self.id)}.")
+                    return True
+                if text == earlier or not red.reproducer:
+                    break
+                call, earlier = reproducer.load(Path(folder, red.reproducer)), text
+                if call.property != self._saved.property:
+                    break
+                failure = replace(failure, call=call.call)
+        say(f"{text}\nNothing was written, since {self._saved.case} is still red with this entry:")
+        say(red.message if red else "")
+        return False
+
+    def _probe_around(self, failure: Failure) -> None:
+        checked = self._tester.subsystem.property_named(self._saved.property)
+        tester = replace(self._tester, verdict_type=self._samples.verdict_type())
+        for call in probing.neighbours(checked, failure):
+            with suppress(Unsupported, Unfit):
+                tester.attempt(checked, call)
+
+    def _probe_case(self, folder: Path) -> None:
+        words = [
+            *self._run_options,
+            f"--report-dir={folder}",
+            "--shrink-timeout=0",
+            f"--seed={self._arguments.seed}",
+        ]
+        words += [f"--scale={_PROBE_SCALE if self._arguments.profile == 'smoke' else 1}"]
+        words += [f"--known={self._output}"] * bool(self._before.strip())
+        with redirect_stdout(io.StringIO()):
+            launch.run_suite(words, [_Probe(self._saved.case, self._samples)])
+
+    def _propose(self) -> tuple[str, str]:
+        (wrong, right), device, kind = self._samples.tables(), self._tester.device, self._failure.kind
+        if not wrong:
+            raise BadInput(
+                "the failure did not come again while probing, so no region can be drawn around it"
+            )
+        if kind in ("crash", "hang"):  # calls are steered before anything is compared
+            of_call = self._samples.verdicts[-1].of_call
+            wrong = {name: values for name, values in wrong.items() if name in of_call}
+        region, inside = proposal.region(wrong, right, self._tester.subsystem.facts)
+        if kind in ("crash", "hang"):
+            del region["quantity"]
+        if not region:
+            raise BadInput(
+                "no fact of this subsystem sets the failing calls apart; `doctor --facts` lists them"
+            )
+        key = "torch" if self._tester.subsystem.needs_torch or device.backend == "cpu" else "runtime"
+        title = (
+            self._tester.subsystem.property_named(self._saved.property)
+            .describe(self._saved.call)
+            .splitlines()[0]
+        )
+        symptom = re.sub(
+            r" \(-?0x[^)]*\)| \(\d+ of .*", "", self._failure.mismatches[0].message.splitlines()[0]
+        )
+        fields = {
+            "id": self.id,
+            "subsystem": self._saved.subsystem,
+            "summary": printable(f"{title}: {symptom}")[:240],
+            "scope": {
+                "backends": [device.backend],
+                key: f"=={Version(device.environment[key]).base_version}",
+            },
+            "region": region,
+            "ceiling": proposal.ceiling(wrong, kind),
+            "witness": self._witness(self.id).name,
+        }
+        text = "[[defect]]\n" + "".join(
+            f"{name} = {proposal.as_toml(value)}\n" for name, value in fields.items()
+        )
+        total = right["quantity"].size if right else 0
+        account = (
+            f"It would excuse the {counted(wrong['quantity'].size, 'wrong result')} that probing met, "
+            "and any other in its region and under its ceiling. "
+            f"Of the {total:,} right ones, {inside:,} lie in that region."
+        )
+        return text, account
+
+    def _with_entry(self, text: str) -> bytes:
+        before = self._before if self._before.strip() else f"version = {entries.VERSION}\n".encode()
+        end = b"\r\n" if b"\r\n" in before else b"\n"
+        return before + end * (2 - before.endswith(b"\n")) + text.encode().replace(b"\n", end)
+
+    def _check(self, text: str, folder: Path) -> tuple[CaseResult | None, str]:
+        """The case's first red result, if any, and what the entry did for it."""
+        draft, witness = self._output.with_name(f".{self._output.name}.draft"), folder / "witness.json"
+        write_atomically(witness, self._saved.to_json())
+        text = text.replace(json.dumps(self._witness(self.id).name), proposal.as_toml(str(witness)))
+        excused = steered = 0
+        try:
+            write_atomically(
+                draft, self._with_entry(text)
+            )  # beside the file, whose witnesses have relative paths
+            entries.load(draft)
+            for seed in (self._arguments.seed, self._arguments.seed + 1):
+                command = [sys.executable, "-m", "gpucts", "run", *self._run_options, f"--known={draft}"]
+                command += [f"--seed={seed}", f"--report-dir={folder}", "--shrink-timeout=1"]
+                command += ["-k", f"{self._saved.case} or {self._saved.subsystem}.known.{self.id}"]
+                subprocess.run(command, capture_output=True)
+                cases = loading.load(folder / f"run-{self._tester.device.slug}.json").cases
+                ours = [case for case in cases if case.id == self._saved.case]
+                if not ours and not any(case.outcome.red for case in cases):
+                    raise BadInput(f"there is no case {self._saved.case} to check the entry with")
+                for case in [*ours, *(case for case in cases if case.defect == self.id or not ours)]:
+                    if case.outcome.red:
+                        return case, ""
+                excused, steered = (
+                    excused + ours[0].excused.get(self.id, 0),
+                    steered + ours[0].steered.get(self.id, 0),
+                )
+        finally:
+            draft.unlink(missing_ok=True)
+        return (
+            None,
+            f"kept {counted(steered, 'call')} from running"
+            if steered
+            else f"excused {counted(excused, 'result')}",
+        )

@@ -1,0 +1,59 @@
+"""Report folders with made-up results, written by the harness's own writer."""
+
+from pathlib import Path
+
+from gpucts.record import Axis
+from gpucts.reports import reportdir
+from gpucts.reports.files import write_atomically
+from gpucts.reports.record import CaseResult, ErrorMap, Outcome, RunRecord
+
+
+def case(case_id, outcome="passed", **fields):
+    judged = {} if outcome in ("skipped", "not_run") else {"elements": 10}
+    return CaseResult(case_id, Outcome(outcome), **{"judged": judged} | fields)
+
+
+def failure(case_id, cause="values: wrong P", message="P = 2, allowed 1", outcome="failed"):
+    return case(case_id, outcome, message=message, cause=cause, input="a [3]", reproducer="failures")
+
+
+def witness(outcome, defect="pi"):
+    saved = "known" if outcome == "known" else None
+    fields = {"message": f"known defect {defect}: too few digits", "input": "a [25]", "reproducer": saved}
+    return case(f"op.known.{defect}", outcome, defect=defect, **fields)
+
+
+def excused(case_id):
+    return case(case_id, "known", message="every result was excused", judged={}, excused={"pi": 10})
+
+
+def junit(path, body, attributes=""):
+    """Another producer's."""
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(f"<testsuites><testsuite name='suite' {attributes}>{body}</testsuite></testsuites>")
+
+
+def error_map(errors, known=None, failed=()):
+    return ErrorMap(Axis("a", (0, 1, 2, 3)), Axis("x", (10, 20, 30)), errors, known or {}, list(failed))
+
+
+def write(folder, *cases, device="cuda-0", day=1, **fields):
+    defaults = {
+        "started": f"2030-01-{day:02}T01:00:00+00:00",
+        "profile": "nightly",
+        "environment": {"card": "A"},
+    }
+    record = RunRecord(device, cases=list(cases), **defaults | fields)
+    for result in record.cases:
+        if result.reproducer in reportdir.REPRODUCER_FOLDERS:
+            result.reproducer = f"{result.reproducer}/{record.name}/{result.id}.json"
+            write_atomically(Path(folder, result.reproducer), f"input from {folder}")
+            if result.outcome.red:
+                write_atomically(Path(folder, result.reproducer).with_suffix(".py"), "script")
+                result.message += f"\n  replay: gpucts replay /on/the/runner/{result.reproducer}"
+    reportdir.write(Path(folder), record)
+    return record
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}

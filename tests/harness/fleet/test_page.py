@@ -1,0 +1,320 @@
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from made_up_reports import case, contents, error_map, excused, failure, junit, witness, write
+from selenium import webdriver
+from selenium.webdriver.common.actions.action_builder import ActionBuilder
+from selenium.webdriver.common.actions.pointer_input import PointerInput
+from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.wait import WebDriverWait
+
+from gpucts.reports.record import WorstError
+
+MARKUP = (
+    "</pre></script><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>&amp;'\""
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs chromium and chromedriver (Debian: chromium, chromium-driver)")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    # The sandbox cannot start as root or in most containers; the browser sees only our own files.
+    for flag in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--window-size=1400,1000"):
+        options.add_argument(flag)
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+class Page:
+    def __init__(self, browser, path):
+        self.browser = browser
+        browser.get(Path(path).absolute().as_uri())
+
+    def all(self, selector):
+        return self.browser.find_elements(By.CSS_SELECTOR, selector)
+
+    def texts(self, selector):
+        """What can be seen."""
+        return [" ".join(element.text.split()) for element in self.all(selector) if element.is_displayed()]
+
+
+@pytest.fixture
+def show(gpucts, browser):
+    def open_page(*folders):
+        gpucts("html", *folders, "-o", "page.html")
+        return Page(browser, "page.html")
+
+    yield open_page
+    assert browser.get_log("browser") == []  # a script error, or a request that the page's policy blocked
+
+
+def test_the_matrix_leads_to_a_failure_with_input_and_replay_command(show):
+    write("r", case("op.a"), failure("op.b"), witness("known"), case("mem.a", "skipped", message="no driver"))
+    write("r", failure("op.b"), case("mem.a", stand_in="a mock"), device="rocm-0")
+    page = show("r")
+    assert page.texts("#verdict") == ["2 failures from 1 cause: op on cuda-0, op on rocm-0"]
+    assert page.texts("#matrix tr") == [
+        "mem op",
+        "cuda-0 A 1 skipped no driver 1 failed 1 passed 1 known 30 elements",
+        "rocm-0 A 1 passed 10 elements on a stand-in: a mock 1 failed 10 elements",
+    ]
+    page.all("#matrix a[data-place='rocm-0/op']")[0].click()
+    command = "gpucts replay r/failures/rocm-0/op.b.json"
+    assert page.texts("#failures .entry") == [f"op.b on rocm-0 failed P = 2, allowed 1 a [3] {command} Copy"]
+    page.all("#failures .entry:not([hidden]) .copy")[0].click()
+    assert page.browser.execute_script("return getSelection().toString()") == command
+    page.all("#defects summary")[0].click()
+    assert "a [25] gpucts replay r/known/cuda-0/op.known.pi.json" in page.texts("#defects .entry")[0]
+
+
+def test_markup_anywhere_in_a_report_stays_text(show):
+    drawn = error_map({"0,0": 5}, {"0,0": MARKUP})
+    drawn.x = type(drawn.x)(MARKUP, drawn.x.edges)
+    write("old", case("op.a"))
+    write(
+        "new",
+        failure("op.a", MARKUP, MARKUP),
+        case(MARKUP, "skipped", message=MARKUP),
+        case("op.b", behaviour={MARKUP: MARKUP}, stand_in=MARKUP, judged={MARKUP: 1}),
+        case("op.c", "known", message=MARKUP, input=MARKUP),
+        environment={MARKUP: MARKUP, "card": MARKUP},
+        maps={f"{MARKUP}, {MARKUP}": drawn},
+        day=2,
+    )
+    page = show("old", "new")
+    assert page.browser.title == "gpucts, 2030-01-02 01:00 UTC"
+    assert (len(page.all("script")), page.all("img, [onerror]")) == (2, [])
+    assert page.texts("#failures pre")[0] == MARKUP
+
+
+def test_the_map_shows_each_cell_where_it_belongs(show):
+    drawn = error_map({"0,0": 0.5, "2,1": 80, "1,0": 3}, {"2,1": "pi"}, ["1,0"])
+    for device in ("cuda-0", "cuda-1", "rocm-0"):
+        write("r", case("op.a"), device=device, maps={"op, float32": drawn, "op, float64": error_map({})})
+    page = show("r")
+    assert len(page.all(".map")) == 6
+    image = page.all(".map image")[0]
+    width, height = image.size["width"], image.size["height"]
+    for column, row, expected in (
+        (0, 0, "0 ≤ a < 1 10 ≤ x < 20 error: 50% of the tolerance"),
+        (1, 0, "1 ≤ a < 2 10 ≤ x < 20 error: about 3.2 times the tolerance a failure"),
+        (2, 1, "2 ≤ a < 3 20 ≤ x < 30 error: about 83 times the tolerance known defect pi"),
+        (0, 1, "0 ≤ a < 1 20 ≤ x < 30 not reached"),
+    ):
+        offset = (column - 1) * width // 3, (1 - 2 * row) * height // 4
+        webdriver.ActionChains(page.browser, duration=0).move_to_element_with_offset(image, *offset).perform()
+        assert page.texts("#tip") == [expected]
+
+
+@pytest.fixture(params=[1400, 375], ids=["desktop", "phone"])
+def width(request, browser):
+    metrics = {"width": request.param, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    yield request.param
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def on_screen(page, element):
+    script = "const b = arguments[0].getBoundingClientRect(); return [b.top, b.left, b.right]"
+    top, left, right = page.browser.execute_script(script, element)
+    return (
+        element.is_displayed()
+        and -1 <= top < 700
+        and 0 <= left < right <= page.browser.execute_script("return innerWidth")
+    )
+
+
+def test_the_verdict_leads_to_a_new_failure_whatever_the_filter(show, width):
+    for day in (1, 2):
+        for number in range(30):
+            last = failure("vmm.b", "another") if (day, number) == (2, 29) else case("vmm.b")
+            old = failure("op.a") if number < 2 else case("op.a")
+            write(str(day), old, case("mem.a"), last, label=f"host{number}", day=day)
+    page = show("1", "2")
+    link = page.all("#verdict a")[0]
+    assert (link.text, on_screen(page, link)) == ("vmm on host29-cuda-0", True)
+    assert page.browser.execute_script("return document.documentElement.scrollWidth") <= width
+    assert [text.startswith("new ") for text in page.texts("#failures .group > summary")] == [True, False]
+    page.all("#failures input")[0].send_keys("op.a")
+    assert not any("vmm.b" in text for text in page.texts("#failures .entry"))
+    link.click()
+    assert on_screen(page, page.all(f"{link.get_dom_attribute('href')} pre")[0])
+
+
+def test_any_case_can_be_found_with_its_totals_by_device_and_night(show, width):
+    write("1", case("op.sum", examples=1200, worst=WorstError(0.25, "")), case("op.max"))
+    write("2", failure("op.sum"), case("op.max"), day=2)
+    write("2", case("op.sum", "skipped", message="no driver"), case("op.max"), device="rocm-0", day=2)
+    page = show("1", "2")
+    page.all("#cases input")[0].send_keys(" OP.su")
+    WebDriverWait(page.browser, 30).until(lambda _: len(page.all("#found details")) == 1)
+    assert [" ".join(row.get_property("innerText").split()) for row in page.all("#found tr")] == [
+        "2030-01-02 01:00 UTC 2030-01-01 01:00 UTC",
+        "cuda-0 failed 10 elements passed 1,200 examples 10 elements worst error 25% of its tolerance",
+        "rocm-0 skipped –",
+    ]
+    assert page.texts("#skips summary") == ["1 skipped no driver"]
+
+
+def test_a_map_names_its_worst_point_and_answers_to_keys_and_touch(show, width):
+    drawn = error_map({"0,0": 0.5, "2,1": 100}, {"2,1": "float32-pi"})
+    drawn.worst_at = "a = 2.5, x = 21.0"
+    linked = witness("known")
+    linked.message += " (https://example.com/1)"
+    write("r", case("op.a"), linked, maps={"op, float32": drawn})
+    page = show("r")
+    assert page.texts(".worst") == ["worst: 100 times the tolerance, at a = 2.5, x = 21.0 (float32-pi)"]
+    page.browser.execute_script("document.querySelector('.map').focus()")
+    assert "error: about 100 times" in page.texts("#tip")[0]
+    webdriver.ActionChains(page.browser).send_keys(Keys.LEFT, Keys.LEFT, Keys.DOWN).perform()
+    assert "error: 50% of" in page.texts("#tip")[0]
+    page.browser.execute_script("document.querySelector('.map').scrollIntoView({block: 'center'})")
+    finger = ActionBuilder(page.browser, mouse=PointerInput("touch", "finger"))
+    finger.pointer_action.move_to(page.all(".map image")[0], 0, 20).pointer_down().pointer_up()
+    finger.perform()
+    assert page.texts("#tip") == ["1 ≤ a < 2 10 ≤ x < 20 not reached"]
+    assert page.all("#defects a")[0].get_dom_attribute("href") == "https://example.com/1"
+
+
+def test_a_defect_has_the_same_colour_on_every_page(gpucts):
+    colours = []
+    for folder, others in ("a", {}), ("b", {"0,0": "a-sites-own", "1,0": "fraction-drifts"}):
+        write(
+            folder,
+            case("op.a"),
+            maps={"m": error_map({}, others | {"2,0": "series-cut-short", "2,1": "ours"})},
+        )
+        gpucts("html", folder, "-o", "page.html")
+        colours.append(
+            {*re.findall('colour="(.*?)" data-meaning="known defect (.*?)"', Path("page.html").read_text())}
+        )
+    assert colours[0] < colours[1]
+    assert len({colour for colour, _ in colours[1]}) == 4
+
+
+def test_cuda_stands_beside_rocm(show):
+    write("a", case("op.a", behaviour={"twice": "refused"}), witness("known"))
+    write("b", case("op.a", behaviour={"twice": "accepted"}), witness("fixed"), device="rocm-0")
+    page = show("a", "b")
+    for summary in page.all("#vendors summary"):
+        summary.click()
+    rows = page.texts("#vendors tr")
+    assert rows[0] == "Subsystem CUDA 1 device ROCm 1 device CPU no report"
+    assert {"op.known.pi 1 known 1 fixed –", "op: twice refused accepted –"} < set(rows)
+    assert page.all("#trend") == []
+
+
+def test_nights_are_found_whatever_the_order_of_folders_and_shards(show):
+    for day in (1, 2, 3):
+        write(f"{day}a", failure("op.a") if day == 2 else case("op.a"), shard=(1, 2), seed=day, day=day)
+        write(f"{day}b", witness("known"), witness("known", "e"), shard=(2, 2), seed=day, day=day)
+    write("1c", case("op.a"), device="rocm-0", day=1)
+    write("2c", case("op.a"), device="rocm-0", day=2)
+    page = show("2c", "3b", "1a", "2a", "1c", "3a", "2b", "1b")
+    assert page.texts("#trend tr") == ["01-01 01-02 01-03", "cuda-0 ✓ 1 ✓", "rocm-0 ✓ ✓ –"]
+    assert len(page.all("#trend td.failed")) == 1
+    assert page.texts("#verdict") == ["lost coverage of 1 device"]
+    assert "no report since 2030-01-02" in page.texts("#matrix .stale")[0]
+    assert page.texts("#changes summary") == ["Devices that vanished: 1", "Fixed: 1"]
+
+
+def test_the_trend_has_no_tick_for_a_night_that_lacks_a_shard_or_passed_nothing(show):
+    write("1", case("op.a"), shard=(1, 4))
+    write("2", witness("known"), day=2)
+    write("3", case("op.a"), witness("known"), day=3)
+    assert show("1", "2", "3").texts("#trend tr")[1] == "cuda-0 3 0 ✓"
+
+
+@pytest.fixture
+def verdict(gpucts):
+    """The page's, as its colour and words. This needs no browser."""
+
+    def read(*folders):
+        printed = gpucts("html", *folders, "-o", "page.html")
+        colour, words = re.search('id="verdict" class="(.*?)">(.*?)<', Path("page.html").read_text()).groups()
+        assert printed.startswith(words)
+        return f"{colour}: {words.removesuffix(': ')}"
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("cases", "fields", "expected"),
+    [
+        ([case("op.a")], {}, "passed: No failures"),
+        ([case("op.a")], {"shard": (1, 1)}, "passed: No failures"),
+        ([case("op.a"), case("op.b", "skipped", stand_in="a mock")], {}, "passed: No failures"),
+        ([case("op.a", unrun={"no room": 3})], {}, "partial: No failures; some calls could not be run"),
+        ([case("op.a")], {"filtered": True}, "partial: No failures; only selected cases"),
+        ([case("op.a", stand_in="a mock")], {}, "partial: No failures; on a stand-in"),
+        ([case("op.a")], {"started": "2029-12-01T00:00:00Z"}, "failed: lost coverage of 1 device"),
+        ([case("op.a")], {"shard": (1, 4)}, "failed: 1 failure from 1 cause"),
+        ([case("op.a"), case("op.b", "not_run")], {}, "failed: 1 failure from 1 cause"),
+        ([case("op.a", "skipped")], {}, "failed: 1 failure from 1 cause"),
+        ([witness("known"), excused("op.a")], {}, "partial: No failures; a device showed only known defects"),
+        ([excused("op.a")], {}, "failed: 1 failure from 1 cause"),
+        ([], {}, "failed: 1 failure from 1 cause"),
+    ],
+)
+def test_a_sound_device_does_not_make_up_for_what_another_lacks(verdict, cases, fields, expected):
+    write("sound", case("op.a"), device="rocm-0")
+    write("other", *cases, **fields)
+    assert verdict("sound", "other") == expected
+
+
+def test_the_page_is_never_green_for_nothing_or_for_missing_shards(verdict, gpucts):
+    write("skipped", case("op.a", "skipped"))
+    junit("empty.xml", "")
+    assert verdict("skipped") == verdict("empty.xml") == "failed: Nothing ran"
+    write("a", case("op.a"), shard=(1, 3))
+    write("b", case("op.b"), shard=(3, 3))
+    assert verdict("a", "b").startswith("failed")
+    assert "missing shard 2/3" in Path("page.html").read_text()
+    write("whole", case("op.a"))
+    Path("bare").mkdir()
+    assert "bare: holds no" in gpucts("html", "whole", "bare", "-o", "page.html", status=4)
+
+
+def test_a_device_stays_red_for_as_long_as_it_sends_nothing_new(verdict):
+    for day in (1, 2, 3):
+        write(str(day), case("op.a"), day=day)
+    write("1", case("op.a"), device="rocm-0")
+    assert verdict("1", "2", "3") == "failed: lost coverage of 1 device"
+    write("3", case("op.a"), device="rocm-0", day=1)
+    assert verdict("1", "2", "3") == "failed: lost coverage of 1 device"
+    assert verdict("3") == "partial: No failures; some runs are from an earlier night"
+
+
+def test_the_page_names_no_other_file(gpucts):
+    write("r", failure("op.a"), maps={"m": error_map({"0,0": 1})})
+    gpucts("html", "r", "-o", "page.html")
+    targets = re.findall(r'(?:src|href)="([^"]*)|url\(|@import', Path("page.html").read_text())
+    assert targets
+    assert all(target.startswith(("#", "data:")) for target in targets)
+
+
+@pytest.mark.parametrize("command", [("html", "r", "-o"), ("compare", "r", "r", "--markdown")])
+def test_an_output_replaces_no_report_link_or_pipe(gpucts, command):
+    write("r", failure("op.a"))
+    Path("record").symlink_to("r/run-cuda-0.json")
+    before = contents(".")
+    for output in before:
+        assert "names the page itself" in gpucts(*command, output, status=4)
+    assert contents(".") == before
+    Path("link").symlink_to("served")
+    gpucts(*command, "link")
+    assert "gpucts" in Path("served").read_text()
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        gpucts(*command, "pipe")
+        assert pipe.read() == Path("served").read_bytes()

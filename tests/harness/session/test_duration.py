@@ -1,0 +1,65 @@
+"""benchmarks/timed_run.py measures how much of a duration is used."""
+
+from collections import Counter
+
+import pytest
+
+from gpucts.engine.tally import Tally
+from gpucts.reports.record import WorstError
+from gpucts.session.rounds import Share
+
+CASE = "hypot.values.float32"
+
+
+@pytest.mark.parametrize("spread", [[], ["-n2"]])
+def test_cases_go_on_after_their_smoke_share_and_a_late_failure_is_red(site, spread):
+    seconds = site.ample_seconds(*spread)
+    site.plant("""
+        broken.calls = getattr(broken, "calls", 0) + (x.dtype == torch.float64)
+        if broken.calls > 100:
+            pathlib.Path("aged").touch()
+        if x.dtype == torch.float64 and os.path.exists("aged"):
+            result = result * 2
+    """)
+    output = site.run(f"--duration={seconds}s", *spread, status=1)
+    results = site.results()
+    assert results[CASE]["outcome"] == "passed"
+    assert results[CASE]["examples"] > 100
+    assert results["hypot.values.float64"]["outcome"] == "failed"
+    assert "ended before" not in results["hypot.values.float64"]["message"]
+    assert [case for case in results if case.startswith("run.")] == []
+    assert output.splitlines()[-1].startswith("RED: 1 failure from 1 cause")
+    assert site.record()["profile"] == "nightly"
+
+
+def test_a_duration_too_short_for_smoke_is_red_and_says_so(site):
+    site.plant("time.sleep(1)")
+    assert "too short to give every case its smoke share" in site.run("--duration=6s", status=1)
+
+
+def test_a_killed_run_keeps_what_a_case_had_judged_and_a_failure_that_was_being_shrunk(site):
+    site.plant("time.sleep(0.1)")
+    process = site.start("run", "--device=cpu", "--scale=1000")
+    site.wait_for(
+        lambda: (site.reports / "run-cpu.json").exists() and site.results().get(CASE, {}).get("judged")
+    )
+    process.kill()
+    process.communicate()
+    assert site.outcomes()[CASE] == "not_run"
+    site.plant("time.sleep(0.5)\nresult = result * 2")
+    process = site.start("run", "--device=cpu", "-k", CASE)
+    site.wait_for(
+        lambda: any(site.reports.glob("failures/*/*.json")) and site.outcomes().get(CASE) == "failed"
+    )
+    process.kill()
+    process.communicate()
+    assert "before this was shrunk" in site.results()[CASE]["message"]
+
+
+def test_a_case_that_still_finds_something_new_gets_more_of_the_time():
+    shares, turns = {name: Share() for name in ("regimes", "error", "settled")}, Counter()
+    for number in range(300):
+        turns[name := min(shares, key=lambda name: shares[name].used)] += 1
+        worst = WorstError(number / 300 if name == "error" else 0.5, "")
+        shares[name].note(Tally(regimes=Counter([number * (name == "regimes")]), worst=worst), 1)
+    assert min(turns["regimes"], turns["error"]) > 5 * turns["settled"] > 0
