@@ -1,55 +1,151 @@
-"""What can be checked of the allocator on a device, and the vocabulary of its known defects."""
+"""The allocator's properties, and what can be checked of them on a device."""
+
+import re
+from dataclasses import replace
+
+from packaging.version import Version
 
 from gpucts.devices import Device
-from gpucts.regions import Fact
-from gpucts.subsystem import Prober, Subsystem, Support
-from gpucts_cases.allocator.findings import NEIGHBOUR, OBSTACLE
-from gpucts_cases.allocator.judging import worker_for
-from gpucts_cases.allocator.properties import CYCLE, PEER, RELEASE, SEQUENCE
-from gpucts_reference.allocator_audit import EXPANDABLE_REGIMES, REGIMES
-from gpucts_reference.interval import Interval
+from gpucts.engine.machine import ALLOCATOR_VARIABLES
+from gpucts.host import Call
+from gpucts.subsystem import Prober, Property, Shape, Subsystem, Support
+from gpucts.workers import WorkerSpec
+from gpucts_cases.allocator import calls, facts, judge, script, shrink
+from gpucts_cases.allocator.generate.fixed import INVALID_CAPTURE
+from gpucts_cases.kits.leaks import LEAK_PATIENCE
+from gpucts_cases.kits.provisional import held_back
+from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_for
+from gpucts_cases.kits.worker.options import LATER_OPTIONS
+from gpucts_reference.allocator import Model
+from gpucts_reference.allocator.audit import EXPANDABLE_REGIMES, POOL_REGIMES, PROGRAM_REGIMES, REGIMES
+
+_PROGRAMS_SINCE = (2, 9)
+FEATURES = (
+    *("classic", "expandable", "peer access", "pools", "expandable pools"),
+    *("invalid captures", "driver call counts", *LATER_OPTIONS),
+    *("programs", "concurrency", *calls.POOL_KINDS, "pinned statistics", "refusals", "async backend"),
+)
+_QUANTITIES = (
+    *("outcome", "refusal", "exit", "observer", "trace", "snapshot", "statistics", "driver", "holdings"),
+    *("settings", "expandable", "placement", "overlap", "contents", "early", "growth", "cap", "reuse"),
+    *("out of memory", "release", "kept", "pinned statistics", "reserved", "fds", "leak", "access"),
+    *("stretches", "backend", "ends", "untiled", "left", "references lost"),
+)
 
 
-def card_findings(device: Device, probe: Prober) -> dict[str, str]:
-    """On CUDA, expandable segments that are not in effect are a failure, and so no obstacle."""
-    if device.backend == "cuda" and not device.siblings:
-        return {}
-    call = {"settings": {"expandable_segments": True}}
-    seen = probe("gpucts_cases.allocator.card:look_around", call, worker_for(call))
-    findings = {NEIGHBOUR: str(seen["reachable_from"][0])} if seen["reachable_from"] else {}
-    if device.backend == "rocm" and not seen["expandable"]:
-        findings[OBSTACLE] = "this torch ignores expandable_segments:True; it needs ROCm 7.0 and a 2026 torch"
-    return findings
+def _sequence_worker(call: Call) -> WorkerSpec:
+    model = Model()
+    return worker_for(call, [block.size for step in call["steps"] for block in model.apply(step).allocated])
+
+
+SEQUENCE = Property(
+    "sequence",
+    "gpucts_cases.allocator.worker.sequence:play",
+    judge.judge_sequence,
+    calls.describe_sequence,
+    shrink.simpler_sequences,
+    facts.sequence_facts,
+    _sequence_worker,
+    stateful=True,
+    shape=calls.SEQUENCE,
+    script=script.write_sequence,
+)
+
+CYCLE = Property(
+    "cycle",
+    "gpucts_cases.allocator.worker.rounds:repeat_cycle",
+    judge.judge_cycle,
+    calls.describe_cycle,
+    shrink.simpler_cycles,
+    facts.cycle_facts,
+    lambda call: worker_for(call, [entry["size"] for entry in call["cycle"]] * call["rounds"]),
+    stateful=True,
+    shape=calls.CYCLE,
+    script=script.write_cycle,
+)
+
+RELEASE = Property(
+    "release",
+    "gpucts_cases.allocator.worker.rounds:fill_and_release",
+    judge.judge_release,
+    calls.describe_release,
+    shrink.simpler_releases,
+    facts.option_facts,
+    lambda call: replace(worker_for(call, call["sizes"]), exclusive=True, patience=LEAK_PATIENCE),
+    shape=calls.RELEASE,
+)
+
+PEER = Property(
+    "peer",
+    "gpucts_cases.allocator.worker.peer:pass_through",
+    judge.judge_peer,
+    calls.describe_peer,
+    shrink.simpler_peer_calls,
+    facts.option_facts,
+    lambda call: worker_for(call, [block["size"] for block in call["blocks"]]),
+    stateful=True,
+    shape=calls.PEER,
+)
+
+SNAPSHOT = Property(
+    "snapshot",
+    "gpucts_cases.allocator.worker.references:snapshot_a_pool",
+    judge.judge_snapshot,
+    lambda call: "allocator, memory_snapshot((0, 1000))",
+    worker=lambda call: WorkerSpec(fresh=True),
+    shape=Shape,
+    script=script.write_snapshot,
+)
+
+
+def _churn_worker(call: Call) -> WorkerSpec:
+    memory = call["threads"] * (2 * call["live"] * call["largest"] + 2**26)
+    variables = dict.fromkeys(ALLOCATOR_VARIABLES, calls.environment_of(call))
+    return WorkerSpec(variables, memory=memory, exclusive=memory > 2**32, before_import="backend" in call)
+
+
+CHURN = Property(
+    "churn",
+    "gpucts_cases.allocator.worker.churn:churn",
+    judge.judge_churn,
+    calls.describe_churn,
+    shrink.simpler_churns,
+    facts.option_facts,
+    _churn_worker,
+    stateful=True,
+    shape=calls.CHURN,
+)
+
+STREAMS = Property(
+    "streams",
+    "gpucts_cases.allocator.worker.churn:use_streams",
+    judge.judge_streams,
+    lambda call: f"allocator, two blocks on each of several streams with {calls.environment_of(call)}",
+    worker=lambda call: worker_for(call, ()),
+    shape=calls.STREAMS,
+)
 
 
 def survey(device: Device, probe: Prober) -> Support:
     if device.backend == "cpu":
         return Support("torch has no caching allocator on the CPU")
-    findings = card_findings(device, probe)
-    obstacles = {
-        "classic segments": None,
-        "expandable segments": findings.get(OBSTACLE),
-        "peer access": None if NEIGHBOUR in findings else "it needs a second card that can reach this one",
-    }
-    return Support(
-        can=[feature for feature, reason in obstacles.items() if not reason],
-        cannot={feature: reason for feature, reason in obstacles.items() if reason},
-        findings=findings,
-        regimes=REGIMES if OBSTACLE in findings else REGIMES + EXPANDABLE_REGIMES,
-    )
+    lacking, findings = look_around(device, probe)
+    lacking |= held_back(device, "programs", "concurrency")
+    if Version(device.environment["torch"]).release < _PROGRAMS_SINCE:
+        lacking["programs"] = "the model of pools and captures across threads is that of torch 2.9 and later"
+    if device.backend == "rocm":
+        lacking["refusals"] = "it is not known how to make HIP refuse a call of torch's"
+        lacking["async backend"] = "it is checked on CUDA only"
+        call = {"settings": MODES["classic"], "steps": INVALID_CAPTURE}
+        refusal = refusal_of(probe, SEQUENCE.run, call, SEQUENCE.worker(call))
+        if re.search(r"(HIP|CUDA) error: .*captur", refusal):
+            lacking["invalid captures"] = f"this HIP leaves a stream unusable after one ({refusal})"
+    regimes = EXPANDABLE_REGIMES * ("expandable" not in lacking) + POOL_REGIMES * ("pools" not in lacking)
+    regimes += PROGRAM_REGIMES * ("programs" not in lacking)
+    return Support(cannot=lacking, findings=findings, regimes=REGIMES + regimes)
 
 
+_PROPERTIES = [SEQUENCE, CYCLE, RELEASE, PEER, SNAPSHOT, CHURN, STREAMS]
 SUBSYSTEM = Subsystem(
-    "allocator",
-    [SEQUENCE, CYCLE, RELEASE, PEER],
-    survey,
-    {
-        "expandable": Fact(bool, "expandable segments are on"),
-        "max_split_size_mb": Fact(float, "that option, where it is set"),
-        "spans_max_split": Fact(bool, "a cycle's large blocks, in whole chunks, add up to max_split_size_mb"),
-        "just_under_max_split": Fact(bool, "a cycle frees a block less than 2 MiB under that option"),
-        "invalid_capture": Fact(bool, "the sequence synchronizes inside a graph capture"),
-        "outlives_shared_pool": Fact(bool, "a block outlives a private pool that has held another block"),
-        "no_reuse": Fact(Interval, "at most what a cycle would reserve if no block were ever reused"),
-    },
+    "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES
 )

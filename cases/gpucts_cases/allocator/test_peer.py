@@ -2,8 +2,8 @@ import pytest
 from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
-from gpucts_cases.allocator.plans import MODES, sizes
-from gpucts_cases.allocator.properties import PEER
+from gpucts_cases.allocator.subsystem import PEER
+from gpucts_cases.kits.segments import MODES, sizes
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -1,9 +1,18 @@
 import pytest
 
 from gpucts.check import Check, Examples
-from gpucts_cases.allocator.fixed import BEYOND_32_BITS, INVALID_CAPTURE, OUTLIVING, SEQUENCES
-from gpucts_cases.allocator.plans import MODES, OPTIONS, Everything, InvalidCaptures, Outliving, planner
-from gpucts_cases.allocator.properties import SEQUENCE
+from gpucts_cases.allocator.generate.fixed import BEYOND_32_BITS, INVALID_CAPTURE, OUTLIVING, SEQUENCES
+from gpucts_cases.allocator.generate.steps import (
+    OPTIONS,
+    Everything,
+    InvalidCaptures,
+    Outliving,
+    settings_for,
+    without_pools,
+)
+from gpucts_cases.allocator.subsystem import SEQUENCE
+from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.worker.options import pools_for
 
 each_mode = pytest.mark.parametrize("mode", MODES)
 
@@ -12,25 +21,32 @@ each_mode = pytest.mark.parametrize("mode", MODES)
 @each_mode
 def test_steps(check: Check, mode: str, options: str) -> None:
     """After every step, live blocks are intact and apart, and torch agrees with the model and the driver."""
-    settings = MODES[mode] | OPTIONS[options]
-    fixed = [{"settings": settings, "steps": steps} for steps in SEQUENCES.values()]
+    settings, pools = settings_for(check.support, mode, options), pools_for(MODES[mode]) in check.support.can
+    possible = SEQUENCES.values() if pools else map(without_pools, SEQUENCES.values())
+    fixed = [{"settings": settings, "steps": steps} for steps in possible]
     if check.profile == "smoke" and options not in ("plain", "combined"):
         fixed = fixed[list(OPTIONS).index(options) % 3 :: 3]  # the single options share them out
-    check(SEQUENCE, planner(Everything, settings), Examples(2, 60), fixed=fixed, steps=60)
+    check(
+        SEQUENCE, Everything.calls(settings, 70, lacking=check.support.cannot), Examples(2, 60), fixed=fixed
+    )
 
 
 @each_mode
 def test_outliving_blocks(check: Check, mode: str) -> None:
     """A block stays good when its pool or its graph goes, and the memory follows once the block does."""
-    fixed = [{"settings": MODES[mode], "steps": OUTLIVING}]
-    check(SEQUENCE, planner(Outliving, MODES[mode]), Examples(3, 30), fixed=fixed, steps=30)
+    pools = pools_for(MODES[mode]) in check.support.can
+    fixed = [{"settings": MODES[mode], "steps": OUTLIVING}] * pools
+    check(
+        SEQUENCE, Outliving.calls(MODES[mode], 35, lacking=check.support.cannot), Examples(3, 30), fixed=fixed
+    )
 
 
 @each_mode
 def test_invalid_capture(check: Check, mode: str) -> None:
     """The allocator works as before once the driver has refused a capture."""
+    check.needs("invalid captures")
     fixed = [{"settings": MODES[mode], "steps": INVALID_CAPTURE}]
-    check(SEQUENCE, planner(InvalidCaptures, MODES[mode]), Examples(1, 6), fixed=fixed, steps=15)
+    check(SEQUENCE, InvalidCaptures.calls(MODES[mode], 18), Examples(1, 6), fixed=fixed)
 
 
 @each_mode

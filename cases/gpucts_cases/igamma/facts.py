@@ -13,25 +13,41 @@ import numpy as np
 
 from gpucts.host import Call
 from gpucts.regions import Fact, Facts
-from gpucts_cases.igamma import calls
 from gpucts_cases.igamma.branches import Branches, branches
+from gpucts_cases.igamma.regimes import of_points
+from gpucts_cases.kits.elementwise.operator import Operator, Points, type_name
 from gpucts_reference.formats import FORMATS, Format
 from gpucts_reference.igamma import evaluate
-from gpucts_reference.igamma_allowed import Allowed
+from gpucts_reference.igamma.allowed import Allowed
 from gpucts_reference.interval import Bools, Floats, Interval
 
 _SERIES_TERMS = 2000
 _LANCZOS_SHIFT = 5.52468
+SIGNS = {"P": 1, "Q": -1}
 
 
-class Points:
+class GammaPoints(Points):
     """The points of one call, with everything that its judges and regions want to know of them."""
 
-    def __init__(self, call: Call) -> None:
-        self.number = FORMATS[call["dtype"]]
-        self.at = evaluate(call["a"], call["x"])
+    def __init__(self, operator: Operator, call: Call) -> None:
+        super().__init__(operator, call)
+        self.at = evaluate(*self.inputs.values())
         self.allowed = Allowed(self.at, self.number)
-        self.inputs = {"a": self.at.a, "x": self.at.x}
+
+    def result(self, function: str) -> tuple[Interval, Facts]:
+        allowed = self.allowed.probability(upper=function == "Q")
+        return allowed, self.facts | _of_probability(self, function, allowed)
+
+    def gradient(self, function: str, name: str) -> tuple[Interval, Facts]:
+        upstream = SIGNS[function] * self.held("upstream")
+        return self._gradients.allowed.gradient(upstream), self.facts | self._gradients.facts(upstream)
+
+    def regimes(self, function: str) -> dict[str, Bools]:
+        return of_points(self.at, self.branches[function], self.number)
+
+    @cached_property
+    def _gradients(self) -> "_Gradients":
+        return _Gradients(self)
 
     @cached_property
     def branches(self) -> dict[str, Branches]:
@@ -47,38 +63,38 @@ class Points:
             return self.at.regular & (self.at.a / number.largest * np.log(self.at.x) > 1 - 4 * number.eps)
 
 
-def _short_pi(pi: float, points: Points, branch: Branches) -> Floats:
+def _short_pi(pi: float, points: GammaPoints, branch: Branches) -> Floats:
     # The correction term is off by half the relative error of π, and is at most 0.37·weight/a.
     return np.where(branch.asymptotic, abs(pi / np.pi - 1) / 2 * 0.37 * points.weight / points.at.a, 0)
 
 
-def _series_cut(points: Points, branch: Branches) -> Floats:
+def _series_cut(points: GammaPoints, branch: Branches) -> Floats:
     # What is left out, as a share of the sum, is below the last term taken.
     a, x = points.at.a, points.at.x
     last_term = np.exp(_SERIES_TERMS * (np.log(x / a) - np.log1p(_SERIES_TERMS / a) / 2))
     return np.where(branch.lower_series & (x < a), last_term * points.at.p, 0)
 
 
-def _power_underflow(points: Points, branch: Branches) -> Floats:
+def _power_underflow(points: GammaPoints, branch: Branches) -> Floats:
     # A subnormal power is only right to its last place.
     a, x = points.at.a, points.at.x
     share = points.number.accumulator.smallest_subnormal * np.exp(-a * np.log(x / (a + _LANCZOS_SHIFT)))
     return np.where(branch.lanczos & (a < 200) & (x < a), share * points.at.p, 0)
 
 
-def _one_plus_a(points: Points, branch: Branches) -> Floats:
+def _one_plus_a(points: GammaPoints, branch: Branches) -> Floats:
     # 1 + a is off by up to eps/2, and ln Γ has the slope −0.577 there.
     return np.where(branch.upper_series, 0.3 * points.number.accumulator.eps, 0)
 
 
-def _log_of_a(points: Points, branch: Branches) -> Floats:
+def _log_of_a(points: GammaPoints, branch: Branches) -> Floats:
     # The exponent is about ln a: one last place for ln Γ(a), and half of one for the subtraction.
     share = 1.5 * points.number.accumulator.eps * -np.log(points.at.a)
     summed = np.where(branch.lower_series, points.at.p, points.at.q)
     return np.where(points.at.regular & (points.at.a < 1), share * summed, 0)
 
 
-def _fraction_drift(points: Points, branch: Branches) -> Floats:
+def _fraction_drift(points: GammaPoints, branch: Branches) -> Floats:
     # The fraction needs ln²(eps)/16x steps. Run forwards, it drifts by a quarter of an eps a step, as a
     # standard deviation; this is sixteen of those.
     eps = points.number.accumulator.eps
@@ -89,7 +105,7 @@ def _fraction_drift(points: Points, branch: Branches) -> Floats:
 @dataclass(frozen=True)
 class Cause:
     meaning: str
-    bound: Callable[[Points, Branches], Floats]
+    bound: Callable[[GammaPoints, Branches], Floats]
     only_lowers_p: bool = False
 
 
@@ -104,14 +120,6 @@ CAUSES = {
 }
 
 FACTS = {
-    "dtype": Fact(str, "the type that the arguments promote to"),
-    "form": Fact(str, f"how the function is called: {', '.join(calls.FORMS)}"),
-    "size": Fact(float, "the number of results"),
-    "attempt": Fact(str, "the feature or the invalid call that is tried"),
-    "a": Fact(float, "an element's first argument"),
-    "x": Fact(float, "its second"),
-    "a_is_nan": Fact(bool, "a is NaN"),
-    "x_is_nan": Fact(bool, "x is NaN"),
     **{one.name: Fact(bool, f"the kernel takes its {one.name} branch") for one in fields(Branches)},
     "power_overflows": Fact(bool, "a·ln x is formed, and overflows"),
     "prefactor_flushed": Fact(bool, "x^a e^-x / Γ(a) is so small that the kernel takes it for 0"),
@@ -124,20 +132,7 @@ FACTS = {
 }
 
 
-def of_call(call: Call) -> Facts:
-    return {
-        "dtype": call["dtype"],
-        "form": call.get("form", "function"),
-        "size": np.prod(calls.shape(call)),
-        "attempt": call.get("attempt"),
-    }
-
-
-def _of_arguments(points: Points) -> dict[str, Any]:
-    return points.inputs | {f"{name}_is_nan": partial(np.isnan, v) for name, v in points.inputs.items()}
-
-
-def of_probability(points: Points, function: str, allowed: Interval) -> Facts:
+def _of_probability(points: GammaPoints, function: str, allowed: Interval) -> dict[str, Any]:
     branch, number = points.branches[function], points.number.accumulator
 
     @cache
@@ -165,7 +160,6 @@ def of_probability(points: Points, function: str, allowed: Interval) -> Facts:
         return points.at.regular & (points.weight * number.largest < np.where(branch.lanczos, 1.43, 1.001))
 
     return {
-        **_of_arguments(points),
         **vars(branch),
         "power_overflows": lambda: points.power_overflows(number) & ~branch.asymptotic & ~branch.lanczos,
         "prefactor_flushed": flushed,
@@ -174,14 +168,11 @@ def of_probability(points: Points, function: str, allowed: Interval) -> Facts:
     }
 
 
-class Gradients:
-    """The gradients of one call. They have x's type, so the narrower of that and the result's decides."""
-
-    def __init__(self, call: Call, points: Points) -> None:
-        self._points = points
-        self.number = min(points.number, FORMATS[calls.type_name(call, "x")], key=lambda f: f.precision)
+class _Gradients:
+    def __init__(self, points: GammaPoints) -> None:
+        self._points, self.number = points, points.gradient_format("x")
         self.allowed = Allowed(points.at, self.number)
-        of_a = FORMATS.get(calls.type_name(call, "a"), FORMATS["float32"])
+        of_a = FORMATS.get(type_name(points.call, "a"), FORMATS["float32"])
         self._eps = max(of_a.eps, self.number.eps)
         narrow = "narrow a" if of_a.eps > self.number.eps else "full"
         self._steps = narrow if self.number is self.number.accumulator else "16-bit"
@@ -201,9 +192,8 @@ class Gradients:
     def _exponent_in_tolerances(self) -> Floats:
         return self._exponent_error / (1 + self.allowed.density_condition) / self.allowed.unit
 
-    def facts(self, upstream: Floats) -> Facts:
+    def facts(self, upstream: Floats) -> dict[str, Any]:
         return {
-            **_of_arguments(self._points),
             "gradient_steps": self._steps,
             "power_overflows": partial(self._points.power_overflows, self.number),
             "exponent_rounding": lambda: self._exponent_in_tolerances,

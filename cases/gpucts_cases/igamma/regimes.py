@@ -1,12 +1,10 @@
-"""The regimes that a run must reach, and which of them a call does."""
+"""The regimes of points that a run must reach."""
 
 import numpy as np
 
-from gpucts.host import Call
-from gpucts.verdict import Verdict
-from gpucts_cases import layouts
-from gpucts_cases.igamma import calls
-from gpucts_cases.igamma.facts import Points
+from gpucts_cases.igamma.branches import Branches
+from gpucts_reference.formats import Format
+from gpucts_reference.igamma import Evaluation
 from gpucts_reference.interval import Bools
 
 EXAMPLES = {
@@ -28,22 +26,15 @@ EXAMPLES = {
 }
 """One float64 point (a, x) in each regime of points."""
 
-_OF_CALLS = (
-    *(f"form {form}" for form in calls.FORMS),
-    *(f"layout {kind}" for kind in layouts.KINDS),
-    *(f"size at a {width}" for width in layouts.WIDTHS),
-    "broadcast",
-    "scalar a",
-    "scalar x",
-    "empty",
-    "promotion",
-)
-
-REGIMES = (*EXAMPLES, *_OF_CALLS)
+# The error maps' cells: finest where the kernel has its seams, and covering all of float64.
+EDGES = (
+    5e-324, 2.3e-308, 1e-100, 1.2e-38, 1e-20, 1e-12, 1e-8, 1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.5,
+    1, 1.1, 2, 5, 10, 20, 30, 50, 100, 150, 200, 300, 1e3, 3e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e10, 1e12, 1e14,
+    1e16, 1e20, 4e36, 1e100, 2.5e305, 1.7e308,
+)  # fmt: skip
 
 
-def of_points(points: Points, function: str) -> dict[str, Bools]:
-    at, branch = points.at, points.branches[function]
+def of_points(at: Evaluation, branch: Branches, number: Format) -> dict[str, Bools]:
     large = (at.a >= 200) | (at.x >= 200)
     prefactors = {
         "logarithms": ~branch.lanczos,
@@ -51,7 +42,7 @@ def of_points(points: Points, function: str) -> dict[str, Bools]:
         "Lanczos for large a": branch.lanczos & large,
     }
     sums = {"lower series": branch.lower_series, "continued fraction": branch.continued_fraction}
-    tiny = points.number.smallest_normal
+    tiny = number.smallest_normal
     return {
         "asymptotic, a below 200": branch.asymptotic & (at.a < 200),
         "asymptotic, a above 200": branch.asymptotic & (at.a > 200),
@@ -66,25 +57,3 @@ def of_points(points: Points, function: str) -> dict[str, Bools]:
         "subnormal argument": at.regular & ((at.a < tiny) | (at.x < tiny)),
         "special value": ~at.regular,
     }
-
-
-def note_points(points: Points, function: str, strong: Bools, verdict: Verdict) -> None:
-    for name, inside in of_points(points, function).items():
-        verdict.reach(name, int(np.count_nonzero(inside & strong)))
-
-
-def note_call(call: Call, verdict: Verdict) -> None:
-    a, x, size = call["a"], call["x"], int(np.prod(calls.shape(call)))
-    kinds = layouts.kinds(a.shape, calls.layout(call, "a")) | layouts.kinds(x.shape, calls.layout(call, "x"))
-    reached = {
-        f"form {call.get('form', 'function')}": size > 0,
-        **{f"layout {kind}": size > 0 for kind in kinds},
-        f"size at a {layouts.boundary(size)}": layouts.boundary(size) is not None,
-        "broadcast": 1 < min(a.size, x.size) < size,
-        "scalar a": a.ndim == 0,
-        "scalar x": x.ndim == 0,
-        "empty": size == 0,
-        "promotion": calls.type_name(call, "a") != calls.type_name(call, "x"),
-    }
-    for name, holds in reached.items():
-        verdict.reach(name, holds)

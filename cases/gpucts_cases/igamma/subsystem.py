@@ -1,42 +1,65 @@
-"""The properties of igamma and igammac, and what a device can check."""
+"""igamma and igammac as an elementwise operator, with laws and finite differences besides."""
 
 from functools import partial
 
-from gpucts.devices import Device
-from gpucts.subsystem import Prober, Property, Subsystem, Support
-from gpucts.workers import WorkerSpec
-from gpucts_cases.igamma import calls, facts, generate, judges, laws, refusals, regimes
-from gpucts_reference.formats import FORMATS
+import numpy as np
 
-_property = partial(Property, describe=calls.describe, facts=facts.of_call, ask_cpu=True)
-_RUN_VALUES = f"{__package__}.device:run_values"
+from gpucts.host import Call
+from gpucts.subsystem import Array
+from gpucts_cases.igamma import facts, generate, judge, regimes
+from gpucts_cases.kits.elementwise import calls, script, shrink
+from gpucts_cases.kits.elementwise.operator import Domain, Function, Operator
+from gpucts_cases.kits.elementwise.subsystem import property_of, subsystem
+from gpucts_cases.kits.shapes import one_of, require
+from gpucts_reference.igamma import curvature, evaluate, regularized
 
-VALUES = _property("values", _RUN_VALUES, judges.values, simpler=calls.simpler)
-LAWS = _property("laws", _RUN_VALUES, laws.laws, simpler=calls.fewer_rows)
-DIFFERENCES = _property("differences", _RUN_VALUES, laws.differences, simpler=calls.fewer_rows)
-ATTEMPT = _property("attempt", f"{__package__}.device_refusals:run_attempt", refusals.judge)
-TILED = _property(
-    "tiled",
-    f"{__package__}.device:run_tiled",
-    judges.tiled,
-    simpler=calls.fewer_tiles,
-    worker=lambda call: WorkerSpec(exclusive=call["tiles"] * call["a"].size > 2**27),
-    ask_cpu=False,
+
+def _probability(sign: int, a: Array, x: Array) -> Array:
+    """The larger tail comes from the smaller, so that its differences keep their digits."""
+    own, other = regularized(a, x)[::sign]
+    return np.where(own < other, own, 1 - other.astype(np.longdouble))
+
+
+def _density(sign: int, a: Array, x: Array) -> Array:
+    return sign * evaluate(a, x).density
+
+
+def _function(sign: int, title: str) -> Function:
+    seconds = {"a": lambda a, x: sign * curvature.in_a(a, x), "x": lambda a, x: sign * curvature.in_x(a, x)}
+    return Function(partial(_probability, sign), {"x": partial(_density, sign)}, title, seconds)
+
+
+def _check_rows(call: Call) -> None:
+    columns = judge.LAWS.get(call.get("law", ""), 3)
+    rows = call["a"].shape == call["x"].shape and call["a"].shape[1:] == (columns,)
+    require(rows, f"a and x must have the same number of rows, and {columns} columns")
+    require({*call["functions"]} == {*facts.SIGNS}, "it takes both P and Q")
+
+
+IGAMMA = Operator(
+    "igamma",
+    f"{__package__}.worker.operator:run",
+    domains={"a": Domain(0, branch_points=[20, 200]), "x": Domain(0, branch_points=[0.5, 1, 1.1, 200])},
+    functions={"P": _function(1, "igamma"), "Q": _function(-1, "igammac")},
+    sixteen_bits_on=["cpu"],
+    points=facts.GammaPoints,
+    families=generate.FAMILIES,
+    everyday=["moderate", "moderate", "peak"],
+    examples=regimes.EXAMPLES,
+    edges=regimes.EDGES,
 )
 
+_LAW_CALL = calls.shape(IGAMMA, _check_rows, law=one_of(judge.LAWS))
+LAWS = property_of(
+    IGAMMA,
+    "laws",
+    judge.laws,
+    shrink.fewer_rows,
+    _LAW_CALL,
+    script=partial(script.write_derived, IGAMMA, judge.EXPRESSIONS),
+)
+_DIFFERENCES_CALL = calls.shape(IGAMMA, _check_rows, upstream=Array)
+DIFFERENCES = property_of(IGAMMA, "differences", judge.differences, shrink.fewer_rows, _DIFFERENCES_CALL)
 
-def survey(device: Device, probe: Prober) -> Support:
-    can = ["values", "gradients", "finite differences", "laws", "call forms", "side effects", "refusals"]
-    optional = {"side stream": "the CPU has no streams", "past 2^31 elements": "only tried in a GPU's memory"}
-    cannot = optional if device.backend == "cpu" else {}
-    # The CPU has both 16-bit types, so losing one there is a failure, not a skip.
-    for dtype in ("float16", "bfloat16") if device.backend != "cpu" else ():
-        if message := probe(ATTEMPT.run, generate.attempt(dtype, "P")).get("message"):
-            cannot[dtype] = f"torch refuses it here: {message}"
-    can += [feature for feature in (*optional, "float16", "bfloat16") if feature not in cannot]
-    lacking = " ".join(dtype for dtype in FORMATS if dtype in cannot)
-    findings = {"igamma lacks": lacking} if lacking else {}
-    return Support(can=can, cannot=cannot, findings=findings, regimes=regimes.REGIMES)
-
-
-SUBSYSTEM = Subsystem("igamma", [VALUES, LAWS, DIFFERENCES, ATTEMPT, TILED], survey, facts.FACTS)
+_QUANTITIES = [*judge.EXPRESSIONS, *(f"d{name}/dx beside the slope" for name in facts.SIGNS)]
+SUBSYSTEM = subsystem(IGAMMA, [LAWS, DIFFERENCES], facts.FACTS, ["laws", "finite differences"], _QUANTITIES)

@@ -1,38 +1,28 @@
-"""P, Q and their gradients in x, point by point."""
+"""The cases of every elementwise operator, and those that compare a device's P and Q with themselves."""
+
+from functools import partial
 
 import pytest
 
 from gpucts.check import Check, Examples
-from gpucts_cases.igamma import generate, points
-from gpucts_cases.igamma.subsystem import DIFFERENCES, VALUES
+from gpucts_cases.igamma import generate, judge
+from gpucts_cases.igamma.subsystem import DIFFERENCES, IGAMMA, LAWS
+from gpucts_cases.kits.elementwise.cases import cases
+from gpucts_cases.kits.elementwise.generate import SEEDS
 from gpucts_reference.formats import FORMATS
 
-POINTS_PER_CALL = 30_000
+globals().update(cases(IGAMMA))
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
-def test_special_pairs(check: Check, dtype: str) -> None:
-    """Every pair of special values follows the conventions, and one point of each regime is right."""
-    check.needs(dtype)
-    check(VALUES, fixed=[generate.regime_examples(dtype), *generate.special_pairs(dtype)])
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("family", points.FAMILIES)
-def test_values(check: Check, family: str, dtype: str) -> None:
-    """Results and gradients are within the tolerance that their conditioning allows."""
-    calls = generate.sweeps(dtype, [family], POINTS_PER_CALL)
-    check(VALUES, calls, Examples(smoke=3, nightly=45, gpu_nightly=230))
-
-
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_rounded_once(check: Check, dtype: str) -> None:
-    """A 16-bit result is a float32 one, rounded once."""
-    check.needs(dtype)
-    calls = generate.sweeps(dtype, list(points.FAMILIES), POINTS_PER_CALL)
-    check(VALUES, calls, Examples(smoke=4, nightly=60))
+@pytest.mark.parametrize("law", judge.LAWS)
+def test_law(check: Check, law: str, dtype: str) -> None:
+    """P and Q lie in [0, 1], add up to 1, are monotone in a and x, and follow the recurrence in a."""
+    check.needs("laws", dtype)
+    check(LAWS, SEEDS.map(partial(generate.for_law, IGAMMA, law, dtype)), Examples(smoke=3, nightly=40))
 
 
 def test_finite_differences(check: Check) -> None:
     """In float64, the gradient matches the slope of the device's own forward."""
-    check(DIFFERENCES, generate.SEEDS.map(generate.for_differences), Examples(smoke=5, nightly=150))
+    check.needs("finite differences")
+    check(DIFFERENCES, SEEDS.map(partial(generate.for_differences, IGAMMA)), Examples(smoke=5, nightly=150))

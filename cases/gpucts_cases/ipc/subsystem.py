@@ -1,40 +1,105 @@
-"""What can be checked of shared tensors on a device, and the vocabulary of their known defects."""
+"""The properties of shared tensors, and what can be checked of them on a device."""
+
+from dataclasses import replace
+from typing import Any
+
+from packaging.version import Version
 
 from gpucts.devices import Device
-from gpucts.regions import Fact
-from gpucts.subsystem import Prober, Subsystem, Support
-from gpucts_cases.allocator.findings import OBSTACLE
-from gpucts_cases.allocator.subsystem import card_findings
-from gpucts_cases.ipc.properties import ROUNDS, SEQUENCE
-from gpucts_reference.interval import Interval
-from gpucts_reference.ipc_audit import REGIMES
+from gpucts.host import Call
+from gpucts.subsystem import Prober, Property, Subsystem, Support
+from gpucts.workers import WorkerSpec
+from gpucts_cases.ipc import calls, facts, judge, script, shrink
+from gpucts_cases.ipc.generate import allocate, send
+from gpucts_cases.kits.leaks import LEAK_PATIENCE
+from gpucts_cases.kits.provisional import held_back
+from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_for
+from gpucts_cases.kits.worker.driver import ONE_STREAM
+from gpucts_reference.ipc import Model
+from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
 
+FEATURES = ("classic", "expandable", "groups")
+_QUANTITIES = (
+    *("contents", "early", "exit", "handle", "kept", "settings", "view"),
+    *("expandable", "fds", "leak", "address space of the imports"),
+)
 REMEDY = (
     "it needs Linux 5.6 and the right to trace the other process: give the container CAP_SYS_PTRACE "
     "(docker run --cap-add=SYS_PTRACE), or have the host's owner set kernel.yama.ptrace_scope=0"
 )
 
 
+def _fresh_worker(call: Call, words: list[int], **more: Any) -> WorkerSpec:
+    spec = worker_for(call, [8 * count for count in words])
+    return replace(spec, environment={**spec.environment, **ONE_STREAM}, fresh=True, **more)
+
+
+def _sequence_worker(call: Call) -> WorkerSpec:
+    model = Model()
+    for step in call["steps"]:
+        model.apply(step)  # refuses a stored call whose steps make no sense
+    return _fresh_worker(call, [step["words"] for step in call["steps"] if step["op"] == "allocate"])
+
+
+SEQUENCE = Property(
+    "sequence",
+    "gpucts_cases.ipc.worker.group:play",
+    judge.judge_sequence,
+    calls.describe_sequence,
+    shrink.simpler_sequences,
+    facts.call_facts,
+    _sequence_worker,
+    shape=calls.SEQUENCE,
+    script=script.write_sequence,
+)
+
+ROUNDS = Property(
+    "rounds",
+    "gpucts_cases.ipc.worker.group:share_and_release",
+    judge.judge_rounds,
+    calls.describe_rounds,
+    shrink.simpler_rounds,
+    facts.call_facts,
+    lambda call: _fresh_worker(call, call["words"], exclusive=call["whole_card"], patience=LEAK_PATIENCE),
+    shape=calls.ROUNDS,
+    script=script.write_rounds,
+)
+
+
+def _sharing_refusal(probe: Prober, mode: str, lacking: dict[str, str], **variables: str) -> str:
+    call = {"settings": MODES[mode], "steps": [allocate(0, 0, 1), send("share", 0, 1)], "cannot": lacking}
+    spec = SEQUENCE.worker(call)
+    spec = replace(spec, environment={**spec.environment, **variables})
+    return refusal_of(probe, "gpucts_cases.ipc.worker.group:play_in_a_survey", call, spec)
+
+
+def _why_not_expandable(device: Device, probe: Prober, lacking: dict[str, str]) -> str | None:
+    if refusal := probe("gpucts_cases.ipc.worker.permission:fetch_both_ways", {})["refusal"]:
+        return f"this host forbids sharing expandable segments ({refusal}); {REMEDY}"
+    release = device.environment["torch"]  # from 2.6, a refusal is a failure and not a lack
+    if Version(release).release < (2, 6) and "cannot be shared" in _sharing_refusal(
+        probe, "expandable", lacking
+    ):
+        return f"torch {release} cannot share expandable segments"
+    return None
+
+
 def survey(device: Device, probe: Prober) -> Support:
     if device.backend == "cpu":
         return Support("torch shares device memory only on a GPU")
-    obstacle = card_findings(device, probe).get(OBSTACLE)
-    if not obstacle and (refusal := probe("gpucts_cases.ipc.permission:fetch_both_ways", {})["refusal"]):
-        obstacle = f"this host forbids sharing expandable segments ({refusal}); {REMEDY}"
-    if obstacle:
-        cannot = {"expandable segments": obstacle}
-        return Support(can=["classic handles"], cannot=cannot, findings={OBSTACLE: obstacle}, regimes=REGIMES)
-    return Support(can=["classic handles", "expandable segments"], regimes=REGIMES)
+    lacking, findings = look_around(device, probe)
+    if "expandable" not in lacking and (reason := _why_not_expandable(device, probe, lacking)):
+        lacking["expandable"] = reason
+    refusal = device.backend == "rocm" and _sharing_refusal(probe, "classic", lacking)
+    if refusal and not _sharing_refusal(probe, "classic", lacking, HSA_ENABLE_IPC_MODE_LEGACY="0"):
+        lacking["classic"] = f"this host refuses its handles ({refusal}); set HSA_ENABLE_IPC_MODE_LEGACY=0"
+    lacking |= held_back(device, "groups")
+    cannot = {feature: lacking[feature] for feature in (*FEATURES, "kernels") if feature in lacking}
+    return Support(
+        cannot=cannot, findings=findings, regimes=REGIMES + GROUP_REGIMES * ("groups" not in cannot)
+    )
 
 
 SUBSYSTEM = Subsystem(
-    "ipc",
-    [SEQUENCE, ROUNDS],
-    survey,
-    {
-        "expandable": Fact(bool, "expandable segments are on"),
-        "whole_card_each": Fact(
-            Interval, "at most 9/8 of the card's memory in address space for each import"
-        ),
-    },
+    "ipc", [SEQUENCE, ROUNDS], survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES
 )

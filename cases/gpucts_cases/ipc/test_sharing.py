@@ -2,9 +2,11 @@ import pytest
 from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
-from gpucts_cases.allocator.plans import MODES, planner
-from gpucts_cases.ipc.plans import BEYOND_32_BITS, TOUR, Sharing, words
-from gpucts_cases.ipc.properties import ROUNDS, SEQUENCE
+from gpucts_cases.ipc.generate import GROUP_TOUR, TOUR, Group, Sharing, large_tensor, many_tensors, words
+from gpucts_cases.ipc.subsystem import ROUNDS, SEQUENCE
+from gpucts_cases.kits.leaks import quiet_rounds
+from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
 from gpucts_reference.allocator import MIB
 
 each_mode = pytest.mark.parametrize("mode", MODES)
@@ -14,7 +16,15 @@ each_mode = pytest.mark.parametrize("mode", MODES)
 def test_steps(check: Check, mode: str) -> None:
     """Both processes read what either has written, and memory lasts as long as either may use it."""
     fixed = [{"settings": MODES[mode], "steps": TOUR}]
-    check(SEQUENCE, planner(Sharing, MODES[mode]), Examples(1, 16), fixed=fixed, steps=100)
+    check(SEQUENCE, Sharing.calls(MODES[mode], 90), Examples(1, 16), fixed=fixed)
+
+
+@each_mode
+def test_group(check: Check, mode: str) -> None:
+    """So it is among three, and a lost message or a process that ends harms nothing that others hold."""
+    check.needs("groups")
+    fixed = [{"settings": MODES[mode], "steps": GROUP_TOUR, "side_streams": True}]
+    check(SEQUENCE, Group.calls(MODES[mode], 50), Examples(1, 24), fixed=fixed)
 
 
 @each_mode
@@ -24,15 +34,31 @@ def test_footprint(check: Check, mode: str) -> None:
         "words": st.lists(st.just(5 * MIB) | words, min_size=2, max_size=5),
         "owner": st.sampled_from([1, 0]),
     }
-    given = {"settings": MODES[mode], "rounds": 5, "whole_card": False}
+    given = {"settings": MODES[mode], "rounds": LEAST_ROUNDS, "whole_card": False}
     check(ROUNDS, st.fixed_dictionaries(fields).map(given.__or__), Examples(1, 6))
 
 
 @each_mode
 def test_release(check: Check, mode: str) -> None:
     """Once both processes have dropped a shared tensor, its memory returns to the card."""
-    call = {"settings": MODES[mode], "words": [100, 3 * MIB], "owner": 0, "rounds": 14, "whole_card": True}
-    check(ROUNDS, fixed=[call])
+    call = {"settings": MODES[mode], "words": [100, 3 * MIB], "owner": 0, "whole_card": True}
+    check(ROUNDS, fixed=[call | {"rounds": quiet_rounds(check)}])
+
+
+@each_mode
+def test_release_by_another_thread(check: Check, mode: str) -> None:
+    """So it does if other threads drop it, as a data loader's do."""
+    check.needs("groups")
+    call = {"settings": MODES[mode], "words": [100, MIB], "owner": 0, "whole_card": True}
+    check(ROUNDS, fixed=[call | {"rounds": LEAST_ROUNDS, "dropping_threads": True}])
+
+
+@each_mode
+def test_large_model(check: Check, mode: str) -> None:
+    """A tensor of many chunks, and in the nightly many tensors at once."""
+    check.needs("groups")
+    sequences = [large_tensor(22 * MIB + 3), *[many_tensors(140)] * (check.profile == "nightly")]
+    check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": steps} for steps in sequences])
 
 
 @each_mode
@@ -40,4 +66,4 @@ def test_beyond_32_bits(check: Check, mode: str) -> None:
     """A tensor of more than 4 GiB, and a view of its far end, are shared like any other."""
     if check.profile != "nightly":
         pytest.skip("it takes over 4 GiB and the card to itself, so it runs in the nightly profile")
-    check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": BEYOND_32_BITS}])
+    check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": large_tensor(2**29 + 3)}])

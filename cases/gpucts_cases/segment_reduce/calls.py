@@ -1,30 +1,63 @@
-"""The format of a call, and what follows from it.
-
-reduce, dtype, data      always
-lengths, offsets         one or both; offsets win
-axis, initial, unsafe    where they are passed
-upstream                 the gradient of the output, where the backward pass is run
-step                     a small change of the data, for finite differences and higher derivatives
-feature                  the unsupported feature that is asked for
-tiles                    how often the device repeats the call's arrays along their first axis
-index_on_cpu, cpu_only   in invalid calls: the index is on the wrong device; too wild for a GPU
-once                     the call is not run again to compare bits
-layouts                  by the name of the array; see layouts.py
-"""
+"""The shape of a call, what follows from it, and how it is shown."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from gpucts_cases import layouts
+from gpucts.host import Call
+from gpucts.subsystem import Array
+from gpucts_cases.kits import layouts, modes
+from gpucts_cases.kits.shapes import FloatName, Positive, layouts_of, one_of, require, require_tiles, shape
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.segment_reduce import IDENTITIES, Reduction, offsets_of
-from gpucts_reference.segment_reduce_geometry import Array
-
-Call = dict[str, Any]
 
 ARRAYS = ("data", "lengths", "offsets", "upstream", "step")
+FEATURES = ("integer_data", "second_derivative", "forward_mode")
+
+
+def _check_arrays(call: Call) -> None:
+    for name, laid in call.get("layouts", {}).items():
+        misfit = layouts.misfit(call[name], laid) if name in call else "belongs to no array"
+        require(not misfit, f"the layout of {name} {misfit}")
+    for name in {"data", "upstream", "initial"} & call.keys() if call["dtype"] in FORMATS else ():
+        held = np.array_equal(FORMATS[call["dtype"]].round(call[name]), call[name], equal_nan=True)
+        require(held, f"{name} holds a value that is no {call['dtype']}")
+
+
+def _check_invalid(call: Call) -> None:
+    _check_arrays(call)
+    require(flaw(call) != "none" and not call.get("unsafe"), "nothing obliges torch to refuse it")
+
+
+def _check_valid(call: Call) -> None:
+    _check_arrays(call)
+    require(flaw(call) == "none", f"it has the flaw {flaw(call)}")
+    require(is_contained(call), "its free stride could send a kernel outside our buffers")
+    output = list(call["data"].shape)
+    output[axis(call)] = offsets(call).shape[-1] - 1
+    for name, right in {"upstream": tuple(output), "step": call["data"].shape}.items():
+        require(name not in call or call[name].shape == right, f"{name} must have the shape {right}")
+    require(call.get("feature") != "second_derivative" or "upstream" in call, "upstream is missing")
+
+
+# Offsets win over lengths. "upstream" is the gradient of the output, and asks for the backward pass.
+_ANY = {"reduce": str, "dtype": FloatName, "data": Array, "lengths?": Array, "offsets?": Array}
+_ANY |= {"axis?": int, "initial?": float, "unsafe?": bool, "layouts?": layouts_of(ARRAYS[:4])}
+_VALID = _ANY | {"once?": bool}  # not run again to compare bits
+_TRACED = {"mode?": one_of(modes.WITHOUT_DATA)}
+_FEATURE = {"feature": one_of(FEATURES), "dtype": one_of(["float64", "int32", "int64"]), "step": Array}
+
+VALID = shape(_VALID | {"upstream?": Array} | modes.KEYS, _check_valid, modes.check_call)
+INVALID = shape(_ANY | {"index_on_cpu?": bool, "cpu_only?": bool} | _TRACED, _check_invalid)
+"""With "cpu_only", a kernel that accepted the call would leave our buffers."""
+DIFFERENCES = shape(_VALID | {"upstream": Array, "step": Array}, _check_valid)
+"""The step is a small change of the data."""
+FEATURE = shape(_VALID | {"upstream?": Array} | _FEATURE | _TRACED, _check_valid)
+TILED = shape(
+    _VALID | {"upstream?": Array, "tiles": Positive},  # repeats on the device, along the first axis
+    _check_valid,
+    lambda call: require_tiles(call["tiles"], call["data"].size),
+)
 
 
 def index_name(call: Call) -> str:
@@ -68,6 +101,10 @@ def stride_excess(call: Call, name: str) -> int:
 def greatest_excess(call: Call, name: str) -> int:
     """The most that keeps such a kernel within the sentinels. Past the gradient there are none."""
     return 0 if name == "data" and "upstream" in call else 8
+
+
+def is_contained(call: Call) -> bool:
+    return all(stride_excess(call, name) <= greatest_excess(call, name) for name in ARRAYS[:3])
 
 
 def flaw(call: Call) -> str:

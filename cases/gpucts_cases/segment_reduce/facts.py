@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from gpucts.host import Call
 from gpucts.regions import Fact, Facts
+from gpucts_cases.kits import operators
 from gpucts_cases.segment_reduce import calls
-from gpucts_cases.segment_reduce.calls import Call
 from gpucts_reference.interval import Interval
 from gpucts_reference.segment_reduce import Reduction
-from gpucts_reference.segment_reduce_geometry import Array
+from gpucts_reference.segment_reduce.geometry import Array
 
 FACTS = {
     "reduce": Fact(str, "sum, mean, prod, max or min"),
@@ -17,10 +18,18 @@ FACTS = {
     "index_dtype": Fact(str, "int32 or int64"),
     "index_size": Fact(float, "the number of lengths or offsets, in all rows"),
     "unsafe": Fact(bool, "validation is switched off"),
+    "axis": Fact(float, "as it is given"),
+    "feature": Fact(str, f"what torch may lack: {', '.join(calls.FEATURES)}"),
     "flaw": Fact(str, "why the call is invalid, or none"),
     "free_stride": Fact(
         str, "data or lengths, if contiguous, in several rows, with an odd stride along the axis"
     ),
+    "free_index_stride": Fact(bool, "the same holds for the index, whatever holds for the data"),
+    "backward": Fact(bool, "the backward pass is run"),
+    "index_negative": Fact(bool, "a length or offset is below 0"),
+    "index_past_end": Fact(bool, "one is greater than the size of the axis"),
+    **operators.FACTS,
+    "kernel": Fact(str, "of the forward pass: cub for rank 1 on a GPU, otherwise loop"),
     "terms": Fact(float, "the length of the element's segment, plus one for initial"),
     "divisor": Fact(float, "the length for mean; the number of ties for the gradient of max and min"),
     "divisor_rounds": Fact(bool, "the data's dtype cannot hold the divisor"),
@@ -32,6 +41,8 @@ FACTS = {
     "computed_in_dtype": Fact(
         Interval, "any order of evaluation with every step rounded to the data's dtype"
     ),
+    "running_total_divided": Fact(Interval, "a sum computed so, divided by the length, rounded or not"),
+    "stored_total_divided": Fact(Interval, "a right sum, rounded to the data's dtype and divided likewise"),
     "unshared": Fact(Interval, "the whole upstream gradient"),
     "output_divided": Fact(Interval, "upstream times the device's output, divided by the element"),
 }
@@ -43,26 +54,36 @@ def of_call(call: Call) -> Facts:
         "dtype": call["dtype"],
         "rank": call["data"].ndim,
         "unsafe": call.get("unsafe", False),
+        "axis": call.get("axis", 0),
+        "feature": call.get("feature"),
+        "backward": "upstream" in call,
         "flaw": lambda: calls.flaw(call),
     }
     if (name := calls.index_name(call)) not in call:
         return facts
     index = call[name]
     facts |= {"index": name, "index_dtype": index.dtype.name, "index_size": index.size}
+    if 1 <= index.ndim <= call["data"].ndim:
+        facts["index_negative"] = lambda: (index < 0).any()
+        facts["index_past_end"] = lambda: (index > call["data"].shape[index.ndim - 1]).any()
     if "layouts" in call:
         facts["free_stride"] = next((one for one in ("data", name) if calls.stride_excess(call, one)), None)
+        facts["free_index_stride"] = bool(calls.stride_excess(call, name))
     return facts
 
 
-def of_output(reduction: Reduction) -> Facts:
+def of_output(reduction: Reduction, by_cub: bool) -> Facts:
     segments, fmt = reduction.segments, reduction.fmt
     lengths = segments.as_output(segments.lengths)
     divisor = lengths if reduction.name == "mean" else np.ones_like(lengths)
     return {
+        "kernel": "cub" if by_cub else "loop",
         "terms": lambda: lengths + (reduction.initial is not None),
         "divisor": divisor,
         "divisor_rounds": lambda: fmt.round(divisor) != divisor,
         "computed_in_dtype": lambda: reduction.forward(fmt),
+        "running_total_divided": lambda: reduction.mean_of_total(fmt),
+        "stored_total_divided": lambda: reduction.mean_of_total(fmt.accumulator),
     }
 
 

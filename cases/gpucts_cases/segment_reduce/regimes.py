@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpucts_cases import layouts
+from gpucts.host import Call
+from gpucts_cases.kits import layouts
 from gpucts_cases.segment_reduce import calls
-from gpucts_cases.segment_reduce.calls import Call
 from gpucts_reference.segment_reduce import Reduction
-from gpucts_reference.segment_reduce_geometry import Array
+from gpucts_reference.segment_reduce.geometry import Array
 
 LONGEST = 100_000
 EXTENTS = ("length", "count", "inner", "rows")

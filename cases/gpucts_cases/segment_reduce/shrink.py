@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpucts.host import Call
 from gpucts.verdict import Mismatch
-from gpucts_cases import layouts
+from gpucts_cases.kits import layouts
 from gpucts_cases.segment_reduce import calls
-from gpucts_cases.segment_reduce.calls import Call
-from gpucts_reference.segment_reduce_geometry import Array
+from gpucts_reference.segment_reduce.geometry import Array
 
 LIKE_DATA = ("data", "step")
 
@@ -111,12 +111,8 @@ def _plainer_values(call: Call) -> Iterator[Call]:
 
 
 def _fit_to_run(call: Call) -> bool:
-    for name, layout in call.get("layouts", {}).items():
-        if not np.array_equal(layouts.conform(call[name], layout), call[name], equal_nan=True):
-            return False
-        if name != "upstream" and calls.stride_excess(call, name) > calls.greatest_excess(call, name):
-            return False
-    return calls.flaw(call) == "none"
+    fits = not any(layouts.misfit(call[name], layout) for name, layout in call.get("layouts", {}).items())
+    return fits and calls.flaw(call) == "none" and calls.is_contained(call)
 
 
 def simpler(call: Call, mismatch: Mismatch) -> Iterator[Call]:

@@ -1,46 +1,49 @@
 """The properties of segment_reduce, and what a device must reach."""
 
 from functools import partial
+from typing import Any
 
-from gpucts.devices import Device
-from gpucts.subsystem import Prober, Property, Subsystem, Support
+from gpucts.host import Call
+from gpucts.subsystem import Property, Shape, Subsystem
 from gpucts.workers import WorkerSpec
-from gpucts_cases.segment_reduce import calls, facts, judges, regimes, shrink
+from gpucts_cases.kits import modes, operators
+from gpucts_cases.segment_reduce import calls, facts, judge, regimes, script, shrink
+from gpucts_reference.formats import FORMATS
 
-_property = partial(Property, describe=calls.describe, facts=facts.of_call, ask_cpu=True)
-_SPECIAL = f"{__package__}.device_special"
-
-REDUCTION = _property(
-    "reduction", f"{__package__}.device:run_reduction", judges.reduction, simpler=shrink.simpler
-)
-DIFFERENCES = _property(
-    "differences", f"{_SPECIAL}:run_differences", judges.differences, simpler=shrink.simpler
-)
-INVALID = _property(
-    "invalid", f"{_SPECIAL}:run_invalid", judges.invalid, simpler=shrink.fewer_options, stateful=True
-)
-FEATURE = _property("feature", f"{_SPECIAL}:run_feature", judges.feature, simpler=shrink.fewer_options)
-TILED = _property(
-    "tiled",
-    f"{_SPECIAL}:run_tiled",
-    judges.tiled,
-    simpler=shrink.fewer_tiles,
-    worker=lambda call: WorkerSpec(exclusive=calls.is_huge(call)),
-    ask_cpu=False,
+_FEATURES = (*operators.FEATURES, "finite differences", "invalid input")
+_QUANTITIES = (
+    "output",
+    "grad",
+    "shape of output",
+    "shape of grad",
+    "change predicted by grad",
+    *operators.QUANTITIES,
 )
 
 
-def survey(device: Device, probe: Prober) -> Support:
-    can = ["values", "gradients", "finite differences", "side effects", "invalid input"]
-    needs_gpu = {
-        "side stream": "the CPU has no streams",
-        "past 2^31 elements": "only tried in a GPU's memory",
-    }
-    if device.backend == "cpu":
-        return Support(can=can, cannot=needs_gpu, regimes=regimes.REGIMES)
-    return Support(can=[*can, *needs_gpu], regimes=regimes.REGIMES)
+def _property(name: str, shape: type[Shape], simpler: Any, module: str = "special", **more: Any) -> Property:
+    """Its functions in the worker and in the judge are named after it."""
+    run, more = (
+        f"{__package__}.worker.{module}:run_{name}",
+        {"ask_cpu": True, "shape": shape, "script": script.write, **more},
+    )
+    return Property(name, run, getattr(judge, name), calls.describe, simpler, facts.of_call, **more)
 
 
+def _worker_for_tiles(call: Call) -> WorkerSpec:
+    """The data, their gradient, and less than as much again for the index and the outputs."""
+    data = call["data"].size * call["tiles"] * FORMATS[call["dtype"]].itemsize
+    return WorkerSpec(exclusive=calls.is_huge(call), memory=3 * data)
+
+
+REDUCTION = modes.extended(_property("reduction", calls.VALID, shrink.simpler, "reduction"))
+DIFFERENCES = _property("differences", calls.DIFFERENCES, shrink.simpler)
+INVALID = modes.extended(_property("invalid", calls.INVALID, shrink.fewer_options, stateful=True))
+FEATURE = modes.extended(_property("feature", calls.FEATURE, shrink.fewer_options))
+TILED = _property("tiled", calls.TILED, shrink.fewer_tiles, worker=_worker_for_tiles, ask_cpu=False)
+
+_PROPERTIES = [REDUCTION, DIFFERENCES, INVALID, FEATURE, TILED]
+_survey = partial(operators.survey, regimes=regimes.REGIMES)
 SUBSYSTEM = Subsystem(
-    "segment_reduce", [REDUCTION, DIFFERENCES, INVALID, FEATURE, TILED], survey, facts.FACTS
+    "segment_reduce", _PROPERTIES, _survey, facts.FACTS, features=_FEATURES, quantities=_QUANTITIES
 )

@@ -3,13 +3,17 @@
 import pytest
 
 from gpucts.check import Check, Examples
-from gpucts_cases.segment_reduce import generate_special
-from gpucts_cases.segment_reduce.generate_special import SEEDS
+from gpucts_cases.segment_reduce import calls
+from gpucts_cases.segment_reduce.generate import special
 from gpucts_cases.segment_reduce.subsystem import FEATURE, INVALID
 from gpucts_reference.segment_reduce import IDENTITIES
 
+# A kernel that is handed one of these meets a device-side assert, or an address of the host.
+FAULTING = ("offsets_outside", "offsets_fall", "negative_length", "index_on_cpu")
+FLAWS = [pytest.param(flaw, marks=[pytest.mark.faults_gpu] * (flaw in FAULTING)) for flaw in special.FLAWS]
 
-@pytest.mark.parametrize("flaw", generate_special.FLAWS)
+
+@pytest.mark.parametrize("flaw", FLAWS)
 def test_invalid(check: Check, flaw: str) -> None:
     """In safe mode, invalid input gets an exception, not a crash or a number."""
     backend = check.device.backend
@@ -17,11 +21,11 @@ def test_invalid(check: Check, flaw: str) -> None:
         pytest.skip("needs two devices")
     if flaw == "lengths_wrap" and backend != "cpu":
         pytest.skip("could send a pointer far outside our buffers, so it runs on the CPU only")
-    check(INVALID, SEEDS.map(lambda seed: generate_special.invalid(seed, flaw, backend)), Examples(40, 150))
+    check(INVALID, special.SEEDS.map(lambda seed: special.invalid(seed, flaw, backend)), Examples(40, 150))
 
 
-@pytest.mark.parametrize("feature", generate_special.FEATURES)
+@pytest.mark.parametrize("feature", calls.FEATURES)
 def test_unsupported(check: Check, feature: str) -> None:
     """What torch does not support today is refused cleanly, or else right."""
     for reduce in IDENTITIES:
-        check(FEATURE, generate_special.features(feature, reduce), Examples(3, 20))
+        check(FEATURE, special.features(feature, reduce), Examples(3, 20))

@@ -5,7 +5,8 @@ from functools import partial
 import pytest
 
 from gpucts.check import Check, Examples
-from gpucts_cases.segment_reduce import generate, generate_special, values
+from gpucts_cases.kits.operators import HUGE
+from gpucts_cases.segment_reduce.generate import special, valid, values
 from gpucts_cases.segment_reduce.subsystem import DIFFERENCES, REDUCTION, TILED
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.segment_reduce import IDENTITIES
@@ -13,13 +14,13 @@ from gpucts_reference.segment_reduce import IDENTITIES
 each_reduction = pytest.mark.parametrize("reduce", IDENTITIES)
 each_dtype = pytest.mark.parametrize("dtype", FORMATS)
 
-MIXED = generate.recipes(12, 100, 1000, 5000)
-LARGE = generate.recipes(500_000, kinds=(*values.SHARP, "one_special"))
+MIXED = valid.recipes(12, 100, 1000, 5000)
+LARGE = valid.recipes(500_000, kinds=(*values.SHARP, "one_special"))
 
 
 def search(check: Check, reduce: str, dtype: str, backward: bool, large: Examples) -> None:
-    expand = partial(generate.expand, reduce=reduce, dtype=dtype, backward=backward)
-    fixed = generate.fixed(reduce, dtype, backward, check.profile)
+    expand = partial(valid.expand, reduce=reduce, dtype=dtype, backward=backward)
+    fixed = valid.fixed(reduce, dtype, backward, check.profile)
     if check.profile == "smoke" and check.device.backend != "cpu":
         # Repeats wait for the card, which all processes share, so only every fourth call has them.
         fixed = (call | {"once": True} if number % 4 else call for number, call in enumerate(fixed))
@@ -46,20 +47,18 @@ def test_backward(check: Check, reduce: str, dtype: str) -> None:
 @each_reduction
 def test_finite_differences(check: Check, reduce: str) -> None:
     """In float64, at smooth points, the gradient predicts the change of the device's own result."""
-    calls = generate.recipes(12, 100, 1000, kinds=("ordinary",)).map(
-        lambda r: generate_special.differences(r, reduce)
-    )
+    calls = valid.recipes(12, 100, 1000, kinds=("ordinary",)).map(lambda r: special.differences(r, reduce))
     check(DIFFERENCES, calls, Examples(20, 300))
 
 
 def test_tiled(check: Check) -> None:
     """Millions of elements and segments, made on the device from one tile, give that tile's results."""
-    check(TILED, fixed=generate_special.tiled(2**21 if check.profile == "smoke" else 2**25, "float32"))
+    check(TILED, fixed=special.tiled(2**21 if check.profile == "smoke" else 2**25, "float32"))
 
 
 def test_past_int32(check: Check) -> None:
     """A tensor of more than 2^31 elements is indexed without overflow."""
-    check.needs("past 2^31 elements")
+    check.needs(HUGE)
     if check.profile == "smoke":
-        pytest.skip("needs 10 GiB of the card's memory, so it runs in the nightly profile")
-    check(TILED, fixed=generate_special.tiled(2**31 + 2**20, "bfloat16"))
+        pytest.skip("needs 12 GiB of the card's memory, so it runs in the nightly profile")
+    check(TILED, fixed=special.tiled(2**31 + 2**20, "bfloat16"))

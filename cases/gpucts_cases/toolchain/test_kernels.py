@@ -1,9 +1,9 @@
 import pytest
 
 from gpucts.check import Check, Examples
-from gpucts_cases.toolchain import inputs
-from gpucts_cases.toolchain.kernels import C_TYPES, CONSTRUCTS, CONVERSIONS, MATH_FUNCTIONS
+from gpucts_cases.toolchain import generate
 from gpucts_cases.toolchain.subsystem import COMPILES, VALUES
+from gpucts_cases.toolchain.worker.kernels import C_TYPES, CONSTRUCTS, CONVERSIONS, MATH_FUNCTIONS
 
 GROUPS = {"constructs": CONSTRUCTS, "conversions": CONVERSIONS, "math": MATH_FUNCTIONS}
 
@@ -12,16 +12,16 @@ GROUPS = {"constructs": CONSTRUCTS, "conversions": CONVERSIONS, "math": MATH_FUN
 def test_construct(check: Check, kernel: str) -> None:
     """Function-local statics and const pointers in templated host-device functions give exact results."""
     check.needs("kernels")
-    check(VALUES, fixed=[inputs.whole_domain(kernel, dtype) for dtype in C_TYPES])
+    check(VALUES, fixed=[generate.whole_domain(kernel, dtype) for dtype in C_TYPES])
 
 
 @pytest.mark.parametrize("kernel", CONVERSIONS)
 def test_conversion(check: Check, kernel: str) -> None:
     """Widening a 16-bit value is exact, and narrowing rounds to nearest with ties to even."""
     check.needs("kernels")
-    check(VALUES, fixed=inputs.every_16_bit_value(kernel))
+    check(VALUES, fixed=generate.every_16_bit_value(kernel))
     if kernel.startswith("to_"):
-        check(VALUES, inputs.random_points(kernel, "float32"), Examples(smoke=5, nightly=50))
+        check(VALUES, generate.random_points(kernel, "float32"), Examples(smoke=5, nightly=50))
 
 
 @pytest.mark.parametrize("dtype", C_TYPES)
@@ -29,9 +29,9 @@ def test_conversion(check: Check, kernel: str) -> None:
 def test_math(check: Check, kernel: str, dtype: str) -> None:
     """The device's math function stays within the error that its vendor documents."""
     check.needs("kernels")
-    spreads = [inputs.points(kernel, dtype, spread, 0) for spread in inputs.SPREADS]
-    fixed = [inputs.special_values(kernel, dtype), *spreads]
-    check(VALUES, inputs.random_points(kernel, dtype), Examples(smoke=3, nightly=120), fixed=fixed)
+    spreads = [generate.points(kernel, dtype, spread, 0) for spread in generate.SPREADS]
+    fixed = [generate.special_values(kernel, dtype), *spreads]
+    check(VALUES, generate.random_points(kernel, dtype), Examples(smoke=3, nightly=120), fixed=fixed)
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -1,15 +1,67 @@
-"""A sequence as data: checked, shown and made smaller."""
+"""The shape of each kind of call, and its description. The contract says whether its steps go together."""
 
-from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from gpucts.host import Call
-from gpucts.verdict import Mismatch
-from gpucts_cases.vmm.script import GRANULE
+from gpucts_cases.kits.shapes import Keys, list_of, one_of, require, shape, step_shape
+from gpucts_cases.vmm.worker.patterns import PATTERNS
 from gpucts_reference.vmm import Model, Step
-from gpucts_reference.vmm_contract import Kind, Objection, allowed_steps, objection
+from gpucts_reference.vmm.contract import Kind, Objection, allowed_steps, objection
+
+GRANULE, TORCH_CHUNK = 1, 2**21
+"""Least sizes of a chunk. The worker rounds them up to the granularity."""
 
 _SHOWN_STEPS = 40
-_LONGEST_CUT = 5
+Count = Annotated[int, Meta(ge=0, le=2**24)]
+Chunks = Annotated[float, Meta(ge=0, le=2**24)]
+"""A fraction is an address inside a chunk, or a misuse."""
+_PLACE = {"reservation": str, "at": Chunks}
+_RANGE, _CARD = _PLACE | {"chunks": Chunks}, {"card?": Literal[0, 1]}
+_TRANSFER = {"reservation": str, "at": Count, "chunks": Count, "by": one_of(["copy", "kernel"]), **_CARD}
+_TRANSFER["cut?"] = Annotated[int, Meta(ge=1, le=4095)]
+_ALIGNMENT = Annotated[int, Meta(ge=0, le=2**40)]
+_KEYS: dict[str, Keys] = {
+    "granularity": {"shareable": bool},
+    "reserve": {"reservation": str, "chunks": Count, "alignment?": _ALIGNMENT, "after?": str},
+    "address_free": {"reservation": str, "chunks": Count},
+    "create": {"handle": str, "chunks": Chunks, "shareable": bool},
+    "release": {"handle": str},
+    "properties": {"handle": str},
+    "map": _RANGE | {"handle": str, "offset?": Count},
+    "unmap": _RANGE,
+    "set_access": _RANGE | _CARD | {"access": one_of(["none", "read", "read-write"])},
+    "get_access": _PLACE,
+    "retain": _PLACE | {"handle?": str},
+    "read": _TRANSFER,
+    "write": _TRANSFER | {"pattern": Count},
+    "trespass": {"reservation": str, "at": Count, "to": one_of(["read", "write"])},
+    "export": {"handle": str, "fd": str},
+    "import": {"handle": str, "fd?": str, "instead?": one_of(["closed", "ordinary"])},
+    "send": {"fd": str, "copy": str},
+    "close": {"fd": str},
+    "exit": {},
+}
+
+
+def _check(step: Step) -> None:
+    require(step["op"] != "import" or ("fd" in step) != ("instead" in step), "give either fd or instead")
+    require("by" not in step or 0 < step["chunks"] <= 256, "a read or write takes 1 to 256 chunks")
+    require("cut" not in step or step["by"] == "copy", "only a copy can be cut")
+    require("pattern" not in step or step["pattern"] + step["chunks"] <= PATTERNS, "too high a pattern")
+
+
+_STEP = step_shape(
+    {op: {"process": Literal[0, 1], "thread?": Literal[0, 1, 2], **keys} for op, keys in _KEYS.items()},
+    _check,
+)
+_STEPS = {"least_chunk": Annotated[int, Meta(ge=1, le=2**26)], "steps": list_of(_STEP, 0)}
+_STEPS["first_fd?"] = Annotated[int, Meta(ge=0, le=2**17)]
+_GAUGES = list_of(one_of(["fds", "address space", "device memory"]))
+SEQUENCE_CALL = shape(_STEPS | {"reuse?": Count})
+LEAKS_CALL = shape(_STEPS | {"gauges": _GAUGES, "rounds?": Count, "misuse?": list_of(_STEP)})
+LAST_STEP_CALL = shape(_STEPS | {"last": _STEP})
 
 
 def show_step(step: Step) -> str:
@@ -17,14 +69,11 @@ def show_step(step: Step) -> str:
     words = [rest.pop("op")]
     if "at" in rest:
         at, chunks = rest.pop("at"), rest.pop("chunks", None)
-        words.append(
-            f"{rest.pop('reservation')}[{at:.12g}" + ("]" if chunks is None else f":{at + chunks:.12g}]")
-        )
+        end = "" if chunks is None else f":{at + chunks:.12g}"
+        words.append(f"{rest.pop('reservation')}[{at:.12g}{end}]")
     words += [rest.pop(key) for key in ("reservation", "handle", "fd", "access") if key in rest]
-    second = rest.pop("process")
-    return " ".join(
-        [*words, *(f"{key}={value}" for key, value in rest.items()), *["(second process)"] * second]
-    )
+    second = ["(second process)"] * rest.pop("process")
+    return " ".join([*words, *(f"{key}={value}" for key, value in rest.items()), *second])
 
 
 def describe(call: Call) -> str:
@@ -35,11 +84,20 @@ def describe(call: Call) -> str:
             raise ValueError(f"step {number}, {show_step(step)}: {objected.reason}")
         model.apply(step)
     chunk = "one granule" if call["least_chunk"] == GRANULE else f"at least {call['least_chunk']} bytes"
-    repeated = f", repeated while {' and '.join(call['gauges'])} grow" if "gauges" in call else ""
+    repeated = f", repeated to see a leak of {' or '.join(call['gauges'])}" if "gauges" in call else ""
     repeated += f", repeated {call['reuse']} times in the address space it frees" if "reuse" in call else ""
+    repeated += f", with descriptors from {call['first_fd']} up" if "first_fd" in call else ""
     lines = [f"vmm, {len(steps)} steps{repeated}; a chunk is {chunk}"]
     lines += [f"{number}. {show_step(step)}" for number, step in enumerate(steps[:_SHOWN_STEPS], 1)]
     lines += ["…"] * (len(steps) > _SHOWN_STEPS)
+    for step in call.get("misuse", ()):
+        if (
+            (objected := objection(model, step)) is None
+            or objected.kind is not Kind.MISUSE
+            or not step["process"]
+        ):
+            raise ValueError(f"{show_step(step)} is no misuse by the second process")
+        lines.append(f"then, if the driver refuses it, {show_step(step)}")
     if "last" in call:
         lines.append(f"then {show_step(call['last'])}: {last_objection(call).kind.value}")
     return "\n".join(lines)
@@ -59,53 +117,3 @@ def last_objection(call: Call) -> Objection:
 
 def _aim(step: Step) -> Step:
     return {key: value for key, value in step.items() if key != "pattern"}
-
-
-def simpler(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    """Leaving out a step also leaves out all that depended on it."""
-    steps, tried = call["steps"], [call["steps"]]
-    for candidate in _simpler_steps(steps, mismatch):
-        kept = allowed_steps(candidate)
-        if kept and kept not in tried:
-            tried.append(kept)
-            yield call | {"steps": kept}
-    if call["least_chunk"] != GRANULE and "gauges" not in call:
-        yield call | {"least_chunk": GRANULE}
-
-
-def _simpler_steps(steps: list[Step], mismatch: Mismatch) -> Iterator[list[Step]]:
-    if mismatch.at[:1] == ("steps",):
-        yield steps[: int(mismatch.at[1]) + 1]
-    yield _in_one_process(steps)
-    length = len(steps) // 2
-    while length:
-        for start in range(0, len(steps), length):
-            yield steps[:start] + steps[start + length :]
-        length //= 2
-    for start in range(len(steps) - 1):  # a map and its unmap, say, which go together or not at all
-        yield steps[:start] + steps[start + 2 :]
-    for number, step in enumerate(steps):
-        yield from ([*steps[:number], narrower, *steps[number + 1 :]] for narrower in _narrowed(step))
-    yield [step | {"by": "copy"} if "by" in step and "card" not in step else step for step in steps]
-    yield [{key: step[key] for key in step if key not in ("alignment", "after")} for step in steps]
-    yield [
-        step | {"chunks": 1} if "chunks" in step and step["op"] not in ("reserve", "address_free") else step
-        for step in steps
-    ]
-
-
-def _narrowed(step: Step) -> Iterator[Step]:
-    """A range that no longer covers some mapping lets that mapping go next."""
-    if step["op"] in ("set_access", "read", "write"):
-        for cut in range(min(step["chunks"] - 1, _LONGEST_CUT), 0, -1):
-            yield step | {"chunks": step["chunks"] - cut}
-            yield step | {"chunks": step["chunks"] - cut, "at": step["at"] + cut}
-
-
-def _in_one_process(steps: list[Step]) -> list[Step]:
-    sent = {step["copy"]: step["fd"] for step in steps if step["op"] == "send"}
-    return [
-        step | {"process": 0} | ({"fd": sent[step["fd"]]} if step.get("fd") in sent else {})
-        for step in steps
-        if step["op"] not in ("send", "exit") and (step["op"] != "close" or not sent)
-    ]

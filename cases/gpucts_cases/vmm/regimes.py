@@ -12,6 +12,9 @@ BY_FEATURE = {
         *("alias", "unmap leaving a hole", "release while mapped", "access over several mappings"),
         *("access over part of a run", "transfer across mappings", "beyond 4 GiB"),
     ),
+    "threads": ("call from another thread",),
+    "large models": ("hundreds of adjacent mappings",),
+    "refused copies": ("trespass", "trespass on an import", "trespass on a hole"),
     "retain": ("retain", "retain at an interior address", "retain after release"),
     "fd sharing": (
         *("export", "import", "close", "send to the first process", "send to the second process", "exit"),
@@ -38,6 +41,7 @@ def reached(model: Model, step: Step, earlier: list[Step], chunk: int) -> Iterat
         "aligned reservation": "alignment" in step,
         "reservation after another": "after" in step,
         "peer access": "card" in step,
+        "call from another thread": step.get("thread"),
         "beyond 4 GiB": step.get("at", 0) * chunk >= 2**32,
     }
     if step["op"] == "import":
@@ -64,7 +68,11 @@ def _in_reservation(reservation: Reservation, step: Step) -> Iterator[str]:
     op, at, chunks = step["op"], step["at"], step.get("chunks", 0)
     before, after = reservation.mapping_at(at - 1), reservation.mapping_at(at + chunks)
     several = len(reservation.within(at, chunks)) > 1
+    trespassed = op == "trespass" and reservation.mapping_at(at)
     holds = {
+        "hundreds of adjacent mappings": op == "set_access" and len(reservation.within(at, chunks)) >= 200,
+        "trespass on an import": trespassed and trespassed.handle.imported,
+        "trespass on a hole": trespassed is None,
         "growth": op == "map" and before and not after,
         "adjacent unequal sizes": op == "map" and any(m and m.chunks != chunks for m in (before, after)),
         "remap": op == "map" and any(former.at == at for former in reservation.former),

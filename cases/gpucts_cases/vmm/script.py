@@ -1,114 +1,196 @@
-"""Writes a sequence down step by step, with the model at its side."""
+"""A sequence as a short script in plain ctypes, for either vendor's library."""
 
-import itertools
-from typing import Any
+from collections.abc import Iterator
 
-from gpucts.host import Call
-from gpucts_reference.vmm import Mapping, Model, Step
-from gpucts_reference.vmm_contract import objection
+from gpucts.listing import Listing, NoListing
+from gpucts_cases.kits.worker.driver import ACCESS
+from gpucts_reference.vmm import Model, Step
 
-GRANULE, TORCH_CHUNK = 1, 2**21
-"""Least sizes of a chunk. The worker rounds them up to the granularity."""
+_OPENING = """\
+default = "libamdhip64.so" if os.path.exists("/dev/kfd") else "libcuda.so.1"
+library, word = ctypes.CDLL(sys.argv[1] if sys.argv[1:] else default), ctypes.c_uint64
+hip = hasattr(library, "hipInit")
+def status(name, *arguments):
+    function = library["hip" + name if hip else "cu" + name + "_v2" * ("Memcpy" in name or "Info" in name)]
+    return function(*(word(each) if isinstance(each, int) else each for each in arguments))
+def call(name, *arguments):
+    if error := status(name, *arguments): raise RuntimeError(f"{{name}} returned {{error}}")
+def get(name, *arguments):
+    call(name, ctypes.byref(result := word()), *arguments)
+    return result.value
+call("Init", 0)
+call("SetDevice", {card}) if hip else call("CtxSetCurrent", get("DevicePrimaryCtxRetain", {card}))
+card, kind = struct.pack("2i", 1, {card}), lambda shareable: struct.pack("4i16x", 1, shareable, 1, {card})
+granule = get("MemGetAllocationGranularity", kind(0), 0)
+chunk = -(-{least} // granule) * granule"""
+_HELPERS = {
+    "pattern(": 'pattern = lambda *numbers: b"".join(random.Random(n).randbytes(chunk) for n in numbers)',
+    "read(": """\
+def read(address, size):
+    call("DeviceSynchronize" if hip else "CtxSynchronize")
+    call("MemcpyDtoH", found := ctypes.create_string_buffer(size), address, size)
+    return found.raw""",
+    "as_fd(": """\
+by_pointer = hip and get("RuntimeGetVersion") < 70100000
+as_fd = lambda fd: ctypes.byref(ctypes.c_int(fd)) if by_pointer else fd""",
+}
+_TWO_PROCESSES = """\
+ends, me = socket.socketpair() + socket.socketpair(), int(not os.fork())
+turn, link, ends = ends[me], ends[2 + me], None
+def on(process):  # the two take turns, a line at a time
+    turn.send(b".")
+    return process == me if turn.recv(1) else sys.exit(1)"""
+_GAUGES = {
+    "device memory": ('-get("MemGetInfo", ctypes.byref(word()))', "chunk"),
+    "address space": ('int(open("/proc/self/statm").read().split()[0]) * mmap.PAGESIZE', "chunk"),
+    "fds": ('len(os.listdir("/proc/self/fd"))', "1"),
+}
+_LEAK_ROUNDS = 200
 
 
-class Script:
-    """Each method adds one allowed step, in the process that owns what it names, and returns any new name."""
+def _chunks(count: float) -> str:
+    return "chunk" if count == 1 else f"{count:.12g} * chunk" if count % 1 == 0 else f"int({count!r} * chunk)"
 
-    def __init__(self, least_chunk: int = GRANULE, by: str = "copy", first_pattern: int = 1) -> None:
+
+class _Writer:
+    def __init__(self) -> None:
         self.model = Model()
-        self.steps: list[Step] = []
-        self.least_chunk, self.by = least_chunk, by
-        self._pattern = first_pattern
-        self._numbers = itertools.count()
+        self._names: dict[tuple[str, str], str] = {}
 
-    def call(self, **more: Any) -> Call:
-        return {"least_chunk": self.least_chunk, "steps": list(self.steps), **more}
+    def name(self, kind: str, name: str) -> str:
+        """Those in a call are outside text."""
+        return self._names.setdefault((kind, name), f"{kind}{sum(other == kind for other, _ in self._names)}")
 
-    def allows(self, step: Step) -> bool:
-        return objection(self.model, step) is None
+    def address(self, reservation: str, at: float) -> str:
+        return self.name("base", reservation) + f" + {_chunks(at)}" * bool(at)
 
-    def add(self, op: str, process: int, **arguments: Any) -> None:
-        step = {"op": op, "process": process, **arguments}
-        assert self.allows(step), f"{step}: {objection(self.model, step)}"
+    def lines(self, step: Step) -> Iterator[tuple[int, str]]:
+        """Each with the process that takes it."""
+        if step["op"] == "exit" or step.get("thread") or step.get("card") or step.keys() & {"instead", "cut"}:
+            raise NoListing
+        if step["op"] == "send":
+            yield step["process"], f'socket.send_fds(link, [b"."], [{self.name("fd", step["fd"])}])'
+            yield 1 - step["process"], f"{self.name('fd', step['copy'])} = socket.recv_fds(link, 1, 1)[1][0]"
+        elif line := self._line(step):
+            yield step["process"], line
         self.model.apply(step)
-        self.steps.append(step)
 
-    def _make(self, op: str, process: int, key: str, letter: str, **arguments: Any) -> str:
-        name = f"{letter}{next(self._numbers)}"
-        self.add(op, process, **{key: name}, **arguments)
-        return name
+    def _line(self, step: Step) -> str:
+        size, reservation = _chunks(step.get("chunks", 1)), step.get("reservation", "")
+        at = self.address(reservation, step.get("at", 0)) if reservation else ""
+        handle, fd = (self.name(key, step[key]) if key in step else "_" for key in ("handle", "fd"))
+        match step["op"]:
+            case "reserve":
+                hint = (
+                    self.address(step["after"], self.model.reservations[step["after"]].chunks)
+                    if "after" in step
+                    else 0
+                )
+                return f'{at} = get("MemAddressReserve", {size}, {step.get("alignment", 0)}, {hint}, 0)'
+            case "create":
+                return f'{handle} = get("MemCreate", {size}, kind({int(step["shareable"])}), 0)'
+            case "set_access":
+                flags = f'card + struct.pack("i", {ACCESS[step["access"]]})'
+                return f'call("MemSetAccess", {at}, {size}, {flags}, 1)  # {step["access"]}'
+            case "write":
+                numbers = ", ".join(str(step["pattern"] + n) for n in range(step["chunks"]))
+                return f'call("MemcpyHtoD", {at}, pattern({numbers}), {size})'
+            case "read":
+                right = [
+                    *map(
+                        self.model.reservations[reservation].pattern_at,
+                        range(step["at"], step["at"] + step["chunks"]),
+                    )
+                ]
+                return (
+                    ""
+                    if None in right
+                    else f"assert read({at}, {size}) == pattern({', '.join(map(str, right))})"
+                )
+            case "get_access":
+                return self.assertion(reservation, int(step["at"]), "access")
+            case "trespass":
+                return self.refused(step | {"op": step["to"]})
+        return {
+            "address_free": f'call("MemAddressFree", {at}, {size})',
+            "release": f'call("MemRelease", {handle})',
+            "map": f'call("MemMap", {at}, {size}, 0, {handle}, 0)',
+            "unmap": f'call("MemUnmap", {at}, {size})',
+            "retain": f'{handle} = get("MemRetainAllocationHandle", {at})',
+            "export": f'{fd} = get("MemExportToShareableHandle", {handle}, 1, 0)',
+            "import": f'{handle} = get("MemImportFromShareableHandle", as_fd({fd}), 1)',
+            "close": f"os.close({fd})",
+        }.get(step["op"], "")
 
-    def _at(self, op: str, reservation: str, at: float, card: int = 0, **arguments: Any) -> None:
-        process = self.model.reservations[reservation].process
-        self.add(op, process, reservation=reservation, at=at, **arguments, **({"card": card} if card else {}))
+    def refused(self, step: Step) -> str:
+        at = self.address(step["reservation"], step["at"])
+        copy = (
+            f'"MemcpyHtoD", {at}, bytes(4096)'
+            if step["op"] == "write"
+            else f'"MemcpyDtoH", ctypes.create_string_buffer(4096), {at}'
+        )
+        return f'assert status({copy}, 4096) or status("DeviceSynchronize" if hip else "CtxSynchronize")'
 
-    def reserve(self, chunks: int, process: int = 0, **placement: Any) -> str:
-        return self._make("reserve", process, "reservation", "r", chunks=chunks, **placement)
+    def assertion(self, name: str, chunk: int, key: str) -> str:
+        reservation, at = self.model.reservations[name], self.address(name, chunk)
+        if (mapping := reservation.mapping_at(chunk)) is None:
+            return f'assert status("MemRetainAllocationHandle", ctypes.byref(word()), {at}), "it is mapped"'
+        if (
+            key == "access"
+            or (number := reservation.pattern_at(chunk)) is None
+            or mapping.access[0] == "none"
+        ):
+            return f'assert get("MemGetAccess", card, {at}) == {ACCESS[mapping.access[0]]}'
+        return f"assert read({at}, chunk) == pattern({number})"
 
-    def address_free(self, reservation: str) -> None:
-        reserved = self.model.reservations[reservation]
-        self.add("address_free", reserved.process, reservation=reservation, chunks=reserved.chunks)
+    def tidying(self) -> Iterator[Step]:
+        model = self.model
+        for name, reservation in [*model.reservations.items()]:
+            place = {"process": reservation.process, "reservation": name}
+            yield from (
+                {"op": "unmap", **place, "at": one.at, "chunks": one.chunks}
+                for one in [*reservation.mappings]
+            )
+            yield {"op": "address_free", **place, "chunks": reservation.chunks}
+        yield from (
+            {"op": "release", "process": one.process, "handle": name}
+            for name, one in [*model.handles.items()]
+        )
+        yield from ({"op": "close", "process": one.process, "fd": name} for name, one in [*model.fds.items()])
 
-    def create(self, chunks: int, process: int = 0, shareable: bool = False) -> str:
-        return self._make("create", process, "handle", "h", chunks=chunks, shareable=shareable)
 
-    def release(self, handle: str) -> None:
-        self.add("release", self.model.handles[handle].process, handle=handle)
-
-    def properties(self, handle: str) -> None:
-        self.add("properties", self.model.handles[handle].process, handle=handle)
-
-    def map(self, reservation: str, at: int, handle: str) -> None:
-        self._at("map", reservation, at, chunks=self.model.handles[handle].memory.chunks, handle=handle)
-
-    def unmap(self, reservation: str, at: int) -> None:
-        self._at("unmap", reservation, at, chunks=self.mapping(reservation, at).chunks)
-
-    def set_access(self, reservation: str, at: int, chunks: int, access: str, card: int = 0) -> None:
-        self._at("set_access", reservation, at, card, chunks=chunks, access=access)
-
-    def get_access(self, reservation: str, at: float) -> None:
-        self._at("get_access", reservation, at)
-
-    def retain(self, reservation: str, at: float) -> str:
-        process = self.model.reservations[reservation].process
-        return self._make("retain", process, "handle", "h", reservation=reservation, at=at)
-
-    def write(self, reservation: str, at: int, chunks: int = 1, by: str = "", card: int = 0) -> None:
-        self._at("write", reservation, at, card, chunks=chunks, pattern=self._pattern, by=by or self.by)
-        self._pattern += chunks
-
-    def read(self, reservation: str, at: int, chunks: int = 1, by: str = "", card: int = 0) -> None:
-        self._at("read", reservation, at, card, chunks=chunks, by=by or self.by)
-
-    def export(self, handle: str) -> str:
-        return self._make("export", self.model.handles[handle].process, "fd", "f", handle=handle)
-
-    def send(self, fd: str) -> str:
-        return self._make("send", self.model.fds[fd].process, "copy", "f", fd=fd)
-
-    def import_(self, fd: str) -> str:
-        return self._make("import", self.model.fds[fd].process, "handle", "h", fd=fd)
-
-    def close(self, fd: str) -> None:
-        self.add("close", self.model.fds[fd].process, fd=fd)
-
-    def exit(self) -> None:
-        self.add("exit", 1)
-
-    # Several steps at once
-
-    def attach(self, reservation: str, at: int, handle: str, access: str = "read-write") -> None:
-        """Maps, and grants access."""
-        self.map(reservation, at, handle)
-        self.set_access(reservation, at, self.model.handles[handle].memory.chunks, access)
-
-    def filled(self, reservation: str, at: int, chunks: int = 1, shareable: bool = False) -> str:
-        """New memory, mapped read-write and written."""
-        handle = self.create(chunks, self.model.reservations[reservation].process, shareable)
-        self.attach(reservation, at, handle)
-        self.write(reservation, at, chunks)
-        return handle
-
-    def mapping(self, reservation: str, at: int) -> Mapping:
-        return self.model.reservations[reservation].within(at, 1)[0]
+def write(listing: Listing) -> None:
+    """A read or write by kernel is written as a copy."""
+    call, at, writer = listing.call, listing.mismatch.at, _Writer()
+    if listing.host.backend == "cpu" or "misuse" in call or call.get("last", {}).get("by") == "kernel":
+        raise NoListing
+    repeats = call.get("reuse") or _LEAK_ROUNDS * ("gauges" in call)
+    steps = call["steps"][: int(at[1]) + 1] if at[:1] == ("steps",) and not repeats else call["steps"]
+    lines = [line for step in steps for line in writer.lines(step)]
+    if repeats or at[:1] == ("ended by",):
+        lines += [line for step in writer.tidying() for line in writer.lines(step)]
+    elif at[:1] == ("steps",) and at[2] == "state":
+        name = str(at[3])
+        lines.append(
+            (writer.model.reservations[name].process, writer.assertion(name, int(at[4]), str(at[5])))
+        )
+    elif listing.mismatch.quantity == "alignment":
+        start = writer.address(steps[-1]["reservation"], 0)
+        lines.append((steps[-1]["process"], f"assert {start} % {steps[-1]['alignment']} == 0, hex({start})"))
+    elif "last" in call and listing.mismatch.quantity == "enforcement":
+        lines.append((1, writer.refused(call["last"])))
+    listing.raises = " returned " if listing.mismatch.quantity == "refusal" else listing.raises
+    two = len({process for process, _ in lines}) > 1
+    body = [f"if on({process}): {line}" if two else line for process, line in lines]
+    if repeats:
+        body = [f"for _ in range({repeats}):", *(f"    {line}" for line in body)]
+    for gauge in [gauge for gauge in call.get("gauges", ()) if gauge in listing.mismatch.message][:1]:
+        level, unit = _GAUGES[gauge]
+        body = [f"used = lambda: {level}", "before = used()", *body]
+        body.append(f"assert used() - before < {repeats // 2} * {unit}, used() - before")
+    body += ["on(0)", "sys.exit(0 if me else os.wait()[1] != 0)"] * two
+    listing.add(*_TWO_PROCESSES.splitlines() * two)
+    listing.add(*_OPENING.format(card=listing.host.index, least=call["least_chunk"]).splitlines())
+    listing.add(
+        *(helper for name, helper in _HELPERS.items() if any(name in line for line in body)), "", *body
+    )

@@ -1,80 +1,124 @@
+"""vmm's properties, and what can be checked on a device."""
+
 from dataclasses import replace
 
+from gpucts.devices import Device
 from gpucts.host import Call
-from gpucts.regions import Fact, Facts
-from gpucts.subsystem import Property, Subsystem
+from gpucts.subsystem import Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerSpec
-from gpucts_cases.driver import ONE_STREAM
-from gpucts_cases.vmm.calls import describe, simpler
-from gpucts_cases.vmm.convention import judge_convention
-from gpucts_cases.vmm.judge import judge_sequence
-from gpucts_cases.vmm.leaks import OF_THE_CARD, judge_leaks
-from gpucts_cases.vmm.outside_contract import judge_last_step
-from gpucts_cases.vmm.script import TORCH_CHUNK
-from gpucts_cases.vmm.survey import TRY_CONVENTIONS, survey
+from gpucts_cases.kits.leaks import LEAK_PATIENCE
+from gpucts_cases.kits.provisional import held_back
+from gpucts_cases.kits.worker.driver import ONE_STREAM
+from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
+from gpucts_cases.vmm import facts, script
+from gpucts_cases.vmm.calls import LAST_STEP_CALL, LEAKS_CALL, SEQUENCE_CALL, TORCH_CHUNK, describe
+from gpucts_cases.vmm.judge.fd_convention import judge_convention
+from gpucts_cases.vmm.judge.last_step import judge_last_step
+from gpucts_cases.vmm.judge.sequence import judge_repeats, judge_sequence
+from gpucts_cases.vmm.regimes import BY_FEATURE
+from gpucts_cases.vmm.shrink import simpler_sequences
+from gpucts_cases.vmm.worker import sequences
+from gpucts_cases.vmm.worker.probe import CALLS_SINCE, ask_support, try_conventions
 
-
-def _facts(call: Call) -> Facts:
-    ops = {step["op"] for step in call["steps"]}
-    return {"retains": "retain" in ops, "imports": "import" in ops, "reuses_addresses": "reuse" in call}
+_FEATURES = (*BY_FEATURE, "fd export", "enforcement")
+_QUANTITIES = (
+    *("refusal", "access", "pattern", "mapped", "alignment", "overlap", "granularity", "new value"),
+    *("retained handle", "enforcement", "survival", "fd import", "fd convention"),
+    *("property type", "property location type", "property card", "property handle types"),
+    *("fds", "address space", "device memory"),
+)
+_LINUX = "Linux's memfd, mmap and mprotect in place of a GPU driver"
+_LIBRARY = {"cuda": "the CUDA driver API", "rocm": "HIP"}
+_HIP_SHARES_SINCE = (6, 2)
 
 
 def _worker(call: Call) -> WorkerSpec:
     chunks = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
-    large = chunks * max(call["least_chunk"], TORCH_CHUNK) > 2**32
-    return WorkerSpec(
-        ONE_STREAM, exclusive=large or any(gauge in OF_THE_CARD for gauge in call.get("gauges", ()))
-    )
+    memory = int(chunks * max(call["least_chunk"], TORCH_CHUNK))
+    exclusive = memory > 2**32 or DEVICE_MEMORY in call.get("gauges", ())
+    patience = LEAK_PATIENCE if "gauges" in call else 1
+    return WorkerSpec(ONE_STREAM, exclusive=exclusive, patience=patience, memory=memory)
 
 
 SEQUENCE = Property(
     name="sequence",
-    run="gpucts_cases.vmm.run:run_sequence",
+    run=sequences.run_sequence,
     judge=judge_sequence,
     describe=describe,
-    simpler=simpler,
-    facts=_facts,
+    simpler=simpler_sequences,
+    facts=facts.of_call,
     worker=_worker,
     stateful=True,
+    shape=SEQUENCE_CALL,
+    script=script.write,
 )
-
-LEAKS = replace(SEQUENCE, name="leaks", run="gpucts_cases.vmm.run:run_repeatedly", judge=judge_leaks)
-
-OUTSIDE_CONTRACT = Property(
+LEAKS = replace(SEQUENCE, name="leaks", run=sequences.run_repeatedly, judge=judge_repeats, shape=LEAKS_CALL)
+OUTSIDE_CONTRACT = replace(
+    SEQUENCE,
     name="outside_contract",
-    run="gpucts_cases.vmm.run:run_outside_contract",
+    run=sequences.run_outside_contract,
     judge=judge_last_step,
-    describe=describe,
-    facts=_facts,
-    worker=_worker,
-    stateful=True,
+    simpler=lambda call, mismatch: (),
+    shape=LAST_STEP_CALL,
 )
-
-ENFORCEMENT = replace(OUTSIDE_CONTRACT, name="enforcement", marks=["faults_gpu"])
-
+ENFORCEMENT = replace(OUTSIDE_CONTRACT, name="enforcement", run=sequences.run_forbidden, marks=["faults_gpu"])
 FD_CONVENTION = Property(
     name="fd_convention",
-    run=TRY_CONVENTIONS,
+    run=try_conventions,
     judge=judge_convention,
+    shape=Shape,
     worker=lambda call: WorkerSpec(ONE_STREAM),
     describe=lambda call: (
         "vmm, fd convention\nexport a written chunk; import it by pointer, else by value; read it"
     ),
 )
 
+
+def survey(device: Device, probe: Prober) -> Support:
+    if device.backend == "cpu":
+        none = {"kernels": "the stand-in runs none", "peer access": "not covered: the stand-in is one device"}
+        return _support(none, {}, _LINUX)
+    found = probe(ask_support, {})
+    version, since = tuple(found["version"]), CALLS_SINCE[device.backend]
+    if version < since:
+        return Support(_too_old("the virtual memory calls need", device, version, since))
+    if not found["supported"]:
+        return Support("the driver says that this card has no virtual memory management")
+    cannot, findings = held_back(device, "refused copies", "threads", "large models"), {}
+    if device.backend == "rocm":
+        cannot["refused copies"] = "HIP may copy by kernel, and then a refusal costs the process"
+    if device.backend == "rocm" and version < _HIP_SHARES_SINCE:
+        cannot["fd export"] = cannot["fd sharing"] = _too_old("it needs", device, version, _HIP_SHARES_SINCE)
+    elif device.backend == "rocm":
+        findings["fd_convention"] = probe(try_conventions, {})["convention"]
+        if findings["fd_convention"] == "none":
+            cannot["fd sharing"] = "no import gives the exported contents; see the case vmm.fd_convention"
+    if device.stand_in:
+        cannot["kernels"] = f"none run on the stand-in ({device.stand_in})"
+        if device.stand_in.startswith("simulated HSA layer"):
+            cannot["enforcement"] = f"the stand-in records access but does not enforce it ({device.stand_in})"
+    elif not found["compiles"]:
+        cannot["kernels"] = f"no hiprtc was found beside {device.library}"
+    else:
+        findings["kernel_target"] = device.environment["architecture"]
+    if found["peers"]:
+        findings["peer_card"] = str(found["peers"][0])
+    else:
+        cannot["peer access"] = "not covered: no second card can reach this one's memory"
+    return _support(cannot, findings)
+
+
+def _too_old(subject: str, device: Device, version: tuple[int, ...], needed: tuple[int, int]) -> str:
+    wanted, found = (".".join(map(str, numbers)) for numbers in (needed, version))
+    return f"{subject} {_LIBRARY[device.backend]} {wanted} or later; this is {found}"
+
+
+def _support(cannot: dict[str, str], findings: dict[str, str], stand_in: str | None = None) -> Support:
+    regimes = [regime for feature in BY_FEATURE if feature not in cannot for regime in BY_FEATURE[feature]]
+    return Support(cannot=cannot, stand_in=stand_in, findings=findings, regimes=regimes)
+
+
+_PROPERTIES = [SEQUENCE, LEAKS, OUTSIDE_CONTRACT, ENFORCEMENT, FD_CONVENTION]
 SUBSYSTEM = Subsystem(
-    name="vmm",
-    properties=[SEQUENCE, LEAKS, OUTSIDE_CONTRACT, ENFORCEMENT, FD_CONVENTION],
-    survey=survey,
-    facts={
-        "retains": Fact(bool, "the sequence has a Retain"),
-        "imports": Fact(bool, "the sequence has an import"),
-        "reuses_addresses": Fact(bool, "the sequence is repeated at once in the address space that it frees"),
-        "op": Fact(str, "the step at which the result is wrong"),
-        "unequal_sizes": Fact(bool, "that step's reservation holds mappings of different sizes"),
-        "by": Fact(str, "how a forbidden access was made: copy or kernel"),
-        "mapped": Fact(bool, "that access was to mapped memory"),
-        "share_of_imports": Fact(float, "a leak, divided by the bytes (for fds, the handles) imported"),
-    },
-    needs_torch=False,
+    "vmm", _PROPERTIES, survey, facts.FACTS, needs_torch=False, features=_FEATURES, quantities=_QUANTITIES
 )

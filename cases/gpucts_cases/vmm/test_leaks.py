@@ -3,13 +3,18 @@
 import pytest
 
 from gpucts.check import Check, Examples
-from gpucts_cases.vmm import scenarios
-from gpucts_cases.vmm.leaks import OF_THE_CARD, OF_THE_PROCESS
-from gpucts_cases.vmm.planner import planner
-from gpucts_cases.vmm.scenarios import call_of
-from gpucts_cases.vmm.script import TORCH_CHUNK
+from gpucts.host import Call
+from gpucts_cases.kits.leaks import quiet_rounds
+from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, FDS
+from gpucts_cases.vmm.calls import TORCH_CHUNK
+from gpucts_cases.vmm.generate import scenarios
+from gpucts_cases.vmm.generate.large import crowd, large_model
+from gpucts_cases.vmm.generate.last_steps import rounds_of_misuse
+from gpucts_cases.vmm.generate.machine import planner
+from gpucts_cases.vmm.generate.scenarios import call_of
 from gpucts_cases.vmm.subsystem import LEAKS
 
+OF_THE_PROCESS, OF_THE_CARD = (FDS, ADDRESS_SPACE), (DEVICE_MEMORY,)
 USES = {
     "ranges": ((), (scenarios.grow_and_remap, scenarios.aliases)),
     "retain": (("retain",), (scenarios.retained_handles,)),
@@ -17,13 +22,44 @@ USES = {
 }
 
 
+def repeated(check: Check, gauges: tuple[str, ...], *parts: scenarios.Scenario) -> Call:
+    return call_of(*parts, least_chunk=TORCH_CHUNK, gauges=list(gauges), rounds=quiet_rounds(check))
+
+
 @pytest.mark.parametrize("use", USES)
 def test_process_leaks(check: Check, use: str) -> None:
     """No fd and no address space, as Linux counts them."""
     check.needs(*["fd sharing"] * (use == "sharing"))
     features, parts = USES[use]
-    fixed = [call_of(part, least_chunk=TORCH_CHUNK, gauges=list(OF_THE_PROCESS)) for part in parts]
+    fixed = [repeated(check, OF_THE_PROCESS, part) for part in parts]
     check(LEAKS, planner(*features, gauges=OF_THE_PROCESS), Examples(3, 12, 30), fixed=fixed, steps=12)
+
+
+def test_rare_leaks(check: Check) -> None:
+    """Nor in rounds so long that a loss in one call of thousands shows, or a count that overflows."""
+    check.needs("large models")
+    sharing = "fd sharing" in check.support.can
+    calls = large_model(1, 200, sharing, trespass=False), crowd(1, 270, sharing, retain=False)
+    check(LEAKS, fixed=[call | {"least_chunk": TORCH_CHUNK, "gauges": _gauges(check)} for call in calls])
+
+
+def test_thread_leaks(check: Check) -> None:
+    """Nor if one thread gives back what another has made."""
+    check.needs("threads")
+    features = ["threads", *["sharing"] * ("fd sharing" in check.support.can)]
+    check(LEAKS, planner(*features, gauges=_gauges(check)), Examples(4, 12), steps=12)
+
+
+def test_refusal_leaks(check: Check) -> None:
+    """Nor after misuse that the driver has refused."""
+    check.needs("large models")
+    calls = rounds_of_misuse("fd sharing" in check.support.can)
+    check(LEAKS, fixed=[call | {"least_chunk": TORCH_CHUNK, "gauges": _gauges(check)} for call in calls])
+
+
+def _gauges(check: Check) -> list[str]:
+    """The card's own takes the card to itself."""
+    return [*OF_THE_PROCESS, *OF_THE_CARD * (check.profile == "nightly" or check.device.backend == "cpu")]
 
 
 @pytest.mark.parametrize("use", USES)
@@ -31,6 +67,6 @@ def test_card_leaks(check: Check, use: str) -> None:
     """No device memory. Each call has the card to itself, so there are few."""
     check.needs(*["fd sharing"] * (use == "sharing"))
     features, parts = USES[use]
-    check(LEAKS, fixed=[call_of(*parts, least_chunk=TORCH_CHUNK, gauges=list(OF_THE_CARD))])
+    check(LEAKS, fixed=[repeated(check, OF_THE_CARD, *parts)])
     if check.profile == "nightly":
         check(LEAKS, planner(*features, gauges=OF_THE_CARD), Examples(0, 3), steps=30)

@@ -1,61 +1,19 @@
 """Steps that cuda.h does not allow. Each is the last that a fresh process takes."""
 
-from typing import Any
-
 import pytest
 
 from gpucts.check import Check
-from gpucts.host import Call
-from gpucts_cases.vmm.script import Script
+from gpucts_cases.vmm.generate import last_steps
+from gpucts_cases.vmm.generate.last_steps import MISUSE, MISUSE_OF_FDS, after_setup, forbidden, on_range
 from gpucts_cases.vmm.subsystem import ENFORCEMENT, OUTSIDE_CONTRACT
 
-
-def step(op: str, **arguments: Any) -> dict[str, Any]:
-    return {"op": op, "process": 1, **arguments}
-
-
-def on_range(op: str, at: float, chunks: float, **arguments: Any) -> dict[str, Any]:
-    return step(op, reservation="r0", at=at, chunks=chunks, **arguments)
+# What is left mapped is then read, and nobody promises that it still can be.
+MAY_FAULT = {"unmap_half": pytest.mark.faults_gpu, "unmap_hole": pytest.mark.faults_gpu}
 
 
-def after_setup(last: dict[str, Any], sharing: bool = False) -> Call:
-    """r0 has eight chunks: h1 at 0 and 1, h2 at 2 and 3, then a hole. h3 has two chunks, r4 is empty."""
-    s = Script()
-    r = s.reserve(8, process=1)
-    first = s.filled(r, 0, 2, shareable=sharing)
-    s.filled(r, 2, 2)
-    s.create(2, process=1)
-    s.reserve(2, process=1)
-    if sharing:
-        s.import_(s.export(first))  # f5, h6
-    return s.call(last=last)
-
-
-MISUSE = {
-    "create_unaligned": step("create", handle="new", chunks=0.5, shareable=False),
-    "create_nothing": step("create", handle="new", chunks=0, shareable=False),
-    "map_unaligned": on_range("map", 4.5, 2, handle="h3"),
-    "map_at_offset": on_range("map", 4, 1, handle="h3", offset=1),
-    "map_less": on_range("map", 4, 1, handle="h3"),
-    "map_more": on_range("map", 4, 3, handle="h3"),
-    "map_over_mapping": on_range("map", 2, 2, handle="h3"),
-    "map_past_end": on_range("map", 7, 2, handle="h3"),
-    "unmap_half": on_range("unmap", 0, 1),
-    "unmap_hole": on_range("unmap", 5, 2),
-    "access_half": on_range("set_access", 0, 1, access="read"),
-    "access_over_hole": on_range("set_access", 2, 3, access="read"),
-    "free_while_mapped": step("address_free", reservation="r0", chunks=8),
-    "free_wrong_size": step("address_free", reservation="r4", chunks=1),
-}
-MISUSE_OF_FDS = {
-    "export_unshareable": step("export", handle="h3", fd="new"),
-    "export_imported": step("export", handle="h6", fd="new"),
-    "import_closed": step("import", handle="new", instead="closed"),
-    "import_ordinary": step("import", handle="new", instead="ordinary"),
-}
-
-
-@pytest.mark.parametrize("misuse", MISUSE | MISUSE_OF_FDS)
+@pytest.mark.parametrize(
+    "misuse", [pytest.param(name, marks=MAY_FAULT.get(name, ())) for name in MISUSE | MISUSE_OF_FDS]
+)
 def test_misuse(check: Check, misuse: str) -> None:
     """The outcome is recorded, even a crash. Only a refusal that changed the state fails."""
     sharing = misuse in MISUSE_OF_FDS
@@ -63,6 +21,7 @@ def test_misuse(check: Check, misuse: str) -> None:
     check(OUTSIDE_CONTRACT, fixed=[after_setup((MISUSE | MISUSE_OF_FDS)[misuse], sharing)])
 
 
+@pytest.mark.faults_gpu
 def test_unspecified_unmap_of_several(check: Check) -> None:
     """Records what one Unmap over two mappings does."""
     check(OUTSIDE_CONTRACT, fixed=[after_setup(on_range("unmap", 0, 4))])
@@ -70,29 +29,7 @@ def test_unspecified_unmap_of_several(check: Check) -> None:
 
 def test_unspecified_initial_contents(check: Check) -> None:
     """Records whether new memory holds zeros, just after written memory was freed."""
-    s = Script()
-    r = s.reserve(2, process=1)
-    s.release(s.filled(r, 0, 2))
-    s.unmap(r, 0)
-    s.attach(r, 0, s.create(2, process=1))
-    check(OUTSIDE_CONTRACT, fixed=[s.call(last=on_range("read", 0, 2, by="copy"))])
-
-
-def forbidden(op: str, state: str, by: str, watched: bool) -> Call:
-    """The access succeeds once, as the control. If `watched`, the first process maps the memory too."""
-    s = Script(by=by)
-    r = s.reserve(3, process=1)  # the neighbours are ours too
-    handle = s.filled(r, 1, shareable=watched)
-    s.read(r, 1)
-    if watched:
-        s.attach(s.reserve(1), 0, s.import_(s.send(s.export(handle))), "read")
-    if state in ("unmapped", "remapped"):
-        s.unmap(r, 1)
-        if state == "remapped":
-            s.map(r, 1, handle)
-    else:
-        s.set_access(r, 1, 1, {"read_only": "read", "no_access": "none"}[state])
-    return s.call(last=on_range(op, 1, 1, by=by, **({"pattern": 99} if op == "write" else {})))
+    check(OUTSIDE_CONTRACT, fixed=[last_steps.read_of_new_memory()])
 
 
 @pytest.mark.faults_gpu  # copies too: HIP may do them by kernel

@@ -1,0 +1,100 @@
+"""The shape of each kind of call, and how it is shown."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from gpucts.host import Call
+from gpucts_cases.allocator.worker.trap import REFUSABLE
+from gpucts_cases.kits.segments import OPTION_KEYS, SETTINGS, settings_of
+from gpucts_cases.kits.sequences import show_fields, show_steps
+from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, require, shape, step_shape
+from gpucts_reference.allocator import first_objection
+
+POOL_KINDS = ("use_on_oom", "no_split", "pluggable")
+CAPTURE_MODES = ("thread_local", "relaxed", "global")
+_ON_STREAM = {"block": Whole, "stream": Literal[0, 1, 2]}
+_COUNT = Annotated[int, Meta(ge=1, le=10**6)]
+_REQUEST = _ON_STREAM | {"size": Positive, "pool?": Whole | None}
+_FAILURE = one_of(["exception", "synchronize"]) | None
+_PINNED_ON_STREAM = {"pinned": Whole, "stream": Literal[0, 1, 2]}
+_STEPS: dict[str, Keys] = {
+    **{op: {"block": Whole} for op in ("write", "read", "free")},
+    **{op: {"graph": Whole} for op in ("replay", "drop_graph")},
+    "record_stream": _ON_STREAM,
+    "free_busy": _ON_STREAM,
+    "allocate": _REQUEST,
+    "capture": _REQUEST | {"graph": Whole, "extra": Whole, "failure?": _FAILURE},
+    "drop_pool": {"pool": Whole},
+    "new_pool": {"pool": Whole, "kind": one_of(POOL_KINDS)},
+    "enter_pool": {"pool": Whole},
+    "begin_capture": {
+        "graph": Whole,
+        "streams": list_of(Literal[1, 2]),
+        "mode": one_of(CAPTURE_MODES),
+        "pool?": Whole | None,
+    },
+    "end_capture": {"abandon?": bool},
+    "pin": {"pinned": Whole, "size": Annotated[int, Meta(ge=8, le=2**30)]},
+    "upload": _PINNED_ON_STREAM,
+    "unpin": {"pinned": Whole},
+    "unpin_busy": _PINNED_ON_STREAM | {"copy": one_of(["upload", "download"])},
+    "cap": {"limit?": Positive | None, "spare?": Whole},
+    "refuse": {"function?": one_of(REFUSABLE), "nth?": Positive, "error?": Positive, "lasting?": bool},
+    "configure": {"settings": shape({f"{key.rstrip('?')}?": kind for key, kind in OPTION_KEYS.items()})},
+    **{op: {} for op in ("empty_cache", "leave_pool", "fork")},
+}
+_CYCLE_ENTRY = {"size": Positive, "span": Whole | one_of(["kept"]), "stream": Literal[0, 1], "recorded": bool}
+
+
+def _check_steps(call: Call) -> None:
+    for step in call["steps"]:
+        given = step.keys() & {"function", "nth", "error", "lasting"}
+        require(len(given) in (0, 4), "a refusal takes function, nth, error and lasting, or none of them")
+    require(not (objection := first_objection(call["steps"], call.get("exit", False))), str(objection))
+
+
+_STEP = step_shape({op: {**keys, "thread?": Literal[0, 1, 2]} for op, keys in _STEPS.items()})
+SEQUENCE = shape(SETTINGS | {"steps": list_of(_STEP, 0), "exit?": bool}, _check_steps)
+CYCLE = shape(SETTINGS | {"cycle": list_of(shape(_CYCLE_ENTRY)), "rounds": Positive})
+RELEASE = shape(SETTINGS | {"sizes": list_of(Positive), "rounds": Positive, "thread?": Literal[0, 1]})
+STREAMS = shape(SETTINGS)
+_CHURN = {"threads": Literal[1, 2, 3, 4], "requests": _COUNT, "live": _COUNT, "seed": Whole}
+_CHURN |= {"largest": Annotated[int, Meta(ge=32)], "backend?": one_of(["cudaMallocAsync"])}
+CHURN = shape(SETTINGS | _CHURN)
+PEER = shape(SETTINGS | {"blocks": list_of(shape({"size": Positive, "keep": bool}))})
+
+
+def describe_sequence(call: Call) -> str:
+    return show_steps(f"allocator steps with {settings_of(call)}" + ", then exit" * call.get("exit", 0), call)
+
+
+def describe_cycle(call: Call) -> str:
+    def show(entry: dict[str, Any]) -> str:
+        life = "keep it" if entry["span"] == "kept" else f"free it after {entry['span']} more"
+        streams = f"on stream {entry['stream']}" + ", record the other" * entry["recorded"]
+        return f"allocate {entry['size']} bytes {streams}, {life}"
+
+    title = f"allocator, {call['rounds']} rounds with {settings_of(call)}"
+    return "\n".join([title, *map(show, call["cycle"])])
+
+
+def describe_release(call: Call) -> str:
+    title = f"allocator, at least {call['rounds']} rounds with {settings_of(call)}"
+    elsewhere = " on another thread" if call.get("thread") else ""
+    return f"{title}\nallocate {call['sizes']}, free, empty_cache{elsewhere}"
+
+
+def describe_churn(call: Call) -> str:
+    title = f"allocator, {call['threads']} threads at once with {environment_of(call)}"
+    return title + "\neach makes {requests} requests of up to {largest} bytes, and keeps {live}".format(
+        **call
+    )
+
+
+def environment_of(call: Call) -> str:
+    return f"backend:{call['backend']}" if "backend" in call else str(settings_of(call))
+
+
+def describe_peer(call: Call) -> str:
+    return "\n".join([f"allocator, peer access with {settings_of(call)}", *map(show_fields, call["blocks"])])

@@ -1,0 +1,120 @@
+"""The vocabulary of the allocator's known defects."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from gpucts.host import Call
+from gpucts.regions import Fact, Facts
+from gpucts_cases.kits.segments import settings_of
+from gpucts_reference.allocator import MIB, Model, rounds
+from gpucts_reference.interval import Interval
+
+_OF_SEQUENCES = {
+    "expandable": "expandable segments are on, or are switched on",
+    "invalid_capture": "the sequence synchronizes inside a capture, or another thread disturbs a global one",
+    "uses_pool": "the sequence uses a MemPool",
+    "outlives_shared_pool": "a block outlives a private pool that has held another block",
+    "nests_pools": "a thread that is in a pool enters another, or captures",
+    "reenters_pool": "the sequence enters a pool that a thread or a capture is in",
+    "drops_pool_beside_another": "a MemPool goes while another is entered, or a capture is open or invalid",
+    "frees_beside_capture": "a thread frees a block that is recorded on a stream which another is capturing",
+    "releases_beside_capture": "a thread takes a step that may give memory back while another is capturing",
+    "short_in_a_graphs_pool": "a request goes to the pool of a graph, under a cap or a refusal",
+    "short_beside_a_lender": "a request may run short outside pools while a use_on_oom pool is entered",
+    "short_in_capture": "a request is made during a capture, under a cap or a refusal",
+    "abandons_capture": "the sequence resets a graph whose capture has not ended",
+}
+FACTS = {
+    "max_split_size_mb": Fact(float, "that option, where it is set"),
+    "garbage_collection_threshold": Fact(float, "likewise"),
+    "spans_max_split": Fact(bool, "a cycle's large blocks, in whole chunks, add up to max_split_size_mb"),
+    "just_under_max_split": Fact(bool, "a cycle frees a block less than 2 MiB under that option"),
+    **{name: Fact(bool, meaning) for name, meaning in _OF_SEQUENCES.items()},
+    "refused_function": Fact(str, "the driver's function that the sequence has refused last"),
+    "refused_with": Fact(float, "the number of that error; 2 is out of memory"),
+    "op": Fact(str, "the step after which something is wrong"),
+    "pool_entered": Fact(bool, "during that step, some thread is inside use_mem_pool"),
+    "frees_pending": Fact(bool, "before that step, a freed block awaited its streams"),
+    "unmapped": Fact(bool, "that step unmapped a chunk"),
+    "capturing": Fact(bool, "after that step, a capture is under way"),
+    "holds_recorded": Fact(bool, "a live block is recorded on another stream, or pinned and has been copied"),
+    "stranded": Fact(
+        Interval, "what a cycle may reserve, plus the free blocks that max_split_size_mb strands"
+    ),
+    "no_reuse": Fact(Interval, "at most what a cycle would reserve if no block were ever reused"),
+}
+
+
+def option_facts(call: Call) -> dict[str, Any]:
+    settings = settings_of(call)
+    options = {
+        name: getattr(settings, name) for name in ("max_split_size_mb", "garbage_collection_threshold")
+    }
+    return {"expandable": settings.expandable_segments, **options}
+
+
+def _mem_pools(model: Model) -> set[int]:
+    return {*model.pools.values(), *model.entered_pools()}
+
+
+def sequence_facts(call: Call) -> Facts:
+    """As if every request were granted, and as if any could go to a pool that serves shortages."""
+    model, pools, found = Model(), [], Counter[str]()
+    torchs_own: set[int | None] = set()
+    refusal, options = dict[str, Any](), dict(call["settings"])
+    for step in call["steps"]:
+        op, pool = step["op"], model.pools.get(step.get("pool", -1))
+        open_before, failure, mem_pools = model.open_pools(), step.get("failure"), _mem_pools(model)
+        found["reenters_pool"] += pool in model.pools_in_use() and op != "drop_pool"
+        enters = op in ("capture", "begin_capture", "enter_pool") or (op == "allocate" and "pool" in step)
+        found["nests_pools"] += enters and bool(model.entered[step.get("thread", 0)])
+        short = op == "allocate" and (model.limit is not None or model.refusal is not None)
+        if model.capture and step.get("thread", 0) != model.capture.step.get("thread", 0):
+            block = model.blocks.get(step["block"]) if op == "free" else None
+            found["frees_beside_capture"] += bool(block and block.recorded & {*model.capture.step["streams"]})
+            found["releases_beside_capture"] += short or op in ("empty_cache", "drop_pool", "leave_pool")
+        routed = {pool, *model.entered[step.get("thread", 0)]}
+        shared = short and any(graph.pool in routed for graph in model.graphs.values())
+        found["short_in_a_graphs_pool"] += shared
+        lender = any(model.kinds.get(each) == "use_on_oom" for each in model.entered_pools())
+        found["short_beside_a_lender"] += short and lender and routed == {None}
+        found["abandons_capture"] += bool(step.get("abandon") and model.capture)
+        pools += [block.pool for block in model.apply(step).allocated]
+        if op in ("capture", "begin_capture"):  # torch's own two blocks go to the pool that the thread is in
+            torchs_own |= {*model.entered[step.get("thread", 0)][-1:]}
+            pools += [*torchs_own] * 2
+        torchs_own = torchs_own if model.graphs or model.capture else set()
+        closed = {*torchs_own, *(block.pool for block in model.blocks.values())} - {None, *model.open_pools()}
+        gone = open_before - model.open_pools()
+        lent = any(model.kinds.get(each) == "use_on_oom" for each in gone) and found["short"] and model.blocks
+        found["outlives_shared_pool"] += any(pools.count(each) > 1 for each in closed) or bool(lent)
+        found["invalid_capture"] += failure == "synchronize" or bool(
+            model.capture and model.capture.disturbed
+        )
+        gone_in_use = mem_pools - _mem_pools(model) and (model.pools_in_use() or found["invalid_capture"])
+        found["drops_pool_beside_another"] += bool(gone_in_use)
+        found["short_in_capture"] += short and model.capture is not None
+        options |= step.get("settings", {})
+        found["uses_pool"] += step.get("pool") is not None
+        found["short"] += op in ("cap", "refuse")
+        found["expandable"] += options["expandable_segments"]
+        refusal = step if "function" in step else refusal
+    found["expandable"] += call["settings"]["expandable_segments"]
+    refused = {"refused_function": refusal.get("function"), "refused_with": refusal.get("error")}
+    found["drops_pool_beside_another"] += bool(found["invalid_capture"] and _mem_pools(model))
+    found["drops_pool_beside_another"] += bool(
+        call.get("exit") and model.entered_pools() - {*model.pools.values()}
+    )
+    return option_facts({"settings": options}) | refused | {name: bool(found[name]) for name in _OF_SEQUENCES}
+
+
+def cycle_facts(call: Call) -> Facts:
+    settings = settings_of(call)
+    large = [entry for entry in call["cycle"] if settings.is_large(entry["size"])]
+    limit = (settings.max_split_size_mb or float("inf")) * MIB
+    classic = replace(settings, expandable_segments=False)
+    return option_facts(call) | {
+        "spans_max_split": rounds.cycle_footprint(settings, large) >= limit,
+        "just_under_max_split": rounds.stranded_per_round(classic, large) > 0,
+    }

@@ -1,0 +1,1 @@
+"""Sequences of steps, generated and fixed, and cycles."""

@@ -1,0 +1,168 @@
+"""Plans what real programs do, on several threads: each sequence mixes a few themes, or all."""
+
+from collections.abc import Collection
+from typing import Any
+
+from gpucts.host import Call
+from gpucts_cases.allocator.calls import CAPTURE_MODES, POOL_KINDS
+from gpucts_cases.allocator.generate.steps import Everything
+from gpucts_cases.kits.sequences import Moves
+from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY
+from gpucts_reference.allocator import MIB
+
+THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "endings")
+_HABITS = ("enters twice", "drops early", "drops anywhere", "abandons", "disturbs")
+"""Each may end a sequence on a known defect, so most sequences go without."""
+_OPTIONS: list[dict[str, Any]] = [{"max_split_size_mb": 24}, {"garbage_collection_threshold": 0.5}]
+_CHANGES: dict[str, list[Any]] = {
+    "expandable_segments": [False, True],
+    "max_split_size_mb": [24, 40],
+    "roundup_power2_divisions": [2, 8],
+    "garbage_collection_threshold": [0.6],
+}
+
+
+class Programs(Everything):
+    most_blocks, largest = 7, 45 * MIB
+
+    def __init__(
+        self, seed: int, settings: dict[str, Any], theme: str, lacking: Collection[str], tame: bool = False
+    ) -> None:
+        super().__init__(seed, settings, lacking)
+        others = 0 if tame else 0.25
+        self.themes = {
+            name for name in THEMES if name == theme or self.chance(others if theme in THEMES else 0.7)
+        }
+        self.habits = {habit for habit in _HABITS if not tame and self.chance(0.2)}
+        self.thread = 0
+        if not tame and self.chance(0.3):
+            self.settings = settings | self.pick(_OPTIONS)
+
+    def plan(self, length: int) -> Call:
+        call = super().plan(length)
+        if "endings" not in self.themes or self.chance(0.6):
+            return call
+        if self.model.capture:
+            self.thread = self.model.capture.step.get("thread", 0)
+            self.end_capture()
+        return call | {"exit": True}
+
+    def take(self, op: str, **fields: Any) -> None:
+        pool = self.model.pools.get(fields.get("pool", -1))
+        if op == "drop_pool" or pool not in self.model.pools_in_use() or "enters twice" in self.habits:
+            super().take(op, **fields, **({"thread": self.thread} if self.thread else {}))
+
+    def moves(self) -> Moves:
+        model = self.model
+        if "threads" in self.themes and self.chance(0.4):
+            self.thread = self.pick(range(3))
+        if model.capture and self.chance(0.5):
+            self.thread = model.capture.step.get("thread", 0)
+        by_theme: dict[str, Moves] = {
+            "pools": [self.new_pool, self.allocate_in_pool, *[self.enter_pool] * 2, self.drop_some_pool],
+            "captures": [self.begin_capture] * 3
+            + [self.run_short] * bool(model.capture)
+            + [self.replay, self.drop_graph] * bool(model.graphs),
+            "shortage": [self.run_short] * 4,
+            "threads": [],
+            "settings": [self.configure],
+            "pinned": [self.pin] * 3 + [self.upload, self.unpin, *[self.unpin_busy] * 2] * bool(model.pinned),
+            "endings": [lambda: self.take("fork")],
+        }
+        moves: Moves = [self.allocate] * 7 + [self.empty_cache]
+        moves += [*[self.free] * 4, self.touch, *[self.record_stream, self.free_busy] * 2] * bool(
+            model.blocks
+        )
+        moves += [self.end_capture] * 4 * bool(model.capture)
+        moves += [lambda: self.take("leave_pool")] * 2 * len(model.entered[self.thread])
+        return moves + [move for theme in THEMES if theme in self.themes for move in by_theme[theme]]
+
+    def stream(self) -> int:
+        if not (capture := self.model.capture):
+            return super().stream()
+        own = self.thread == capture.step.get("thread", 0)
+        return self.pick(stream for stream in range(3) if own == (stream in capture.step["streams"]))
+
+    def some_pool(self) -> int | None:
+        return super().some_pool() if "pools" in self.themes else None
+
+    def vacate(self, pool: int) -> None:
+        if "drops early" not in self.habits:
+            super().vacate(pool)
+
+    def new_pool(self) -> None:
+        kinds = [kind for kind in POOL_KINDS if kind not in self.lacking]
+        if kinds and (names := {0, 1, 2} - self.model.pools.keys()):
+            self.take("new_pool", pool=min(names), kind=self.pick(kinds))
+
+    def enter_pool(self) -> None:
+        self.take("enter_pool", pool=self.pick({0, *self.model.pools}))
+        self.allocate()
+
+    def drop_some_pool(self) -> None:
+        if self.model.pools and ("drops anywhere" in self.habits or not self.model.pools_in_use()):
+            self.drop_pool()
+
+    def begin_capture(self) -> None:
+        may_fail = "disturbs" in self.habits and "invalid captures" not in self.lacking
+        modes = CAPTURE_MODES if may_fail or "threads" not in self.themes else CAPTURE_MODES[:2]
+        mode = "global" if may_fail else self.pick(modes)
+        if names := {0, 1, 2} - self.model.graphs.keys():
+            streams = self.pick([[1], [2], [1, 2], [2, 1]])
+            self.take("begin_capture", graph=min(names), streams=streams, mode=mode, pool=self.some_pool())
+            self.allocate()
+
+    def end_capture(self) -> None:
+        self.take(
+            "end_capture", **({"abandon": True} if "abandons" in self.habits and self.chance(0.5) else {})
+        )
+
+    def run_short(self) -> None:
+        """Memory is short for a few steps, by the cap or in the driver, while freed blocks lie about."""
+        if self.model.blocks and self.chance(0.4):  # two blocks are cut from a freed one
+            whole = self.model.blocks[name := self.pick(self.model.blocks)]
+            self.take("free", block=name)
+            for share in 3, 2:
+                self.request(whole.size // share + 1, whole.stream, None)
+        by_cap = "refusals" in self.lacking or self.chance(0.7)
+        if by_cap:
+            self.take("cap", spare=self.pick([0, 0, 2 * MIB, self.size()]))
+        else:
+            function = "cuMemCreate" if self.settings["expandable_segments"] else "cudaMalloc"
+            plan = {"nth": self.pick([1, 1, 2]), "error": OUT_OF_MEMORY, "lasting": self.chance(0.5)}
+            self.take("refuse", function=function, **plan)
+        for _ in range(self.pick([1, 2, 3])):
+            if self.model.blocks and self.chance(0.6):
+                block = self.model.blocks[name := self.pick([*self.model.blocks, [*self.model.blocks][-1]])]
+                busy = not self.model.capture and self.chance(0.6)
+                self.take("free_busy", block=name, stream=self.pick(range(3))) if busy else self.take(
+                    "free", block=name
+                )
+                if self.chance(0.6):
+                    self.request_like(block)
+                    continue
+            self.request(self.size(), self.stream(), self.some_pool())
+        self.take("cap" if by_cap else "refuse")
+
+    def configure(self) -> None:
+        name = self.pick(
+            name for name in _CHANGES if name != "expandable_segments" or "expandable" not in self.lacking
+        )
+        self.take("configure", settings={name: self.pick(_CHANGES[name])})
+
+    def pin(self, size: int | None = None) -> None:
+        if names := {0, 1, 2} - self.model.pinned.keys():
+            self.take("pin", pinned=min(names), size=size or 8 + self.size() % (2 * MIB))
+
+    def upload(self) -> None:
+        self.take("upload", pinned=self.pick(self.model.pinned), stream=self.pick(range(3)))
+
+    def unpin(self) -> None:
+        self.take("unpin", pinned=self.pick(self.model.pinned))
+
+    def unpin_busy(self) -> None:
+        block = self.model.pinned[name := self.pick(self.model.pinned)]
+        self.take(
+            "unpin_busy", pinned=name, stream=self.pick(range(3)), copy=self.pick(["upload", "download"])
+        )
+        self.pin(block.size)

@@ -1,0 +1,51 @@
+"""A driver that says no: to the nth call of one function, once or from then on."""
+
+from collections.abc import Iterator
+from itertools import product
+from random import Random
+from typing import Any
+
+from gpucts.host import Call
+from gpucts_cases.allocator.generate.fixed import EMPTY, allocate, on
+from gpucts_cases.allocator.generate.steps import Blocks
+from gpucts_cases.allocator.worker.trap import REFUSABLE
+from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.worker.driver import INVALID_VALUE, OUT_OF_MEMORY
+from gpucts_reference.allocator import LARGE_CHUNK, MIB, Step
+
+FUNCTIONS = {name.removeprefix("cuMem").lower(): name for name in REFUSABLE}
+_BY_CHUNK = ("cuMemCreate", "cuMemMap", "cuMemUnmap", "cuMemRelease")
+_GROW_AND_SHRINK = [
+    *(allocate(0, 21 * MIB), allocate(1, 1000), allocate(2, 22 * MIB), on(0, "free"), EMPTY),
+    *(allocate(0, 3 * MIB, stream=1), on(2, "free"), EMPTY),
+]
+
+
+def _most_calls(function: str, steps: list[Step]) -> int:
+    sizes = [step["size"] for step in steps if "size" in step]
+    return sum(-(-size // LARGE_CHUNK) for size in sizes) if function in _BY_CHUNK else len(sizes)
+
+
+def _under_refusal(function: str, steps: list[Step], **plan: Any) -> Call:
+    """Afterwards the driver relents, and the same requests must be granted."""
+    again = [step | {"block": 20 + n} for n, step in enumerate(steps) if step["op"] == "allocate"]
+    settings = MODES["classic" if function.startswith("cuda") else "expandable"]
+    return {
+        "settings": settings,
+        "steps": [{"op": "refuse", "function": function, **plan}, *steps, {"op": "refuse"}, *again],
+    }
+
+
+def every_refusal(function: str, thorough: bool) -> Iterator[Call]:
+    """For every n. Unless `thorough`, the ways of refusing take turns."""
+    ways = [{"error": e, "lasting": on} for on, e in product((False, True), (OUT_OF_MEMORY, INVALID_VALUE))]
+    for nth in range(1, _most_calls(function, _GROW_AND_SHRINK) + 1):
+        for way in ways if thorough else [ways[nth % len(ways)]]:
+            yield _under_refusal(function, _GROW_AND_SHRINK, nth=nth, **way)
+
+
+def any_refusal(function: str, seed: int) -> Call:
+    draw, steps = Random(seed), Blocks(seed, MODES["classic"]).plan(14)["steps"]
+    nth = draw.randint(1, max(1, _most_calls(function, steps) // 2))
+    error = draw.choice([OUT_OF_MEMORY, INVALID_VALUE])
+    return _under_refusal(function, steps, nth=nth, error=error, lasting=draw.random() < 0.5)

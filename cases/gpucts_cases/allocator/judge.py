@@ -1,0 +1,82 @@
+"""How each kind of call is judged."""
+
+import numpy as np
+
+from gpucts.host import Call, Observation
+from gpucts.verdict import Verdict
+from gpucts_cases.kits.leaks import judge_leaks
+from gpucts_cases.kits.segments import cover_settings, prove_settings, settings_of
+from gpucts_cases.kits.sequences import report_audit
+from gpucts_cases.kits.worker.options import pools_for
+from gpucts_reference.allocator import rounds
+from gpucts_reference.allocator.audit import Audit
+from gpucts_reference.allocator.contents import right_stretches
+from gpucts_reference.allocator.ledger import READ_WRITE, first_overlap, show
+from gpucts_reference.interval import Interval
+
+
+def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> None:
+    report_audit(audit := Audit(settings_of(call), call["steps"], observation), observation, verdict)
+    cover_settings(call, verdict)
+    verdict.cover(*[pools_for(call["settings"])] * ("block in a pool" in audit.regimes))
+    verdict.cover(*["driver call counts"] * ("num_device_alloc" in observation["opening"]["statistics"]))
+    verdict.cover(*{step["kind"] for step in call["steps"] if "kind" in step})
+    verdict.cover(*("refusals" for seen in observation["steps"] if seen.get("refusals")))
+    verdict.cover(*("pinned statistics" for seen in observation["steps"] if "pinned bytes" in seen))
+
+
+def judge_cycle(call: Call, observation: Observation, verdict: Verdict) -> None:
+    prove_settings(call, observation, verdict)
+    settings, cycle, numbers = settings_of(call), call["cycle"], np.arange(1, call["rounds"] + 1)
+    kept = numbers * sum(each["size"] for each in cycle if each["span"] == "kept")
+    bound = np.array([rounds.cycle_bound(settings, cycle, number) for number in numbers])
+    stranded = [rounds.stranded(settings, cycle, *each) for each in enumerate(observation["free"], 1)]
+    facts = {
+        "stranded": Interval.between(kept, kept, bound + stranded),
+        "no_reuse": Interval.between(kept, kept, numbers * rounds.cycle_footprint(settings, cycle)),
+    }
+    allowed = Interval.between(kept, kept, bound)
+    verdict.within("reserved", observation["reserved"], allowed, facts, unit="rounds", in_bytes=True)
+
+
+def judge_release(call: Call, observation: Observation, verdict: Verdict) -> None:
+    prove_settings(call, observation, verdict)
+    fds = rounds.typical_rise(observation["process"], "fds", "holding")
+    verdict.expect("fds", fds <= 0, f"the process holds {fds} more while its blocks are live")
+    judge_leaks(observation, verdict, "leak")
+
+
+def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
+    prove_settings(call, observation, verdict)
+    verdict.count(len(call["blocks"]), "steps")
+    for place, (entry, seen) in enumerate(zip(call["blocks"], observation["blocks"], strict=True)):
+        flags = [READ_WRITE] * 2 * call["settings"]["expandable_segments"]
+        for key, right in ("access", flags), ("stretches", right_stretches(entry["size"], place + 1)):
+            verdict.equal(key, seen[key], right, at=("blocks", place, key), context=f"block {place}")
+
+
+def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
+    verdict.equal("backend", observation["backend"], call.get("backend", "native"))
+    if "backend" in call:
+        verdict.cover("async backend")
+    else:
+        prove_settings(call, observation, verdict)
+    twice = first_overlap(observation["events"])
+    verdict.expect("overlap", not twice, " and ".join(map(show, twice or ())) + " were live at once")
+    numbers = np.arange(1, call["threads"] * call["requests"] + 1)
+    verdict.within(
+        "ends", observation["ends"], Interval.exactly(np.outer(numbers, [1, -1]).ravel()), unit=None
+    )
+    verdict.equal("untiled", observation["untiled"], 0, context="segments that their blocks do not fill")
+    verdict.equal("left", observation["left"], [0, 0], context="bytes allocated and reserved at the end")
+    verdict.count(len(observation["events"]), "concurrent steps")
+
+
+def judge_streams(call: Call, observation: Observation, verdict: Verdict) -> None:
+    cards = round(4 * observation["cards for each stream"]) / 4
+    verdict.record("address space for a small and a large block on a new stream", f"{cards:g} cards")
+    verdict.count(1, "checks")
+
+
+def judge_snapshot(call: Call, observation: Observation, verdict: Verdict) -> None:
+    verdict.equal("references lost", observation["lost"], 0, at=("lost",))

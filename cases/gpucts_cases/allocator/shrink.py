@@ -1,0 +1,45 @@
+"""Simpler calls of each kind."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpucts.host import Call
+from gpucts.verdict import Mismatch
+from gpucts_cases.kits.segments import rounder_sizes
+from gpucts_cases.kits.sequences import shorter, simpler_steps, with_plain_value
+from gpucts_reference.allocator import first_objection
+
+_PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0}
+
+
+def _plainer(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    plain = _PLAIN | {"stream": 1} if fields.get("op") == "capture" else _PLAIN
+    yield from with_plain_value(fields, {"thread": 0} if fields.get("op", "").endswith("_pool") else plain)
+    yield from (fields | {"size": size} for size in rounder_sizes(fields.get("size", 0)))
+
+
+def _fewer_options(call: Call) -> Iterator[Call]:
+    for name in sorted(call["settings"].keys() - {"expandable_segments"}):
+        yield call | {"settings": {key: value for key, value in call["settings"].items() if key != name}}
+
+
+def simpler_sequences(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    if call.get("exit"):
+        yield call | {"exit": False}
+    for steps in simpler_steps(call, mismatch, _plainer):
+        if not first_objection(steps, call.get("exit", False)):
+            yield call | {"steps": steps}
+    yield from _fewer_options(call)
+
+
+def simpler_cycles(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    yield from shorter("cycle", _plainer)(call, mismatch)
+    yield from _fewer_options(call)
+
+
+def simpler_churns(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    return (call | {key: call[key] // 2} for key in ("threads", "requests", "live") if call[key] > 1)
+
+
+simpler_releases = shorter("sizes", rounder_sizes)
+simpler_peer_calls = shorter("blocks", _plainer)

@@ -1,0 +1,83 @@
+"""The allocator as real programs use it."""
+
+from functools import partial
+
+import pytest
+from hypothesis import strategies as st
+
+from gpucts.check import Check, Examples
+from gpucts.host import Call
+from gpucts_cases.allocator.generate.programs import THEMES, Programs
+from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
+from gpucts_cases.allocator.subsystem import CHURN, RELEASE, SEQUENCE, STREAMS
+from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.sequences import SEEDS
+from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
+from gpucts_reference.allocator import MIB
+
+each_mode = pytest.mark.parametrize("mode", MODES)
+
+
+@pytest.mark.parametrize("theme", [*THEMES, "everything"])
+@each_mode
+def test_programs(check: Check, mode: str, theme: str) -> None:
+    """Pools, captures, shortage, threads, settings, pinned memory, fork and exit, in any mixture."""
+    check.needs("programs")
+    lacking = check.support.cannot
+    fixed = [Programs(1, MODES[mode], theme, lacking, tame=True).plan(40)]
+    check(
+        SEQUENCE,
+        Programs.calls(MODES[mode], 40, theme=theme, lacking=lacking),
+        Examples(3, 60, 120),
+        fixed=fixed,
+    )
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_refused(check: Check, function: str) -> None:
+    """After the driver's refusal, live blocks are whole, nothing has leaked, and the next request works."""
+    check.needs("programs", "refusals")
+    fixed = every_refusal(FUNCTIONS[function], thorough=check.profile == "nightly")
+    check(SEQUENCE, SEEDS.map(partial(any_refusal, FUNCTIONS[function])), Examples(1, 30), fixed=fixed)
+
+
+def _churns(mode: str, **fixed: object) -> st.SearchStrategy[Call]:
+    return SEEDS.map(lambda seed: {"settings": MODES[mode], "seed": seed, **fixed})
+
+
+@each_mode
+def test_concurrent(check: Check, mode: str) -> None:
+    """Threads that run at once get blocks of their own, while another takes snapshots."""
+    check.needs("concurrency")
+    for largest in MIB, 9 * MIB:
+        check(CHURN, _churns(mode, threads=4, requests=300, live=12, largest=largest), Examples(1, 10))
+
+
+@each_mode
+def test_large_model(check: Check, mode: str) -> None:
+    """Thousands of live blocks, in hundreds of adjacent chunks or, in the nightly, thousands."""
+    check.needs("concurrency")
+    live = 1500 if check.profile == "smoke" else 7000
+    check(CHURN, _churns(mode, threads=1, requests=2 * live, live=live, largest=MIB), Examples(1, 1))
+
+
+@each_mode
+def test_release_by_another_thread(check: Check, mode: str) -> None:
+    """Dozens of segments return to the card in each round, although another thread has made them."""
+    check.needs("concurrency")
+    call = {"settings": MODES[mode], "sizes": [MIB] * 40 + [3 * MIB], "thread": 1}
+    check(RELEASE, fixed=[call | {"rounds": LEAST_ROUNDS}])
+
+
+def test_async_backend(check: Check) -> None:
+    """With backend:cudaMallocAsync too, blocks are apart and whole, and all memory is given back."""
+    check.needs("concurrency", "async backend")
+    sizes = {"threads": 3, "requests": 300, "live": 12, "largest": 5 * MIB}
+    check(CHURN, _churns("classic", backend="cudaMallocAsync", **sizes), Examples(1, 10))
+
+
+@each_mode
+def test_address_space(check: Check, mode: str) -> None:
+    """Records what each stream reserves, which nobody specifies."""
+    check.needs("concurrency")
+    check(STREAMS, fixed=[{"settings": MODES[mode]}])

@@ -1,0 +1,107 @@
+"""Threads that really run at once, each with many live blocks. Nothing waits for the card until the end."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+from gpucts.host import Call, Host, Observation
+from gpucts_cases.kits.worker.card import all_segments, select_card
+from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, held
+
+_STREAMS = 8
+
+
+class Churn:
+    """The first and the last word of a block hold the number of its request. They are read as it is freed."""
+
+    def __init__(self, call: Call) -> None:
+        self.call, self.shared_stream = call, torch.cuda.Stream()
+        self.ends = torch.zeros(2 * call["threads"] * call["requests"], dtype=torch.int64, device="cuda")
+        self.events: list[tuple[int, int]] = []
+        """Address and size; 0 for a free. Noted after the request and before the free."""
+        torch.cuda.synchronize()
+
+    def run_thread(self, thread: int) -> None:
+        call, live = self.call, list[tuple[int, torch.Tensor]]()
+        draw = random.Random(call["seed"] + thread)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for number in range(thread * call["requests"], (thread + 1) * call["requests"]):
+                most = draw.choice([call["largest"]] * 3 + [2048]) // 8
+                live.append(
+                    (number, torch.empty(draw.randint(most // 2, most), dtype=torch.int64, device="cuda"))
+                )
+                self._mark(*live[-1])
+                if len(live) > call["live"]:
+                    self._free(*live.pop(draw.randrange(len(live))), elsewhere=draw.random() < 0.2)
+                if draw.random() < 0.005:
+                    torch.cuda.empty_cache()
+            while live:
+                self._free(*live.pop(), elsewhere=False)
+
+    def _mark(self, number: int, block: torch.Tensor) -> None:
+        self.events.append((block.data_ptr(), block.nbytes))
+        block[:1].fill_(number + 1)
+        block[-1:].fill_(-number - 1)
+
+    def _free(self, number: int, block: torch.Tensor, elsewhere: bool) -> None:
+        stream = self.shared_stream if elsewhere else torch.cuda.current_stream()
+        if elsewhere:
+            stream.wait_stream(torch.cuda.current_stream())
+            block.record_stream(stream)
+        with torch.cuda.stream(stream):
+            self.ends[2 * number : 2 * number + 1].copy_(block[:1])
+            self.ends[2 * number + 1 : 2 * number + 2].copy_(block[-1:])
+        self.events.append((block.data_ptr(), 0))
+
+
+def _untiled(segment: dict[str, Any]) -> bool:
+    return bool(sum(block["size"] for block in segment["blocks"]) != segment["total_size"])
+
+
+def churn(call: Call, host: Host) -> Observation:
+    native = "backend" not in call
+    host.need(*["async backend"] * (not native))
+    select_card(call, host)
+    work, untiled, kinds = Churn(call), 0, set[bool]()
+    with ThreadPoolExecutor(
+        call["threads"], initializer=torch.cuda.set_device, initargs=(host.index,)
+    ) as pool:
+        threads = [pool.submit(work.run_thread, thread) for thread in range(call["threads"])]
+        while native:
+            finished, started, segments = (
+                all(each.done() for each in threads),
+                time.monotonic(),
+                all_segments(),
+            )
+            untiled, kinds = (
+                untiled + sum(map(_untiled, segments)),
+                kinds | {s["is_expandable"] for s in segments},
+            )
+            if finished:
+                break
+            time.sleep(10 * (time.monotonic() - started))
+    for each in threads:
+        each.result()
+    torch.cuda.synchronize()
+    seen = {"ends": work.ends.cpu(), "events": work.events, "untiled": untiled, "expandable": sorted(kinds)}
+    del work.ends
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    left = [torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]
+    return seen | {"left": left, "backend": torch.cuda.get_allocator_backend()}
+
+
+def use_streams(call: Call, host: Host) -> Observation:
+    """How much address space a small and a large block on each of several streams take."""
+    select_card(call, host)
+    streams, blocks = [torch.cuda.Stream() for _ in range(_STREAMS)], []
+    before = held()[ADDRESS_SPACE]
+    for stream in streams:
+        with torch.cuda.stream(stream):
+            blocks += [torch.empty(size, dtype=torch.uint8, device="cuda") for size in (512, 2**21)]
+    return {
+        "cards for each stream": (held()[ADDRESS_SPACE] - before) / _STREAMS / torch.cuda.mem_get_info()[1]
+    }

@@ -1,0 +1,39 @@
+"""Worker side: memory that a second card writes."""
+
+import torch
+
+from gpucts.host import Call, Host, Observation
+from gpucts_cases.allocator.worker.contents import stretches, write
+from gpucts_cases.allocator.worker.snapshots import access
+from gpucts_cases.kits.worker.card import segment_kinds, select_card
+from gpucts_cases.kits.worker.driver import Driver
+from gpucts_cases.kits.worker.kernels import kernels_of
+
+_BUSY_CYCLES = 40_000_000
+
+
+def pass_through(call: Call, host: Host) -> Observation:
+    """The peer copies a pattern into each new block and reads it back. Some go while that is queued."""
+    host.need("peer access")
+    select_card(call, host)
+    driver, other = Driver(host.backend, str(host.library), host.index), int(host.findings["peer_card"])
+    kernels = kernels_of(host)
+    kept, blocks, expandable = [], [], set()
+    for pattern, entry in enumerate(call["blocks"], 1):
+        block = torch.empty(entry["size"], dtype=torch.uint8, device=host.torch_device)
+        with torch.cuda.device(other):
+            source, echo = (torch.zeros(entry["size"], dtype=torch.uint8, device="cuda") for _ in range(2))
+            write(kernels, source, pattern)
+            torch.cuda._sleep(_BUSY_CYCLES)
+        echo.copy_(block.copy_(source))
+        expandable.update(segment_kinds())
+        ends = (block.data_ptr(), block.data_ptr() + len(block) - 1)
+        flags = [
+            access(driver, address, other) for address in ends if call["settings"]["expandable_segments"]
+        ]
+        if entry["keep"]:
+            kept.append(block)
+        del block
+        torch.cuda.empty_cache()
+        blocks.append({"access": flags, "stretches": stretches(echo)})
+    return {"blocks": blocks, "expandable": sorted(expandable)}

@@ -1,0 +1,80 @@
+"""MemPools of each kind, and the threads that take steps inside them."""
+
+import ctypes
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import torch
+
+from gpucts.host import Host
+from gpucts_cases.kits.worker.driver import Driver, DriverError
+
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_uint64] * 4)
+
+
+class Lender:
+    """A pluggable allocator, which knows what it has lent."""
+
+    def __init__(self, backend: str, library: str, index: int) -> None:
+        self._driver = Driver(backend, library, index)
+        self.lent: dict[int, int] = {}
+        self._callbacks = _CALLBACK(self._lend), _CALLBACK(self._take_back)
+        pointers = (ctypes.cast(each, ctypes.c_void_p).value for each in self._callbacks)
+        self.allocator = torch._C._cuda_customAllocator(*pointers)  # type: ignore[arg-type]
+
+    def _lend(self, size: int, *unused: int) -> int:
+        try:
+            address = self._driver.malloc(size)
+        except DriverError:
+            return 0
+        self.lent[address] = size
+        return address
+
+    def _take_back(self, address: int, *unused: int) -> int:
+        self._driver.free(address)
+        return self.lent.pop(address)
+
+
+lender_of = functools.cache(Lender)
+"""It must outlive whatever it has lent."""
+
+
+class Pool(NamedTuple):
+    pool: Any
+    number: int
+
+
+class Threads:
+    """They take turns, one step at a time, so an interleaving is data. Thread 0 is the worker's own."""
+
+    def __init__(self, host: Host) -> None:
+        start = functools.partial(
+            ThreadPoolExecutor, 1, initializer=torch.cuda.set_device, initargs=[host.index]
+        )
+        self._others: defaultdict[int, ThreadPoolExecutor] = defaultdict(start)
+        self.entered: defaultdict[int, list[tuple[Any, Pool]]] = defaultdict(list)
+        """By thread: each pool that it is in, with its context."""
+
+    def run(self, thread: int, action: Callable[[], object]) -> None:
+        self._others[thread].submit(action).result() if thread else action()
+
+    def enter(self, thread: int, pool: Pool) -> None:
+        context = torch.cuda.use_mem_pool(pool.pool)
+        context.__enter__()
+        self.entered[thread].append((context, pool))
+
+    def leave(self, thread: int) -> None:
+        self.entered[thread].pop()[0].__exit__(None, None, None)
+
+    def close(self) -> None:
+        """No pool goes before all have been left."""
+        kept = [pool for pools in self.entered.values() for _, pool in pools]
+        for thread, pools in self.entered.items():
+            while pools:
+                self.run(thread, functools.partial(self.leave, thread))
+        for other in self._others.values():
+            other.shutdown()
+        del kept

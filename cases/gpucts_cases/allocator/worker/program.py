@@ -1,0 +1,350 @@
+"""The steps of a sequence, as a user's program would take them on torch's allocator."""
+
+import contextlib
+import os
+import warnings
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from gpucts.host import Host
+from gpucts_cases.allocator.worker.contents import stretches, write
+from gpucts_cases.allocator.worker.pools import Pool, Threads, lender_of
+from gpucts_cases.allocator.worker.readings import Reader
+from gpucts_cases.allocator.worker.snapshots import Snapshots, current_settings
+from gpucts_cases.allocator.worker.trap import Trap
+from gpucts_cases.kits.worker.kernels import Kernels, kernels_of
+
+STREAMS = 3  # for steps; one more holds the row sums
+REPLAYED = 1_000_003  # added to the pattern that a graph writes; odd, so that no checksum loses it
+
+
+class Abandoned(Exception):
+    """Raised inside a capture, as by a user's code."""
+
+
+@dataclass
+class Block:
+    data: torch.Tensor
+    stream: int
+    pool: int | None
+    graph: int | None = None
+    """The number of the graph that writes it."""
+
+
+@dataclass
+class Graph:
+    graph: torch.cuda.CUDAGraph
+    pool: int
+    number: int
+    spans: list[range] = field(default_factory=list)
+    """What it writes."""
+
+
+@dataclass
+class Capture:
+    name: int
+    graph: Graph
+    thread: int
+    streams: list[int]
+    mode: str
+    disturbed: bool = False
+
+
+def _span(data: torch.Tensor) -> range:
+    return range(data.data_ptr(), data.data_ptr() + len(data))
+
+
+class Program:
+    """Each kind of step is a method. Patterns, pools and graphs are numbered by the step that made them."""
+
+    def __init__(self, host: Host, steps: list[dict[str, Any]], trap: Trap | None) -> None:
+        self.host, self.trap, self.kernels = host, trap, kernels_of(host)
+        self.streams = [torch.cuda.default_stream(), *(torch.cuda.Stream() for _ in range(STREAMS))]
+        # An exit frees these in this order, and torch requires a pool's graphs to go first.
+        self.blocks: dict[int, Block] = {}
+        self.pinned: dict[int, torch.Tensor] = {}
+        self.capture: Capture | None = None
+        self.graphs: dict[int, Graph] = {}
+        self.threads = Threads(host)
+        self.pools: dict[int, Pool] = {}
+        self.limit: int | None = None
+        self.number, self.thread, self.has_lent = 0, 0, False
+        self.snapshots = Snapshots(host, self.streams)
+        with torch.cuda.stream(self.streams[STREAMS]):
+            self.reader = Reader(self.kernels, steps)
+        self.seen: dict[str, Any] = {"addresses": [self.reader.sums.data_ptr()], "outcome": "done"}
+
+    def take(self, step: dict[str, Any]) -> None:
+        self.number, self.thread = self.number + 1, step.get("thread", 0)
+        self.seen = {"addresses": [], "outcome": "done"}
+        self.reader.note_busy()
+        if not self._possible(step):
+            self.seen["outcome"] = "skipped"
+            return
+        if self.capture and self.capture.mode == "global":
+            self.capture.disturbed |= self.thread != self.capture.thread
+        arguments = {key: value for key, value in step.items() if key not in ("op", "thread")}
+        method = self.capture_whole if step["op"] == "capture" else getattr(self, step["op"])
+        self.threads.run(self.thread, partial(method, **arguments))
+
+    def finish(self) -> None:
+        """Gives everything back."""
+        self.seen = {"addresses": [], "outcome": "done"}
+        self.refuse()
+        self.cap()
+        if self.capture:
+            self.threads.run(self.capture.thread, self.end_capture)
+        self.reader.note_busy()
+        self.seen["queued"] = self.reader.read_queued()
+        self.threads.close()
+        del self.reader.sums
+        for held in self.blocks, self.pinned, self.graphs, self.pools:
+            held.clear()
+        torch.cuda.empty_cache()
+        torch.cuda.synchronize()
+        if self.trap:
+            self.trap.close()
+
+    def _possible(self, step: dict[str, Any]) -> bool:
+        match step["op"]:
+            case "allocate":
+                return step["block"] not in self.blocks
+            case "capture":
+                return not (step["block"] in self.blocks or step["graph"] in self.graphs or self.limit)
+            case "begin_capture":
+                return step["graph"] not in self.graphs
+            case "end_capture":
+                return self.capture is not None
+            case "replay" | "drop_graph":
+                return step["graph"] in self.graphs
+            case "new_pool" | "drop_pool":
+                return (step["pool"] in self.pools) is (step["op"] == "drop_pool")
+            case "leave_pool":
+                return bool(self.threads.entered[self.thread])
+            case "pin" | "upload" | "unpin" | "unpin_busy":
+                return (step["pinned"] in self.pinned) is (step["op"] != "pin")
+        return "block" not in step or step["block"] in self.blocks
+
+    def _empty(self, size: int) -> torch.Tensor:
+        data = torch.empty(size, dtype=torch.uint8, device="cuda")
+        self.seen["addresses"].append(data.data_ptr())
+        return data
+
+    # Blocks
+
+    def allocate(self, block: int, size: int, stream: int, pool: int | None = None) -> None:
+        routing = contextlib.nullcontext() if pool is None else torch.cuda.use_mem_pool(self._pool(pool).pool)
+        entered = [each.number for _, each in self.threads.entered[self.thread]]
+        home = next(reversed(entered), None) if pool is None else self.pools[pool].number
+        graph = self.capture.graph if self.capture and stream in self.capture.streams else None
+        with torch.cuda.stream(self.streams[stream]):
+            with routing:
+                data = self._empty(size)
+            write(self.kernels, data, self.number + REPLAYED * bool(graph))
+        if graph:
+            graph.spans.append(_span(data))
+        self.blocks[block] = Block(data, stream, *((graph.pool, graph.number) if graph else (home, None)))
+
+    def write(self, block: int) -> None:
+        target = self.blocks[block]
+        with torch.cuda.stream(self.streams[target.stream]):
+            write(self.kernels, target.data, self.number)
+
+    def read(self, block: int) -> None:
+        self.seen["stretches"] = stretches(self.blocks[block].data)
+
+    def free(self, block: int) -> None:
+        capture = self.capture if self.capture and self.capture.thread == self.thread else None
+        with torch.cuda.stream(
+            self.streams[capture.streams[0]] if capture else None
+        ):  # as inside torch.cuda.graph
+            del self.blocks[block]
+
+    def record_stream(self, block: int, stream: int) -> None:
+        self.blocks[block].data.record_stream(self.streams[stream])
+
+    def free_busy(self, block: int, stream: int) -> None:
+        """Free a block while a kernel that will read it waits in a stream's queue."""
+        data = self.blocks.pop(block).data
+        with torch.cuda.stream(self.streams[stream]):
+            self.reader.queue_sums(block, data)
+        data.record_stream(self.streams[stream])
+
+    def empty_cache(self) -> None:
+        torch.cuda.empty_cache()
+
+    # The process
+
+    def cap(self, limit: int | None = None, spare: int | None = None) -> None:
+        self.limit = limit if spare is None else torch.cuda.memory_reserved() + spare
+        capacity = self.snapshots.capacity
+        torch.cuda.set_per_process_memory_fraction(min(1.0, (self.limit or capacity) / capacity))
+
+    def refuse(self, **plan: Any) -> None:
+        if self.trap:
+            self.trap.refuse(**plan)
+
+    def configure(self, settings: dict[str, Any]) -> None:
+        torch.cuda.memory._set_allocator_settings(",".join(f"{name}:{settings[name]}" for name in settings))
+        self.seen["settings"] = current_settings()
+
+    def fork(self) -> None:
+        """The child drops the tensors that it has inherited, as a data loader's does when it collects."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of the threads, which are all idle
+            child = os.fork()
+        if not child:
+            self.blocks.clear()
+            self.pinned.clear()
+            os._exit(0)
+        self.seen["exit status"] = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    # Pools
+
+    def _pool(self, name: int) -> Pool:
+        if name not in self.pools:
+            self.new_pool(name)
+        return self.pools[name]
+
+    def new_pool(self, pool: int, kind: str | None = None) -> None:
+        options: dict[str, Any] = {kind: True} if kind else {}
+        if kind == "pluggable":
+            lender = lender_of(self.host.backend, str(self.host.library), self.host.index)
+            options, self.has_lent = {"allocator": lender.allocator}, True
+        self.pools[pool] = Pool(made := torch.cuda.MemPool(**options), self.number)
+        self.snapshots.pools[made.id] = self.number
+
+    def enter_pool(self, pool: int) -> None:
+        self.threads.enter(self.thread, self._pool(pool))
+
+    def leave_pool(self) -> None:
+        self.threads.leave(self.thread)
+
+    def drop_pool(self, pool: int) -> None:
+        """torch requires a pool's graphs to go first. Its tensors may stay."""
+        self.graphs = {
+            name: each for name, each in self.graphs.items() if each.pool != self.pools[pool].number
+        }
+        del self.pools[pool]
+
+    # Graphs
+
+    def _new_graph(self, pool: int | None) -> tuple[Graph, Any]:
+        """With the handle of its pool."""
+        if pool is not None:
+            return Graph(torch.cuda.CUDAGraph(), self._pool(pool).number, self.number), self.pools[
+                pool
+            ].pool.id
+        self.snapshots.pools[handle := torch.cuda.graph_pool_handle()] = self.number
+        return Graph(torch.cuda.CUDAGraph(), self.number, self.number), handle
+
+    def capture_whole(
+        self,
+        graph: int,
+        block: int,
+        size: int,
+        extra: int,
+        stream: int,
+        pool: Any = None,
+        failure: Any = None,
+    ) -> None:
+        """The graph writes a pattern to a temporary of `size + extra` bytes, and copies it to the block."""
+        (captured, handle), side = self._new_graph(pool), self.streams[stream]
+        try:
+            # The outer context restores the stream, which torch's own leaves set when a capture is invalid.
+            with torch.cuda.stream(side), torch.cuda.graph(captured.graph, handle, side):
+                temporary, output = self._empty(size + extra), self._empty(size)
+                write(self.kernels, temporary, REPLAYED + self.number)
+                write(self.kernels, temporary[:size], REPLAYED + self.number)
+                output.copy_(temporary[:size])
+                if failure == "exception":
+                    raise Abandoned
+                if failure == "synchronize":
+                    side.synchronize()
+        except (Abandoned, RuntimeError):
+            if failure is None or len(self.seen["addresses"]) < 2:
+                raise
+            self.seen["outcome"] = "capture failed"
+            return
+        captured.spans = [_span(temporary), _span(output)]
+        self.graphs[graph] = captured
+        self.blocks[block] = Block(output, stream, captured.pool, captured.number)
+        self.write(block)
+
+    def begin_capture(self, graph: int, streams: list[int], mode: str, pool: int | None = None) -> None:
+        self.seen["queued"] = self.reader.read_queued()
+        captured, handle = self._new_graph(pool)
+        first, *others = (self.streams[number] for number in streams)
+        with torch.cuda.stream(first):
+            captured.graph.capture_begin(handle, capture_error_mode=mode)
+        self.capture = Capture(graph, captured, self.thread, streams, mode)
+        for other in others:
+            other.wait_stream(first)
+
+    def end_capture(self, abandon: bool = False, failed: bool = False) -> None:
+        """To abandon is to reset the graph and drop it, without ending its capture first."""
+        assert self.capture
+        capture, self.capture = self.capture, None
+        first, *others = (self.streams[number] for number in capture.streams)
+        with torch.cuda.stream(first), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of an empty graph
+            try:
+                with contextlib.suppress(*[RuntimeError] * (failed or capture.disturbed)):
+                    for other in others:
+                        first.wait_stream(other)
+                capture.graph.graph.reset() if abandon and not failed else capture.graph.graph.capture_end()
+            except RuntimeError:
+                if not (failed or capture.disturbed):
+                    raise
+                failed = True
+            number, name, graph = (
+                capture.graph.number,
+                capture.name,
+                None if abandon or failed else capture.graph,
+            )
+            del capture
+            if torch.cuda.is_current_stream_capturing():
+                self.seen["outcome"] = self.seen["stopped"] = "still capturing"
+            elif failed:
+                self.seen["outcome"] = "capture failed"
+        if graph:
+            self.graphs[name] = graph
+            self.replay(name)
+        else:
+            self.blocks = {name: block for name, block in self.blocks.items() if block.graph != number}
+
+    def replay(self, graph: int) -> None:
+        """A graph may overwrite whatever else lives in its pool, so that gets a new pattern."""
+        replayed = self.graphs[graph]
+        if not all(self.snapshots.holds(replayed.pool, span) for span in replayed.spans):
+            self.seen["stopped"] = "the graph has lost its memory, and would fault the GPU"
+            return
+        torch.cuda.synchronize()  # queued work may read the pool too
+        replayed.graph.replay()
+        for block in self.blocks.values():
+            if block.pool == replayed.pool and block.graph != replayed.number:
+                write(self.kernels, block.data, self.number)
+
+    def drop_graph(self, graph: int) -> None:
+        del self.graphs[graph]
+
+    # Pinned memory
+
+    def pin(self, pinned: int, size: int) -> None:
+        self.pinned[pinned] = torch.empty(size, dtype=torch.uint8, pin_memory=True)
+        write(Kernels(), self.pinned[pinned], self.number)
+
+    def upload(self, pinned: int, stream: int) -> None:
+        with torch.cuda.stream(self.streams[stream]):
+            self.reader.copy(pinned, self.pinned[pinned], "upload", late=False)
+
+    def unpin(self, pinned: int) -> None:
+        del self.pinned[pinned]
+
+    def unpin_busy(self, pinned: int, stream: int, copy: str) -> None:
+        """Free a pinned block while a copy from it, or to it, waits in a stream's queue."""
+        with torch.cuda.stream(self.streams[stream]):
+            self.reader.copy(pinned, self.pinned.pop(pinned), copy, late=True)

@@ -1,0 +1,74 @@
+"""Worker side: the same few steps, round after round."""
+
+from contextlib import closing
+from typing import Any
+
+import torch
+
+from gpucts.host import Call, Host, Observation
+from gpucts_cases.allocator.worker.pools import Threads
+from gpucts_cases.kits.worker.card import all_segments, segment_kinds, select_card
+from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, held
+from gpucts_cases.kits.worker.leaks import find_leaks
+
+
+def repeat_cycle(call: Call, host: Host) -> Observation:
+    """Each entry of the cycle allocates a block that lives for `span` more entries, or is "kept"."""
+    select_card(call, host)
+    streams = [torch.cuda.default_stream(), torch.cuda.Stream()]
+    kept, reserved, free = [], [], []
+    for _ in range(call["rounds"]):
+        passing: list[tuple[int, torch.Tensor]] = []
+        for position, entry in enumerate(call["cycle"]):
+            passing = [(last, block) for last, block in passing if last >= position]
+            with torch.cuda.stream(streams[entry["stream"]]):
+                block = torch.empty(entry["size"], dtype=torch.uint8, device="cuda")
+            if entry["recorded"]:
+                block.record_stream(streams[1 - entry["stream"]])
+            if entry["span"] == "kept":
+                kept.append(block)
+            else:
+                passing.append((position + entry["span"], block))
+            del block
+        passing.clear()
+        torch.cuda.synchronize()
+        reserved.append(torch.cuda.memory_reserved())
+        blocks = (each for segment in all_segments() for each in segment["blocks"])
+        free.append([each["size"] for each in blocks if each["state"] == "inactive"])
+    expandable = segment_kinds()
+    kept.clear()
+    torch.cuda.empty_cache()
+    return {"reserved": reserved, "free": free, "expandable": expandable}
+
+
+class ReleaseRounds:
+    """Each allocates the blocks, on two streams in turn, and gives them back to the driver."""
+
+    def __init__(self, call: Call, host: Host) -> None:
+        select_card(call, host)
+        self._sizes, self._streams = call["sizes"], [torch.cuda.default_stream(), torch.cuda.Stream()]
+        self._threads, self._freeing_thread = Threads(host), call.get("thread", 0)
+        self.moments: list[dict[str, Any]] = []
+        self.expandable: set[bool] = set()
+
+    def run_round(self) -> None:
+        before = held()
+        with torch.cuda.stream(self._streams[len(self.moments) % 2]):
+            blocks = [torch.ones(size, dtype=torch.uint8, device="cuda") for size in self._sizes]
+        self.moments.append({"before": before, "holding": held()})
+        self.expandable.update(segment_kinds())
+        for action in blocks.clear, torch.cuda.synchronize, torch.cuda.empty_cache:
+            self._threads.run(self._freeing_thread, action)
+
+    def read_gauges(self) -> dict[str, int]:
+        free, total = torch.cuda.mem_get_info()
+        return held() | {DEVICE_MEMORY: total - free}
+
+    def close(self) -> None:
+        self._threads.close()
+
+
+def fill_and_release(call: Call, host: Host) -> Observation:
+    with closing(ReleaseRounds(call, host)) as rounds:
+        leaks = find_leaks(rounds, call, host)
+    return {"leaks": leaks, "process": rounds.moments, "expandable": sorted(rounds.expandable)}

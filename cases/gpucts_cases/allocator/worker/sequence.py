@@ -1,0 +1,147 @@
+"""Worker side: play a sequence of steps on torch's allocator, and look at everything after each.
+
+A step that names something which is not there is skipped, as after a request that was refused.
+"""
+
+import re
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from gpucts.host import Call, Host, Observation
+from gpucts_cases.allocator.worker.pools import lender_of
+from gpucts_cases.allocator.worker.program import Program
+from gpucts_cases.allocator.worker.readings import host_checksum, pinned_bytes
+from gpucts_cases.allocator.worker.trap import Trap
+from gpucts_cases.kits.worker.card import select_card
+from gpucts_cases.kits.worker.options import pools_for
+from gpucts_cases.kits.worker.remote import Remote
+
+_PLAIN_STEPS = {"allocate", "write", "read", "free", "record_stream", "free_busy", "empty_cache", "cap"}
+_PLAIN_STEPS |= {"capture", "replay", "drop_graph", "drop_pool"}
+_abandoned: list[object] = []
+"""After an error, freeing a sequence's pools and graphs in any order could add an abort of our making."""
+
+
+@cache
+def _out_of_memory_events() -> list[object]:
+    """An observer cannot be detached, so a process has one."""
+    events: list[object] = []
+    torch._C._cuda_attach_out_of_memory_observer(lambda *event: events.append(event))  # type: ignore[attr-defined]
+    return events
+
+
+class Observer:
+    def __init__(self, call: Call, host: Host) -> None:
+        select_card(call, host)
+        self.steps, self.host = call["steps"], host
+        self.ops = {step["op"] for step in self.steps}
+        refused = {step["function"] for step in self.steps if "function" in step}
+        torch.cuda.synchronize()  # the trap needs a driver that has started
+        self.program = Program(host, self.steps, Trap(refused) if refused else None)
+        self.refusals = 0
+        _out_of_memory_events().clear()
+
+    def play(self) -> Observation:
+        program = self.program
+        opening = program.seen | {"size": program.reader.sums.nbytes} | self._look()
+        seen: Observation = {"opening": opening, "steps": []}
+        for step in self.steps:
+            seen["steps"].append(after := self._take(step))
+            if "stopped" in after:
+                break
+        return seen
+
+    def finish(self) -> dict[str, Any]:
+        self.program.finish()
+        if "pin" in self.ops:
+            torch._C._host_emptyCache()
+        closing = self.program.seen | self._look()
+        torch.cuda.memory._record_memory_history(None)
+        return closing
+
+    def _take(self, step: dict[str, Any]) -> dict[str, Any]:
+        program = self.program
+        try:
+            program.take(step)
+        except RuntimeError as error:
+            self._explain(step, error)
+        seen = program.seen
+        # Queued work must last into the next step, and a capture forbids waiting for the card.
+        if not (step["op"].endswith("_busy") or program.capture or "stopped" in seen):
+            seen["queued"] = seen.get("queued", []) + program.reader.read_queued()
+            blocks = {name: block.data for name, block in program.blocks.items()}
+            seen["contents"] = program.reader.read_blocks(blocks, program.number, step.get("block"))
+            seen["pinned"] = {name: host_checksum(data) for name, data in program.pinned.items()}
+        return seen | self._look(totals=step["op"] == "empty_cache")
+
+    def _explain(self, step: dict[str, Any], error: RuntimeError) -> None:
+        """Notes an error that the sequence has asked for, and raises any other."""
+        program, out_of_memory = self.program, isinstance(error, torch.cuda.OutOfMemoryError)
+        capture = program.capture
+        of_capture = re.search("when stream is capturing|during capture|in a capturing stream", str(error))
+        capped = program.limit and "size" in step and program.snapshots.needed(step["size"]) >= program.limit
+        if program.trap and program.trap.refusals > self.refusals and not of_capture:
+            program.seen["outcome"] = "out of memory" if out_of_memory else "refused"
+        elif capped and (out_of_memory or "INTERNAL ASSERT" in str(error)):
+            program.seen |= {"outcome": "out of memory"} | ({} if out_of_memory else {"refusal": str(error)})
+        else:
+            if capture:  # which, left open, would also pass for a dead context
+                program.threads.run(capture.thread, partial(program.end_capture, failed=True))
+            if not (capture and capture.disturbed and of_capture):
+                raise error  # if it says out of memory, the harness finds out whether the card is full
+
+    def _look(self, totals: bool = True) -> dict[str, Any]:
+        program, host, events = self.program, self.host, _out_of_memory_events()
+        seen = program.snapshots.read(totals)
+        seen["observed"], seen["holds"] = len(events), {}
+        events.clear()
+        if program.trap:
+            seen["holds"] = program.trap.holdings()
+            seen["refusals"], self.refusals = program.trap.refusals - self.refusals, program.trap.refusals
+        if program.has_lent:
+            lent = lender_of(host.backend, str(host.library), host.index).lent
+            seen["holds"]["the pluggable allocator's memory"] = sum(lent.values())
+        if "pin" in self.ops and "pinned statistics" not in host.cannot:
+            with suppress(KeyError):  # there are none before the first pinned block
+                seen["pinned bytes"] = pinned_bytes()
+        return seen
+
+
+def _require_features(call: Call, host: Host) -> None:
+    for step in call["steps"]:
+        host.need(step.get("kind", ""), *step.get("settings", ()))
+        host.need(*[pools_for(call["settings"])] * (step.get("pool") is not None))
+        host.need(
+            *["invalid captures"] * (step.get("failure") == "synchronize" or step.get("mode") == "global")
+        )
+        host.need(*["refusals"] * (step["op"] == "refuse"), *["programs"] * (step["op"] not in _PLAIN_STEPS))
+
+
+def play(call: Call, host: Host) -> Observation:
+    _require_features(call, host)
+    host.retire()  # unless all goes well
+    if call.get("exit"):
+        return _play_and_exit(call, host)
+    _abandoned.append(observer := Observer(call, host))
+    seen = observer.play()
+    if not any("stopped" in after for after in seen["steps"]):
+        seen["closing"] = observer.finish()
+        _abandoned.clear()
+        failed = any(after["outcome"] == "capture failed" for after in (*seen["steps"], seen["closing"]))
+        invalid = failed and any(s.get("failure") == "synchronize" or "mode" in s for s in call["steps"])
+        host.retired = bool(seen["closing"]["segments"]) or invalid or "configure" in observer.ops
+    return seen
+
+
+def _play_and_exit(call: Call, host: Host) -> Observation:
+    """Another process takes the steps, and then ends as a script does, with everything still alive."""
+    other = Remote(host, Observer, call)
+    seen: Observation = other.play()
+    if "stopped" not in (last := [seen["opening"], *seen["steps"]][-1]):
+        last["exit status"] = other.exit()
+    other.kill()
+    host.retired = False
+    return seen

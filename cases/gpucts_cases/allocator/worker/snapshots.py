@@ -1,0 +1,142 @@
+"""Worker side: the allocator's trace, snapshot and statistics, and the driver's word on its chunks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gpucts.host import Host
+from gpucts_cases.kits.worker.driver import Driver, DriverError
+
+SMALL_CHUNK, LARGE_CHUNK = 2 << 20, 20 << 20
+COUNTERS = ("num_ooms", "reserved_bytes.all.peak")
+DRIVER_COUNTERS = ("num_device_alloc", "num_device_free")
+GAUGES = [
+    f"{name}.{pool}.current"
+    for name in (
+        *("allocation", "allocated_bytes", "active", "active_bytes", "requested_bytes"),
+        *("reserved_bytes", "segment", "inactive_split", "inactive_split_bytes"),
+    )
+    for pool in ("all", "small_pool", "large_pool")
+]
+
+
+def access(driver: Driver, address: int, card: int | None = None) -> int | None:
+    """The access flags at an address, or None where the driver knows of no mapping."""
+    try:
+        return driver.get_access(address, card)
+    except DriverError:
+        return None
+
+
+def restart_trace() -> None:
+    torch.cuda.memory._record_memory_history(None)
+    torch.cuda.memory._record_memory_history("all", context=None, stacks="python")
+
+
+def current_settings() -> dict[str, Any]:
+    """Those that a snapshot shows, in the form in which they are set. None is the default."""
+    shown = torch.cuda.memory._snapshot()["allocator_settings"]
+    return {
+        "expandable_segments": shown["expandable_segments"],
+        "max_split_size_mb": shown["max_split_size"] >> 20 if 0 < shown["max_split_size"] < 2**60 else None,
+        "roundup_power2_divisions": max(shown["roundup_power2_divisions"].values()) or None,
+        "garbage_collection_threshold": shown["garbage_collection_threshold"] or None,
+    }
+
+
+@dataclass
+class Reservation:
+    start: int
+    end: int
+    chunk: int
+    mapped: int = 0
+
+
+class Snapshots:
+    """Streams and pools are reported by the names that `streams` and `pools` give them."""
+
+    def __init__(self, host: Host, streams: list[torch.cuda.Stream]) -> None:
+        self.streams = {stream.cuda_stream: name for name, stream in enumerate(streams)}
+        self.pools: dict[tuple[int, int], int] = {}
+        self.card = torch.cuda.current_device()
+        self.capacity = torch.cuda.get_device_properties(self.card).total_memory
+        self.driver = Driver(host.backend, str(host.library), host.index)
+        self.statistics = [*COUNTERS, *GAUGES, *DRIVER_COUNTERS * ("driver call counts" not in host.cannot)]
+        self.segments: list[dict[str, Any]] = []
+        self.reservations: list[Reservation] = []
+        torch.cuda.reset_accumulated_memory_stats()
+        torch.cuda.reset_peak_memory_stats()
+        restart_trace()
+
+    def read(self, totals: bool = True) -> dict[str, Any]:
+        """Each of the two totals costs as much as all the statistics, so most steps go without."""
+        snapshot = torch.cuda.memory._snapshot()
+        restart_trace()
+        trace = [
+            [event["action"], event.get("addr", 0), event["size"]]
+            for event in snapshot["device_traces"][self.card]
+            if event["action"] != "snapshot"
+        ]
+        everything = torch.cuda.memory_stats()
+        statistics = {name: everything[name] for name in self.statistics}
+        if totals:
+            statistics["memory_allocated"] = torch.cuda.memory_allocated()
+            statistics["memory_reserved"] = torch.cuda.memory_reserved()
+        self.segments = [self._segment(each) for each in snapshot["segments"] if each["device"] == self.card]
+        return {
+            "trace": trace,
+            "segments": self.segments,
+            "statistics": statistics,
+            "access": self._ask_driver(trace),
+        }
+
+    def holds(self, pool: int, span: range) -> bool:
+        """As of the last reading."""
+        own = (each for each in self.segments if each["pool"] == pool)
+        return any(0 <= span.start - each["address"] <= each["size"] - len(span) for each in own)
+
+    def needed(self, request: int) -> int:
+        """What would be reserved, in whole chunks, had the refused request been granted."""
+        trace = torch.cuda.memory._snapshot()["device_traces"][self.card]
+        # Unless torch got as far as tracing the rounded size, allow for the most that rounding adds.
+        size: int = next((event["size"] for event in trace if event["action"] == "oom"), request * 3 // 2)
+        chunk = SMALL_CHUNK if size <= SMALL_CHUNK // 2 else LARGE_CHUNK
+        return torch.cuda.memory_reserved() + -(-size // chunk) * chunk
+
+    def _segment(self, segment: dict[str, Any]) -> dict[str, Any]:
+        pool = segment["segment_pool_id"]
+        return {
+            "address": segment["address"],
+            "size": segment["total_size"],
+            "stream": self.streams.get(segment["stream"], -1),
+            "pool": self.pools.get(tuple(pool), -1) if any(pool) else None,
+            "large": segment["segment_type"] == "large",
+            "expandable": segment["is_expandable"],
+            "blocks": [[b["address"], b["size"], b["requested_size"], b["state"]] for b in segment["blocks"]],
+        }
+
+    def _ask_driver(self, trace: list[list[Any]]) -> list[list[int | None]]:
+        """Each chunk that was ever mapped, and the next, while the reservation lasts."""
+        for action, address, size in trace:
+            if action in ("segment_map", "segment_unmap"):
+                home = self._reservation(address, size)
+                home.end = max(home.end, address + size)
+                home.mapped += size if action == "segment_map" else -size
+                if home.mapped <= 0:
+                    self.reservations.remove(home)
+        # AMD's HSA layer counts the first byte past a mapping as mapped, so there we ask about the second.
+        inside = int(self.driver.backend == "rocm")
+        return [
+            [address, access(self.driver, address + inside)]
+            for each in self.reservations
+            for address in range(each.start, each.end + 1, each.chunk)
+        ]
+
+    def _reservation(self, address: int, size: int) -> Reservation:
+        for each in self.reservations:
+            if 0 <= address - each.start < self.capacity:
+                return each
+        chunk = SMALL_CHUNK if size % LARGE_CHUNK else LARGE_CHUNK
+        self.reservations.append(Reservation(address, address, chunk))
+        return self.reservations[-1]

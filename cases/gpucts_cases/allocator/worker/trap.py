@@ -1,0 +1,96 @@
+"""Stands between torch's allocator and the driver: it counts what torch holds, and refuses calls on demand.
+
+torch reaches the virtual memory calls through a table of pointers, and the runtime through its library's
+offset table. Each such slot is found by the function's address, and pointed at a callback.
+"""
+
+import ctypes
+import functools
+import mmap
+import re
+from pathlib import Path
+from typing import Any
+
+from gpucts.host import Unsupported
+
+REFUSABLE = (
+    *("cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess", "cudaMalloc"),
+    *("cuMemAddressFree", "cuMemRelease", "cuMemUnmap", "cudaFree"),
+)
+_MEMORY, _ADDRESS_SPACE = "the driver's memory", "the driver's address space"
+_TAKES = {"cuMemCreate": _MEMORY, "cudaMalloc": _MEMORY, "cuMemAddressReserve": _ADDRESS_SPACE}
+_GIVES_BACK = {
+    "cuMemRelease": "cuMemCreate",
+    "cudaFree": "cudaMalloc",
+    "cuMemAddressFree": "cuMemAddressReserve",
+}
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 5)  # none has more, or wider, arguments
+_TABLE_WORDS = 64
+
+
+def _addresses_of(name: str) -> set[int]:
+    driver, entry = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    driver.cuGetProcAddress(name.encode(), ctypes.byref(entry), 11030, ctypes.c_uint64(0))
+    symbols = [getattr(scope, name) for scope in (ctypes.CDLL(None), driver) if hasattr(scope, name)]
+    return {ctypes.cast(each, ctypes.c_void_p).value or 0 for each in (*symbols, entry)} - {0}
+
+
+@functools.cache
+def find_slots() -> dict[str, list[ctypes.c_uint64]]:
+    """By function. The list is empty where this build of torch calls it in another way."""
+    maps = Path("/proc/self/maps").read_text()
+    mapped = re.findall(r"^(\w+)-(\w+) r[-w]-p .* (/.*/libc10_cuda\.so)$", maps, re.MULTILINE)
+    spans = [(int(start, 16), int(end, 16)) for start, end, _ in mapped[-2:]]  # relocated, and plain, data
+    if table := mapped and getattr(ctypes.CDLL(mapped[0][2]), "_ZN3c104cuda9DriverAPI3getEv", None):
+        table.restype = ctypes.c_uint64
+        spans.append((start := table(), start + 8 * _TABLE_WORDS))
+    words = [ctypes.c_uint64.from_address(at) for at in {at for span in spans for at in range(*span, 8)}]
+    addresses = {name: _addresses_of(name) for name in REFUSABLE}
+    return {name: [word for word in words if word.value in addresses[name]] for name in REFUSABLE}
+
+
+class Trap:
+    def __init__(self, functions: set[str]) -> None:
+        """It must be able to refuse these."""
+        if missing := [name for name in functions if not find_slots()[name]]:
+            raise Unsupported(f"this build of torch does not call {missing[0]} through a pointer of its own")
+        self.refusals = 0
+        self._plan: dict[str, Any] = {}
+        self._taken: dict[tuple[str, int], int] = {}
+        self._replaced: list[tuple[ctypes.c_uint64, int, object]] = []
+        for name, slots in find_slots().items():
+            for slot in slots:
+                page = ctypes.c_void_p(ctypes.addressof(slot) & -mmap.PAGESIZE)
+                ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE)
+                callback = _SIGNATURE(functools.partial(self._call, name, _SIGNATURE(slot.value)))
+                self._replaced.append((slot, slot.value, callback))
+                slot.value = ctypes.cast(callback, ctypes.c_void_p).value or 0
+
+    def refuse(self, **plan: Any) -> None:
+        """The `nth` call of `function` from now gets `error`; if `lasting`, so do all later ones."""
+        self._plan = plan
+
+    def holdings(self) -> dict[str, int]:
+        held = dict.fromkeys(_TAKES.values(), 0)
+        for (name, _), size in self._taken.items():
+            held[_TAKES[name]] += size
+        return held
+
+    def close(self) -> None:
+        while self._replaced:
+            slot, slot_value, _ = self._replaced.pop()
+            slot.value = slot_value
+
+    def _call(self, name: str, real: Any, *arguments: int) -> int:
+        plan = self._plan
+        if name == plan.get("function"):
+            plan["nth"] -= 1
+            if plan["nth"] == 0 or (plan["nth"] < 0 and plan["lasting"]):
+                self.refusals += 1
+                return int(plan["error"])
+        status: int = real(*arguments)
+        if name in _TAKES and not status:
+            self._taken[name, ctypes.c_uint64.from_address(arguments[0]).value] = arguments[1]
+        elif name in _GIVES_BACK and not status:
+            self._taken.pop((_GIVES_BACK[name], arguments[0]), None)
+        return status

@@ -1,0 +1,92 @@
+"""A second line behind the reference: laws and finite differences, which compare a device with itself.
+
+Each row of a call is a group of related points. The tolerance is the sum of the widths of the forward
+intervals that the law uses, known ceilings included.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpucts.host import Call, Observation
+from gpucts.verdict import Verdict
+from gpucts_cases.igamma.facts import SIGNS, GammaPoints
+from gpucts_cases.kits.elementwise.operator import Operator
+from gpucts_reference.conditioning import WEAK_ABOVE
+from gpucts_reference.interval import Floats, Interval
+
+LAWS = {"range": 1, "complement": 1, "monotone": 2, "recurrence": 2}
+"""With the number of points in a row."""
+EXPRESSIONS = {"P + Q": "(P + Q)"} | {
+    quantity: expression
+    for function, sign in SIGNS.items()
+    for rise in [f"({sign} * ({function}[:, -1] - {function}[:, 0]))"]
+    for quantity, expression in {
+        f"range of {function}": function,
+        f"wrong-way step of {function}": f"{rise}.clamp(max=0)",
+        f"step of {function} in a": rise,
+    }.items()
+}
+"""What the laws compare, for a script."""
+
+
+def _radius(interval: Interval) -> Floats:
+    return np.where(
+        interval.nan, np.inf, np.maximum(interval.high - interval.value, interval.value - interval.low)
+    )
+
+
+def _near(value: Floats, radius: Floats, scale: Floats, points: GammaPoints) -> Interval:
+    """Within `radius` of `value`; weak where that is wide beside the `scale` of the terms."""
+    radius = radius + 4 * np.finfo(float).eps * scale  # the judge's own arithmetic
+    weak = radius > max(WEAK_ABOVE, 4 * points.number.eps) * scale
+    found = replace(Interval.between(value, value - radius, value + radius), weak=weak)
+    return found.or_anything(~(radius < np.inf))
+
+
+@np.errstate(all="ignore")
+def laws(operator: Operator, call: Call, observation: Observation, verdict: Verdict) -> None:
+    points = GammaPoints(operator, call)
+    got = {function: observation[function].astype(np.float64) for function in SIGNS}
+    granted = {function: verdict.granted(function, *points.result(function)) for function in SIGNS}
+    first = {name: values[:, 0] for name, values in points.inputs.items()}
+    if call["law"] == "complement":
+        one = np.ones_like(got["P"])
+        allowed = _near(one, _radius(granted["P"]) + _radius(granted["Q"]), one, points)
+        verdict.within("P + Q", got["P"] + got["Q"], allowed, inputs=points.inputs)
+        return
+    for function, sign in SIGNS.items():
+        forward, rise = granted[function], sign * (got[function][:, -1] - got[function][:, 0])
+        radius, scale = _radius(forward).sum(1), forward.value.max(1)
+        if call["law"] == "range":
+            known = {**points.result(function)[1], "forward_model": forward}
+            inside = replace(
+                Interval.between(np.full_like(got[function], 0.5), 0, 1), nan=np.isnan(forward.value)
+            )
+            verdict.within(
+                f"range of {function}", got[function], inside, known, at=(function,), inputs=points.inputs
+            )
+        elif call["law"] == "monotone":  # the second point has the larger x or the smaller a
+            allowed = _near(np.zeros_like(rise), radius, scale, points)
+            verdict.within(f"wrong-way step of {function}", np.minimum(rise, 0), allowed, inputs=first)
+        else:  # P(a, x) − P(a + 1, x) is the density at (a + 1, x), the first point
+            allowed = _near(points.at.density[:, 0], radius, scale, points)
+            verdict.within(f"step of {function} in a", rise, allowed, inputs=first)
+
+
+@np.errstate(all="ignore")
+def differences(operator: Operator, call: Call, observation: Observation, verdict: Verdict) -> None:
+    """Each row holds x − h, x and x + h. The gradient in the middle must match the forward's own slope."""
+    points = GammaPoints(operator, call)
+    a, x, density = points.at.a[:, 1], points.at.x[:, 1], points.at.density[:, 1]
+    span = points.at.x[:, 2] - points.at.x[:, 0]
+    # Twice the leading error term, h²/6 times the third derivative of P.
+    truncation = density * ((span / x) ** 2 * ((a - 1 - x) ** 2 + np.abs(a - 1))) / 12
+    for function in SIGNS:
+        name, upstream = f"d{function}/dx", call["upstream"]
+        granted = verdict.granted(name, *points.gradient(function, "x"))
+        slope = upstream[:, 1] * (observation[function][:, 2] - observation[function][:, 0]) / span
+        forward = _radius(verdict.granted(function, *points.result(function)))[:, ::2].sum(1) / span
+        radius = np.abs(upstream[:, 1]) * (forward + truncation) + _radius(granted)[:, 1]
+        allowed = _near(slope, radius, np.abs(granted.value[:, 1]), points)
+        verdict.within(f"{name} beside the slope", observation[name][:, 1], allowed, inputs={"a": a, "x": x})

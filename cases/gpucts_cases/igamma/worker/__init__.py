@@ -1,0 +1,1 @@
+"""Runs in the interpreter under test: the standard library and torch, nothing else."""

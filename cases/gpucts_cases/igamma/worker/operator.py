@@ -1,0 +1,6 @@
+"""How P and Q are called."""
+
+from gpucts_cases.kits.elementwise.worker.runner import Runner, spellings
+
+_FUNCTIONS = {"P": spellings("igamma", special="gammainc"), "Q": spellings("igammac", special="gammaincc")}
+run = Runner(_FUNCTIONS, arguments=["a", "x"], differentiable=["x"])

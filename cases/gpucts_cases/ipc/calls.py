@@ -1,0 +1,45 @@
+"""The shape of each kind of call, and how it is shown."""
+
+from typing import Literal
+
+from gpucts.host import Call
+from gpucts_cases.kits.segments import SETTINGS, settings_of
+from gpucts_cases.kits.sequences import show_steps
+from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, shape, step_shape
+from gpucts_reference.ipc import PER_WORD
+
+Side = Literal[0, 1, 2]
+_VIEW = {"start": Whole, "count": Positive, "stride": Positive, "dtype": one_of(PER_WORD), "to?": Side}
+_STEPS: dict[str, Keys] = {
+    **{op: {"tensor": Whole} for op in ("drop", "receive", "discard")},
+    **{op: {"side": Side} for op in ("collect", "exit", "kill")},
+    "add": {"tensor": Whole, "signal?": Side},
+    "forward": {"tensor": Whole, "as": Whole, "to": Side},
+    "allocate": {"tensor": Whole, "side": Side, "words": Positive},
+    "export": {"tensor": Whole, "as": Whole, **_VIEW},
+    "share": {"tensor": Whole, "as": Whole, **_VIEW, "late_write?": bool, "delay?": Literal[1, 10]},
+}
+
+HABITS = {"side_streams": "on side streams", "dropping_threads": "dropping on other threads"}
+"""How each process may differ from the plainest program."""
+_SETTINGS = SETTINGS | {f"{habit}?": bool for habit in HABITS}
+
+SEQUENCE = shape(_SETTINGS | {"steps": list_of(step_shape(_STEPS), 0)})
+ROUNDS = shape(
+    _SETTINGS | {"words": list_of(Positive), "owner": Literal[0, 1], "rounds": Positive, "whole_card": bool}
+)
+
+
+def _manner(call: Call) -> str:
+    return ", ".join([str(settings_of(call)), *(HABITS[habit] for habit in HABITS if call.get(habit))])
+
+
+def describe_sequence(call: Call) -> str:
+    return show_steps(f"ipc steps with {_manner(call)}", call)
+
+
+def describe_rounds(call: Call) -> str:
+    return (
+        f"ipc, at least {call['rounds']} rounds with {_manner(call)}\n"
+        f"process {call['owner']} shares new tensors of {call['words']} words, then both drop them"
+    )

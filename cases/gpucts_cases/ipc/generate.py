@@ -1,0 +1,177 @@
+"""Generated and fixed sequences of processes that share tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpucts.host import Call
+from gpucts_cases.ipc.calls import HABITS
+from gpucts_cases.kits.segments import any_size, sizes
+from gpucts_cases.kits.sequences import Moves, StepPlanner
+from gpucts_reference.allocator import MIB
+from gpucts_reference.ipc import PER_WORD, SIDES, Model, Step, View
+
+words = sizes.map(lambda size: -(-size // 8))
+_VIEWS = 10
+_ALLOCATIONS = 40  # so that a sequence can share the card
+
+
+def allocate(tensor: int, side: int, words: int) -> Step:
+    return {"op": "allocate", "tensor": tensor, "side": side, "words": words}
+
+
+def send(op: str, tensor: int, name: int, start: int = 0, count: int = 1, **fields: Any) -> Step:
+    """`count` words from `start`, or as many as there are. A share is an export that is received at once."""
+    view = {"start": start, "count": count, "stride": 1, "dtype": "int64"}
+    return {"op": op, "tensor": tensor, "as": name} | view | fields
+
+
+def on(tensor: int, op: str) -> Step:
+    return {"op": op, "tensor": tensor}
+
+
+def collect(side: int) -> Step:
+    return {"op": "collect", "side": side}
+
+
+class Sharing(StepPlanner):
+    """Two processes. A late write to what the reader holds already is left to Group."""
+
+    sides = 2
+
+    def __init__(self, seed: int, settings: dict[str, Any]) -> None:
+        super().__init__(seed, settings)
+        self.model = Model()
+
+    def take(self, step: Step) -> None:
+        if self.model.is_possible(step):
+            self.model.apply(step)
+            self.steps.append(step)
+
+    def names(self, wanted: Callable[[View], bool]) -> list[int]:
+        return sorted(name for name, view in self.model.views.items() if wanted(view))
+
+    def vacancy(self) -> int:
+        return min(set(range(_VIEWS + 2)) - self.model.views.keys())
+
+    def words(self) -> int:
+        return -(-any_size(self.random, 45 * MIB) // 8)
+
+    def moves(self) -> Moves:
+        moves: Moves = [lambda: self.take(collect(self.pick(range(self.sides))))]
+        has_room, letters = len(self.model.views) < _VIEWS, self.names(lambda view: view.side is None)
+        moves += [self.send] * 6 * bool(has_room and self.names(lambda view: view.is_own))
+        moves += [self.allocate] * 3 * (has_room and len(self.model.memories) < _ALLOCATIONS)
+        moves += [*[self.drop] * 5, *[self.add] * 3] * bool(self.names(lambda view: view.side is not None))
+        return moves + [lambda: self.take(on(self.pick(letters), "receive"))] * 2 * bool(letters)
+
+    def allocate(self) -> None:
+        self.take(allocate(self.vacancy(), self.pick(range(self.sides)), self.words()))
+
+    def send(self) -> None:
+        view = self.model.views[name := self.pick(self.names(lambda view: view.is_own))]
+        fields: Step = {"stride": self.pick([1, 1, 2, 3, 64]), "dtype": self.pick(PER_WORD)}
+        op, start, count = self.pick(["share", "share", "export"]), 0, len(view.indices)
+        if self.chance(0.5):
+            start, count = self.words() % count, self.words()
+        self.take(send(op, name, self.vacancy(), start, count, **fields, **self.delivery(op, view)))
+
+    def delivery(self, op: str, view: View) -> Step:
+        first = not self.model.is_imported(view.memory, 1 - view.memory.owner)
+        return {"late_write": True} if op == "share" and first and self.chance(0.3) else {}
+
+    def add(self) -> None:
+        self.take(on(self.pick(self.names(lambda view: view.side is not None)), "add"))
+
+    def drop(self) -> None:
+        name = self.pick(self.names(lambda view: view.side is not None))
+        owner = self.model.views[name].memory.owner
+        self.take(on(name, "drop"))
+        if self.chance(0.3):
+            self.take(collect(owner))
+
+
+class Group(Sharing):
+    """Three processes, with events between them. Messages get lost or doubled, and processes end."""
+
+    sides = SIDES
+
+    def __init__(self, seed: int, settings: dict[str, Any]) -> None:
+        super().__init__(seed, settings)
+        self.doubles = self.chance(0.2)  # which a known defect keeps from running
+
+    def plan(self, length: int) -> Call:
+        return super().plan(length) | {habit: True for habit in HABITS if self.chance(0.5)}
+
+    def moves(self) -> Moves:
+        moves, letters = super().moves(), self.names(lambda view: view.side is None)
+        moves += [lambda: self.take(on(self.pick(letters), "discard"))] * bool(letters)
+        moves += [self.forward] * 3 * bool(letters and self.doubles and len(self.model.views) < _VIEWS)
+        endings = sum(step["op"] in ("exit", "kill") for step in self.steps)  # each costs a context
+        return moves + [self.end] * (endings < min(2, len(self.steps) // 15))
+
+    def other_side(self, side: int) -> int:
+        return self.pick(other for other in range(SIDES) if other != side)
+
+    def delivery(self, op: str, view: View) -> Step:
+        late = {"late_write": True} if op == "share" and self.chance(0.3) else {}
+        return {"to": self.other_side(view.memory.owner), **late}
+
+    def forward(self) -> None:
+        owner = self.model.views[name := self.pick(self.names(lambda view: view.side is None))].memory.owner
+        self.take({"op": "forward", "tensor": name, "as": self.vacancy(), "to": self.other_side(owner)})
+
+    def add(self) -> None:
+        view = self.model.views[name := self.pick(self.names(lambda view: view.side is not None))]
+        waiting = self.pick(other.side for other in self.model.views.values() if other.memory is view.memory)
+        self.take(on(name, "add") | ({} if waiting in (None, view.side) else {"signal": waiting}))
+
+    def end(self) -> None:
+        self.take({"op": self.pick(["exit", "kill"]), "side": self.pick(range(SIDES))})
+
+
+def _tour(owner: int) -> list[Step]:
+    """Every named regime, in one direction. It ends with nothing held."""
+    large = 45 * MIB // 8
+    return [
+        *(allocate(0, owner, 100), allocate(1, owner, large), send("share", 1, 2, count=large)),
+        *(on(1, "add"), on(2, "add"), send("share", 1, 3, 3 * MIB, 5000, stride=3, dtype="bfloat16")),
+        *(on(3, "add"), allocate(4, owner, large), send("share", 4, 5, count=large, late_write=True)),
+        *(send("export", 0, 6, 7, 50, dtype="uint8"), on(0, "drop"), on(1, "drop"), collect(owner)),
+        *(allocate(0, owner, 100), allocate(1, owner, large), on(6, "receive"), on(2, "drop"), on(3, "drop")),
+        *(collect(owner), allocate(2, owner, large), send("share", 2, 3, count=large), on(3, "add")),
+        send("share", 0, 7, count=100),  # a storage that starts inside its chunk
+        *(on(name, "drop") for name in range(8)),
+        collect(owner),
+    ]
+
+
+TOUR = _tour(0) + _tour(1)
+
+GROUP_TOUR = [
+    *(allocate(0, 1, 1000), send("share", 0, 1, count=1000, to=2), send("share", 0, 2, count=1000, to=0)),
+    *(on(1, "add") | {"signal": 1}, on(0, "add") | {"signal": 0}, send("export", 0, 3), on(3, "discard")),
+    *(
+        allocate(3, 2, 1000),
+        send("share", 3, 4, to=0),
+        {"op": "exit", "side": 2},
+        on(0, "add"),
+        on(4, "drop"),
+    ),
+    *(allocate(3, 0, 1000), send("share", 3, 4), {"op": "kill", "side": 1}, on(3, "add"), on(2, "drop")),
+]
+"""The regimes of a group."""
+
+
+def large_tensor(words: int) -> list[Step]:
+    """All of it is shared and written by the reader, and so is a view of its far end."""
+    return [
+        *(allocate(0, 0, 3 * MIB), allocate(1, 0, words), send("share", 1, 2, count=words), on(2, "add")),
+        *(send("share", 1, 3, words - 1000, 1000, dtype="uint8"), on(3, "add"), on(1, "add"), on(1, "drop")),
+        collect(0),
+    ]
+
+
+def many_tensors(count: int) -> list[Step]:
+    """As a model's weights are shared: all at once. Each takes half of a small segment."""
+    steps = [allocate(name, 0, MIB // 8) for name in range(count)]
+    return steps + [send("share", name, count + name, count=MIB // 8) for name in range(0, count, 2)]

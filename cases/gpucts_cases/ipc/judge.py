@@ -1,0 +1,29 @@
+"""How each kind of call is judged."""
+
+from gpucts.host import Call, Observation
+from gpucts.verdict import Verdict
+from gpucts_cases.kits.leaks import judge_leaks
+from gpucts_cases.kits.segments import cover_settings, prove_settings, settings_of
+from gpucts_cases.kits.sequences import report_audit
+from gpucts_reference.allocator import rounds
+from gpucts_reference.interval import Interval
+from gpucts_reference.ipc import import_space, whole_card_space
+from gpucts_reference.ipc.audit import Audit
+
+
+def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> None:
+    cover_settings(call, verdict)
+    audit = Audit(settings_of(call).expandable_segments, call["steps"], observation)
+    report_audit(audit, observation, verdict)
+
+
+def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None:
+    prove_settings(call, observation, verdict)
+    fds = rounds.typical_rise(observation["importer"], "fds", "holding")
+    verdict.expect("fds", fds <= 0, f"the importer holds {fds} more while it has the tensors")
+    taken = rounds.typical_rise(observation["importer"], "address space", "holding")
+    sizes = [8 * words for words in call["words"]]
+    facts = {"whole_card_each": Interval.between(0, 0, whole_card_space(sizes, observation["capacity"]))}
+    allowed = Interval.between(sum(sizes), 0, import_space(sizes))
+    verdict.within("address space of the imports", max(0, taken), allowed, facts, unit=None, in_bytes=True)
+    judge_leaks(observation, verdict, "leak")

@@ -1,0 +1,181 @@
+"""Worker side: fresh processes that take steps in turn."""
+
+import os
+import re
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+
+from gpucts.host import Call, Host, Observation
+from gpucts_cases.ipc.worker.side import Side
+from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
+from gpucts_cases.kits.worker.leaks import find_leaks
+from gpucts_cases.kits.worker.remote import Remote
+
+
+class Group:
+    """Each side starts when a step first needs it. Side 0 is this process, unless a step ends it."""
+
+    def __init__(self, call: Call, host: Host) -> None:
+        self.call, self.host = call, host
+        ended = {step["side"] for step in call.get("steps", ()) if step["op"] in ("exit", "kill")}
+        self.sides: dict[int, Any] = {} if 0 in ended else {0: Side(call, host)}
+        self.homes: dict[int, int] = {}
+        self.owners: dict[int, int | None] = {}  # None once the owner has ended
+        self.letters: dict[int, bytes] = {}  # exported, and not yet received
+        self._left_behind: list[str] = []
+
+    def side(self, number: int) -> Side:
+        if number not in self.sides:
+            self.sides[number] = Remote(self.host, Side, self.call)
+        return cast(Side, self.sides[number])
+
+    def take(self, step: dict[str, Any], number: int) -> dict[str, Any] | None:
+        op, name = step["op"], step.get("tensor", -1)
+        match op:
+            case "allocate":
+                self.homes[name] = self.owners[name] = step["side"]
+                return self.side(step["side"]).allocate(name, step["words"], number)
+            case "add" if "signal" in step:
+                waiting, writing = self._ready(step["signal"]), self.side(self.homes[name])
+                writing.add(name, number, delay=1)
+                waiting.wait(writing.signal())
+            case "add":
+                self.side(self.homes[name]).add(name, number)
+            case "export" | "share":
+                return self._send(step, number)
+            case "forward":
+                self._post(step["as"], self.letters[name], self.owners[name], step["to"])
+            case "receive":
+                return self.side(self.homes[name]).receive(name, self.letters.pop(name))
+            case "discard":
+                del self.homes[name], self.letters[name]
+            case "drop":
+                self.side(self.homes.pop(name)).drop(name)
+            case "collect":
+                self.side(step["side"]).collect()
+            case "exit" | "kill" if step["side"] in self.sides:
+                return self._end(step["side"], orderly=op == "exit")
+        return None
+
+    def look(self, first: int, writer: int) -> list[dict[str, Any] | None]:
+        """What an ended owner has left is not read: CUDA promises nothing of it."""
+        orphans = [name for name in self.homes if self.owners[name] is None]
+        order = sorted(self.sides, key=lambda side: (side != first, side != writer))
+        looks = {side: self.sides[side].look(orphans) for side in order}
+        return [looks.get(side) for side in range(max(looks, default=0) + 1)]
+
+    def clear(self) -> None:
+        """A tensor that was sent counts as used until it has been received and dropped."""
+        for name in [*self.letters]:
+            self.take({"op": "receive", "tensor": name}, 0)
+        for name in [*self.homes]:
+            self.take({"op": "drop", "tensor": name}, 0)
+        for side in self.sides.values():
+            side.collect()
+
+    def close(self) -> None:
+        for number in [number for number, side in self.sides.items() if isinstance(side, Remote)]:
+            self._end(number, orderly=False)
+        for path in self._left_behind + _event_files(os.getpid()):
+            Path(path).unlink(missing_ok=True)
+
+    def _ready(self, number: int) -> Side:
+        """Starting a process would outlast the write that it is to wait for."""
+        self.side(number).measure()
+        return self.side(number)
+
+    def _post(self, name: int, message: bytes, owner: int | None, reader: int) -> None:
+        self.letters[name], self.owners[name], self.homes[name] = message, owner, reader
+
+    def _send(self, step: dict[str, Any], number: int) -> dict[str, Any]:
+        name, owner = step["tensor"], self.homes[step["tensor"]]
+        reader = step.get("to", int(owner == 0))
+        if step.get("late_write"):
+            self._ready(reader)
+            self.side(owner).add(name, number, step.get("delay", 1))
+        letter = self.side(owner).export(name, step["start"], step["count"], step["stride"], step["dtype"])
+        self._post(step["as"], letter.pop("message"), owner, reader)
+        received = step["op"] == "share" and self.take({"op": "receive", "tensor": step["as"]}, number)
+        return letter | (received or {})
+
+    def _end(self, side: int, orderly: bool) -> dict[str, Any]:
+        ending = self.sides.pop(side)
+        self._left_behind += _event_files(ending.pid)
+        status = ending.exit() if orderly else 0
+        ending.kill()
+        self.owners = {name: None if owner == side else owner for name, owner in self.owners.items()}
+        for name, home in list(self.homes.items()):
+            if self.owners[name] is None if name in self.letters else home == side:
+                del self.homes[name]
+                self.letters.pop(name, None)
+        return {"exit status": status}
+
+
+def _event_files(pid: int) -> list[str]:
+    """CUDA and torch keep shared events and counts in files, which a killed process leaves behind."""
+    with suppress(OSError):  # it may have crashed
+        return re.findall(r"/dev/shm/(?:cuda\.shm|torch_)\S+", Path(f"/proc/{pid}/maps").read_text())
+    return []
+
+
+def play(call: Call, host: Host) -> Observation:
+    host.need(*("groups" for step in call["steps"] if step.keys() & {"to", "signal", "delay"}))
+    steps = []
+    with closing(Group(call, host)) as group:
+        for number, step in enumerate(call["steps"], 1):
+            seen = group.take(step, number) or {}
+            # A reader looks first: the writer's look would finish a write that the reader must wait for.
+            first = step.get("signal", group.homes.get(step.get("as", -1), 0))
+            looks = group.look(first, writer=group.homes.get(step.get("tensor", -1), first))
+            steps.append(seen | {"sides": looks})
+        group.clear()
+        return {"steps": steps, "closing": group.look(0, 0)}
+
+
+def play_in_a_survey(call: Call, host: Host) -> Observation:
+    """The host does not know yet what it lacks, such as kernels."""
+    host.cannot = call["cannot"]
+    return play(call, host)
+
+
+class SharingRounds(Group):
+    """In each, one side sends the other new tensors of the given sizes, and both let go of them."""
+
+    def __init__(self, call: Call, host: Host) -> None:
+        super().__init__(call, host)
+        self.roles = {"owner": self.side(call["owner"]), "importer": self.side(1 - call["owner"])}
+        self.moments: list[dict[str, Any]] = []
+        self.expandable: list[bool] = []
+
+    def run_round(self) -> None:
+        owner, importer = self.roles.values()
+        before = importer.measure()
+        for name, words in enumerate(self.call["words"]):
+            self.take({"op": "allocate", "tensor": name, "side": self.call["owner"], "words": words}, 1)
+            whole = {"start": 0, "count": words, "stride": 1, "dtype": "int64"}
+            self.take({"op": "share", "tensor": name, "as": len(self.call["words"]) + name, **whole}, 1)
+        self.moments.append({"before": before, "holding": importer.measure()})
+        self.expandable = self.expandable or owner.look()["expandable"]
+        self.clear()
+
+    def read_gauges(self) -> dict[str, int]:
+        own = {
+            f"{gauge} of the {role}": level
+            for role, side in self.roles.items()
+            for gauge, level in side.measure().items()
+        }
+        free, total = torch.cuda.mem_get_info()
+        return own | ({DEVICE_MEMORY: total - free} if self.call["whole_card"] else {})
+
+
+def share_and_release(call: Call, host: Host) -> Observation:
+    with closing(SharingRounds(call, host)) as rounds:
+        return {
+            "leaks": find_leaks(rounds, call, host),
+            "importer": rounds.moments,
+            "capacity": torch.cuda.mem_get_info()[1],
+            "expandable": rounds.expandable,
+        }

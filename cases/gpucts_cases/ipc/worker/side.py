@@ -1,0 +1,127 @@
+"""Worker side: one of the processes that share tensors, as torch.multiprocessing would send them."""
+
+import hashlib
+import io
+import pickle
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+import torch.multiprocessing  # registers how tensors are pickled
+
+from gpucts.host import Call, Host
+from gpucts_cases.kits.worker.card import all_segments, select_card
+from gpucts_cases.kits.worker.gauges import held
+from gpucts_cases.kits.worker.kernels import kernels_of
+
+SAMPLE_STRIDE = 1 << 18  # words: one sample in every 2 MiB
+BUSY_CYCLES = 40_000_000  # tens of milliseconds: longer than an import takes
+DTYPES = {"int64": torch.int64, "float64": torch.float64, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
+
+
+class Side:
+    """Tensors are of int64 words. Word i of a new one holds pattern·2³² + i."""
+
+    def __init__(self, call: Call, host: Host) -> None:
+        select_card(call, host)
+        if call.get("side_streams"):
+            torch.cuda.set_stream(torch.cuda.Stream())
+        self.dropper = ThreadPoolExecutor(1) if call.get("dropping_threads") else None
+        self.kernels = kernels_of(host)
+        self.tensors: dict[int, torch.Tensor] = {}
+        self.events: list[torch.cuda.Event] = []
+
+    def allocate(self, tensor: int, words: int, pattern: int) -> dict[str, Any]:
+        self.tensors[tensor] = torch.empty(words, dtype=torch.int64, device="cuda")
+        self.kernels.count(self.tensors[tensor], pattern << 32)
+        return {"address": self.tensors[tensor].data_ptr()}
+
+    def add(self, tensor: int, amount: int, delay: int = 0) -> None:
+        """With a delay, the write is still queued afterwards."""
+        self.kernels.add(self.tensors[tensor], amount, BUSY_CYCLES * delay)
+        if not delay:
+            torch.cuda.synchronize()
+
+    def signal(self) -> bytes:
+        self.events.append(event := torch.cuda.Event(interprocess=True))
+        event.record()
+        return bytes(ForkingPickler.dumps(event))
+
+    def wait(self, message: bytes) -> None:
+        self.events.append(event := pickle.loads(message))
+        event.wait()
+
+    def export(self, tensor: int, start: int, count: int, stride: int, dtype: str) -> dict[str, Any]:
+        view = self.tensors[tensor][start : start + count * stride : stride]
+        message = bytes(ForkingPickler.dumps(view.unsqueeze(1).view(DTYPES[dtype])))
+        return {"message": message, "handle": handle_in(message)}
+
+    def receive(self, tensor: int, message: bytes) -> dict[str, Any]:
+        received = pickle.loads(message)
+        self.tensors[tensor] = received.view(torch.int64).squeeze(1)
+        return {
+            "dtype": str(received.dtype).removeprefix("torch."),
+            "shape": list(received.shape),
+            "storage": received.untyped_storage().data_ptr(),
+            "allocations": torch.cuda.memory_stats()["allocation.all.allocated"],
+        }
+
+    def drop(self, tensor: int) -> None:
+        drop = partial(self.tensors.__delitem__, tensor)
+        self.dropper.submit(drop).result() if self.dropper else drop()
+
+    def collect(self) -> None:
+        torch.cuda.ipc_collect()
+        torch.cuda.empty_cache()
+
+    def measure(self) -> dict[str, Any]:
+        torch.cuda.synchronize()
+        return held()
+
+    def look(self, unread: Collection[int] = ()) -> dict[str, Any]:
+        """Every tensor by kernel (sum, samples), copy (last word) and item() (first); then the blocks."""
+        contents, tensors = [], {name: each for name, each in self.tensors.items() if name not in unread}
+        if tensors:
+            parts = [
+                torch.cat([each.sum(0, keepdim=True), each[::SAMPLE_STRIDE]])
+                for each in map(self.kernels.readable, tensors.values())
+            ]
+            by_kernel = torch.cat(parts).cpu().split([len(part) for part in parts])
+            del parts
+            contents = [
+                {
+                    "tensor": name,
+                    "sum": int(read[0]) % 2**64,
+                    "samples": read[1:].tolist(),
+                    "copy": each[-1].cpu().tolist(),
+                    "item": each[0].item(),
+                }
+                for (name, each), read in zip(tensors.items(), by_kernel, strict=True)
+            ]
+        segments = all_segments()
+        return {
+            "contents": contents,
+            "expandable": sorted({segment["is_expandable"] for segment in segments}),
+            "reserved": sum(segment["total_size"] for segment in segments),
+            "live": [
+                [block["address"], block["requested_size"]]
+                for segment in segments
+                for block in segment["blocks"]
+                if block["state"] != "inactive"
+            ],
+        }
+
+
+def handle_in(message: bytes) -> str:
+    """A digest of the memory handle and offset in a pickled tensor, read without importing it."""
+
+    class Reader(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if name == "rebuild_cuda_tensor":
+                return lambda *arguments: repr((arguments[7], arguments[9]))
+            return super().find_class(module, name)
+
+    return hashlib.sha256(Reader(io.BytesIO(message)).load().encode()).hexdigest()[:12]

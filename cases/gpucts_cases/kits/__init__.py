@@ -1,0 +1,1 @@
+"""What subsystems share."""

@@ -1,0 +1,96 @@
+"""The shape of a call, and how it is shown.
+
+functions  the names of those to call
+dtype      the type that the arguments promote to
+ARGUMENT   for each, an array; they broadcast together
+upstream   optional: asks for the gradients as well
+form       optional: one of the operator's forms
+types      optional: for an argument or "out", a type other than `dtype`
+layouts    optional: for an argument, "out" or "upstream", as in layouts.py
+repeat     optional: run it again, on a GPU also on a side stream, and compare the bits
+mode       optional: as in modes.py
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from types import GenericAlias
+from typing import Any
+
+import numpy as np
+
+from gpucts.host import Call
+from gpucts.regions import Facts
+from gpucts.subsystem import Array
+from gpucts_cases.kits import layouts, shapes
+from gpucts_cases.kits.elementwise import overlap
+from gpucts_cases.kits.elementwise.operator import DIFFERENTIABLE_FORMS, Operator, type_name
+from gpucts_cases.kits.shapes import FloatName, IntegerName, one_of, require
+from gpucts_reference.formats import FORMATS
+
+
+def shape(operator: Operator, *checks: Callable[[Call], None], **keys: Any) -> Any:
+    """`keys` are further ones that a property requires, with their types."""
+    tensors = [*operator.domains, "out"]
+    keys |= {"functions": shapes.list_of(one_of(operator.functions)), "dtype": FloatName}
+    keys |= dict.fromkeys(operator.domains, Array) | ({} if "upstream" in keys else {"upstream?": Array})
+    keys |= {"form?": one_of(operator.forms), "layouts?": shapes.layouts_of([*tensors, "upstream"])}
+    keys |= {"types?": GenericAlias(dict, (one_of(tensors), FloatName | IntegerName)), "repeat?": bool}
+    return shapes.shape(keys, partial(_check, operator), *checks)
+
+
+def _check(operator: Operator, call: Call) -> None:
+    full, form = operator.shape(call), call.get("form", "function")
+    require(math.prod(full) <= 2**27, "the arguments broadcast to more than 2^27 elements")
+    written = operator.written(form)
+    for name in {written, "upstream"} & call.keys():
+        require(call[name].shape == full, f"{name} must have the shape {full}")
+    types = {name: type_name(call, name) for name in operator.domains}
+    scalars = [name for name in types if not call[name].ndim]
+    require(promoted(types, scalars) == call["dtype"], "dtype is not the type that the arguments promote to")
+    require(type_name(call, written) in FORMATS, f"{written} receives the result, so it must be floating")
+    if "upstream" in call:
+        floating = all(types[name] in FORMATS for name in operator.differentiable)
+        require(operator.differentiable and floating and form in DIFFERENTIABLE_FORMS, "there is no gradient")
+    for name, layout in call.get("layouts", {}).items():
+        misfit = layouts.misfit(call.get(name, np.broadcast_to(0, full)), layout, writable=name == written)
+        require(not misfit, f"the layout of {name} {misfit}")
+
+
+def promoted(types: Mapping[str, str], scalars: Iterable[str]) -> str | None:
+    """The floating type that torch computes in, if any. A tensor without dimensions yields to the others."""
+    floats = {name: FORMATS[dtype] for name, dtype in types.items() if dtype in FORMATS}
+    deciding = {floats[name] for name in floats.keys() - {*scalars}} or {*floats.values()}
+    if not deciding:
+        return None
+    widest = max(deciding, key=lambda number: number.precision)
+    return (widest.accumulator if len(deciding) > 1 else widest).name
+
+
+def facts(operator: Operator, call: Call) -> Facts:
+    return {
+        "dtype": call["dtype"],
+        "form": call.get("form", "function"),
+        "size": math.prod(operator.shape(call)),
+        "attempt": call.get("attempt"),
+        "expanded": lambda: any(
+            "expanded" in layouts.kinds(call[name].shape, call.get("layouts", {}).get(name))
+            for name in operator.arrays(call)
+        ),
+        "overlap": lambda: overlap.kind(call),
+    }
+
+
+def describe(operator: Operator, call: Call) -> str:
+    names = " and ".join(operator.functions[name].title or operator.name for name in call["functions"])
+    arrays, laid = operator.arrays(call), call.get("layouts", {})
+    parts = [_show(name, call[name]) + layouts.describe(laid.get(name)) for name in arrays]
+    if laid.get("out"):
+        parts.append("out" + layouts.describe(laid["out"]))
+    parts += [f"{key} {call[key]}" for key in call if key not in (*arrays, "functions", "dtype", "layouts")]
+    return f"{names}, {call['dtype']}\n" + ("  " if sum(map(len, parts)) < 90 else "\n").join(parts)
+
+
+def _show(name: str, values: Array) -> str:
+    shown = ", ".join(map(str, values.flat[:4])) + ", …" * (values.size > 4)
+    return f"{name} [{shown}]" + f" of shape {values.shape}" * (values.ndim != 1 or values.size > 4)

@@ -1,0 +1,127 @@
+"""An operator's properties, and what a device can check of it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from gpucts.devices import Device
+from gpucts.host import Call, Observation
+from gpucts.regions import Fact
+from gpucts.subsystem import Array, Prober, Property, Shape, Subsystem, Support
+from gpucts.verdict import Mismatch, Verdict
+from gpucts.workers import WorkerSpec
+from gpucts_cases.kits import modes, operators
+from gpucts_cases.kits.elementwise import attempts, calls, generate, judge, overlap, script, shrink
+from gpucts_cases.kits.elementwise.operator import Operator
+from gpucts_cases.kits.provisional import held_back
+from gpucts_cases.kits.shapes import LAYOUT, Positive, list_of, one_of, require, require_tiles
+from gpucts_reference.formats import FORMATS
+
+_SIXTEEN_BITS = ("float16", "bfloat16")
+_PROVISIONAL = ("overlapping out", "second derivatives")
+
+
+def property_of(
+    operator: Operator,
+    name: str,
+    judge: Callable[[Operator, Call, Observation, Verdict], None],
+    simpler: Callable[[Operator, Call, Mismatch], Iterable[Call]],
+    shape: type[Shape],
+    **options: Any,
+) -> Property:
+    describe, facts = partial(calls.describe, operator), partial(calls.facts, operator)
+    made = Property(name, operator.run, partial(judge, operator), describe, partial(simpler, operator), facts)
+    return replace(
+        made, shape=shape, **{"ask_cpu": True, "script": partial(script.write, operator), **options}
+    )
+
+
+def properties(operator: Operator) -> dict[str, Property]:
+    def check_mode(call: Call) -> None:
+        pure = len(call["functions"]) == 1 and call.get("form") != "out_resized"
+        require(pure or "mode" not in call, "a mode takes one function, and resizes no out")
+
+    def check_second(call: Call) -> None:
+        require(len(call["functions"]) == 1 and "form" not in call, "it takes one function, and no form")
+        same = all(call[name].shape == call["upstream"].shape for name in operator.domains)
+        require(same, "its arguments must have one shape")
+        declared = operator.functions[call["functions"][0]].second_derivatives
+        require(call["again_in"] in declared, "that second derivative is not declared")
+
+    def check_tiles(call: Call) -> None:
+        require(
+            call.keys() - {"shares", "in_buffer"} == {"functions", "dtype", "tiles", *operator.domains},
+            "tiles take no options",
+        )
+        size = call[next(iter(operator.domains))].size
+        require(all(call[name].shape == (size,) for name in operator.domains), "a tile is one vector each")
+        require_tiles(call["tiles"], size)
+
+    def worker_for_tiles(call: Call) -> WorkerSpec:
+        size = call["tiles"] * operator.shape(call)[0]
+        memory = size * FORMATS[call["dtype"]].itemsize * (len(operator.domains) + 1)
+        return WorkerSpec(exclusive=size > 2**27, memory=memory + memory // 8)
+
+    names = one_of([*attempts.invalid(operator), *attempts.optional(operator)])
+    traced = {"mode?": one_of(modes.WITHOUT_DATA)}
+    attempt = calls.shape(operator, partial(attempts.check, operator), attempt=names, **traced)
+    tiled = calls.shape(operator, check_tiles, tiles=Positive)
+    values = calls.shape(operator, modes.check_call, check_mode, **modes.KEYS)
+    argument = one_of(operator.domains)
+    shared = calls.shape(
+        operator, check_tiles, overlap.check, tiles=Positive, shares=argument, in_buffer=list_of(LAYOUT)
+    )
+    second = calls.shape(operator, check_second, upstream=Array, again_in=argument)
+    made = (
+        modes.extended(property_of(operator, "values", judge.values, shrink.simpler, values)),
+        modes.extended(property_of(operator, "attempt", attempts.judge, lambda *_: (), attempt)),
+        property_of(
+            operator, "tiled", judge.tiled, shrink.fewer_tiles, tiled, worker=worker_for_tiles, ask_cpu=False
+        ),
+        property_of(operator, "overlap", overlap.judge_overlap, shrink.fewer_tiles, shared),
+        property_of(operator, "second_derivative", judge.second_derivative, shrink.simpler, second),
+    )
+    return {each.name: each for each in made}
+
+
+def subsystem(
+    operator: Operator,
+    more: Sequence[Property] = (),
+    facts: Mapping[str, Fact] | None = None,
+    features: Sequence[str] = (),
+    quantities: Sequence[str] = (),
+) -> Subsystem:
+    """The further properties, facts, features and quantities are the operator's own."""
+    features = [*operators.FEATURES, "call forms", *_SIXTEEN_BITS, *_PROVISIONAL, *features]
+    features = [name for name in features if name != "gradients" or operator.differentiable]
+
+    def survey(device: Device, probe: Prober) -> Support:
+        support, refused = operators.survey(device, probe, judge.regimes(operator)), {}
+        may_refuse = not support.unavailable and device.backend not in operator.sixteen_bits_on
+        for dtype in _SIXTEEN_BITS * may_refuse:
+            seen = probe(operator.run, generate.attempt(operator, dtype, next(iter(operator.functions))))
+            if operators.is_clean(message := seen.get("message", "")):
+                refused[dtype] = f"torch refuses it here: {message}"
+        return replace(support, cannot={**refused, **held_back(device, *_PROVISIONAL), **support.cannot})
+
+    vocabulary = {
+        "dtype": Fact(str, "the type that the arguments promote to"),
+        "form": Fact(str, f"how the function is called: {', '.join(operator.forms)}"),
+        "size": Fact(float, "the number of results"),
+        "attempt": Fact(str, "the feature or the invalid call that is tried"),
+        "expanded": Fact(bool, "an argument or the upstream gradient has an axis of stride 0"),
+        "overlap": Fact(str, "of out with an argument in its buffer: none, same, dense or strided"),
+        **operators.FACTS,
+        **{name: Fact(float, "an element's argument of this name") for name in operator.domains},
+        **{f"{name}_is_nan": Fact(bool, f"{name} is NaN") for name in operator.domains},
+        **(facts or {}),
+    }
+    return Subsystem(
+        operator.name,
+        [*properties(operator).values(), *more],
+        survey,
+        vocabulary,
+        features=features,
+        quantities=[*judge.quantities(operator), *quantities],
+    )

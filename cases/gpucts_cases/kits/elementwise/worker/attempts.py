@@ -1,0 +1,59 @@
+"""Calls that must be refused, and features that may be."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+
+def attempts(
+    apply: Callable[..., torch.Tensor], tensors: dict[str, torch.Tensor], differentiable: Sequence[str]
+) -> dict[str, Callable[[], torch.Tensor]]:
+    """The tensors are vectors of whole numbers, so that every type holds them, and are at least 3 long."""
+    first, *others = tensors.values()
+
+    def changed(name: str, value: Any) -> torch.Tensor:
+        return apply("function", [*(tensors | {name: value}).values()])
+
+    def converted(convert: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        return apply("function", [*map(convert, tensors.values())])
+
+    def as_scalars(name: str, convert: Callable[[torch.Tensor], Any]) -> torch.Tensor:
+        points = ({other: one[at] for other, one in tensors.items()} for at in range(len(first)))
+        return torch.stack([apply("function", [*(p | {name: convert(p[name])}).values()]) for p in points])
+
+    def derivative(name: str, order: int) -> torch.Tensor:
+        result = changed(name, variable := tensors[name].clone().requires_grad_())
+        for _ in range(order):
+            (result,) = torch.autograd.grad(result.sum(), variable, create_graph=True)
+        return result
+
+    def forward_mode(name: str) -> torch.Tensor:
+        with forward_ad.dual_level():
+            dual = changed(name, forward_ad.make_dual(tensors[name].clone(), torch.ones_like(first)))
+            tangent = forward_ad.unpack_dual(dual).tangent
+            return torch.zeros_like(first) if tangent is None else tangent
+
+    def overlapping() -> torch.Tensor:
+        shared = first.repeat(2)
+        return apply("out", [shared[: len(first)], *others], shared[1 : len(first) + 1])
+
+    return {
+        **{f"number_{name}": partial(as_scalars, name, torch.Tensor.item) for name in tensors},
+        **{f"host_scalar_{name}": partial(as_scalars, name, torch.Tensor.cpu) for name in tensors},
+        **{f"derivative_in_{name}": partial(derivative, name, 1) for name in tensors},
+        "integers": lambda: converted(torch.Tensor.long),
+        "complex": lambda: converted(lambda one: one + 0j).real,
+        "float16": lambda: converted(torch.Tensor.half),
+        "bfloat16": lambda: converted(torch.Tensor.bfloat16),
+        "second_derivative": lambda: derivative(differentiable[-1], 2),
+        "forward_mode": lambda: forward_mode(differentiable[-1]),
+        "unequal_shapes": lambda: apply("function", [first, *(one[1:] for one in others)]),
+        "integer_out": lambda: apply("out", [first, *others], first.long()),
+        "expanded_out": lambda: apply("out", [first, *others], first[:1].clone().expand(len(first))),
+        "overlapping_out": overlapping,
+        "in_place_grows": lambda: apply("in_place", [first[:1].clone(), *others]),
+        "in_place_integer": lambda: apply("in_place", [first.long(), *others]),
+    }

@@ -1,0 +1,225 @@
+"""Calls an elementwise operator in every form that a user can. calls.py describes a call."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from gpucts.host import Call, Host, Observation
+from gpucts_cases.kits.elementwise.worker.attempts import attempts
+from gpucts_cases.kits.worker.modes import run_in_mode, traced_outcome
+from gpucts_cases.kits.worker.programs import Program, Tensors, dense
+from gpucts_cases.kits.worker.tensors import Placed, damage, gradients, outcome, repeated, side_effects
+
+Spellings = Mapping[str, Callable[..., torch.Tensor]]
+"""By form: "function" and, where they exist, "special", "method" and "in_place"."""
+
+
+def spellings(name: str, special: str | None = None) -> Spellings:
+    """Those of one of torch's own operators, given its name in `torch.special` if it has one."""
+    return {
+        "function": getattr(torch, name),
+        **({"special": getattr(torch.special, special)} if special else {}),
+        "method": getattr(torch.Tensor, name),
+        "in_place": getattr(torch.Tensor, f"{name}_"),
+    }
+
+
+def _spelling(form: str) -> str:
+    return "special" if form == "special_out" else "function" if "out" in form else form
+
+
+def _public_name(function: Callable[..., torch.Tensor]) -> str | None:
+    """How a script would call it. That of a method begins with a dot."""
+    name, module = getattr(function, "__name__", ""), str(getattr(function, "__module__", None))
+    owners = {
+        "torch.": torch,
+        "torch.special.": torch.special,
+        ".": torch.Tensor,
+        f"{module}.": sys.modules.get(module),
+    }
+    for prefix, owner in owners.items():
+        for short in (name, *getattr(owner, "__dict__", ())):
+            if inspect.getattr_static(owner, short, None) is function:
+                return prefix + short
+    return None
+
+
+def type_of(call: Call, name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, call.get("types", {}).get(name, call["dtype"]))
+    return dtype
+
+
+def place(call: Call, name: str, values: torch.Tensor, host: Host, writable: bool = False) -> Placed:
+    layout = call.get("layouts", {}).get(name)
+    return Placed(values.to(type_of(call, name)), layout, host.torch_device, writable=writable)
+
+
+@dataclass(frozen=True)
+class Runner:
+    """The worker's half of an `Operator`, with the same names."""
+
+    functions: Mapping[str, Spellings]
+    arguments: Sequence[str]
+    differentiable: Sequence[str] = ()
+
+    def __call__(self, call: Call, host: Host) -> Observation:
+        if "spell" in call:
+            return {"name": _public_name(self.functions[call["spell"]][_spelling(call["form"])])}
+        if call.get("mode") != "autocast":  # which makes 16-bit tensors, whether or not the operator has them
+            host.need(call["dtype"])
+        if "tiles" in call:
+            return self._overlapping(call, host) if "shares" in call else self._tiled(call, host)
+        names = [name for name in (*self.arguments, "upstream") if name in call]
+        inputs = {name: place(call, name, call[name], host) for name in names}
+        if "attempt" in call:
+            return self._attempt(call, host, inputs)
+        if "again_in" in call:
+            host.need("second derivatives")
+            return self._second_derivatives(call, inputs)
+        return self._in_mode(call, host, inputs) if "mode" in call else self._values(call, host, inputs)
+
+    def apply(
+        self, function: str, form: str, arguments: Sequence[torch.Tensor], out: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        return self.functions[function][_spelling(form)](
+            *arguments, **({"out": out} if "out" in form else {})
+        )
+
+    def _attempt(self, call: Call, host: Host, inputs: dict[str, Placed]) -> Observation:
+        def attempt(*tensors: torch.Tensor) -> torch.Tensor:
+            named, apply = (
+                dict(zip(self.arguments, tensors, strict=True)),
+                partial(self.apply, call["functions"][0]),
+            )
+            return attempts(apply, named, self.differentiable)[call["attempt"]]()
+
+        tensors = [inputs[name].tensor for name in self.arguments]
+        seen = outcome(partial(attempt, *tensors), host) | side_effects(damage(inputs), host)
+        return seen | (
+            {"traced outcome": traced_outcome(attempt, tensors, call, host)} if "mode" in call else {}
+        )
+
+    def _named(self, function: str, results: Tensors) -> Observation:
+        quantities = [function, *(f"d{function}/d{name}" for name in self.differentiable)]
+        seen: Observation = dict(zip(quantities, results, strict=False))
+        return seen | {f"type of {name}": str(one.dtype).removeprefix("torch.") for name, one in seen.items()}
+
+    def _in_mode(self, call: Call, host: Host, inputs: dict[str, Placed]) -> Observation:
+        """The program makes the tensor that it writes to, since most modes want a pure function."""
+        (function,), form, dtype = call["functions"], call.get("form", "function"), type_of(call, "out")
+        name = self.arguments[0] if form == "in_place" else form.partition("out_is_")[2]
+        written = self.arguments.index(name) if name else None
+        spelt = self.functions[function][_spelling(form)]
+
+        def apply(*tensors: torch.Tensor) -> torch.Tensor:
+            given = [dense(one) if at == written else one for at, one in enumerate(tensors)]
+            if "out" not in form:
+                return spelt(*given)
+            shape = torch.broadcast_tensors(*given)[0].shape
+            return spelt(
+                *given, out=given[0].new_empty(shape, dtype=dtype) if written is None else given[written]
+            )
+
+        def grown(tensors: Tensors) -> Tensors:
+            return [one.repeat([1 + (size > 1) for size in one.shape]) for one in tensors]
+
+        tensors, upstream = [inputs[name].tensor for name in self.arguments], inputs.get("upstream")
+        varied = [self.arguments.index(name) for name in self.differentiable]
+        program = Program(
+            repr((function, form, dtype)),
+            apply,
+            tensors,
+            upstream.tensor if upstream else None,
+            varied,
+            grown,
+        )
+        results, seen = run_in_mode(program, call, host, inputs)
+        return self._named(function, results) | seen
+
+    def _second_derivatives(self, call: Call, inputs: dict[str, Placed]) -> Observation:
+        """The gradient in the last differentiable argument, and its own in the one that the call names."""
+        (function,), first, second = call["functions"], self.differentiable[-1], call["again_in"]
+        leaves = {
+            name: inputs[name].tensor.detach().requires_grad_(name in (first, second))
+            for name in self.arguments
+        }
+        result = self.apply(function, "function", [*leaves.values()])
+        (slope,) = gradients(result, [leaves[first]], inputs["upstream"].tensor, create_graph=True)
+        return {
+            f"d2{function}/d{first}d{second}": gradients(slope, [leaves[second]], torch.ones_like(slope))[0]
+        }
+
+    def _overlapping(self, call: Call, host: Host) -> Observation:
+        """As `_tiled`, but `out` lies in the buffer of the argument that it `shares`."""
+        host.need("overlapping out")
+        (function,), shared, laid = call["functions"], call["shares"], call["in_buffer"]
+        tile = {name: call[name].to(host.torch_device, type_of(call, name)) for name in self.arguments}
+        tensors = {name: one.repeat(call["tiles"], 1) for name, one in tile.items()}
+        shape = tensors[shared].shape
+        ends = (one["offset"] + one["strides"][0] * shape[0] + one["strides"][1] * shape[1] for one in laid)
+        buffer = tile[shared].new_full([max(ends)], torch.nan)
+        source, out = (buffer.as_strided(shape, one["strides"], one["offset"]) for one in laid)
+        tensors[shared] = source.copy_(tensors[shared])
+        seen = outcome(lambda: self.apply(function, "out", [*tensors.values()], out), host)
+        return seen | (
+            {function: torch.stack([out.amin(0), out.amax(0)])}
+            if seen.pop("result", None) is not None
+            else {}
+        )
+
+    def _values(self, call: Call, host: Host, inputs: dict[str, Placed]) -> Observation:
+        effects: list[str] = []
+        seen: Observation = {}
+        again = bool(call.get("repeat"))
+        for function in call["functions"]:
+            once = partial(self._compute, call, host, function, inputs, effects)
+            results, differences = repeated(once, host.torch_device, again)
+            effects += differences
+            seen |= (named := self._named(function, results))
+            places = {name: result.device for name, result in zip(named, results, strict=False)}
+            effects += [
+                f"{name} is on {at}" for name, at in places.items() if at != torch.device(host.torch_device)
+            ]
+        return seen | side_effects(effects + damage(inputs), host, again)
+
+    def _compute(
+        self, call: Call, host: Host, function: str, inputs: dict[str, Placed], effects: list[str]
+    ) -> list[torch.Tensor]:
+        """The result, then the gradients if there is an upstream. Side effects are added to `effects`."""
+        form, written, out = call.get("form", "function"), {}, None
+        tensors = {name: inputs[name].tensor for name in self.arguments}
+        varied = self.differentiable if "upstream" in call else ()
+        leaves = {name: tensors[name].detach().requires_grad_() for name in varied}
+        tensors |= leaves
+        if name := self.arguments[0] if form == "in_place" else form.partition("out_is_")[2]:
+            written[name] = place(call, name, call[name], host, writable=True)
+            out = written[name].tensor
+            # Autograd lets no leaf be overwritten.
+            tensors[name] = out = out.detach().copy_(leaves[name]) if name in leaves else out
+        elif form == "out_resized":
+            out = torch.empty(0, dtype=type_of(call, "out"), device=host.torch_device)
+        elif "out" in form:
+            shape = torch.broadcast_tensors(*(call[name] for name in self.arguments))[0].shape
+            written["out"] = place(call, "out", torch.full(shape, -7.0), host, writable=True)
+            out = written["out"].tensor
+        result = self.apply(function, form, [*tensors.values()], out)
+        found = gradients(result, [*leaves.values()], inputs["upstream"].tensor) if leaves else ()
+        effects += damage(written)
+        if out is not None and result is not out:
+            effects.append("the result is not the tensor that it was to be written to")
+        return [result, *found]
+
+    def _tiled(self, call: Call, host: Host) -> Observation:
+        """The points repeat `tiles` times. Only each point's least and greatest result come back."""
+        tile = [call[name].to(host.torch_device, type_of(call, name)) for name in self.arguments]
+        arguments, seen = [one.repeat(call["tiles"], 1) for one in tile], {}
+        for function in call["functions"]:
+            result = self.apply(function, "function", arguments)
+            seen[function] = torch.stack([result.amin(0), result.amax(0)])
+            result.fill_(torch.nan)  # Whatever gets this memory next must not find a right answer in it.
+            del result
+        return seen

@@ -1,0 +1,70 @@
+"""The shapes that stored calls must have, as tables of keys and their types."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from operator import or_
+from types import GenericAlias
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from gpucts.host import Call
+from gpucts.subsystem import Shape
+
+Keys = Mapping[str, Any]
+"""A key that ends in ? may be left out."""
+
+FloatName = Literal["float16", "bfloat16", "float32", "float64"]
+IntegerName = Literal["bool", "uint8", "int8", "int16", "int32", "int64"]
+Positive: Any = Annotated[int, msgspec.Meta(gt=0)]
+Whole: Any = Annotated[int, msgspec.Meta(ge=0)]
+
+
+def shape(keys: Keys, *checks: Callable[[Call], None], op: str | None = None) -> Any:
+    """Each check gets the table as plain data, and raises ValueError if its values do not go together."""
+
+    def check(self: Shape) -> None:
+        for each in checks:
+            each(_plain(self))
+
+    fields: list[Any] = [(k[:-1], kind, msgspec.UNSET) if "?" in k else (k, kind) for k, kind in keys.items()]
+    tag: Keys = {"tag_field": "op", "tag": op} if op else {}
+    methods = {"__post_init__": check}
+    return msgspec.defstruct(op or "Call", fields, bases=(Shape,), namespace=methods, kw_only=True, **tag)
+
+
+def step_shape(by_op: Mapping[str, Keys], *checks: Callable[[Call], None]) -> Any:
+    return reduce(or_, (shape(keys, *checks, op=op) for op, keys in by_op.items()))
+
+
+def list_of(kind: Any, least: int = 1) -> Any:
+    return Annotated[GenericAlias(list, kind), msgspec.Meta(min_length=least)]
+
+
+def one_of(names: Iterable[str]) -> Any:
+    return Literal[tuple(names)]
+
+
+def layouts_of(names: Iterable[str]) -> Any:
+    return GenericAlias(dict, (one_of(names), LAYOUT | None))
+
+
+def require(holds: object, complaint: str) -> None:
+    if not holds:
+        raise ValueError(complaint)
+
+
+def require_tiles(tiles: int, tile_size: int) -> None:
+    require(0 < tiles * tile_size <= 2**34, "the tiles must come to between 1 and 2^34 elements")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Shape):
+        op = value.__struct_config__.tag
+        value = msgspec.structs.asdict(value) | ({"op": op} if op else {})
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items() if item is not msgspec.UNSET}
+    return [*map(_plain, value)] if isinstance(value, list) else value
+
+
+LAYOUT = shape({"strides": list_of(Whole, 0), "offset": Whole})

@@ -1,0 +1,70 @@
+"""Choose the card, and see what this torch's allocator has."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from gpucts.host import Call, Host, Observation
+from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
+
+
+def select_card(call: Call, host: Host) -> None:
+    host.need(mode_of(call["settings"]), *call["settings"])
+    torch.cuda.set_device(host.index)
+    torch.cuda.empty_cache()  # whatever this worker's last call left
+
+
+def all_segments() -> list[dict[str, Any]]:
+    """Not by memory_snapshot(), which can end the process: see the entry snapshot-steals-references."""
+    return list(torch.cuda.memory._snapshot()["segments"])
+
+
+def segment_kinds() -> list[bool]:
+    return sorted({segment["is_expandable"] for segment in all_segments()})
+
+
+def look_around(call: Call, host: Host) -> Observation:
+    torch.cuda.init()
+    ignores_expandable = False
+    if call["try_expandable"]:
+        torch.empty(1, device=host.torch_device)
+        ignores_expandable = segment_kinds() != [True]
+    lacking, release = {}, tuple(map(int, torch.__version__.split(".")[:2]))
+    if not hasattr(torch.cuda, "MemPool"):
+        lacking["pools"] = lacking["expandable pools"] = "torch.cuda.MemPool"
+    elif release < (2, 9) and _refuses_pool(host):  # from then on, a refusal is a failure
+        lacking["expandable pools"] = "MemPool with expandable segments"
+    options = inspect.signature(getattr(torch.cuda, "MemPool", list.clear)).parameters
+    lacking |= {name: f"MemPool({name}=True)" for name in ("use_on_oom", "no_split") if name not in options}
+    if not hasattr(torch.cuda, "host_memory_stats"):
+        lacking["pinned statistics"] = "host_memory_stats"
+    if "num_device_alloc" not in torch.cuda.memory_stats(host.index):
+        lacking["driver call counts"] = "statistics num_device_alloc and num_device_free"
+    # Last, because setting one option resets the others.
+    lacking |= {name: f"option {name}" for name in LATER_OPTIONS if not _knows_option(name)}
+    others = [other for other in range(torch.cuda.device_count()) if other != host.index]
+    return {
+        "lacking": lacking,
+        "ignores_expandable": ignores_expandable,
+        "reachable_from": [other for other in others if torch.cuda.can_device_access_peer(other, host.index)],
+    }
+
+
+def _refuses_pool(host: Host) -> bool:
+    torch.cuda.set_device(host.index)
+    try:
+        with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
+            torch.empty(1, device="cuda")
+    except RuntimeError as error:
+        return "doesn't currently support expandable_segments" in str(error)
+    return False
+
+
+def _knows_option(name: str) -> bool:
+    """Any other complaint is left for the cases to meet."""
+    try:
+        torch.cuda.memory._set_allocator_settings(f"{name}:{LATER_OPTIONS[name]}")
+    except (RuntimeError, ValueError) as error:
+        return "Unrecognized" not in str(error)
+    return True

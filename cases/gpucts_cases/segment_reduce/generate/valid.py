@@ -1,0 +1,243 @@
+"""Valid calls from small recipes. A recipe pins what it is about and leaves the rest to its seed."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+from hypothesis import strategies as st
+from numpy.random import Generator
+
+from gpucts.host import Call
+from gpucts_cases.kits import layouts
+from gpucts_cases.kits.modes import Mode
+from gpucts_cases.segment_reduce import calls
+from gpucts_cases.segment_reduce.generate import values
+from gpucts_cases.segment_reduce.regimes import EXTENTS, LONGEST
+from gpucts_reference.formats import FORMATS
+from gpucts_reference.segment_reduce import IDENTITIES, offsets_of
+from gpucts_reference.segment_reduce.geometry import Array, Segments
+
+FORMS = ("lengths", "offsets", "partial_lengths", "partial_offsets", "both")
+SWEPT = ("exact", "peak", "one_special", "ties")
+"""The kinds of values that meet every boundary length in every run."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    seed: int
+    extent: str = "length"
+    """Which of EXTENTS has the given `size`."""
+    size: int = 4
+    elements: int = 60
+    """The other extents grow until there are about this many."""
+    rank: int | None = None
+    axis: int | None = None
+    form: str | None = None
+    values: str | None = None
+    layout: tuple[str, ...] | None = None
+    lengths: tuple[int, ...] | None = None
+    values_seed: int | None = None
+    """Changes the data and nothing else."""
+
+
+def _pick(rng: Generator, *choices: str) -> str:
+    return choices[rng.integers(len(choices))]
+
+
+def _factors(rng: Generator, size: int, count: int) -> list[int]:
+    """`count` sizes whose product is `size`."""
+    sizes = [1] * count
+    if count:
+        for prime in (2, 2, 2, 3, 3, 5, 7):
+            if size and size % prime == 0:
+                sizes[rng.integers(count)] *= prime
+                size //= prime
+        sizes[rng.integers(count)] *= size
+    return sizes
+
+
+def _geometry(rng: Generator, recipe: Recipe) -> tuple[list[int], Array, list[int]]:
+    """The sizes before the axis, the lengths along it, and the sizes after it."""
+    before, after = recipe.extent == "rows", recipe.extent == "inner"
+    rank = recipe.rank or int(rng.choice([2, 2, 3, 4] if before or after else [1, 1, 2, 2, 3, 4]))
+    axis = int(rng.integers(before, rank - after)) if recipe.axis is None else recipe.axis
+    sizes = {"length": 1, "count": 1, "inner": 1, "rows": 1, recipe.extent: recipe.size}
+    exists = {"length": True, "count": not recipe.lengths, "inner": axis < rank - 1, "rows": axis > 0}
+    others = [name for name in EXTENTS if exists[name] and name != recipe.extent]
+    room = max(recipe.elements / max(recipe.size, 1), 1)
+    for name, share in zip(others, rng.dirichlet(np.ones(len(others))), strict=True):
+        sizes[name] = min(round(room**share), LONGEST)
+    length, count = sizes["length"], sizes["count"]
+    lengths = rng.integers(0, 2 * length + 1, count)
+    if recipe.extent == "length":
+        lengths = np.where(rng.random(count) < rng.choice([0.5, 1]), length, lengths // 2)
+        lengths[0] = length
+    elif rng.random() < 0.3:
+        lengths = np.maximum(lengths, 1)
+    lengths = np.array(recipe.lengths) if recipe.lengths else lengths
+    return _factors(rng, sizes["rows"], axis), lengths, _factors(rng, sizes["inner"], rank - 1 - axis)
+
+
+def _layout(rng: Generator, recipe: Recipe, shape: tuple[int, ...]) -> layouts.Layout:
+    if recipe.layout:
+        return layouts.make(shape, recipe.layout, rng)
+    return layouts.make(shape, [_pick(rng, *layouts.KINDS) for _ in range(rng.choice([0, 0, 1, 1, 2]))], rng)
+
+
+def _index(rng: Generator, recipe: Recipe, leading: list[int], lengths: Array) -> tuple[Call, int]:
+    """The arguments that give each row these lengths in an order of its own, and the size of the axis."""
+    form = recipe.form or _pick(rng, *FORMS, "lengths", "lengths", "offsets")
+    name, dtype = "lengths" if "lengths" in form else "offsets", _pick(rng, "int32", "int64")
+    spare = int(rng.integers(1, 4)) if "partial" in form else 0
+    rows = rng.permuted(np.broadcast_to(lengths, (*leading, lengths.size)), axis=-1)
+    index = rows if name == "lengths" else offsets_of(rows) + rng.integers(0, spare + 1, (*leading, 1))
+    layout = _layout(rng, recipe, index.shape)
+    if layout and not layout["strides"][-1] and index.shape[-1] > 1:
+        if name == "lengths" and (recipe.extent != "length" or lengths.min() == lengths.max()):
+            index = np.full_like(index, -(-lengths.sum() // lengths.size))
+            lengths = np.full_like(lengths, -(-lengths.sum() // lengths.size))
+        elif lengths.any():
+            layout = None  # One repeated entry would undo the lengths that the recipe asks for.
+    size = int(lengths.sum()) + spare
+    call: Call = {name: layouts.conform(index.astype(dtype), layout), "layouts": {name: layout}}
+    if form == "both":
+        call["lengths"] = np.ascontiguousarray(rows[..., ::-1], dtype)
+    if form == "partial_lengths" or rng.random() < 0.3:
+        call["unsafe"] = True
+    return call, size
+
+
+def _without_quadratic_cost(data: Array, segments: Segments) -> Array:
+    """prod's backward pass walks a whole segment for each zero or NaN in it: minutes, for a long one."""
+    slow = (data == 0) | np.isnan(data)
+    work = segments.add(segments.terms(slow)) @ segments.lengths
+    return np.where(slow, 1, data) if work > 200_000 + 4 * data.size else data
+
+
+@np.errstate(over="ignore")
+def expand(recipe: Recipe, reduce: str, dtype: str, backward: bool) -> Call:
+    rng, fmt = np.random.default_rng([recipe.seed, *f"{reduce}{dtype}{backward}".encode()]), FORMATS[dtype]
+    leading, lengths, inner = _geometry(rng, recipe)
+    index, size = _index(rng, recipe, leading, lengths)
+    call: Call = {"reduce": reduce, "dtype": dtype, **index}
+    shape, kind = (*leading, size, *inner), recipe.values or _pick(rng, *values.KINDS)
+
+    segments = Segments(shape, calls.offsets(call))
+    own = rng if recipe.values_seed is None else np.random.default_rng(recipe.values_seed)
+    terms = values.KINDS[kind](own, segments, fmt, reduce)
+    # What no segment covers would spoil any result that took it in.
+    data = segments.as_data(terms, rng.choice([np.nan, *terms[:2]]))
+    call["layouts"]["data"] = layout = _layout(rng, recipe, shape)
+    repeats_a_term = layout and size > 9 and not layout["strides"][len(leading)]
+    if repeats_a_term and kind in values.SHARP and not recipe.layout:
+        call["layouts"]["data"] = layout = None  # One repeated term would blunt them.
+    call["data"] = np.ascontiguousarray(layouts.conform(fmt.round(data), layout))
+
+    if leading or rng.random() < 0.3:
+        call["axis"] = len(leading) - len(shape) * int(rng.integers(2))
+    if rng.random() < 0.4:
+        start = float(values.scalars(rng, 1, fmt, kind not in values.SHARP)[0])
+        if kind == "exact" or rng.random() < 0.3:
+            start = int(rng.choice([-2, -1, 1, 2] if reduce == "prod" and kind == "exact" else [-2, 0, 1, 3]))
+        call["initial"] = float(rng.choice(call["data"].ravel())) if kind == "ties" and data.size else start
+
+    if backward:
+        shape = (*leading, lengths.size, *inner)
+        call["layouts"]["upstream"] = layout = _layout(rng, recipe, shape)
+        upstream = values.scalars(rng, math.prod(shape), fmt, kind not in values.SHARP)
+        call["upstream"] = layouts.conform(upstream.reshape(shape), layout)
+        if reduce == "prod":
+            call["data"] = _without_quadratic_cost(call["data"], segments)
+    for name in ("data", calls.index_name(call)):
+        if calls.stride_excess(call, name) > calls.greatest_excess(call, name):
+            call["layouts"][name]["strides"][len(leading)] = 0
+    call["layouts"] = {name: layout for name, layout in call["layouts"].items() if layout}
+    return call
+
+
+def _recipe(seed: int, elements: int, kinds: tuple[str, ...] | None) -> Recipe:
+    rng = np.random.default_rng(seed)
+    extent, limit = _pick(rng, *EXTENTS, "length"), min(elements, LONGEST)
+    sizes = [rng.integers(0, 7), rng.choice(layouts.boundary_sizes(limit)), limit ** rng.random()]
+    size = int(sizes[rng.integers(3)])
+    return Recipe(
+        seed, extent, max(size, 1 if kinds else 0), elements, values=_pick(rng, *kinds) if kinds else None
+    )
+
+
+def recipes(*elements: int, kinds: tuple[str, ...] | None = None) -> st.SearchStrategy[Recipe]:
+    """Hypothesis draws little but the seed: left to itself it repeats sizes, and calls are shrunk later."""
+    return st.builds(_recipe, st.integers(0, 2**48), st.sampled_from(elements), st.just(kinds))
+
+
+def for_mode(mode: Mode, program: int, seed: int) -> Call:
+    rng = np.random.default_rng(program)
+    backward = rng.random() < 0.7 if mode.backward is None else mode.backward
+    reduce, dtype = [*product(IDENTITIES, FORMATS)][program % (len(IDENTITIES) * len(FORMATS))]
+    make = partial(expand, reduce=reduce, dtype=dtype, backward=backward)
+    elements, form = int(rng.choice([12, 100, 3000])), _pick(rng, *FORMS)
+    call = make(replace(_recipe(program, elements, None), form=form, values_seed=seed))
+    if not mode.resized:
+        return call
+    rank, axis, name = call["data"].ndim, calls.axis(call), calls.index_name(call)
+    other = make(Recipe(seed, size=2 + seed % 40, elements=8 * elements, rank=rank, axis=axis, form=form))
+    options = ("axis", "unsafe", "initial")
+    other = {key: value for key, value in other.items() if key not in options}
+    return (
+        other
+        | {key: call[key] for key in options if key in call}
+        | {name: other[name].astype(call[name].dtype)}
+    )
+
+
+PLAIN = Recipe(0, values="exact", layout=("contiguous",))
+# One call can hold a segment of every boundary length.
+_SHORT = (0, 1, 2, *layouts.boundary_sizes(1025))
+_LONG = tuple(layouts.boundary_sizes(8193)[-9:])
+_PAIRS = len(FORMATS["float32"].specials) ** 2
+_VERY_LONG = tuple(layouts.boundary_sizes(LONGEST)[-9:])
+
+
+def _for_every_case() -> Iterator[Recipe]:
+    for kind in layouts.KINDS[1:]:
+        rank = 4 if kind == "free_stride" else 3
+        yield Recipe(0, size=1, rank=rank, axis=1, lengths=(2, 0, 3, 1), layout=(kind,), values="ordinary")
+    for rank in (1, 2):  # Rank 1 has a kernel of its own.
+        yield from (replace(PLAIN, rank=rank, size=2, elements=400, values=kind) for kind in values.KINDS)
+        yield from (replace(PLAIN, rank=rank, lengths=_SHORT, elements=6, values=kind) for kind in SWEPT)
+        yield replace(PLAIN, rank=rank, lengths=_LONG, elements=1)
+        yield replace(PLAIN, rank=rank, lengths=(rank + 1,) * _PAIRS, elements=1, values="special_pairs")
+
+
+def _to_share() -> Iterator[Recipe]:
+    for rank in range(1, 5):
+        yield from (replace(PLAIN, rank=rank, axis=axis, values="ordinary") for axis in range(rank))
+    yield replace(PLAIN, lengths=_VERY_LONG, elements=1)
+    for rank in (1, 2):
+        yield from (replace(PLAIN, rank=rank, lengths=_LONG, elements=1, values=kind) for kind in SWEPT[1:])
+        yield from (replace(PLAIN, rank=rank, extent=e, size=LONGEST, elements=1) for e in EXTENTS[:2])
+    yield from (replace(PLAIN, extent=extent, size=LONGEST, elements=1) for extent in EXTENTS[2:])
+    yield from (replace(PLAIN, form=form, rank=rank, size=3) for form, rank in product(FORMS, (1, 3)))
+    yield from (
+        replace(PLAIN, extent=extent, size=0, form=form) for extent, form in product(EXTENTS, FORMS[:2])
+    )
+    for kind in layouts.KINDS[1:]:
+        yield replace(PLAIN, rank=3, axis=1, lengths=(1,), layout=(kind,), form="lengths")
+    for extent, size in product(EXTENTS[1:], [*layouts.boundary_sizes(1025), 2049]):
+        yield Recipe(0, extent, size, elements=6 * size, values="ordinary")
+
+
+def fixed(reduce: str, dtype: str, backward: bool, profile: str) -> Iterator[Call]:
+    """What no run leaves to chance.
+
+    In the smoke profile the dtypes take turns at the shared recipes, so that each still meets every reduction
+    and every dtype in both directions.
+    """
+    turn = list(IDENTITIES).index(reduce) + list(FORMATS).index(dtype) + 2 * backward
+    shared = list(enumerate(_to_share()))
+    share = shared[turn % len(FORMATS) :: len(FORMATS)] if profile == "smoke" else shared
+    for seed, recipe in (*enumerate(_for_every_case(), len(shared)), *share):
+        yield expand(replace(recipe, seed=seed), reduce, dtype, backward)

@@ -1,0 +1,95 @@
+"""Observations against the reference."""
+
+import numpy as np
+
+from gpucts.host import Call, Observation
+from gpucts.verdict import Verdict
+from gpucts_cases.kits import operators
+from gpucts_cases.segment_reduce import calls, facts, regimes
+from gpucts_reference.interval import Interval
+
+UNIT = "segment elements"
+"""Input elements whose result was judged: not weakly, and not excused."""
+
+
+def _values(call: Call, observation: Observation, verdict: Verdict, at: tuple[str, ...] = ()) -> int:
+    """Judges the output and any gradient, and returns how many elements that amounts to."""
+    seen, reduction = observation[at[0]] if at else observation, calls.reduction(call)
+    output, segments = seen["output"], reduction.segments
+    about = facts.of_output(reduction, observation["backend"] != "cpu" and call["data"].ndim == 1)
+    judged = verdict.within("output", output, reduction.forward(), about, at=(*at, "output"), unit=None)
+    if output.shape != judged.shape:
+        return 0
+    verdict.cover("values")
+    for regime in regimes.reached(call, reduction, judged):
+        verdict.reach(regime)
+    if "upstream" not in call:
+        return int(segments.lengths @ segments.totals(judged))
+    verdict.cover("gradients")
+    data, upstream = call["data"], call["upstream"]
+    allowed, about = reduction.gradient(upstream), facts.of_gradient(reduction, data, upstream, output)
+    judged = verdict.within(
+        "grad", seen["grad"], allowed, about, at=(*at, "grad"), inputs={"data": data}, unit=None
+    )
+    return int(np.count_nonzero(segments.terms(judged)))
+
+
+def reduction(call: Call, seen: Observation, verdict: Verdict) -> None:
+    verdict.count(_values(call, seen, verdict), UNIT)
+    operators.judge_side_effects(seen, verdict)
+
+
+def tiled(call: Call, seen: Observation, verdict: Verdict) -> None:
+    """Repeats of one tile are counted apart from elements that each had a reference of their own."""
+    judged = min(_values(call, seen, verdict, (end,)) for end in ("least", "greatest"))
+    verdict.count(judged * call["tiles"], "tiled elements")
+    verdict.reach(operators.HUGE, calls.is_huge(call))
+
+
+def _moved(call: Call, sign: int) -> Call:
+    return call | {"data": call["data"] + sign * call["step"]}
+
+
+@np.errstate(invalid="ignore")
+def differences(call: Call, seen: Observation, verdict: Verdict) -> None:
+    """Each reduction is linear in one term at a time, so a difference has no error but that of its ends."""
+    centre, upstream = calls.reduction(call), call["upstream"]
+    segments, span = centre.segments, _moved(call, 1)["data"] - _moved(call, -1)["data"]
+    below, middle, above = (calls.reduction(_moved(call, sign)).forward() for sign in (-1, 0, 1))
+    widths = sum(end.high - end.low + centre.fmt.eps * np.abs(end.value) for end in (below, middle, above))
+    gradient = centre.gradient(upstream)
+    own_width = np.abs(span) * (gradient.high - gradient.low + 2 * centre.fmt.eps * np.abs(gradient.value))
+    change = upstream * (seen["above"] - seen["below"])
+    slack = np.abs(upstream) * 2 * widths + segments.as_output(segments.add(segments.terms(own_width)))
+    smooth = np.abs(above.value + below.value - 2 * middle.value) <= 2 * widths
+    smooth &= segments.as_output(segments.add(segments.terms(span != 0)) == 1)
+    low, high = np.where(smooth, change - slack, -np.inf), np.where(smooth, change + slack, np.inf)
+    allowed = Interval(change, low, high, nan=~smooth, weak=~smooth)
+    predicted = segments.as_output(segments.add(segments.terms(seen["grad"] * span)))
+    verdict.within("change predicted by grad", predicted, allowed, unit="differences")
+    verdict.cover("finite differences")
+
+
+def invalid(call: Call, seen: Observation, verdict: Verdict) -> None:
+    flaw = calls.flaw(call)
+    operators.judge_refusal(seen, verdict, required=True, context=flaw.replace("_", " "))
+    operators.judge_side_effects(seen, verdict)
+    verdict.cover("invalid input")
+    verdict.reach(f"invalid: {flaw}")
+
+
+def feature(call: Call, seen: Observation, verdict: Verdict) -> None:
+    """The data are small integers, so differences of the reference are its derivatives."""
+    verdict.record(f"{call['feature']} of {call['reduce']}", seen["outcome"])
+    operators.judge_refusal(seen, verdict, required=False)
+    if "result" not in seen:
+        return
+    here, there = (calls.reduction(_moved(call, sign) | {"dtype": "float64"}) for sign in (0, 1))
+    if call["feature"] == "integer_data":
+        right = here.forward().value
+    elif call["feature"] == "forward_mode":
+        right = there.forward().value - here.forward().value
+    else:
+        right = there.gradient(call["upstream"]).value - here.gradient(call["upstream"]).value
+    slack = 64 * here.fmt.eps * np.abs(call["data"]).max()
+    verdict.within("result", seen["result"], Interval.between(right, right - slack, right + slack), unit=None)

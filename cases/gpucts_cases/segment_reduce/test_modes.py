@@ -1,0 +1,26 @@
+"""The same calls, run as models run them."""
+
+from functools import partial
+
+from gpucts.check import Check, Examples
+from gpucts_cases.kits import modes
+from gpucts_cases.segment_reduce.generate import special, valid
+from gpucts_cases.segment_reduce.subsystem import FEATURE, INVALID, REDUCTION
+
+BY_SHAPE_OR_TYPE = ("unknown_reduction", "no_index", "float_index", "index_rank", "wrong_axis", "no_offsets")
+
+
+@modes.each
+def test_mode(check: Check, mode: str) -> None:
+    """Results and gradients are right, or without data have eager's shape, dtype and strides."""
+    modes.search(check, REDUCTION, mode, valid.for_mode)
+
+
+@modes.each_without_data
+def test_traced_refusal(check: Check, mode: str) -> None:
+    """What eager refuses by shape or type alone is refused without data too."""
+    check.needs(mode)
+    for flaw in BY_SHAPE_OR_TYPE:
+        invalid = special.SEEDS.map(partial(special.invalid, flaw=flaw, backend=check.device.backend))
+        check(INVALID, invalid.map(lambda call: call | {"mode": mode}), Examples(6, 40))
+    check(FEATURE, special.features("integer_data", "sum").map(lambda c: c | {"mode": mode}), Examples(2, 10))

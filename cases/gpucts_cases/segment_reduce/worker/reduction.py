@@ -1,0 +1,85 @@
+"""Worker side: torch.segment_reduce and its gradient, among sentinels and more than once."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+
+from gpucts.host import Call, Host, Observation
+from gpucts_cases.kits.worker.modes import run_in_mode
+from gpucts_cases.kits.worker.programs import Program, Tensors
+from gpucts_cases.kits.worker.tensors import Placed, damage, gradient, repeated, side_effects
+
+
+def place(call: Call, host: Host) -> dict[str, Placed]:
+    placed: dict[str, Placed] = {}
+    rows = math.prod(call["data"].shape[: call.get("axis", 0)])
+    for name in ("data", "lengths", "offsets", "upstream"):
+        if name in call:
+            layout, values = call.get("layouts", {}).get(name), call[name]
+            if name in ("data", "upstream"):
+                values = values.to(getattr(torch, call["dtype"]))
+            device = "cpu" if name != "data" and call.get("index_on_cpu") else host.torch_device
+            # A kernel that trusts the free stride of an axis of size 1 must still read only our own buffer.
+            placed[name] = Placed(values, layout, device, reach=8 * rows if layout else 0)
+    return placed
+
+
+def forward(call: Call, inputs: dict[str, torch.Tensor], data: torch.Tensor) -> torch.Tensor:
+    options: dict[str, Any] = {name: call[name] for name in ("axis", "unsafe", "initial") if name in call}
+    options |= {name: inputs[name] for name in ("lengths", "offsets") if name in inputs}
+    return torch.segment_reduce(data, call["reduce"], **options)
+
+
+def forward_and_backward(call: Call, inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+    if "upstream" not in inputs:
+        return [forward(call, inputs, inputs["data"])]
+    data = inputs["data"].detach().requires_grad_()
+    output = forward(call, inputs, data)
+    return [output, gradient(output, data, inputs["upstream"])]
+
+
+def program_of(call: Call, inputs: dict[str, torch.Tensor]) -> Program:
+    names, reduce = [name for name in inputs if name != "upstream"], call["reduce"]
+    options = {name: call[name] for name in ("axis", "unsafe", "initial") if name in call}
+
+    def apply(data: torch.Tensor, *index: torch.Tensor) -> torch.Tensor:
+        given: dict[str, Any] = {names[at + 1]: one for at, one in enumerate(index)}
+        return torch.segment_reduce(data, reduce, **given, **options)
+
+    def grown(tensors: Tensors) -> Tensors:
+        """Everything twice, along the axis."""
+        given, axis = dict(zip(names, tensors, strict=True)), tensors[-1].ndim - 1
+        size, count = tensors[0].shape[axis], tensors[-1].shape[-1] - ("offsets" in given)
+        if min(size, count) < 2:
+            return tensors
+        more = given | ({"offsets": given["offsets"][..., 1:] + size} if "offsets" in given else {})
+        return [torch.cat([given[name], more[name]], axis) for name in names]
+
+    title = repr((reduce, names, options))
+    return Program(title, apply, [inputs[name] for name in names], inputs.get("upstream"), [0], grown)
+
+
+def run_reduction(call: Call, host: Host) -> Observation:
+    placed = place(call, host)
+    inputs = {name: one.tensor for name, one in placed.items()}
+    if "mode" in call:
+        results, seen = run_in_mode(program_of(call, inputs), call, host, placed)
+        seen["side effects"] += _oddities(results[0], inputs["data"]) if results else []
+        return dict(zip(("output", "grad"), results, strict=False)) | seen | {"backend": host.backend}
+    compute = partial(forward_and_backward, call, inputs)
+    again = not call.get("once")
+    results, unrepeatable = repeated(compute, host.torch_device, again)
+    effects = damage(placed) + unrepeatable + _oddities(results[0], inputs["data"])
+    seen = dict(zip(("output", "grad"), results, strict=False))
+    return seen | side_effects(effects, host, again) | {"backend": host.backend}
+
+
+def _oddities(output: torch.Tensor, data: torch.Tensor) -> list[str]:
+    found = []
+    if (output.dtype, output.device) != (data.dtype, data.device):
+        found.append(f"output is {output.dtype} on {output.device}")
+    if torch._C._is_alias_of(output, data):  # type: ignore[attr-defined]
+        found.append("output shares its memory with data")
+    return found

@@ -1,0 +1,78 @@
+"""Worker side: finite differences, calls that may be refused, and tensors too large to send."""
+
+import torch
+from torch.autograd import forward_ad
+
+from gpucts.host import Call, Host, Observation, Unsupported
+from gpucts_cases.kits.worker.modes import traced_outcome
+from gpucts_cases.kits.worker.tensors import damage, gradient, outcome, side_effects
+from gpucts_cases.segment_reduce.worker.reduction import forward, forward_and_backward, place, program_of
+
+
+def inputs_of(call: Call, host: Host) -> dict[str, torch.Tensor]:
+    return {name: one.tensor for name, one in place(call, host).items()}
+
+
+def run_differences(call: Call, host: Host) -> Observation:
+    inputs, step = inputs_of(call, host), call["step"].to(host.torch_device)
+    above, below = (forward(call, inputs, inputs["data"] + sign * step) for sign in (1, -1))
+    return {"above": above, "below": below, "grad": forward_and_backward(call, inputs)[1]}
+
+
+def run_invalid(call: Call, host: Host) -> Observation:
+    if host.backend != "cpu" and call.get("cpu_only"):
+        raise Unsupported(
+            "a kernel that accepted this call would leave our buffers, so it runs on the CPU only"
+        )
+    if host.backend == "cpu" and call.get("index_on_cpu"):
+        raise Unsupported("the call needs two devices")
+    placed = place(call, host)
+    inputs = {name: one.tensor for name, one in placed.items()}
+    seen = outcome(lambda: forward(call, inputs, inputs["data"]), host) | _traced(call, inputs, host)
+    return seen | side_effects(damage(placed), host)
+
+
+def _traced(call: Call, inputs: dict[str, torch.Tensor], host: Host) -> Observation:
+    if "mode" not in call:
+        return {}
+    program = program_of(call, inputs)
+    return {"traced outcome": traced_outcome(program.apply, program.inputs, call, host)}
+
+
+def run_feature(call: Call, host: Host) -> Observation:
+    inputs, step = inputs_of(call, host), call["step"].to(host.torch_device)
+
+    def compute() -> torch.Tensor:
+        if call["feature"] == "integer_data":
+            return forward(call, inputs, inputs["data"])
+        if call["feature"] == "forward_mode":
+            with forward_ad.dual_level():
+                dual = forward(call, inputs, forward_ad.make_dual(inputs["data"].clone(), step))
+                tangent = forward_ad.unpack_dual(dual).tangent
+                return torch.zeros_like(dual) if tangent is None else tangent
+        data = inputs["data"].detach().requires_grad_()
+        grad = gradient(forward(call, inputs, data), data, inputs["upstream"], create_graph=True)
+        # A gradient that is cut off from the graph passes for a constant, as it would in a user's loss.
+        return torch.autograd.grad((grad * step + 0 * data).sum(), data)[0]
+
+    return outcome(compute, host) | _traced(call, inputs, host)
+
+
+def run_tiled(call: Call, host: Host) -> Observation:
+    """Every tile has the same right answer, so the least and the greatest over all tiles tell everything."""
+    tiles, inputs = call["tiles"], inputs_of(call, host)
+    inputs = {name: one.repeat(tiles, *[1] * (one.ndim - 1)) for name, one in inputs.items()}
+    if "offsets" in inputs and inputs["offsets"].ndim == 1:
+        starts = torch.arange(tiles)[:, None] * len(call["data"]) + call["offsets"][:-1]
+        offsets = torch.cat([starts.ravel(), torch.tensor([len(inputs["data"])])])
+        inputs["offsets"] = offsets.to(inputs["offsets"])
+    results = forward_and_backward(call, inputs)
+    tiled = {
+        name: one.detach().unflatten(0, (tiles, -1))
+        for name, one in zip(("output", "grad"), results, strict=False)
+    }
+    return {
+        "backend": host.backend,
+        "least": {name: one.amin(0) for name, one in tiled.items()},
+        "greatest": {name: one.amax(0) for name, one in tiled.items()},
+    }

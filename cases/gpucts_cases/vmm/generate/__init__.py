@@ -1,0 +1,1 @@
+"""Sequences: fixed scenarios, and a state machine that plans more."""

@@ -1,0 +1,306 @@
+"""The state machine. Hypothesis orders the rules; one drawn seed settles their sizes and places."""
+
+from collections.abc import Callable, Iterable
+from random import Random
+from typing import ClassVar
+
+from hypothesis import strategies as st
+from hypothesis.stateful import initialize, invariant, precondition, rule
+
+from gpucts.host import Call
+from gpucts.search import Planner
+from gpucts_cases.kits.worker.driver import ACCESS
+from gpucts_cases.vmm.calls import GRANULE, TORCH_CHUNK
+from gpucts_cases.vmm.generate.builder import Builder
+from gpucts_cases.vmm.worker.patterns import PATTERNS
+from gpucts_reference.vmm import Mapping, Memory
+
+_SIZES: tuple[int, ...] = (1, 1, 1, 2, 2, 3, 5)
+_WIDE_SIZES = (1, 1, 2, 3, 9, 17, 33)
+_WIDE_CHUNKS = (TORCH_CHUNK, TORCH_CHUNK + 1, TORCH_CHUNK + 1, 2**16 + 1, 3 * 2**19)
+"""Rounded up to a small granule, most are no multiple of a larger page."""
+_MOST_RESERVATIONS = 3
+_MOST_MAPPINGS = 8
+_LONGEST_TRANSFER = 5
+_FOUR_GIB = 2**32 // TORCH_CHUNK
+
+
+def _allowed(feature: str) -> Callable[["SequencePlanner"], bool]:
+    return lambda machine: feature in machine.features
+
+
+class SequencePlanner(Planner):
+    """A rule that finds nothing to act on does nothing, or first makes what it needs."""
+
+    features: ClassVar[set[str]]
+    """Any of: retain, sharing, two processes, exit, kernels, peer, threads, trespass, wide."""
+    gauges: ClassVar[list[str]]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.random, self.builder, self.sizes = Random(0), Builder(), _SIZES
+
+    def call(self) -> Call:
+        for name, mapping in list(self.builder.model.mappings()):  # between steps, only the edges are read
+            written = len(mapping.handle.memory.patterns) == mapping.chunks <= _LONGEST_TRANSFER
+            if mapping.access[0] != "none" and written:
+                self.builder.read(name, mapping.at, mapping.chunks, self.means(0))
+        if self.gauges:  # small chunks would drown in the heap's own growth
+            return self.builder.call(gauges=self.gauges) | {"least_chunk": TORCH_CHUNK}
+        return self.builder.call()
+
+    @initialize(seed=st.integers(0, 2**64))
+    def begin(self, seed: int) -> None:
+        self.random = Random(seed)
+        least_chunk = TORCH_CHUNK if self.chance(0.15) else GRANULE
+        if "wide" in self.features:
+            least_chunk, self.sizes = self.random.choice(_WIDE_CHUNKS), _WIDE_SIZES
+        self.builder = Builder(least_chunk, first_pattern=self.random.randrange(PATTERNS // 2))
+        if self.chance(0.3):  # as in torch
+            self.sizes = (self.random.choice(_SIZES),)
+        self.grow()
+        if "sharing" in self.features:  # Hypothesis may switch any rule off for an example
+            self.export()
+
+    # Choices
+
+    def chance(self, probability: float) -> bool:
+        if "threads" in self.features and self.random.random() < 0.2:  # so, also between two steps of a rule
+            self.builder.thread = self.random.randrange(3)
+        return self.random.random() < probability
+
+    def some(self, names: Iterable[str]) -> str | None:
+        choices = list(names)
+        return self.random.choice(choices) if choices else None
+
+    def process(self) -> int:
+        return self.random.randrange(2) if "two processes" in self.features else 0
+
+    def card(self) -> int:
+        return self.random.randrange(2) if "peer" in self.features else 0
+
+    def means(self, card: int) -> str:
+        # The driver may give a copy to either card, so only a kernel surely acts for the peer.
+        return "kernel" if card or ("kernels" in self.features and self.chance(0.7)) else "copy"
+
+    def mapping(self) -> tuple[str, Mapping]:
+        if not any(self.builder.model.mappings()):
+            self.place(self.new_handle(self.process()))
+        return self.random.choice(list(self.builder.model.mappings()))
+
+    def interior(self) -> tuple[str, float]:
+        name, mapping = self.mapping()
+        within_chunk = self.random.choice([0, 0, 0.5, 1 - 2**-30])  # the last stands for the last byte
+        return name, self.random.randrange(mapping.at, mapping.end) + within_chunk
+
+    def own_reservations(self, process: int) -> list[str]:
+        return [name for name, held in self.builder.model.reservations.items() if held.process == process]
+
+    # Actions
+
+    def new_handle(self, process: int) -> str:
+        shareable = "sharing" in self.features and self.chance(0.6)
+        return self.builder.create(self.random.choice(self.sizes), process, shareable)
+
+    def new_reservation(self, process: int, least: int = 1) -> str:
+        if len(own := self.own_reservations(process)) >= _MOST_RESERVATIONS:
+            self.vacate(own.pop(self.random.randrange(len(own))))
+        chunks = max(least, self.random.choice([1, 4, 7, 8, 12, 12, 2 * _FOUR_GIB + 3]))
+        if own and self.chance(0.3):
+            return self.builder.reserve(chunks, process, after=self.random.choice(own))
+        if self.chance(0.7 if "wide" in self.features else 0.3):
+            return self.builder.reserve(chunks, process, alignment=2 ** self.random.randint(21, 30))
+        return self.builder.reserve(chunks, process)
+
+    def vacate(self, reservation: str) -> None:
+        mappings = self.builder.model.reservations[reservation].mappings
+        for mapping in self.random.sample(mappings, len(mappings)):
+            self.builder.unmap(reservation, mapping.at)
+        self.builder.address_free(reservation)
+
+    def free_places(self, process: int, chunks: int) -> list[tuple[str, int]]:
+        """Beside a mapping, a chunk away from one, where one was, at either end, and across 4 GiB."""
+        places = []
+        for name in self.own_reservations(process):
+            held = self.builder.model.reservations[name]
+            starts = [0, held.chunks - chunks, _FOUR_GIB - 1, *(former.at for former in held.former[-3:])]
+            for mapping in held.mappings:
+                starts += [mapping.end, mapping.end, mapping.end + 1, mapping.at - chunks]
+            places += [
+                (name, at) for at in starts if 0 <= at <= held.chunks - chunks and not held.within(at, chunks)
+            ]
+        return places
+
+    def place(self, handle: str) -> None:
+        """Maps the handle, and mostly puts the mapping to use."""
+        builder, held = self.builder, self.builder.model.handles[handle]
+        if len(list(builder.model.mappings())) >= _MOST_MAPPINGS:
+            self.unmap()
+        chunks = held.memory.chunks
+        places = self.free_places(held.process, chunks) or [(self.new_reservation(held.process, chunks), 0)]
+        name, at = self.random.choice(places)
+        builder.map(name, at, handle)
+        if self.chance(0.85):
+            read_only = held.memory.patterns and self.chance(0.3)
+            builder.set_access(name, at, chunks, "read" if read_only else "read-write")
+            if not held.memory.patterns and chunks <= _LONGEST_TRANSFER:
+                builder.write(name, at, chunks, self.means(0))
+            elif not held.memory.patterns:
+                for end in at, at + chunks - 1:
+                    builder.write(name, end, 1, self.means(0))
+
+    def drop_references(self, memory: Memory, process: int) -> None:
+        for name, mapping in list(self.builder.model.mappings()):
+            if mapping.handle.memory is memory and mapping.handle.process == process:
+                self.builder.unmap(name, mapping.at)
+        for name, handle in list(self.builder.model.handles.items()):
+            if handle.memory is memory and handle.process == process:
+                self.builder.release(name)
+
+    def transfer(self, op: str) -> None:
+        """Reads or writes a range that starts in some mapping and may run on into its neighbours."""
+        (name, mapping), card = self.mapping(), self.card()
+        at = self.random.randrange(mapping.at, mapping.end)
+        step = {"op": op, "process": mapping.handle.process, "reservation": name, "at": at, "card": card}
+        if mapping.access[card] == "none":
+            self.builder.set_access(name, mapping.at, mapping.chunks, "read-write", card)
+        if sizes := [n for n in range(1, _LONGEST_TRANSFER + 1) if self.builder.allows(step | {"chunks": n})]:
+            take = self.builder.read if op == "read" else self.builder.write
+            take(name, at, max(self.random.choices(sizes, k=2)), self.means(card), card)
+
+    # Rules
+
+    @rule()
+    def reserve(self) -> None:
+        self.new_reservation(self.process())
+
+    @rule()
+    def grow(self) -> None:
+        for _ in range(self.random.randint(1, 3)):
+            self.place(handle := self.new_handle(self.process()))
+            if self.chance(0.4):
+                self.builder.release(handle)
+
+    @rule()
+    def map(self) -> None:
+        self.place(self.some(self.builder.model.handles) or self.new_handle(self.process()))
+
+    @rule()
+    def unmap(self) -> None:
+        name, mapping = self.mapping()
+        self.builder.unmap(name, mapping.at)
+
+    @rule()
+    def release(self) -> None:
+        self.builder.release(self.some(self.builder.model.handles) or self.new_handle(self.process()))
+
+    @rule()
+    def set_access(self) -> None:
+        for _ in range(self.random.randint(1, 3)):
+            name, first = self.mapping()
+            end, held = first.end, self.builder.model.reservations[name]
+            while (following := held.mapping_at(end)) and self.chance(0.6):
+                end = following.end
+            access = self.random.choice(list(ACCESS))
+            self.builder.set_access(name, first.at, end - first.at, access, self.card())
+
+    @rule()
+    def write(self) -> None:
+        self.transfer("write")
+
+    @rule()
+    def read(self) -> None:
+        self.transfer("read")
+
+    @rule()
+    def query(self) -> None:
+        self.builder.get_access(*self.interior())
+        if handle := self.some(self.builder.model.handles):
+            self.builder.properties(handle)
+        else:
+            self.builder.add("granularity", self.process(), shareable="sharing" in self.features)
+
+    @invariant()
+    def trespass(self) -> None:
+        """After each rule: a few of the chunks that are mapped or were, at either end or inside."""
+        held = self.builder.model.reservations
+        places = [(name, each) for name in held for each in (*held[name].mappings, *held[name].former[-2:])]
+        for name, mapping in (
+            self.random.sample(places, min(len(places), 4)) if "trespass" in self.features else ()
+        ):
+            at = self.random.choice(
+                [mapping.at, mapping.end - 1, self.random.randrange(mapping.at, mapping.end)]
+            )
+            for to in "read", "write":
+                self.builder.trespass(name, at, to)
+
+    @precondition(_allowed("threads"))
+    @rule()
+    def redo(self) -> None:
+        """A thread repeats its last step after another has undone it, so a cache of it is stale."""
+        (name, mapping), builder = self.mapping(), self.builder
+        first, second = self.random.sample(range(3), 2)
+        access, other = self.random.sample(list(ACCESS), 2)
+        for builder.thread, granted in (first, access), (second, other), (first, access):
+            builder.set_access(name, mapping.at, mapping.chunks, granted)
+
+    @precondition(_allowed("retain"))
+    @rule()
+    def retain(self) -> None:
+        handle = self.builder.retain(*self.interior())
+        if self.chance(0.4):
+            self.builder.release(handle)
+
+    @precondition(_allowed("sharing"))
+    @rule()
+    def export(self) -> None:
+        """One handle, or a run of equal ones as torch shares them. Imports follow in any order."""
+        held = self.builder.model.handles
+        shareable = [name for name in held if held[name].memory.shareable and not held[name].imported]
+        if shareable and self.chance(0.7):
+            handles = [self.random.choice(shareable)]
+        else:
+            process, chunks = self.process(), self.random.choice(self.sizes)
+            handles = [
+                self.builder.create(chunks, process, shareable=True) for _ in range(self.random.randint(1, 3))
+            ]
+            for handle in handles:
+                self.place(handle)
+        fds = [self.hand_over(handle) for handle in handles]
+        for fd in self.random.sample(fds, len(fds)):
+            if self.chance(0.7):
+                self.take_up(fd)
+
+    def hand_over(self, handle: str) -> str:
+        held, fd = self.builder.model.handles[handle], self.builder.export(handle)
+        if "two processes" in self.features and self.chance(0.8):
+            fd, original = self.builder.send(fd), fd
+            if self.chance(0.5):
+                self.builder.close(original)
+        if self.chance(0.3):
+            self.drop_references(held.memory, held.process)
+        return fd
+
+    @precondition(_allowed("sharing"))
+    @rule()
+    def import_(self) -> None:
+        if fd := self.some(self.builder.model.fds):
+            self.take_up(fd)
+
+    def take_up(self, fd: str) -> None:
+        handle = self.builder.import_(fd)
+        if self.chance(0.4):
+            self.builder.close(fd)
+        if self.chance(0.85):
+            self.place(handle)
+
+    @precondition(_allowed("exit"))
+    @rule()
+    def exit(self) -> None:
+        # Once at most, since another second process is dear.
+        if self.builder.model.created_by_second and all(step["op"] != "exit" for step in self.builder.steps):
+            self.builder.exit()
+
+
+def planner(*features: str, gauges: Iterable[str] = ()) -> type[Planner]:
+    return type("Sequences", (SequencePlanner,), {"features": set(features), "gauges": list(gauges)})

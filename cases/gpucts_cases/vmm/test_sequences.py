@@ -1,0 +1,138 @@
+"""Sequences that the contract allows. After each step, access, contents and holes are as the model says."""
+
+from functools import partial
+
+import pytest
+
+from gpucts.check import Check, Examples
+from gpucts_cases.kits.sequences import SEEDS
+from gpucts_cases.vmm.calls import GRANULE, TORCH_CHUNK
+from gpucts_cases.vmm.generate import scenarios
+from gpucts_cases.vmm.generate.large import crowd, large_model
+from gpucts_cases.vmm.generate.machine import planner
+from gpucts_cases.vmm.generate.scenarios import call_of
+from gpucts_cases.vmm.subsystem import FD_CONVENTION, SEQUENCE
+
+RANGES = scenarios.grow_and_remap, scenarios.access_over_subranges, scenarios.aliases, scenarios.equal_chunks
+RULES = 25
+
+
+def test_ranges(check: Check) -> None:
+    """Map, Unmap and SetAccess change their range and nothing beside it; aliases hold the same contents."""
+    check.needs("mappings")
+    fixed = [call_of(scenario, least_chunk=size) for size in (GRANULE, TORCH_CHUNK) for scenario in RANGES]
+    check(SEQUENCE, planner(), Examples(smoke=12, nightly=130, gpu_nightly=320), fixed=fixed, steps=RULES)
+
+
+def test_kernels(check: Check) -> None:
+    """Kernels see what copies see, from the first store into a new mapping on."""
+    check.needs("kernels")
+    fixed = [call_of(scenario, by="kernel") for scenario in RANGES]
+    check(SEQUENCE, planner("kernels"), Examples(8, 60, 200), fixed=fixed, steps=RULES)
+
+
+def test_large(check: Check) -> None:
+    """Sizes and offsets keep all of their 64 bits."""
+    check(SEQUENCE, fixed=[call_of(scenarios.beyond_4_gib, least_chunk=TORCH_CHUNK)])
+
+
+def test_address_reuse(check: Check) -> None:
+    """Address space can be reserved and used again as soon as it is freed."""
+    fixed = [call_of(scenarios.short_lived, reuse=100), call_of(scenarios.aliases, reuse=10)]
+    check(SEQUENCE, fixed=fixed)
+
+
+def test_retain(check: Check) -> None:
+    """Retain gives the mapped handle from any address inside, as a reference of its own."""
+    check.needs("retain")
+    fixed = [call_of(scenarios.retained_handles), call_of(scenarios.handles_looked_up)]
+    check(SEQUENCE, planner("retain"), Examples(8, 60, 180), fixed=fixed, steps=RULES)
+
+
+def test_fd_convention(check: Check) -> None:
+    """The import takes the fd in the way that the runtime's version announces."""
+    check.needs("fd export")
+    check(FD_CONVENTION, fixed=[{}])
+
+
+def test_one_process(check: Check) -> None:
+    """An import is the exported memory, which lives until its mappings, handles and fds are all gone."""
+    check.needs("fd sharing")
+    fixed = [call_of(scenarios.shared_in_one_process), call_of(scenarios.shared_run_of_chunks)]
+    check(SEQUENCE, planner("sharing"), Examples(8, 80, 140), fixed=fixed, steps=RULES)
+
+
+def test_two_processes(check: Check) -> None:
+    """So it is between two processes, in both directions, and after the exporter's exit."""
+    check.needs("fd sharing")
+    fixed = [call_of(scenarios.shared_both_ways), call_of(scenarios.exporter_exits)]
+    machine = planner("sharing", "two processes", "exit")
+    check(SEQUENCE, machine, Examples(3, 25, 25), fixed=fixed, steps=2 * RULES)
+
+
+def test_everything(check: Check) -> None:
+    """All thirteen calls together, in two processes, with kernels where they run."""
+    check.needs("fd sharing")
+    machine = planner("retain", "sharing", "two processes", *{"kernels"}.intersection(check.support.can))
+    check(SEQUENCE, machine, Examples(2, 20, 30), steps=3 * RULES)
+
+
+def test_refused_copies(check: Check) -> None:
+    """After any history, a copy without the right is refused, changes nothing, and costs no context."""
+    check.needs("refused copies", "fd sharing")
+    machine = planner("trespass", "retain", "sharing", "threads")
+    check(SEQUENCE, machine, Examples(8, 80, 300), fixed=[call_of(scenarios.trespasses)], steps=RULES)
+    check(SEQUENCE, planner("trespass", "sharing", "two processes"), Examples(2, 10, 20), steps=2 * RULES)
+
+
+def test_threads(check: Check) -> None:
+    """It makes no difference which thread of a process makes a call."""
+    check.needs("threads")
+    sharing = ["sharing"] * ("fd sharing" in check.support.can)
+    fixed = [call_of(scenarios.on_another_thread, scenarios.grow_and_remap)]
+    check(SEQUENCE, planner("threads", *sharing), Examples(8, 80, 300), fixed=fixed, steps=RULES)
+
+
+@pytest.mark.parametrize("handles", [400, 1100, 3000])
+def test_large_model(check: Check, handles: int) -> None:
+    """Hundreds of adjacent chunks, thousands of live handles, and descriptors past 1024."""
+    check.needs("large models")
+    if handles > 2000 and check.profile == "smoke":
+        pytest.skip("it takes 6 GiB and the card to itself, so it runs in the nightly profile")
+    can = check.support.can
+    plan = partial(
+        large_model, handles=handles, sharing="fd sharing" in can, trespass="refused copies" in can
+    )
+    check(SEQUENCE, SEEDS.map(plan), Examples(1, 2, 24 if handles < 2000 else 1))
+
+
+def test_crowds(check: Check) -> None:
+    """One memory has hundreds of mappings, handles and fds."""
+    check.needs("large models")
+    plan = partial(crowd, count=270, sharing="fd sharing" in check.support.can, retain=_retains(check))
+    check(SEQUENCE, SEEDS.map(plan), Examples(1, 12))
+
+
+def test_wide(check: Check) -> None:
+    """Mappings of tens of MiB, and of sizes that are no multiple of a large page."""
+    check.needs("large models")
+    features = ["retain"] * _retains(check) + ["trespass"] * ("refused copies" in check.support.can)
+    check(SEQUENCE, planner("wide", *features), Examples(8, 60, 120), steps=RULES)
+
+
+def _retains(check: Check) -> bool:
+    """HIP's Retain is steered, which would leave out the whole sequence."""
+    return "retain" in check.support.can and check.device.backend != "rocm"
+
+
+def test_peer_flags(check: Check) -> None:
+    """Each card's access to a mapping is set and read back by itself."""
+    check.needs("peer access")
+    check(SEQUENCE, fixed=[call_of(scenarios.peer_flags)])
+
+
+def test_peer_kernels(check: Check) -> None:
+    """A second card that was granted access sees the contents, also of later growth."""
+    check.needs("peer access", "kernels")
+    fixed = [call_of(scenarios.peer_growth)]
+    check(SEQUENCE, planner("peer", "kernels"), Examples(5, 60, 150), fixed=fixed, steps=RULES)

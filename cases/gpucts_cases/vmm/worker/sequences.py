@@ -1,0 +1,144 @@
+"""What a worker does with each kind of sequence."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from gpucts.host import Call, Host, Observation
+from gpucts_cases.kits.worker.driver import DriverError
+from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
+from gpucts_cases.kits.worker.leaks import find_leaks
+from gpucts_cases.kits.worker.remote import Died
+from gpucts_cases.vmm.worker.processes import Processes
+
+_CALLS_PER_WORKER = 50
+"""So that a driver which leaks fails the cases about leaks, and does not starve the others."""
+_calls = itertools.count(1)
+
+
+class Refused(Exception):
+    """The sequence cannot go on."""
+
+
+class SequenceRounds(Processes):
+    """A refused SetAccess must change nothing, so the sequence goes on. Any other refusal ends it."""
+
+    def __init__(self, call: Call, host: Host) -> None:
+        super().__init__(call, host)
+        self.seen: Observation = {"chunk": self.living[0].chunk, "steps": [], "refused on repeat": {}}
+
+    def observe(self) -> None:
+        """Notes each step's outcome and the state after it."""
+        for step in self.call["steps"]:
+            self.seen["steps"].append(outcome := self.take(step))
+            _go_on(step, outcome)
+            outcome["state"] = self.state(whole=step is self.call["steps"][-1] or step.get("chunks", 0) > 32)
+
+    def finish_round(self) -> None:
+        if refused := self.tidy():
+            raise Refused(refused)
+
+    def run_round(self) -> None:
+        for number, step in enumerate(self.call["steps"]):
+            outcome = self.take(step | {"brief": "gauges" in self.call})
+            _go_on(step, outcome)
+            if outcome["refused"]:
+                self.seen["refused on repeat"][number] = outcome["refused"]
+        for step in self.call.get("misuse", ()):
+            self.take(step)
+        self.finish_round()
+
+    def read_gauges(self) -> dict[str, int]:
+        readings = [process.gauges() for process in self.living]
+        return {
+            gauge: readings[0][gauge] if gauge == DEVICE_MEMORY else sum(each[gauge] for each in readings)
+            for gauge in self.call["gauges"]
+        }
+
+
+def _go_on(step: dict[str, Any], outcome: dict[str, Any]) -> None:
+    if outcome["refused"] and step["op"] != "set_access":
+        raise Refused(f"{step['op']}: {outcome['refused']}")
+
+
+@contextmanager
+def _running(call: Call, host: Host) -> Iterator[SequenceRounds]:
+    with closing(SequenceRounds(call, host)) as rounds:
+        rounds.seen["ended by"] = None
+        try:
+            yield rounds
+        except Refused as refusal:
+            rounds.seen["ended by"] = str(refusal)
+    if rounds.seen["ended by"] or "first_fd" in call or next(_calls) == _CALLS_PER_WORKER:
+        host.retire()
+
+
+def run_sequence(call: Call, host: Host) -> Observation:
+    """With "reuse", it then runs that many times more, at full speed, in the address space that it freed."""
+    if "reuse" in call and host.backend == "rocm":  # see fence.py
+        host.retire()
+    with _running(call, host) as rounds:
+        rounds.observe()
+        rounds.finish_round()
+        for _ in range(call.get("reuse", 0)):
+            rounds.run_round()
+    return rounds.seen
+
+
+def _refused_misuse(call: Call, host: Host) -> list[dict[str, Any]]:
+    """Only that can be repeated. After any other outcome, a new process tries the rest."""
+    refused, waiting = [], call.get("misuse", [])[::-1]
+    while waiting:
+        with closing(SequenceRounds(call, host)) as rounds, suppress(Died, DriverError, Refused):
+            step = waiting.pop()
+            rounds.observe()
+            while rounds.take(step)["refused"]:
+                refused.append(step)
+                if not waiting:
+                    break
+                step = waiting.pop()
+    return refused
+
+
+def run_repeatedly(call: Call, host: Host) -> Observation:
+    call = call | {"misuse": _refused_misuse(call, host)}
+    with _running(call, host) as rounds:
+        rounds.observe()
+        rounds.finish_round()
+        rounds.seen["leaks"] = find_leaks(rounds, call, host)
+        if any(found["outcome"] != "clear" for found in rounds.seen["leaks"].values()):
+            host.retire()
+    return rounds.seen
+
+
+def run_outside_contract(call: Call, host: Host) -> Observation:
+    """After the sequence, the second process takes a last step that it may not survive."""
+    with _running(call, host) as rounds:
+        rounds.observe()
+        if not any(outcome["refused"] for outcome in rounds.seen["steps"]):
+            rounds.seen["last"] = _take_last(rounds, call["last"])
+        rounds.close()
+        rounds.seen["survivor"] = rounds.state()
+        rounds.finish_round()
+    return rounds.seen
+
+
+def run_forbidden(call: Call, host: Host) -> Observation:
+    host.need("enforcement")
+    return run_outside_contract(call, host)
+
+
+def _take_last(processes: Processes, step: dict[str, Any]) -> dict[str, Any]:
+    last: dict[str, Any] = {}
+    try:
+        try:
+            last |= processes.take(step)
+        except DriverError as error:  # HIP calls a size that it dislikes out of memory
+            last["refused"] = str(error)
+        # The state is of no interest after a fault, and unsafe to read after most misuse that was accepted.
+        if step["op"] == "unmap" or bool(last["refused"]) != (step["op"] in ("read", "write")):
+            last["state"] = processes.state()
+    except Died:
+        last["died"] = True
+    return last

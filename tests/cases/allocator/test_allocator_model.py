@@ -1,0 +1,136 @@
+import pytest
+import torch
+
+from gpucts.errors import BadInput
+from gpucts.repro.reproducer import read_call
+from gpucts.verdict import Mismatch
+from gpucts_cases.allocator.generate import fixed, refusals
+from gpucts_cases.allocator.generate import steps as generate
+from gpucts_cases.allocator.generate.programs import THEMES, Programs
+from gpucts_cases.allocator.subsystem import SEQUENCE
+from gpucts_cases.allocator.worker import contents
+from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.worker.kernels import Kernels
+from gpucts_reference.allocator import MIB, PROGRAM_STEP_KINDS, STEP_KINDS, Settings
+from gpucts_reference.allocator import contents as allocator_contents
+from gpucts_reference.allocator.ledger import first_overlap
+
+
+@pytest.mark.parametrize(
+    ("divisions", "size", "rounded"),
+    [
+        (None, 1, 512),
+        (None, 512, 512),
+        (None, 513, 1024),
+        (4, 1200, 1536),
+        (4, 4097, 5120),
+        (4, 1200 << 10, 1280 << 10),
+        (2, 2 * MIB, 2 * MIB),
+    ],
+)
+def test_rounding(divisions, size, rounded):
+    assert Settings(True, roundup_power2_divisions=divisions).rounded(size) == rounded
+
+
+def reading(block):
+    sums = torch.zeros(contents.row_count(len(block)), dtype=torch.int64)
+    contents.sum_rows(contents.words(block), sums)
+    return {"checksum": contents.checksum(sums), **contents.sample(block, 5)}
+
+
+@pytest.mark.parametrize("size", [1, 7, 8, 9, 8191, 8192, 8200, 3 * MIB + 5])
+def test_the_worker_reads_what_the_reference_expects(size):
+    contents.write(Kernels(), block := torch.zeros(size, dtype=torch.uint8), 2**20 + 77)
+    seen = reading(block)
+    assert allocator_contents.right_reading(size, 2**20 + 77, seen.pop("index", 0)) == seen
+    assert contents.stretches(block) == allocator_contents.right_stretches(size, 2**20 + 77)
+
+
+def test_the_checksum_sees_one_wrong_bit_and_pages_that_changed_places():
+    contents.write(Kernels(), block := torch.zeros(4 * MIB, dtype=torch.uint8), 3)
+    flipped = block.clone()
+    flipped[12345] ^= 1
+    assert len({reading(each)["checksum"] for each in (block, flipped, block.roll(2 * MIB))}) == 3
+
+
+def planned(machine, **options):
+    return [machine(seed, MODES["expandable"], **options).plan(70) for seed in range(12)]
+
+
+def test_plans_hold_every_kind_of_step_and_stay_clear_of_known_crashes_and_of_the_whole_card():
+    calls = planned(generate.Everything)
+    assert {step["op"] for call in calls for step in call["steps"]} == set(STEP_KINDS)
+    assert not any(SEQUENCE.facts(call)["outlives_shared_pool"] for call in calls)
+    assert [read_call(SEQUENCE, call) for call in calls] == calls
+    assert not any(SEQUENCE.worker(call).exclusive for call in calls)
+    assert any(SEQUENCE.facts(call)["outlives_shared_pool"] for call in planned(generate.Outliving))
+
+
+def test_without_pools_every_other_kind_of_step_is_planned():
+    steps = [
+        step for call in planned(generate.Everything, lacking=["expandable pools"]) for step in call["steps"]
+    ]
+    assert {step["op"] for step in steps} == set(STEP_KINDS) - {"drop_pool"}
+    assert {step.get("pool") for step in steps} == {None}
+
+
+def test_programs_hold_every_kind_of_step_and_habit_and_are_valid_calls():
+    calls = [call for theme in (*THEMES, "all") for call in planned(Programs, theme=theme, lacking=())]
+    assert [read_call(SEQUENCE, call) for call in calls] == calls
+    assert {step["op"] for call in calls for step in call["steps"]} >= {*PROGRAM_STEP_KINDS, "refuse", "cap"}
+    reached = {name for call in calls for name, holds in SEQUENCE.facts(call).items() if holds}
+    assert reached >= {"reenters_pool", "abandons_capture", "short_in_capture", "releases_beside_capture"}
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        (fixed.on(0, "read"), "cannot be done in a capture"),
+        (fixed.allocate(1, 8, stream=1) | {"thread": 1}, "streams are for its thread"),
+        ({"op": "drop_pool", "pool": 0, "thread": 1}, "must outlive its graphs"),
+    ],
+)
+def test_a_stored_call_outside_the_contract_is_refused(step, reason):
+    begin = {"op": "begin_capture", "graph": 0, "streams": [1], "mode": "relaxed", "pool": 0}
+    with pytest.raises(BadInput, match=f"step 3, .*{reason}"):
+        read_call(SEQUENCE, {"settings": MODES["classic"], "steps": [fixed.allocate(0, 8), begin, step]})
+
+
+def test_a_thorough_sweep_refuses_each_call_in_each_way():
+    plans = [
+        read_call(SEQUENCE, call)["steps"][0] for call in refusals.every_refusal("cuMemMap", thorough=True)
+    ]
+    assert len({(plan["nth"], plan["error"], plan["lasting"]) for plan in plans}) == 6 * 2 * 2
+
+
+def test_blocks_overlap_only_while_both_are_live():
+    assert first_overlap([(0, 8), (8, 8), (0, 0), (4, 4)]) is None
+    assert first_overlap([(0, 8), (16, 8), (0, 0), (4, 13)]) == ((4, 17), (16, 24))
+
+
+@pytest.mark.parametrize("step", [{"op": "explode"}, fixed.allocate(0, -1), fixed.allocate(0, 1, stream=7)])
+def test_a_stored_call_with_a_senseless_step_is_refused(step):
+    with pytest.raises(BadInput, match=r"call.steps\[0\].(op|size|stream)"):
+        read_call(SEQUENCE, {"settings": MODES["classic"], "steps": [step]})
+
+
+def test_a_call_above_4_gib_has_the_card_to_itself():
+    assert SEQUENCE.worker({"settings": MODES["classic"], "steps": fixed.BEYOND_32_BITS}).exclusive
+
+
+def test_a_sequence_shrinks_to_the_steps_that_matter():
+    def fails(call):
+        kinds = {step["op"] for step in call["steps"] if step.get("size", 3 * MIB) > MIB}
+        return {"capture", "replay"} <= kinds
+
+    call = {
+        "settings": MODES["classic"] | generate.OPTIONS["combined"],
+        "steps": fixed.SEQUENCES["pools and graphs"],
+    }
+    while simpler := next(filter(fails, SEQUENCE.simpler(call, Mismatch("contents", ""))), None):
+        call = simpler
+    assert call["settings"] == MODES["classic"]
+    assert sorted((step["op"], step.get("size")) for step in call["steps"]) == [
+        ("capture", 2 * MIB),
+        ("replay", None),
+    ]

@@ -1,0 +1,87 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from gpucts.devices import Device
+from gpucts.host import Host, Unsupported
+from gpucts.repro.reproducer import read_call
+from gpucts.verdict import Mismatch
+from gpucts_cases.ipc import generate
+from gpucts_cases.ipc.subsystem import SEQUENCE, survey
+from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.worker.card import select_card
+from gpucts_reference.ipc import Memory, Model
+
+
+def test_sums_over_ranges_agree_with_an_array():
+    random = np.random.default_rng(0)
+    memory, array = Memory(0, 500, 9), np.arange(500) + (9 << 32)
+    for amount in range(1, 200):
+        start, stride = random.integers(500), random.choice([1, 2, 3, 64])
+        where = range(500)[start::stride][: random.integers(1, 500)]
+        assert memory.total(where) == array[where].sum()
+        assert memory.word(where[-1]) == array[where[-1]]
+        memory.additions.append((where, amount))
+        array[where] += amount
+
+
+@pytest.mark.parametrize(
+    ("planner", "more"), [(generate.Sharing, ()), (generate.Group, ("discard", "forward", "exit", "kill"))]
+)
+def test_plans_hold_every_kind_of_step_and_share_the_card(planner, more):
+    calls = [read_call(SEQUENCE, planner(seed, MODES["classic"]).plan(90)) for seed in range(20)]
+    assert not any(SEQUENCE.worker(call).exclusive for call in calls)
+    kinds = {step["op"] for call in calls for step in call["steps"]}
+    assert kinds == {"allocate", "add", "export", "share", "receive", "drop", "collect", *more}
+
+
+def test_a_sequence_shrinks_to_a_few_possible_steps():
+    def fails(call):
+        return any(step["op"] == "receive" for step in call["steps"])
+
+    call = {"settings": MODES["classic"], "steps": generate.TOUR}
+    while simpler := next(filter(fails, SEQUENCE.simpler(call, Mismatch("contents", ""))), None):
+        call = simpler
+    assert [step["op"] for step in call["steps"]] == ["allocate", "export", "receive"]
+
+
+def test_an_impossible_step_is_refused():
+    with pytest.raises(ValueError, match="step 1 is not possible"):
+        Model().apply(generate.on(0, "receive"))
+
+
+# A seccomp filter on the test's own child that answers pidfd_getfd with EPERM, as a container's would.
+FORBIDDING = """
+import ctypes, os, struct
+from gpucts_cases.ipc.worker.permission import refusal
+rules = [(0x20, 0, 0, 0), (0x15, 0, 1, 438), (0x06, 0, 0, 0x50001), (0x06, 0, 0, 0x7FFF0000)]
+program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+print(refusal(os.getpid(), 1))
+assert prctl(38, word(1), word(0), word(0), word(0)) == 0
+assert prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(program))) == 0
+print(refusal(os.getpid(), 1))
+"""
+
+
+def test_a_host_that_forbids_pidfd_getfd_gets_a_skip_with_the_remedy():
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    run = subprocess.run([sys.executable, "-c", FORBIDDING], env=environment, capture_output=True, text=True)
+    if run.returncode or not run.stdout.startswith("None"):
+        pytest.skip(
+            f"this host has no seccomp filters, or no pidfd_getfd to forbid: {run.stdout}{run.stderr}"
+        )
+    refusal = run.stdout.splitlines()[1]
+    seen = {
+        "refusal": refusal,
+        "lacking": {},
+        "reachable_from": [],
+        "ignores_expandable": False,
+    }
+    support = survey(Device("cuda", environment={"torch": "2.11.0"}), lambda *arguments: seen)
+    assert support.cannot.keys() & MODES == {"expandable"}
+    with pytest.raises(Unsupported, match=r"pidfd_getfd: Operation not permitted.*CAP_SYS_PTRACE"):
+        select_card({"settings": MODES["expandable"]}, Host("cuda", cannot=dict(support.cannot)))

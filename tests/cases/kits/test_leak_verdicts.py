@@ -1,0 +1,89 @@
+"""The leak rule in real processes, from the rounds to the verdict."""
+
+import mmap
+import os
+import random
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from gpucts.host import Host, Unsupported
+from gpucts.verdict import Verdict
+from gpucts_cases.kits.leaks import judge_leaks
+from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, held
+from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS, find_leaks
+
+
+class Losing:
+    """The card is a folder with a file for each process, and one for a tenant. The dead hold nothing."""
+
+    def __init__(self, call, host):
+        self.loses, self.card, self.kept = call["loses"], Path(call["card"]), []
+
+    def run_round(self):
+        if self.loses == "fds":
+            self.kept.append(open(os.devnull))  # noqa: SIM115
+        elif self.loses == "address space":
+            self.kept.append(mmap.mmap(-1, 2**21))
+        elif self.loses:
+            with open(self.card / ("self" if self.loses == "to a tenant" else str(os.getpid())), "a") as file:
+                file.write("2")
+
+    def read_gauges(self):
+        living = (file for file in self.card.iterdir() if Path("/proc", file.name).exists())
+        return held() | {DEVICE_MEMORY: sum(file.stat().st_size for file in living) * 2**21}
+
+    def close(self):
+        for each in self.kept:
+            each.close()
+
+
+def verdict_on(loses, card):
+    call = {"loses": loses, "card": str(card), "rounds": 3}
+    with closing(Losing(call, host := Host("cpu"))) as rounds:
+        judge_leaks({"leaks": find_leaks(rounds, call, host)}, verdict := Verdict())
+    return verdict
+
+
+def test_healthy_rounds_pass_with_enough_samples_whatever_the_call_says(tmp_path):
+    verdict = verdict_on(None, tmp_path)
+    assert not verdict.mismatches
+    assert verdict.tally.judged["rounds"] >= 3 * LEAST_ROUNDS
+
+
+@pytest.mark.parametrize(
+    ("gauge", "amount"), [("fds", "1"), ("address space", "2 MiB"), (DEVICE_MEMORY, "2 MiB")]
+)
+def test_a_leak_is_named_with_its_size(tmp_path, gauge, amount):
+    (mismatch,) = verdict_on(gauge, tmp_path).mismatches
+    assert mismatch.message.startswith(f"leak of {gauge}: it rose by typically {amount} in")
+
+
+def test_a_tenant_that_grows_whenever_we_work_gives_a_skip(tmp_path):
+    with pytest.raises(Unsupported, match="did not come back when their process ended"):
+        verdict_on("to a tenant", tmp_path)
+
+
+def loss_in(mebibytes):
+    """What the region of a known leak is told, in MiB a round."""
+    levels, told = [level * 2**20 for level in mebibytes], []
+    found = {"outcome": "leak", "rises": [2**30], "confirming rounds": 1, "last levels": levels}
+    judge_leaks({"leaks": {"address space": found}}, Verdict(), facts=lambda _, loss: told.append(loss) or {})
+    return told[0] / 2**20
+
+
+def test_stacks_and_heaps_do_not_carry_a_known_leak_over_its_ceiling():
+    draw = random.Random(0)
+    for _ in range(2000):
+        heaps = draw.sample(range(22), draw.randrange(3))
+        noise = [8 * draw.randrange(8) + 64 * sum(at > heap for heap in heaps) for at in range(22)]
+        assert loss_in(36 * at + extra for at, extra in enumerate(noise)) <= 36
+        assert loss_in(72 * at + extra for at, extra in enumerate(noise)) > 36
+        assert loss_in(36 * at + 1024 * (at // 6) + extra for at, extra in enumerate(noise)) > 36
+
+
+@pytest.mark.parametrize("every", range(1, 7))
+def test_a_small_or_uneven_leak_shows_on_top_of_a_known_one(every):
+    assert loss_in(36 * at for at in range(22)) == 36
+    assert loss_in(36 * at + 2 * (at // every) for at in range(22)) > 36

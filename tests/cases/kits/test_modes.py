@@ -1,0 +1,83 @@
+"""Modes as a user meets them. mutants/faults/modes.py plants a fault in each."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import mpmath
+import numpy as np
+import pytest
+
+from gpucts.devices import Device
+from gpucts.verdict import Verdict
+from gpucts_cases.kits import modes
+from gpucts_cases.segment_reduce.subsystem import REDUCTION
+from gpucts_reference.igamma import curvature
+
+ROOT = Path(__file__).parents[3]
+TOOLS = dict.fromkeys(["Dynamo", "a C++ compiler", "a C compiler", "Triton"], True)
+CALL = {"reduce": "sum", "dtype": "float32", "data": np.ones(2, np.float32), "lengths": np.array([2])}
+RIGHT = {"output": np.array([2.0]), "results": 1, "side effects": [], "backend": "cuda"}
+
+
+def lacking(backend, torch="2.13.0", **missing):
+    return modes.lacking(Device(backend, environment={"torch": torch}), TOOLS | missing)
+
+
+def test_a_mode_skips_for_what_the_host_lacks(monkeypatch):
+    assert set(lacking("cpu")) == {"graph", "reduce_overhead"}
+    assert "C++ compiler" in lacking("cpu", **{"a C++ compiler": False})["inductor"]
+    assert "from torch" in lacking("cpu", "2.1.0")["export"]
+    assert "DISABLE" in lacking("cpu", Dynamo=False)["aot_eager"]
+    assert "provisional" in lacking("cuda")["vmap"]
+    monkeypatch.setenv("GPUCTS_PROVISIONAL", "1")
+    assert set(lacking("cuda", Triton=False)) == {"inductor", "inductor_dynamic", "reduce_overhead"}
+
+
+@pytest.mark.parametrize(
+    ("seen", "quantities", "passes"),
+    [
+        ({}, [], True),
+        ({"output": np.array([4.0])}, ["output"], True),
+        ({"refusal": "pass unsafe=True"}, [], False),
+        ({"refusal": "operation not permitted when stream is capturing"}, ["capture"], False),
+        ({"left out": True}, [], False),
+    ],
+)
+def test_only_a_replay_lets_a_capture_pass(seen, quantities, passes):
+    REDUCTION.judge(CALL | {"mode": "graph"}, RIGHT | seen, verdict := Verdict())
+    assert [mismatch.quantity for mismatch in verdict.mismatches] == quantities
+    assert bool(verdict.tally.results) == passes
+
+
+def test_a_failure_says_that_eager_is_right_and_leaves_no_cache(tmp_path):
+    (tmp_path / "tmp").mkdir()
+    paths = [str(ROOT / "mutants/site"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    planted = {"GPUCTS_FAULT": f"{ROOT}/mutants/faults/modes.py:compiled_backward_halves_the_gradient"}
+    planted |= {
+        "PYTHONPATH": os.pathsep.join(paths),
+        "TMPDIR": str(tmp_path / "tmp"),
+        "HOME": str(tmp_path / "tmp"),
+    }
+    command = [sys.executable, "-m", "gpucts", "run", "--device=cpu", "--shrink-timeout=0"]
+    command += ["-k", "igamma.mode.aot_eager"]
+    run = subprocess.run(command, cwd=tmp_path, env=os.environ | planted, capture_output=True, text=True)
+    assert run.returncode == 1, run.stdout
+    (case,) = json.loads((tmp_path / "reports/run-cpu.json").read_text())["cases"]
+    assert "mode aot_eager" in case["message"]
+    assert "a plain eager call is right" in case["message"]
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+@pytest.mark.parametrize(("a", "x"), [(0.01, 0.3), (0.5, 2), (2.5, 0.01), (17, 30), (29, 3)])
+def test_igammas_second_derivatives_match_mpmath(a, x):
+    def density(a, x):
+        return x ** (a - 1) * mpmath.exp(-x) / mpmath.gamma(a)
+
+    point = np.array([[a], [x]], np.longdouble)
+    with mpmath.workdps(40):
+        for ours, orders in (curvature.in_a, (1, 0)), (curvature.in_x, (0, 1)):
+            right = float(mpmath.diff(density, (mpmath.mpf(a), mpmath.mpf(x)), orders))
+            assert float(ours(*point)[0]) == pytest.approx(right, rel=2e-15, abs=0)

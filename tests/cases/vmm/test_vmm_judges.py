@@ -1,0 +1,215 @@
+"""The judges, on true observations of the stand-in and on falsified ones."""
+
+import copy
+import itertools
+
+import pytest
+
+from gpucts.errors import BadInput
+from gpucts.host import Host
+from gpucts.known import entries
+from gpucts.repro.reproducer import read_call
+from gpucts.verdict import Verdict
+from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY, DriverError
+from gpucts_cases.vmm.calls import TORCH_CHUNK, describe
+from gpucts_cases.vmm.generate import scenarios
+from gpucts_cases.vmm.generate.large import large_model
+from gpucts_cases.vmm.generate.last_steps import MISUSE, MISUSE_OF_FDS, after_setup, forbidden
+from gpucts_cases.vmm.generate.scenarios import call_of
+from gpucts_cases.vmm.judge.fd_convention import judge_convention
+from gpucts_cases.vmm.judge.last_step import judge_last_step
+from gpucts_cases.vmm.judge.sequence import judge_sequence
+from gpucts_cases.vmm.regimes import BY_FEATURE, reached
+from gpucts_cases.vmm.subsystem import OUTSIDE_CONTRACT, SEQUENCE, SUBSYSTEM
+from gpucts_cases.vmm.worker import sequences
+from gpucts_cases.vmm.worker.linux import LinuxStandIn
+from gpucts_cases.vmm.worker.patterns import identify, pattern_bytes
+from gpucts_reference.vmm import Model
+
+KNOWN = entries.load(SUBSYSTEM.folder / entries.FILE_NAME, "vmm")
+SCENARIOS = [
+    value
+    for value in vars(scenarios).values()
+    if getattr(value, "__module__", "") == scenarios.__name__ and value is not call_of
+]
+
+
+def wrong(judge, call, observation):
+    judge(call, observation, verdict := Verdict())
+    return [mismatch.quantity for mismatch in verdict.mismatches]
+
+
+@pytest.fixture(scope="module")
+def sequence():
+    call = call_of(scenarios.aliases, scenarios.retained_handles, scenarios.shared_in_one_process)
+    observation = sequences.run_sequence(call, Host("cpu"))
+    assert not wrong(judge_sequence, call, observation)
+    return call, observation
+
+
+@pytest.mark.parametrize(
+    ("op", "falsify", "quantity"),
+    [
+        ("reserve", lambda address: address + 4096, "alignment"),
+        ("retain", lambda handle: handle + 1, "retained handle"),
+        ("read", lambda patterns: patterns[::-1], "pattern"),
+        ("properties", lambda found: found | {"card": 1}, "property card"),
+        ("properties", lambda found: found | {"handle types": 1}, "property handle types"),
+    ],
+)
+def test_a_wrong_result_is_found(sequence, op, falsify, quantity):
+    call, observation = copy.deepcopy(sequence)
+    outcome = observation["steps"][[step["op"] for step in call["steps"]].index(op)]
+    outcome["result"] = falsify(outcome["result"])
+    assert wrong(judge_sequence, call, observation) == [quantity]
+
+
+@pytest.mark.parametrize(("op", "quantity"), [("reserve", "overlap"), ("export", "new value")])
+def test_a_value_that_is_still_in_use_is_found(sequence, op, quantity):
+    call, observation = copy.deepcopy(sequence)
+    first, second, *_ = (o for s, o in zip(call["steps"], observation["steps"], strict=True) if s["op"] == op)
+    second["result"] = first["result"]
+    assert wrong(judge_sequence, call, observation) == [quantity]
+
+
+def test_a_state_that_omits_a_mapping_is_no_pass(sequence):
+    call, observation = copy.deepcopy(sequence)
+    observation["steps"][5]["state"]["r0"].clear()
+    with pytest.raises(KeyError):
+        wrong(judge_sequence, call, observation)
+
+
+def test_patterns_tell_their_number_or_where_they_break():
+    data = pattern_bytes(5, 1, 4096)
+    assert (identify(data, 0, 4096), identify(data[-16:], 4080, 4096)) == (5, 5)
+    assert identify(bytes(16), 0, 4096) == "zeros"
+    assert (
+        identify(data[:100] + bytes([data[100] ^ 1]) + data[101:], 0, 4096) == "pattern 5 up to byte 100 only"
+    )
+
+
+def test_fixed_scenarios_reach_every_regime():
+    found = set()
+    calls = [call_of(scenario, by=by) for scenario, by in itertools.product(SCENARIOS, ("copy", "kernel"))]
+    calls += [
+        call_of(scenarios.on_another_thread, scenarios.grow_and_remap),
+        large_model(0, 400, False, False),
+    ]
+    for call in calls:
+        model, steps = Model(), call["steps"]
+        for number, step in enumerate(steps):
+            found.update(reached(model, step, steps[:number], TORCH_CHUNK))
+            model.apply(step)
+    assert found >= set(itertools.chain(*BY_FEATURE.values()))
+
+
+@pytest.fixture(scope="module")
+def refused_misuse():
+    call = after_setup(MISUSE["access_half"])
+    return call, sequences.run_outside_contract(call, Host("cpu"))
+
+
+def test_misuse_may_be_refused_accepted_or_fatal(refused_misuse):
+    call, observation = refused_misuse
+    answers = []
+    for last in (observation["last"], {"refused": None}, {"died": True}):
+        judge_last_step(call, observation | {"last": last}, verdict := Verdict())
+        assert not verdict.mismatches
+        answers += verdict.tally.behaviour.popitem()[1]
+    assert [answer.partition(":")[0] for answer in answers] == ["refused", "accepted", "the process died"]
+
+
+def test_a_refusal_that_changed_the_state_fails(refused_misuse):
+    call, observation = copy.deepcopy(refused_misuse)
+    observation["last"]["state"]["r0"][0]["access"] = ["read"]
+    assert wrong(judge_last_step, call, observation) == ["access"]
+
+
+def test_a_forbidden_store_must_be_stopped_and_change_nothing():
+    call = forbidden("write", "read_only", "copy", watched=True)
+    observation = sequences.run_outside_contract(call, Host("cpu"))
+    assert not wrong(judge_last_step, call, observation)
+    assert wrong(judge_last_step, call, observation | {"last": {"refused": None}}) == ["enforcement"]
+    next(iter(observation["survivor"].values()))[0]["head"] = 99
+    assert wrong(judge_last_step, call, observation) == ["pattern"]
+
+
+@pytest.mark.parametrize("by", ["copy", "kernel"])
+@pytest.mark.parametrize("state", ["read_only", "no_access", "unmapped"])
+def test_an_excused_store_is_no_result_and_must_act_as_a_granted_one(by, state):
+    call = forbidden("write", state, "copy", watched=True)
+    observation = sequences.run_outside_contract(call, Host("cpu"))
+    for step in (*call["steps"], call["last"]):
+        step.update({"by": by} if "by" in step else {})
+    dropped = observation["steps"][-1]["state"]
+    landed = copy.deepcopy(dropped)
+    for chunks in landed.values():
+        for found in chunks.values():
+            found.update({"head": 99, "tail": 99} if "head" in found else {})
+
+    def verdict_on(state):
+        last = {"refused": None, "result": None, "state": state}
+        judge_last_step(call, observation | {"last": last}, verdict := Verdict({}, KNOWN))
+        return [mismatch.quantity for mismatch in verdict.mismatches], verdict.tally
+
+    if state == "unmapped":
+        assert verdict_on(landed)[0] == ["enforcement"]
+    else:
+        mismatches, tally = verdict_on(landed)
+        assert (mismatches, tally.results, len(tally.excused)) == ([], 0, 1)
+        assert verdict_on(dropped)[0] == ["pattern"]
+
+
+def test_out_of_memory_is_left_to_the_harness(monkeypatch):
+    def full(*_):
+        raise DriverError("CUDA_ERROR_OUT_OF_MEMORY", OUT_OF_MEMORY)
+
+    monkeypatch.setattr(LinuxStandIn, "create", full)
+    with pytest.raises(DriverError, match="OUT_OF_MEMORY"):
+        sequences.run_sequence(call_of(scenarios.short_lived), Host("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        ({"op": "remap"}, r"steps\[0\].op"),
+        ({"op": "create", "handle": "h", "chunks": 1, "sharable": True}, "sharable"),
+        ({"op": "create", "handle": "h", "chunks": 1, "shareable": "false"}, "true or false"),
+        ({"op": "create", "handle": "h", "chunks": 2**80, "shareable": False}, "chunks"),
+        ({"op": "import", "handle": "h"}, "either fd or instead"),
+        ({"op": "release", "handle": "h"}, "unknown or reused name"),
+    ],
+)
+def test_a_stored_call_is_refused_with_the_cause(step, cause):
+    with pytest.raises(BadInput, match=cause):
+        read_call(SEQUENCE, {"least_chunk": 1, "steps": [step | {"process": 0}]})
+
+
+def test_every_call_that_the_cases_make_has_its_shape():
+    for scenario in SCENARIOS:
+        assert read_call(SEQUENCE, call_of(scenario))
+    for last in (MISUSE | MISUSE_OF_FDS).values():
+        assert read_call(OUTSIDE_CONTRACT, after_setup(last, sharing=True))
+
+
+def test_a_forbidden_step_without_a_control_is_refused():
+    call = forbidden("read", "no_access", "copy", watched=False)
+    call["steps"] = [step for step in call["steps"] if step["op"] != "read"]
+    with pytest.raises(ValueError, match="needs a control"):
+        describe(call)
+
+
+@pytest.mark.parametrize(
+    ("backend", "version", "found", "failures"),
+    [
+        ("rocm", (7, 0), "pointer", []),
+        ("rocm", (7, 0), "value", ["fd convention"]),
+        ("rocm", (7, 1), "pointer", ["fd convention"]),
+        ("rocm", (7, 15), "value", []),
+        ("cuda", (13, 0), "value", []),
+        ("cuda", (13, 0), "none", ["fd import"]),
+    ],
+)
+def test_the_fd_convention_must_agree_with_the_version(backend, version, found, failures):
+    observation = {"backend": backend, "version": version, "convention": found, "attempts": {}}
+    assert wrong(judge_convention, {}, observation) == failures
