@@ -1,59 +1,54 @@
+# The interpreter whose torch `make run` tests. Nothing is installed there: gpucts lives in .venv.
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-# Installed only where $(PYTHON) has no torch of its own: that one is the thing under test.
+# For the project's own tests, and for `make run` where $(PYTHON) has no torch.
 TORCH ?= torch==2.13.0
-TORCH_FOLDER := $(shell $(PYTHON) -c "import importlib.util as u, os; s = u.find_spec('torch'); \
-	print(os.path.dirname(os.path.dirname(s.origin)) if s and s.origin else '')")
-ifneq ($(findstring $(abspath $(VENV))/,$(TORCH_FOLDER)),)
-STAMP := $(or $(firstword $(wildcard $(VENV)/torch-*.stamp)),$(VENV)/torch-own.stamp)
-else
-# Another torch means another stamp, and so a new environment.
-STAMP := $(VENV)/torch-$(firstword $(shell echo '$(TORCH_FOLDER) $(TORCH)' | cksum)).stamp
-CREATE := $(PYTHON) -m venv --clear $(VENV)
-endif
+HAS_TORCH := $(shell '$(PYTHON)' -B -c "import importlib.util as u; print('yes' * bool(u.find_spec('torch')))")
+OWN_TORCH := $(VENV)/torch-$(firstword $(shell echo '$(TORCH)' | cksum)).stamp
 
 .PHONY: run test lint install dev bench mutants
 .DEFAULT_GOAL := run
 
 run: install
-	$(BIN)/gpucts run $(ARGS)
+	$(BIN)/gpucts run $(if $(HAS_TORCH),--python='$(PYTHON)') $(ARGS)
 
 test: lint
-	$(BIN)/pytest tests -n 2 $(ARGS)
+	$(BIN)/pytest tests -n 2 --dist worksteal $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: dev
 	@status=0; for script in benchmarks/[a-z]*.py; do echo "== $$script"; $(BIN)/python $$script || status=1; done; \
 		exit $$status
 
 mutants: install
-	$(BIN)/python mutants/run.py --jobs 2 $(ARGS)
+	$(BIN)/python mutants/run.py --jobs 2 $(if $(HAS_TORCH),--extra=--python='$(PYTHON)') $(ARGS)
 
-install: $(VENV)/run.stamp
+install: $(VENV)/run.stamp $(if $(HAS_TORCH),,$(OWN_TORCH))
 
-dev: $(VENV)/dev.stamp
+dev: $(VENV)/dev.stamp $(OWN_TORCH)
 
-$(STAMP):
-	$(CREATE)
-ifeq ($(TORCH_FOLDER),)
+$(BIN)/pip:
+	'$(PYTHON)' -B -m venv $(VENV)
+
+$(OWN_TORCH): | $(BIN)/pip
+	rm -f $(VENV)/torch-*.stamp
 	$(BIN)/pip install --quiet '$(TORCH)'
-else
-	$(BIN)/python -c "import pathlib, site, sys; pathlib.Path(site.getsitepackages()[0], 'torch-under-test.pth') \
-		.write_text(f'import site; site.addsitedir({sys.argv[1]!r})\n' * (sys.argv[1] not in sys.path))" '$(TORCH_FOLDER)'
-endif
 	touch $@
 
-$(VENV)/run.stamp: $(STAMP) pyproject.toml
+$(VENV)/run.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/dev.stamp: $(STAMP) pyproject.toml
+$(VENV)/dev.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/run.stamp
 
 include tests/rocm/rocm.mk
+include scripts/versions.mk
+include tests/cuda/cuda.mk

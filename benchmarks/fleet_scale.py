@@ -14,21 +14,29 @@ import tempfile
 from itertools import pairwise
 from pathlib import Path
 
-from gpucts import junit, reportdir
-from gpucts.record import Axis, CaseResult, ErrorMap, Outcome, RunRecord, WorstError
+from gpucts.record import Axis
+from gpucts.reports import junit, reportdir
+from gpucts.reports.record import CaseResult, ErrorMap, Outcome, RunRecord, WorstError
 
 TARGET_SECONDS = 60
 TARGET_MIB = 1024
 TARGET_GROWTH = 1.25
-"""CPU time for each report at full size, over that at a quarter of it."""
+"""Function calls a report, at twice the devices and nights over once. A noisy machine moves no count."""
+COUNTED_SIZES = (8, 7), (16, 14)
 SUBSYSTEMS, CASES, DEFECTS, MAPS, MAP_SIDE = 6, 320, 30, 8, 42
 STARTED = "2030-01-01T01:00:00+00:00"
 SEED = 123456789
 # All the commands of a measurement run in one process, whose start is counted.
 DRIVER = """
-import json, sys
+import cProfile, json, sys
 from gpucts.cli import main
-sys.exit(not all(main(words) in (0, 1) for words in json.loads(sys.argv[1])))
+import gpucts.commands.compare, gpucts.commands.html, gpucts.commands.merge
+profile = cProfile.Profile()
+if sys.argv[2] == "True":
+    profile.enable()
+if not all(main(words) in (0, 1) for words in json.loads(sys.argv[1])):
+    sys.exit(1)
+print(sum(entry.callcount for entry in profile.getstats()), file=sys.stderr)
 """
 
 
@@ -79,28 +87,30 @@ def write_shards(folder, device, nights):
                     (place / saved).write_text(" " * 1500)
 
 
-def measure(commands):
+def measure(commands, counted):
     words = json.dumps([list(map(str, command)) for command in commands])
-    process = subprocess.Popen([sys.executable, "-c", DRIVER, words], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, "-c", DRIVER, words, str(counted)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    calls = process.stderr.read()
     _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode:
-        sys.exit(f"{commands[0][0]} failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        sys.exit(f"{commands[0][0]} failed: {calls.decode()}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, int(calls)
 
 
-def fleet(devices, nights):
+def fleet(devices, nights, counted=False):
     with tempfile.TemporaryDirectory(prefix="gpucts-bench-") as scratch:
         folder = Path(scratch)
         for device in range(devices):
             write_shards(folder, device, nights)
         merged = [folder / f"night{night}/merged" for night in range(nights)]
-        figures = {
-            "merge": measure([["merge", *night.parent.glob("shard*"), "-o", night] for night in merged]),
-            "compare": measure(
-                [["compare", *pair, "--markdown", folder / "a.md"] for pair in pairwise(merged)]
-            ),
-            "html": measure([["html", *merged, "-o", folder / "page.html"]]),
+        commands = {
+            "merge": [["merge", *night.parent.glob("shard*"), "-o", night] for night in merged],
+            "compare": [["compare", *pair, "--markdown", folder / "a.md"] for pair in pairwise(merged)],
+            "html": [["html", *merged, "-o", folder / "page.html"]],
         }
+        figures = {name: measure(each, counted) for name, each in commands.items()}
         sizes = [next(merged[0].glob(pattern)).stat().st_size / 1000 for pattern in ("run-*", "junit-*")]
         print(
             f"{devices} devices, {nights} nights: record {sizes[0]:.0f} kB, JUnit {sizes[1]:.0f} kB,",
@@ -115,16 +125,17 @@ def main():
     parser.add_argument("--devices", type=int, default=50)
     parser.add_argument("--nights", type=int, default=30)
     size = parser.parse_args()
-    quarter, full = fleet(size.devices // 2, size.nights // 2), fleet(size.devices, size.nights)
+    small, large = (fleet(*each, counted=True) for each in COUNTED_SIZES)
+    full = fleet(size.devices, size.nights)
     met = True
-    for command, (seconds, mib) in full.items():
-        growth = seconds / quarter[command][0] / 4
+    for command, (seconds, mib, _) in full.items():
+        growth = large[command][2] / small[command][2] / 4
         good = seconds <= TARGET_SECONDS and mib <= TARGET_MIB and growth <= TARGET_GROWTH
         met &= good
         print(
             f"{command:8} {seconds:5.1f} s of CPU (target {TARGET_SECONDS}), "
             f"{mib:4.0f} MiB (target {TARGET_MIB}), "
-            f"time a report {growth:.2f} times that at a quarter of the size (target {TARGET_GROWTH})"
+            f"calls a report {growth:.2f} times those at a quarter of the size (target {TARGET_GROWTH})"
             f"{'' if good else '  MISSED'}"
         )
     return not met

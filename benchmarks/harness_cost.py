@@ -13,17 +13,18 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from gpucts import caseid, cli
-from gpucts.devices import Request, take_inventory
-from gpucts.search import Search
+from gpucts import cli
+from gpucts.engine.inventory import Request, take_inventory
+from gpucts.engine.pool import Workers
+from gpucts.engine.search import Search
+from gpucts.engine.tally import Tally
+from gpucts.engine.tester import Tester
+from gpucts.session import caseid
 from gpucts.subsystem import Property, Subsystem, Support
-from gpucts.tally import Tally
-from gpucts.trials import Tester
-from gpucts.workers import Workers
 from gpucts_reference.interval import Interval
 
 EXAMPLE_TARGET_MS = 3
-FRESH_WORKER_TARGET_S = 1
+FRESH_WORKER_TARGET_S = 0.3
 EXAMPLES = 2000
 
 
@@ -66,7 +67,7 @@ def fresh_worker_s(tester):
 
 
 def generation_ms(device):
-    """For the shipped cases: the time of a smoke run spent outside trials, which is making the inputs."""
+    """For the shipped cases: the time of a smoke run spent outside calls, which is making the inputs."""
     outside, examples = defaultdict(float), defaultdict(int)
     attempt, generate = Tester.attempt, Search.generate
 

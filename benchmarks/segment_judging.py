@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 
 from gpucts.verdict import Verdict
-from gpucts_cases.segment_reduce import calls, judges
+from gpucts_cases.segment_reduce import calls, judge
 from gpucts_reference.segment_reduce import IDENTITIES
 
 SIZES = (10**6, 10**7)
@@ -22,6 +22,7 @@ def measure(reduce: str, size: int, backward: bool) -> tuple[float, int]:
     data = np.exp(rng.standard_normal(size, np.float32) / 1000)
     call = {"reduce": reduce, "dtype": "float32", "data": data, "lengths": lengths}
     seen = {"output": calls.reduction(call).forward().value.astype(np.float32), "side effects": []}
+    seen["backend"] = "cpu"
     if backward:
         call["upstream"] = rng.standard_normal(count, np.float32)
         seen["grad"] = calls.reduction(call).gradient(call["upstream"]).value.astype(np.float32)
@@ -29,11 +30,11 @@ def measure(reduce: str, size: int, backward: bool) -> tuple[float, int]:
     for _ in range(2):
         verdict, started = Verdict(), time.process_time()
         tracemalloc.start()
-        judges.reduction(call, seen, verdict)
+        judge.reduction(call, seen, verdict)
         seconds.append(time.process_time() - started)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert verdict.tally.judged[judges.UNIT] == size, verdict.mismatches
+    assert verdict.tally.judged[judge.UNIT] == size, verdict.mismatches
     return min(seconds), peak
 
 

@@ -19,6 +19,8 @@ from planting import faults_in  # noqa: E402
 SMOKE_TARGET = 0.95
 # An error of the harness or of a fault's own code is no detection.
 DETECTIONS = ("failed", "flaky", "crashed", "hung")
+# A fault's own Python code cannot be traced or mapped, which would pass for a detection.
+EAGER_CASES = "not (mode. or traced or mapped-in or second-deriv or second_derivatives)"
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,11 @@ class Catch:
     case: str
     seconds: float
     reproducer_bytes: int
+    script: str
 
 
 def hunt(file: Path, name: str, profile: str, options: argparse.Namespace) -> Catch | None:
+    fault = faults_in(str(file))[name]
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     environment = os.environ | {
         "GPUCTS_FAULT": f"{file}:{name}",
@@ -44,7 +48,7 @@ def hunt(file: Path, name: str, profile: str, options: argparse.Namespace) -> Ca
             "-q",
             "-x",
             "-k",
-            file.stem,
+            f"{fault.subsystem or file.stem} and {fault.cases or EAGER_CASES}",
             f"--report-dir={folder}",
         ]
         command += [f"--device={options.device}", f"--profile={profile}", f"--seed={options.seed}"]
@@ -57,7 +61,10 @@ def hunt(file: Path, name: str, profile: str, options: argparse.Namespace) -> Ca
             for case in record["cases"]:
                 if case["outcome"] in DETECTIONS and case["reproducer"]:
                     call = json.loads(Path(folder, case["reproducer"]).read_text())["call"]
-                    return Catch(profile, case["id"], record["seconds"], len(json.dumps(call)))
+                    script = Path(folder, case["reproducer"]).with_suffix(".py").read_text()
+                    kind = "full" if script.startswith("# A gpucts reproducer") else "short"
+                    kind = "drifted" if "short script did not" in case["message"] else kind
+                    return Catch(profile, case["id"], record["seconds"], len(json.dumps(call)), kind)
                 if case["outcome"] == "error":
                     print(f"{file.stem}.{name} ended in an error, not a detection:\n{case['message']}")
     return None
@@ -74,23 +81,28 @@ def main() -> int:
     parser.add_argument("--verbose", action="store_true", help="show each run's output")
     parser.add_argument("--extra", action="append", default=[], metavar="OPTION", help="for gpucts run")
     options = parser.parse_args()
+    kinds = [options.device.partition(":")[0]]
+    if kinds == ["cuda"] and "GPUCTS_CUDA_BUILD" in os.environ:
+        kinds.append("cuda stand-in")
+        os.environ["LD_PRELOAD"] = f"libhooks.so:{os.environ['LD_PRELOAD']}"
     chosen = [
         (file, name)
         for file in sorted((ROOT / "mutants/faults").glob("*.py"))
         for name, fault in faults_in(str(file)).items()
-        if fault.device == options.device.partition(":")[0]
-        and any(part in f"{file.stem}.{name}" for part in options.names or [""])
+        if fault.device in kinds and any(part in f"{file.stem}.{name}" for part in options.names or [""])
     ][:: options.every]
     if not chosen:
         parser.error("no fault matches")
 
     def report(fault: tuple[Path, str]) -> Catch | None:
-        catch = hunt(*fault, "smoke", options) or (
-            None if options.smoke_only else hunt(*fault, "nightly", options)
-        )
+        first = faults_in(str(fault[0]))[fault[1]].profile
+        catch = hunt(*fault, first, options)
+        if not (catch or options.smoke_only or first == "nightly"):
+            catch = hunt(*fault, "nightly", options)
         found = "MISSED"
         if catch:
-            found = f"{catch.profile:7} {catch.seconds:6.1f} s {catch.reproducer_bytes:8} B  {catch.case}"
+            found = f"{catch.profile:7} {catch.seconds:6.1f} s {catch.reproducer_bytes:8} B  "
+            found += f"{catch.script:7} {catch.case}"
         print(f"{f'{fault[0].stem}.{fault[1]}':60} {found}", flush=True)
         return catch
 

@@ -4,9 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from gpucts.coverage import RUN
-from gpucts.scheduling import DURATIONS_FILE, duration_key
-from gpucts.subsystem import cases_folder
+from gpucts.engine.registry import cases_folder
+from gpucts.session.coverage import RUN
+from gpucts.session.scheduling import DURATIONS_FILE, duration_key
 
 
 def main(records: list[str]) -> None:

@@ -1,12 +1,17 @@
-"""Faults around the caching allocator. Those in its books alone are planted in traces by its own tests."""
+"""Faults around and beneath the caching allocator. Those in its own accounts are planted by tests/cuda."""
 
+import ctypes
+import itertools
+import os
+
+from hooks import beneath_torch, replace
 from planting import fault
 
 CHUNK = 20 << 20
 
 
 def _driver(torch):
-    from gpucts_cases.driver import Driver
+    from gpucts_cases.kits.worker.driver import Driver
 
     return Driver("cuda", "libcuda.so.1", torch.cuda.current_device())
 
@@ -18,7 +23,7 @@ def _on_unmap(torch, before=lambda mapped: None, after=lambda unmapped: None):
     def chunks():
         return {
             address
-            for run in torch.cuda.memory_snapshot()
+            for run in torch.cuda.memory._snapshot()["segments"]
             if run["is_expandable"] and run["segment_type"] == "large"
             for address in range(run["address"], run["address"] + run["total_size"], CHUNK)
         }
@@ -32,7 +37,7 @@ def _on_unmap(torch, before=lambda mapped: None, after=lambda unmapped: None):
     torch.cuda.empty_cache = broken
 
 
-@fault(device="cuda")
+@fault(device="cuda", cases="expandable.plain")
 def record_stream_ignored(torch):
     """A block is reused while another stream still reads it."""
     torch.Tensor.record_stream = lambda self, stream: None
@@ -40,7 +45,7 @@ def record_stream_ignored(torch):
     _on_unmap(torch, before=lambda mapped: torch.cuda.synchronize())
 
 
-@fault(device="cuda")
+@fault(device="cuda", cases="expandable.plain")
 def unmap_zeroes_a_neighbour(torch):
     """A live tensor turns to zeros: unmapping a chunk wipes one page of the chunk below."""
 
@@ -51,7 +56,149 @@ def unmap_zeroes_a_neighbour(torch):
     _on_unmap(torch, after=wipe)
 
 
-@fault(device="cuda")
+@fault(device="cuda", cases="release")
 def handle_never_released(torch):
     """Unmapped memory never returns to the driver."""
     _on_unmap(torch, before=lambda mapped: [_driver(torch).retain(address) for address in sorted(mapped)[:1]])
+
+
+@beneath_torch("expandable.plain")
+def unmap_does_nothing(torch):
+    """It reports success, and the chunk stays mapped."""
+    replace("cuMemUnmap")(lambda real, address, size: None)
+
+
+@beneath_torch("expandable.plain")
+def access_misses_the_last_chunk(torch):
+    """Of a run of several chunks."""
+
+    @replace("cuMemSetAccess")
+    def _(real, address, size, rights, count):
+        return real(address, size - CHUNK * (size > CHUNK), rights, count)
+
+
+@beneath_torch("expandable.plain")
+def two_chunks_share_their_memory(torch):
+    """A chunk gets the memory of the chunk below it."""
+    handles = {}
+
+    @replace("cuMemMap")
+    def _(real, address, size, offset, handle, flags):
+        handles[address] = handle
+        shared = handles.get(address - size)
+        if shared is None or real(address, size, offset, shared, flags):
+            return real(address, size, offset, handle, flags)
+        return None
+
+
+@beneath_torch("expandable.plain")
+def new_chunk_scrubbed_late(torch):
+    """A fresh mapping drops its first writes: one page of it is zeroed after they were made."""
+    fresh = []
+
+    @replace("cuMemSetAccess")
+    def _(real, address, size, rights, count):
+        fresh[:] = [address] * (size >= CHUNK)
+        return real(address, size, rights, count)
+
+    @replace("cudaDeviceSynchronize")
+    def _(real):
+        status = real()
+        while fresh:
+            _driver(torch).call("fill", fresh.pop() + 65536, 0, 1024)
+        return status
+
+
+@beneath_torch("classic.plain")
+def event_done_too_early(torch):
+    """So a block is reused while another stream still reads it."""
+    replace("cudaEventQuery")(lambda real, event: None)
+
+
+@beneath_torch("expandable.plain")
+def stream_synchronize_returns_early(torch):
+    """So a chunk is unmapped under queued work."""
+    replace("cudaStreamSynchronize")(lambda real, stream: None)
+
+
+@beneath_torch("classic.plain")
+def item_is_stale(torch):
+    """item() disagrees with cpu(): a small copy into pinned memory is dropped."""
+
+    @replace("cudaMemcpyAsync")
+    def _(real, target, source, size, kind, stream):
+        ctypes.CDLL(None).cudaPointerGetAttributes(found := (ctypes.c_int * 32)(), ctypes.c_void_p(target))
+        return None if size == 8 and found[0] == 1 else real(target, source, size, kind, stream)
+
+
+@beneath_torch("classic.plain")
+def replay_does_nothing(torch):
+    """The graph is never launched."""
+    replace("cudaGraphLaunch")(lambda real, graph, stream: None)
+
+
+@beneath_torch("peer_access.expandable")
+def peer_misses_later_growth(torch):
+    """The second card is granted access to the first chunks only."""
+    granted = set()
+
+    @replace("cuMemSetAccess")
+    def _(real, address, size, rights, count):
+        location = ctypes.c_int.from_address(rights + 4).value
+        later = location != 0 and any(0 < address - first < 1 << 32 for first in granted)
+        granted.add(address)
+        return (
+            None
+            if later and count == 1 and torch.cuda.current_device() == 0
+            else real(address, size, rights, count)
+        )
+
+
+@beneath_torch("release.classic")
+def free_keeps_the_memory(torch):
+    """Released memory never returns to the card."""
+    replace("cudaFree")(lambda real, address: None)
+
+
+@beneath_torch("release.expandable")
+def reservation_never_freed(torch):
+    """Address space leaks, and no memory."""
+    replace("cuMemAddressFree")(lambda real, address, size: None)
+
+
+@beneath_torch("release.expandable")
+def one_fd_for_each_handle(torch):
+    """As long as the handle lives."""
+    fds = []
+
+    @replace("cuMemCreate")
+    def _(real, handle, size, properties, flags):
+        status = real(handle, size, properties, flags)
+        fds.extend([] if status else [os.open(os.devnull, os.O_RDONLY)])
+        return status
+
+    @replace("cuMemRelease")
+    def _(real, handle):
+        os.close(fds.pop())
+        return real(handle)
+
+
+@beneath_torch("release.classic")
+def memory_lost_on_one_stream(torch):
+    """What was allocated on the default stream returns, so every other round loses nothing."""
+    kept, real_ones = set(), torch.ones
+
+    def ones(*arguments, **options):
+        block = real_ones(*arguments, **options)
+        kept.update([block.data_ptr()] if block.is_cuda and torch.cuda.current_stream().cuda_stream else [])
+        return block
+
+    torch.ones = ones
+    replace("cudaFree")(lambda real, address: None if address in kept else real(address))
+
+
+@fault(device="cuda", cases="release.classic")
+def fd_lost_in_one_round_of_twenty(torch):
+    """A rare leak."""
+    calls = itertools.count()
+    _on_unmap(torch, before=lambda mapped: next(calls) % 20 or os.open(os.devnull, os.O_RDONLY))

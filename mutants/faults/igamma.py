@@ -334,6 +334,36 @@ def last_bit_varies_between_runs(torch):
 
 
 @fault()
+def deterministic_kernel_is_imprecise(torch):
+    scale_where(torch, 1.001, lambda a, x: (a > 3) & torch.are_deterministic_algorithms_enabled())
+
+
+@fault()
+def default_kernel_skips_the_end_of_a_large_tensor(torch):
+    def change(result, *_):
+        if result.numel() > 2**19 and not torch.are_deterministic_algorithms_enabled():
+            result[-1] = 0
+        return result
+
+    wrap(torch, change)
+
+
+@fault()
+def overlap_met_by_an_internal_assert(torch):
+    real = torch.igamma
+
+    def broken(a, x, **options):
+        try:
+            return real(a, x, **options)
+        except RuntimeError as error:
+            if "memory location" in str(error):
+                raise RuntimeError("false INTERNAL ASSERT FAILED at MemoryOverlap.cpp:41") from None
+            raise
+
+    torch.igamma = broken
+
+
+@fault()
 def derivative_in_a_is_silently_zero(torch):
     real = torch.igamma
 

@@ -364,6 +364,29 @@ def integer_data_reduced_in_16_bits(c):
     return c.real() if c.data.is_floating_point() else c.real(data=c.data.bfloat16()).to(c.data.dtype)
 
 
+@arguments()
+def negative_length_met_by_an_internal_assert(c):
+    if c.offsets is None and (c.lengths < 0).any():
+        raise RuntimeError("segment_length >= 0 INTERNAL ASSERT FAILED at SegmentReduce.cpp:91")
+    return c.real()
+
+
+# One mode only
+
+
+@result
+def deterministic_min_drops_its_last_term(c, output):
+    deterministic = c.torch.are_deterministic_algorithms_enabled()
+    return c.without_last_terms() if deterministic and c.reduce == "min" and c.data.ndim == 3 else None
+
+
+@result
+def default_mode_loses_a_row_of_a_large_tensor(c, output):
+    if c.data.numel() > 2**21 and not c.torch.are_deterministic_algorithms_enabled():
+        return output.index_fill(0, c.torch.tensor([len(output) - 1]), 7)
+    return None
+
+
 # This one needs a GPU
 
 

@@ -4,7 +4,7 @@ import re
 
 from planting import fault
 
-RTC = "gpucts_cases.rtc"
+RTC = "gpucts_cases.kits.worker.rtc"
 
 
 def compile_as(rtc, change):

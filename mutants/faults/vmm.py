@@ -3,25 +3,15 @@
 import mmap
 import os
 
-from planting import fault
+from planting import around, fault
 
-stand_in = fault(after="gpucts_cases.vmm.linux")
-on_cuda = fault(after="gpucts_cases.driver", device="cuda")
-on_hip = fault(after="gpucts_cases.driver", device="rocm")  # the HSA stand-in will do
+stand_in = fault(after="gpucts_cases.vmm.worker.linux")
+on_cuda = fault(after="gpucts_cases.kits.worker.driver", device="cuda")
+on_hip = fault(after="gpucts_cases.kits.worker.driver", device="rocm")  # the HSA stand-in will do
 
 PAGE = mmap.PAGESIZE
 MAP_FIXED = 0x10
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
-
-
-def around(owner, name):
-    """Replaces a method with the decorated function, which gets the bound real one after `self`."""
-
-    def install(broken):
-        real = getattr(owner, name)
-        setattr(owner, name, lambda self, *rest, **named: broken(self, real.__get__(self), *rest, **named))
-
-    return install
 
 
 def reserved(driver, address, size=PAGE):

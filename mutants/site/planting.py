@@ -16,10 +16,28 @@ class Fault:
     patch: Patch
     after: str
     device: str
+    cases: str
+    """Only the subsystem's cases that match this are run, to save time."""
+    profile: str = "smoke"
+    """The first that has such cases."""
+    subsystem: str = ""
+    """By default, the name of the fault's file."""
 
 
-def fault(after: str = "torch", device: str = "cpu") -> Callable[[Patch], Fault]:
-    return lambda patch: Fault(patch, after, device)
+def fault(
+    after: str = "torch", device: str = "cpu", cases: str = "", **more: str
+) -> Callable[[Patch], Fault]:
+    return lambda patch: Fault(patch, after, device, cases, **more)
+
+
+def around(owner: type, name: str) -> Patch:
+    """Replaces a method with the decorated function, which gets the bound real one after `self`."""
+
+    def install(broken: Any) -> None:
+        real = getattr(owner, name)
+        setattr(owner, name, lambda self, *rest, **named: broken(self, real.__get__(self), *rest, **named))
+
+    return install
 
 
 def faults_in(path: str) -> dict[str, Fault]:

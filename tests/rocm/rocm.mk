@@ -9,7 +9,7 @@ SHARED_LIBRARY = $(CC) -shared -fPIC -O1 -g -Wall -Werror -pthread -o $@
 .PHONY: test-rocm build-rocm
 test-rocm: dev build-rocm
 	tests/rocm/run $(BIN)/gpucts run --device=rocm --driver-library=$(HIP_RUNTIME) \
-		-k "vmm or toolchain" --require=vmm --require=toolchain --report-dir=reports/rocm -n 2
+		-k "vmm or toolchain" --require=vmm --require=toolchain --report-dir=reports/rocm -n 2 $(ARGS)
 	tests/rocm/run $(BIN)/python -m pytest tests/rocm -n 2
 	tests/rocm/run $(BIN)/python mutants/run.py --device rocm --jobs 2 --extra=--driver-library=$(HIP_RUNTIME)
 
@@ -30,7 +30,7 @@ $(HIP_HEADERS): | dev
 $(CUDA_HEADERS): | dev
 	$(UNPACK_WHEEL) $(ROCM)/cuda-13.0 nvidia-cuda-runtime==13.0.96 nvidia-cuda-nvrtc==13.0.88
 
-$(ROCM)/libhsa-stand-in.so: $(wildcard tests/rocm/hsa/*) | $(HIP_RUNTIME)
+$(ROCM)/libhsa-stand-in.so: $(wildcard tests/rocm/hsa/* tests/stand_in/*) | $(HIP_RUNTIME)
 	$(SHARED_LIBRARY) -I$(ROCM)/runtime/include $(filter %.c,$^)
 
 $(ROCM)/libhip-shim.so: tests/rocm/hip_shim.c | $(HIP_RUNTIME) $(HIP_HEADERS)

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from gpucts.devices import Request, take_inventory
-from gpucts.workers import Workers
+from gpucts.engine.inventory import Request, take_inventory
+from gpucts.engine.pool import Workers
 
 # Stands in for a ROCm build of torch: it loads the real runtime and answers what discovery asks.
 TORCH_OVER_HIP = """
@@ -18,9 +18,7 @@ def rocm_build(torch):
     hip = ctypes.CDLL(os.environ["LINKED_RUNTIME"])
     torch.__version__, torch.version.hip, torch.version.rocm = "2.7.0+rocm6.3", "6.3.42131-fa1d09cbd", None
     torch.cuda.init = lambda: hip.hipInit(0)
-    torch.cuda.device_count = lambda: 1
-    card = types.SimpleNamespace(name="a card", gcnArchName="gfx90a:sramecc+:xnack-", uuid="5717d1")
-    torch.cuda.get_device_properties = lambda index: card
+    torch.ones = lambda *sizes, **options: torch.zeros(1)
 """
 
 

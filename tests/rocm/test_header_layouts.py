@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpucts_cases import driver
+from gpucts_cases.kits.worker import driver
 
 HEADERS = {
     "cuda": ("cuda-13.0/nvidia/cu13/include", "cuda.h"),

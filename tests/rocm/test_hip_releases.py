@@ -1,5 +1,7 @@
 """Whole runs on a shim over the real runtime, which poses as other releases."""
 
+from pathlib import Path
+
 import pytest
 
 HIP_5_2, HIP_6_1, HIP_6_3, HIP_7_0, HIP_7_1 = 50221153, 60140091, 60342134, 70051831, 70125424
@@ -8,11 +10,11 @@ SHARING = ("vmm.fd_convention", "vmm.two_processes")
 
 @pytest.fixture
 def run_as(suite, build):
-    def run(version, fd, cases, status):
+    def run(version, fd, cases, *options, status):
         suite.environment |= {"GPUCTS_SHIM_VERSION": str(version), "GPUCTS_SHIM_FD": fd}
         library = f"--driver-library={build / 'libhip-shim.so'}"
-        selection = ["-k", " or ".join(cases), "--scale=0.1"]
-        suite.gpucts("run", "--device=rocm", library, *selection, status=status)
+        selection = ["-k", " or ".join(cases)] if cases else ["--subsystem=vmm"]
+        suite.gpucts("run", "--device=rocm", library, *selection, "--scale=0.1", *options, status=status)
         record = suite.record("rocm-0")
         assert "shim" in record["environment"]["stand_in"]
         return record["environment"].get("vmm.fd_convention"), suite.results("rocm-0")
@@ -60,3 +62,40 @@ def test_a_runtime_without_the_calls_skips_everything_and_is_not_green(run_as):
     assert results.pop("run.judged")["outcome"] == "error"
     assert {result["outcome"] for result in results.values()} == {"skipped"}
     assert all("HIP 6.1 or later; this is 5.2" in result["message"] for result in results.values())
+
+
+def test_coverage_is_whole_where_set_access_adds_up_sizes_and_nothing_is_enforced(run_as, suite):
+    _, results = run_as(HIP_7_1, "value", (), status=0)
+    assert results["vmm.known.access-refused-among-unequal-sizes"]["outcome"] == "known"
+    assert min(suite.record("rocm-0")["regimes"]["vmm"].values()) > 0
+    copies = {case: result["outcome"] for case, result in results.items() if "enforced.copy" in case}
+    assert copies.pop("vmm.enforced.copy.read.unmapped") == "passed"
+    assert set(copies.values()) == {"known"}
+
+    ranges = results["vmm.ranges"]
+    assert ranges["excused"]["access-refused-among-unequal-sizes"]
+    _, without_the_defect = run_as(HIP_6_3, "pointer", ["vmm.ranges"], status=0)
+    assert ranges["judged"]["steps"] > 0.75 * without_the_defect["vmm.ranges"]["judged"]["steps"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "case", "text"),
+    [
+        ("refuses_several_equal_mappings", "ranges", "returned 1"),
+        ("refuses_all_of_unequal_mappings", "ranges", "returned 1"),
+        ("refuses_with_another_status", "ranges", "returned 999"),
+        ("refusal_records_the_access", "ranges", "access = "),
+        ("forbidden_write_lands_in_part", "enforced.copy.write.read_only", "pattern = "),
+        ("forbidden_read_gives_other_memory", "enforced.copy.read.no_access", "pattern = "),
+        ("aligned_reservation_overlaps", "known.alignment-ignored", "overlaps"),
+        ("retain_gives_another_handle", "retain", "was mapped"),
+        ("release_of_a_retained_handle_hangs", "known.retain-takes-no-reference", "no answer"),
+        ("second_use_of_an_address_hangs", "known.reused-address-forgotten", "no answer"),
+        ("refused_free_hangs", "known.refused-free-forgets-reservation", "no answer"),
+    ],
+)
+def test_no_entry_excuses_another_fault_in_or_beside_its_region(run_as, suite, fault, case, text):
+    suite.environment["GPUCTS_FAULT"] = f"{Path(__file__).with_name('faults_in_regions.py')}:{fault}"
+    options = ["--shrink-timeout=0.1", *["--call-timeout=5"] * (text == "no answer")]
+    _, results = run_as(HIP_7_1, "value", [f"vmm.{case}"], *options, status=1)
+    assert text in results[f"vmm.{case}"]["message"]

@@ -9,7 +9,7 @@ import pytest
 
 PRELUDE = """
 import os, sys
-from gpucts_cases.driver import *
+from gpucts_cases.kits.worker.driver import *
 hip = Driver("rocm", sys.argv[1])
 SIZE = 3 * hip.granularity()
 def used():
@@ -75,7 +75,7 @@ print(used() / SIZE)
 def test_hiprtc_builds_for_the_current_card_and_the_runtime_loads_it(on_hip):
     result = on_hip("""
 from gpucts.host import Host
-from gpucts_cases.toolchain.device import evaluate
+from gpucts_cases.toolchain.worker.launch import evaluate
 evaluate({"kernel": "static_table", "dtype": "float32", "x": [1], "y": [0]}, Host("rocm", 0, sys.argv[1]))
 """)
     assert "a kernel was launched" in result.stderr

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gpucts_cases.rtc import CompileError, Compiler
-from gpucts_cases.toolchain.kernels import KERNELS, source_of
+from gpucts_cases.kits.worker.rtc import CompileError, Compiler
+from gpucts_cases.toolchain.worker.kernels import KERNELS, source_of
 
 FAULTS = Path(__file__).resolve().parents[2] / "mutants/faults/toolchain.py"
 CONSTRUCTS = "toolchain.compile_only.gfx942.constructs"
@@ -44,7 +44,7 @@ def test_a_compile_error_fails_with_the_log_and_its_script_passes_on_a_sound_com
     assert result["outcome"] == "failed"
     assert "ld.lld: error: undefined" in result["message"]
     script = (suite.reports / result["reproducer"]).with_suffix(".py")
-    assert "gfx942" in subprocess.check_output([sys.executable, "-I", script], text=True)
+    assert "gfx942" in subprocess.check_output([sys.executable, "-I", script, "rocm", runtime], text=True)
 
 
 def test_on_the_cpu_an_installed_hiprtc_is_checked_as_compile_only(suite, runtime):

@@ -35,6 +35,8 @@ def test_cases_that_need_kernels_skip(report, case):
     assert skip_reason(report, case).startswith("kernels: ")
 
 
-@pytest.mark.parametrize("defect", ["retain-takes-no-reference", "imported-handle-leaks"])
+@pytest.mark.parametrize(
+    "defect", ["retain-takes-no-reference", "imported-handle-leaks", "refused-free-forgets-reservation"]
+)
 def test_the_runtimes_own_breaches_are_found(report, defect):
     assert f"known defect {defect}" in skip_reason(report, f"vmm.known.{defect}")

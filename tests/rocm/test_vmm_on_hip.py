@@ -9,7 +9,7 @@ import pytest
 @pytest.mark.parametrize("architecture", ["gfx90a:sramecc+:xnack-", "gfx942"])
 def test_the_copy_kernel_compiles(suite, runtime, architecture):
     program = (
-        "import sys; from gpucts_cases.vmm.kernel import kernel_image;"
+        "import sys; from gpucts_cases.vmm.worker.kernel import kernel_image;"
         "sys.stdout.buffer.write(kernel_image('rocm', *sys.argv[1:]))"
     )
     command = [sys.executable, "-c", program, runtime, architecture]

@@ -12,15 +12,9 @@ hsa_status_t hsa_shut_down(void) { return HSA_STATUS_SUCCESS; }
 
 /* ROCR_VISIBLE_DEVICES belongs to this layer. HIP applies HIP_VISIBLE_DEVICES to what is left. */
 hsa_status_t hsa_iterate_agents(hsa_status_t (*visit)(hsa_agent_t, void *), void *data) {
-  const char *count = getenv("GPUCTS_STAND_IN_CARDS"), *visible = getenv("ROCR_VISIBLE_DEVICES");
-  int cards = count ? atoi(count) : 1;
+  int cards[MAX_CARDS], count = visible_cards("ROCR_VISIBLE_DEVICES", 1, cards);
   hsa_status_t status = visit((hsa_agent_t){CPU + 1}, data);
-  for (char *next = visible ? (char *)visible : "0,1,2,3,4,5,6,7"; *next && !status; next += *next == ',') {
-    const char *start = next;
-    long card = strtol(start, &next, 10);
-    if (next == start || card < 0 || card >= cards || card + 1 >= MAX_AGENTS) break;
-    status = visit((hsa_agent_t){card + 2}, data);
-  }
+  for (int i = 0; i < count && !status; i++) status = visit((hsa_agent_t){cards[i] + 2}, data);
   return status;
 }
 

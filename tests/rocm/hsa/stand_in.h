@@ -4,16 +4,12 @@
  * answers them with "not initialized". Device memory is host memory, all work completes before the
  * call that submits it returns, and kernels do not run. */
 #pragma once
-#define _GNU_SOURCE
+#include "../../stand_in/common.h"
 #include <hsa/hsa.h>
 #include <hsa/hsa_ext_amd.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* Agent 0 is the CPU and the cards follow. An agent's handle is its number plus one: 0 means none. */
-enum { CPU = 0, MAX_AGENTS = 9, GRANULE = 4096 };
+enum { CPU = 0, GRANULE = 4096 };
 #define CARD_BYTES ((size_t)4 << 30)
 
 static inline int agent_number(hsa_agent_t agent) { return (int)agent.handle - 1; }

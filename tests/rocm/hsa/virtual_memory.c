@@ -1,63 +1,30 @@
 /* The hsa_amd_vmem calls, as hsa_ext_amd.h specifies them. Access rights are recorded, not enforced. */
 #include "stand_in.h"
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A reservation, a handle or a mapping. HIP files handles among addresses, so each needs a range too. */
-struct range {
-  char *start;
-  size_t size;
-  int fd; /* keeps the memory of a handle or a mapping alive */
-  hsa_access_permission_t access[MAX_AGENTS];
-  struct range *next;
-};
+/* HIP files handles among addresses, so each needs a range too. Its owner is an fd, as is a mapping's. */
 static struct range *reservations, *handles, *mappings;
-
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static void unlock(int *unused) { pthread_mutex_unlock(&mutex); }
-#define LOCK_UNTIL_RETURN __attribute__((cleanup(unlock))) int locked = pthread_mutex_lock(&mutex)
-
-static struct range *overlapping(struct range *list, const char *start, size_t size) {
-  while (list && (list->start >= start + size || list->start + list->size <= start)) list = list->next;
-  return list;
-}
-
-static struct range *starting_at(struct range *list, const char *start) {
-  struct range *range = overlapping(list, start, 1);
-  return range && range->start == start ? range : NULL;
-}
-
-static void add(struct range **list, char *start, size_t size, int fd) {
-  struct range *range = malloc(sizeof *range);
-  *range = (struct range){.start = start, .size = size, .fd = fd, .next = *list};
-  *list = range;
-}
 
 static hsa_status_t drop(struct range **list, struct range *range) {
-  while (*list != range) list = &(*list)->next;
-  *list = range->next;
-  if (range->fd >= 0) close(range->fd);
-  free(range);
+  if (range->owner >= 0) close(range->owner);
+  drop_range(list, range);
   return HSA_STATUS_SUCCESS;
 }
 
-static void *empty_space(void *start, size_t size, int flags) {
-  return mmap(start, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
-}
-
 hsa_status_t hsa_amd_vmem_address_reserve(void **start, size_t size, uint64_t wanted, uint64_t flags) {
-  LOCK_UNTIL_RETURN;
+  LOCK_UNTIL_RETURN(mutex);
   void *space = empty_space((void *)wanted, size, 0);
   if (space == MAP_FAILED) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
-  add(&reservations, *start = space, size, -1);
+  add_range(&reservations, *start = space, size, -1);
   return HSA_STATUS_SUCCESS;
 }
 
 hsa_status_t hsa_amd_vmem_address_free(void *start, size_t size) {
-  LOCK_UNTIL_RETURN;
+  LOCK_UNTIL_RETURN(mutex);
   struct range *reservation = starting_at(reservations, start);
   if (!reservation) return HSA_STATUS_ERROR_INVALID_ALLOCATION;
   if (reservation->size != size) return HSA_STATUS_ERROR_INVALID_ARGUMENT;
@@ -67,9 +34,9 @@ hsa_status_t hsa_amd_vmem_address_free(void *start, size_t size) {
 }
 
 static hsa_status_t add_handle(int fd, size_t size, hsa_amd_vmem_alloc_handle_t *handle) {
-  LOCK_UNTIL_RETURN;
+  LOCK_UNTIL_RETURN(mutex);
   if (fd < 0) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
-  add(&handles, empty_space(NULL, size, 0), size, fd);
+  add_range(&handles, empty_space(NULL, size, 0), size, fd);
   handle->handle = (uint64_t)handles->start;
   return HSA_STATUS_SUCCESS;
 }
@@ -81,7 +48,7 @@ hsa_status_t hsa_amd_vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size,
 }
 
 hsa_status_t hsa_amd_vmem_handle_release(hsa_amd_vmem_alloc_handle_t handle) {
-  LOCK_UNTIL_RETURN;
+  LOCK_UNTIL_RETURN(mutex);
   struct range *memory = starting_at(handles, (char *)handle.handle);
   if (!memory) return HSA_STATUS_ERROR_INVALID_ALLOCATION;
   munmap(memory->start, memory->size);
@@ -89,10 +56,10 @@ hsa_status_t hsa_amd_vmem_handle_release(hsa_amd_vmem_alloc_handle_t handle) {
 }
 
 hsa_status_t hsa_amd_vmem_export_shareable_handle(int *fd, hsa_amd_vmem_alloc_handle_t handle, uint64_t flags) {
-  LOCK_UNTIL_RETURN;
+  LOCK_UNTIL_RETURN(mutex);
   struct range *memory = starting_at(handles, (char *)handle.handle);
   if (!memory) return HSA_STATUS_ERROR_INVALID_ALLOCATION;
-  *fd = fcntl(memory->fd, F_DUPFD_CLOEXEC, 0);
+  *fd = fcntl(memory->owner, F_DUPFD_CLOEXEC, 0);
   return *fd < 0 ? HSA_STATUS_ERROR_OUT_OF_RESOURCES : HSA_STATUS_SUCCESS;
 }
 
@@ -105,7 +72,7 @@ hsa_status_t hsa_amd_vmem_import_shareable_handle(int fd, hsa_amd_vmem_alloc_han
 
 hsa_status_t hsa_amd_vmem_map(void *address, size_t size, size_t offset, hsa_amd_vmem_alloc_handle_t handle,
                               uint64_t flags) {
-  LOCK_UNTIL_RETURN;
+  LOCK_UNTIL_RETURN(mutex);
   char *start = address;
   struct range *memory = starting_at(handles, (char *)handle.handle);
   struct range *reservation = overlapping(reservations, start, 1);
@@ -113,14 +80,14 @@ hsa_status_t hsa_amd_vmem_map(void *address, size_t size, size_t offset, hsa_amd
   if (!memory || size != memory->size || offset || (uintptr_t)start % GRANULE || !fits ||
       overlapping(mappings, start, size))
     return HSA_STATUS_ERROR_INVALID_ARGUMENT;
-  int fd = fcntl(memory->fd, F_DUPFD_CLOEXEC, 0);
+  int fd = fcntl(memory->owner, F_DUPFD_CLOEXEC, 0);
   if (fd < 0) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
-  add(&mappings, mmap(start, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0), size, fd);
+  add_range(&mappings, mmap(start, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0), size, fd);
   return HSA_STATUS_SUCCESS;
 }
 
 hsa_status_t hsa_amd_vmem_unmap(void *start, size_t size) {
-  LOCK_UNTIL_RETURN;
+  LOCK_UNTIL_RETURN(mutex);
   struct range *mapping = starting_at(mappings, start);
   if (!mapping) return HSA_STATUS_ERROR_INVALID_ALLOCATION;
   if (mapping->size != size) return HSA_STATUS_ERROR_INVALID_ARGUMENT;
@@ -130,12 +97,10 @@ hsa_status_t hsa_amd_vmem_unmap(void *start, size_t size) {
 
 hsa_status_t hsa_amd_vmem_set_access(void *address, size_t size, const hsa_amd_memory_access_desc_t *rights,
                                      size_t count) {
-  LOCK_UNTIL_RETURN;
-  char *start = address, *end = start + size, *covered = start;
+  LOCK_UNTIL_RETURN(mutex);
+  if (!tiled(mappings, address, size)) return HSA_STATUS_ERROR_INVALID_ARGUMENT;
   struct range *mapping;
-  while (covered < end && (mapping = starting_at(mappings, covered))) covered += mapping->size;
-  if (covered != end) return HSA_STATUS_ERROR_INVALID_ARGUMENT;
-  for (; start < end; start += mapping->size) {
+  for (char *start = address; start < (char *)address + size; start += mapping->size) {
     mapping = starting_at(mappings, start);
     for (size_t i = 0; i < count; i++) mapping->access[agent_number(rights[i].agent_handle)] = rights[i].permissions;
   }
@@ -143,7 +108,7 @@ hsa_status_t hsa_amd_vmem_set_access(void *address, size_t size, const hsa_amd_m
 }
 
 hsa_status_t hsa_amd_vmem_get_access(void *address, hsa_access_permission_t *access, hsa_agent_t agent) {
-  LOCK_UNTIL_RETURN;
+  LOCK_UNTIL_RETURN(mutex);
   struct range *mapping = overlapping(mappings, address, 1);
   /* AMD's layer also counts the first byte past a mapping as part of it, which our cases must allow for. */
   if (!mapping) mapping = overlapping(mappings, (char *)address - 1, 1);

@@ -1,0 +1,44 @@
+"""Runs a command beside another tenant of card 0, which takes all but so much of its memory."""
+
+import argparse
+import random
+import subprocess
+import sys
+from contextlib import suppress
+
+from gpucts_cases.kits.worker.driver import Driver, DriverError
+
+GIB = 2**30
+BLOCK = GIB // 8
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--leave", type=float, required=True, metavar="GIB", help="what stays free")
+    parser.add_argument(
+        "--cycle", type=float, metavar="S", help="give back and take again, after up to this long each time"
+    )
+    parser.add_argument("command", nargs="+")
+    options = parser.parse_args()
+    driver, blocks = Driver("cuda", "libcuda.so.1"), list[int]()
+
+    def take() -> None:
+        with suppress(DriverError):  # the command got there first
+            while (spare := driver.memory_info()[0] - int(options.leave * GIB)) >= BLOCK:
+                blocks.append(driver.malloc(max(BLOCK, spare // 2 // BLOCK * BLOCK)))
+
+    if not options.cycle:
+        take()
+    with subprocess.Popen(options.command) as command:
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return command.wait(options.cycle and random.uniform(0, options.cycle))
+            if not blocks:
+                take()
+                continue
+            while blocks:
+                driver.free(blocks.pop())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

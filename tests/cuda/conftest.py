@@ -1,0 +1,49 @@
+import copy
+import os
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from gpucts.engine.inventory import Request, take_inventory
+from gpucts.engine.pool import Workers
+from gpucts.engine.tester import Tester
+from gpucts.known import entries
+from gpucts.verdict import Verdict
+
+
+@pytest.fixture(scope="session")
+def python():
+    """The stock torch that `make build-cuda` fetched. Under `make test-cuda` nothing skips."""
+    if "GPUCTS_CUDA_BUILD" not in os.environ:
+        pytest.skip("needs a CUDA build of torch on the stand-in: run `make test-cuda`")
+    return str(Path(os.environ["GPUCTS_CUDA_BUILD"], "env/bin/python"))
+
+
+@pytest.fixture(scope="session")
+def judge(python):
+    """Runs a call once, and judges what it showed after `fault` has changed a copy of that."""
+    with closing(Workers(python=python)) as workers:
+        requests = [Request.parse("cuda:0")]
+        (device,) = take_inventory(workers, requests, None).select(requests)
+        hosts, observations = {}, {}
+
+        def judge(subsystem, checked, call, fault):
+            if subsystem.name not in hosts:
+                hosts[subsystem.name] = Tester(workers, device, subsystem, [], 60).host
+            if (key := repr(call)) not in observations:
+                observations[key] = workers.run(
+                    checked.run, call, hosts[subsystem.name], checked.worker(call), True, 60
+                )
+            call, seen = copy.deepcopy((call, observations[key]))
+            defects = entries.load(subsystem.folder / entries.FILE_NAME, subsystem.name)
+
+            def first_mismatch():
+                checked.judge(call, seen, verdict := Verdict(checked.facts(call), defects))
+                return verdict.mismatches[0].quantity if verdict.mismatches else None
+
+            assert first_mismatch() is None
+            fault(call, seen)
+            return first_mismatch()
+
+        yield judge

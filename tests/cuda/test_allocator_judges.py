@@ -1,0 +1,245 @@
+"""Faults in the allocator's own accounts, planted in what a worker saw of the real allocator."""
+
+import pytest
+
+from gpucts.known import entries
+from gpucts_cases.allocator.generate.fixed import CYCLES, INVALID_CAPTURE, OUTLIVING, SEQUENCES
+from gpucts_cases.allocator.subsystem import CYCLE, SEQUENCE, SUBSYSTEM
+from gpucts_cases.kits.segments import MODES
+from gpucts_reference.allocator import LARGE_CHUNK, MIB
+
+CALLS = {name: (SEQUENCE, {"steps": steps}) for name, steps in SEQUENCES.items()}
+CALLS["cycle"] = CYCLE, {"cycle": CYCLES[2], "rounds": 20}
+
+
+def after(call, seen, op, nth=0):
+    return [record for step, record in zip(call["steps"], seen["steps"], strict=True) if step["op"] == op][
+        nth
+    ]
+
+
+def event(seen, action, nth=0):
+    return [entry for record in seen["steps"] for entry in record["trace"] if entry[0] == action][nth]
+
+
+FAULTS = []
+
+
+def caught_as(kind, *traces):
+    def register(fault):
+        FAULTS.extend(pytest.param(trace, fault, kind, id=f"{fault.__name__} in {trace}") for trace in traces)
+
+    return register
+
+
+HOLES = "expandable large holes"
+
+
+@caught_as("trace", HOLES)
+def map_one_chunk_off(call, seen):
+    event(seen, "segment_map", 1)[1] += LARGE_CHUNK
+
+
+@caught_as("overlap", HOLES)
+def unmap_one_chunk_off(call, seen):
+    event(seen, "segment_unmap")[1] -= LARGE_CHUNK
+
+
+@caught_as("driver", HOLES)
+def set_access_one_chunk_off(call, seen):
+    access = seen["steps"][1]["access"]
+    access[-2][1], access[-1][1] = 0, 3
+
+
+@caught_as("driver", HOLES, "expandable small holes")
+def access_not_applied(call, seen):
+    seen["steps"][0]["access"][-2][1] = 0
+
+
+@caught_as("driver", HOLES, "expandable small holes")
+def hole_still_mapped(call, seen):
+    access = after(call, seen, "empty_cache")["access"]
+    next(answer for answer in access[2:] if answer[1] is None)[1] = 3
+
+
+@caught_as("contents", HOLES, "classic large holes")
+def live_block_turns_to_zeros(call, seen):
+    after(call, seen, "empty_cache")["contents"][0]["checksum"] = 0
+
+
+@caught_as("contents", HOLES)
+def item_disagrees_with_copy(call, seen):
+    seen["steps"][2]["contents"][2]["item"] -= 1
+
+
+@caught_as("contents", HOLES)
+def last_byte_lost(call, seen):
+    seen["steps"][0]["contents"][0]["end"][-1] = 0
+
+
+@caught_as("contents", HOLES)
+def copy_drops_first_writes(call, seen):
+    ((base, count),) = after(call, seen, "read")["stretches"]
+    after(call, seen, "read")["stretches"] = [[0, 1], [base, count - 1]]
+
+
+@caught_as("contents", "expandable pools and graphs")
+def replay_does_nothing(call, seen):
+    number = seen["steps"].index(after(call, seen, "replay"))
+    seen["steps"][number]["contents"] = seen["steps"][number - 1]["contents"]
+
+
+@caught_as("overlap", HOLES, "classic small holes")
+def one_block_handed_out_twice(call, seen):
+    seen["steps"][1]["addresses"][0] = event(seen, "alloc", 1)[1] = seen["steps"][0]["addresses"][0] + 512
+
+
+@caught_as("statistics", HOLES, "classic large holes")
+def statistics_miss_a_free(call, seen):
+    after(call, seen, "free")["statistics"]["allocated_bytes.all.current"] += 512
+
+
+@caught_as("trace", HOLES)
+def trace_misses_an_unmap(call, seen):
+    after(call, seen, "empty_cache")["trace"] = []
+
+
+@caught_as("snapshot", HOLES)
+def snapshot_calls_a_live_block_free(call, seen):
+    next(each for each in seen["steps"][0]["segments"] if each["large"])["blocks"][0][3] = "inactive"
+
+
+@caught_as("kept", HOLES, "classic large holes")
+def empty_cache_does_nothing(call, seen):
+    number = seen["steps"].index(after(call, seen, "empty_cache"))
+    seen["steps"][number] = seen["steps"][number - 1] | {"trace": []}
+
+
+@caught_as("release", HOLES)
+def a_write_unmaps(call, seen):
+    next(step for step in call["steps"] if step["op"] == "empty_cache").update(
+        op="record_stream", block=0, stream=0
+    )
+
+
+@caught_as("placement", HOLES)
+def block_from_another_streams_segment(call, seen):
+    call["steps"][1]["stream"] = 1
+
+
+@caught_as("placement", "expandable pools and graphs")
+def pool_ignored(call, seen):
+    for segment in seen["steps"][0]["segments"]:
+        segment["pool"] = None
+
+
+@caught_as("placement", "expandable boundaries")
+def rounding_option_ignored(call, seen):
+    call["settings"]["roundup_power2_divisions"] = 4
+
+
+@caught_as("settings", "classic large holes")
+def expandable_segments_ignored(call, seen):
+    call["settings"]["expandable_segments"] = True
+
+
+@caught_as("early", "expandable queued work")
+def queued_work_reads_a_reused_block(call, seen):
+    seen["steps"][2]["queued"][0]["checksum"] += 1
+
+
+@caught_as("early", "expandable queued work", "classic queued work")
+def record_stream_ignored(call, seen):
+    call["steps"][1]["stream"] = 2
+
+
+@caught_as("cap", "expandable cap", "classic cap")
+def cap_ignored(call, seen):
+    call["steps"][0]["limit"] = 30 * MIB
+
+
+@caught_as("reserved", "expandable cycle", "classic cycle")
+def freed_blocks_never_reused(call, seen):
+    seen["reserved"] = [size + 40 * MIB * number for number, size in enumerate(seen["reserved"])]
+
+
+@pytest.mark.parametrize(("trace", "fault", "kind"), FAULTS)
+def test_a_planted_fault_is_caught(judge, trace, fault, kind):
+    mode, name = trace.split(" ", 1)
+    checked, call = CALLS[name]
+    assert judge(SUBSYSTEM, checked, {"settings": MODES[mode]} | call, fault) == kind
+
+
+def a_round_loses_one_more_block(call, seen):
+    """Not in a free block that the option strands."""
+    seen["reserved"] = [size + 15 * MIB * number for number, size in enumerate(seen["reserved"], 1)]
+
+
+def an_earlier_empty_cache_keeps_memory(call, seen):
+    seen["steps"][2] = seen["steps"][1] | {"trace": []}
+
+
+def another_assert(call, seen):
+    seen["steps"][1]["refusal"] = "!handles_.at(i) INTERNAL ASSERT FAILED"
+
+
+def changed(number, key, value):
+    return lambda call, seen: seen["steps"][number].update({key: value})
+
+
+def refused_under_a_wide_cap(call, seen):
+    call["steps"][4]["spare"] = 100 * MIB
+
+
+def the_last_empty_cache_keeps_memory(call, seen):
+    """After the pool was left."""
+    kept = seen["steps"][-1]
+    reader = next(each for each in kept["segments"] if not each["large"])
+    address, _, requested, _ = reader["blocks"][0]
+    reader = reader | {"blocks": [[address, reader["size"], 0, "inactive"]]}
+    seen["closing"] |= {
+        "segments": [reader, *(each for each in kept["segments"] if each["large"])],
+        "trace": [[action, address, requested] for action in ("free_requested", "free_completed")],
+        "statistics": {},
+    }
+
+
+def the_default_pool_is_classic(call, seen):
+    seen["opening"]["segments"][0]["expandable"] = False
+    seen["opening"] |= {"statistics": {}, "access": []}
+
+
+@pytest.mark.parametrize(
+    ("entry", "changes", "fault", "kind"),
+    [
+        ("max-split-growth", {"rounds": 30}, a_round_loses_one_more_block, "reserved"),
+        ("max-split-rounding", {"rounds": 30}, a_round_loses_one_more_block, "reserved"),
+        (
+            "invalid-capture-keeps-memory",
+            {"steps": INVALID_CAPTURE},
+            an_earlier_empty_cache_keeps_memory,
+            "kept",
+        ),
+        (
+            "dropped-pool-keeps-memory",
+            {"steps": [*INVALID_CAPTURE[:3], *OUTLIVING]},
+            an_earlier_empty_cache_keeps_memory,
+            "kept",
+        ),
+        ("graphs-not-expandable", {}, the_default_pool_is_classic, "settings"),
+        ("out-of-memory-asserts", {}, another_assert, "refusal"),
+        ("pending-free-not-reused", {}, refused_under_a_wide_cap, "out of memory"),
+        ("pool-gives-up-at-once", {}, changed(3, "observed", 2), "observer"),
+        ("pool-defers-frees", {}, changed(3, "holds", {"the driver's memory": 1}), "holdings"),
+        ("pool-stops-empty-cache", {}, the_last_empty_cache_keeps_memory, "kept"),
+        ("abandoned-capture-goes-on", {}, changed(2, "outcome", "capture failed"), "outcome"),
+        ("one-option-resets-the-rest", {}, changed(0, "settings", {"max_split_size_mb": 32}), "settings"),
+        ("forked-child-aborts", {}, changed(2, "exit status", -11), "exit"),
+        ("pinned-statistics-miss-frees", {}, changed(2, "pinned bytes", [0, 4096]), "pinned statistics"),
+    ],
+)
+def test_a_fault_inside_a_known_region_still_fails(judge, entry, changes, fault, kind):
+    defects = entries.load(SUBSYSTEM.folder / entries.FILE_NAME, SUBSYSTEM.name)
+    (defect,) = (each for each in defects if each.id == entry)
+    checked = SUBSYSTEM.property_named(defect.witness_property)
+    assert judge(SUBSYSTEM, checked, defect.witness | changes, fault) == kind

@@ -1,0 +1,31 @@
+"""The stand-in answers as a card did. docs/cuda-stand-in.md says how to take the samples again."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from sample import sample_of
+
+HERE = Path(__file__).parent
+
+
+def test_the_probe_gets_the_cards_answers(python):
+    probe = subprocess.run([python, HERE / "probe.py"], stdout=subprocess.PIPE, check=True)
+    assert json.loads(probe.stdout) == json.loads((HERE / "h100/probe.json").read_text())
+
+
+def test_the_suite_has_the_cards_outcomes_known_defects_and_recorded_behaviour(python):
+    card = json.loads((HERE / "h100/run.json").read_text())
+    release = Path(os.environ["GPUCTS_CUDA_BUILD"]).name
+    if not card["environment"]["torch"].startswith(release):
+        pytest.skip(f"the card ran torch {card['environment']['torch']}")
+    here = sample_of(HERE.parents[1] / f"reports/cuda-{release}/run-cuda-0.json")["cases"]
+    # What the card's host skipped, for want of a second card or a permission, says nothing.
+    expected = {
+        case: {"outcome": "skipped"} if "kernel" in case else result
+        for case, result in card["cases"].items()
+        if result["outcome"] != "skipped"
+    }
+    assert {case: here.get(case) for case in expected} == expected

@@ -1,0 +1,105 @@
+"""Faults planted in what two workers saw while they shared tensors."""
+
+import pytest
+
+from gpucts.known import entries
+from gpucts_cases.ipc.generate import TOUR
+from gpucts_cases.ipc.subsystem import ROUNDS, SEQUENCE, SUBSYSTEM
+from gpucts_cases.kits.segments import MODES
+from gpucts_reference.allocator import MIB
+
+CALLS = {
+    "tour": (SEQUENCE, {"steps": TOUR[: len(TOUR) // 2]}),
+    "rounds": (ROUNDS, {"words": [100, 3 * MIB], "owner": 0, "rounds": 5, "whole_card": False}),
+}
+
+
+def imported(seen, step):
+    return seen["steps"][step]["sides"][1]["contents"][0]
+
+
+def wrong_fd_imported(seen):
+    """The second chunk of the import is the first one again."""
+    samples = imported(seen, 2)["samples"]
+    samples[10:20] = samples[:10]
+
+
+def import_one_word_off(seen):
+    imported(seen, 2)["item"] += 1
+
+
+def owners_write_not_seen(seen):
+    seen["steps"][3]["sides"][1] = seen["steps"][2]["sides"][1]
+
+
+def importers_write_not_seen(seen):
+    seen["steps"][4]["sides"][0] = seen["steps"][3]["sides"][0]
+
+
+def handles_differ(seen):
+    seen["steps"][5]["handle"] = "another"
+
+
+def storage_mapped_twice(seen):
+    seen["steps"][5]["storage"] += 1 << 30
+
+
+def view_loses_its_type(seen):
+    seen["steps"][5]["dtype"] = "float16"
+
+
+def freed_under_the_importer(seen):
+    seen["steps"][11]["sides"][0]["live"].pop()
+
+
+def memory_of_a_shared_tensor_reused(seen):
+    seen["steps"][14]["address"] = seen["steps"][1]["address"]
+
+
+def never_collected(seen):
+    seen["steps"][18]["sides"][0]["live"] = seen["steps"][15]["sides"][0]["live"]
+
+
+def reserved_at_the_end(seen):
+    seen["closing"][1]["reserved"] = 2 << 20
+
+
+def raising(who, moment, measure, amount):
+    def fault(seen):
+        for each in seen[who]:
+            each[moment][measure] += amount
+
+    return fault
+
+
+@pytest.mark.parametrize("mode", ["expandable", "classic"])
+@pytest.mark.parametrize(
+    ("name", "fault", "kind"),
+    [
+        ("tour", wrong_fd_imported, "contents"),
+        ("tour", import_one_word_off, "contents"),
+        ("tour", owners_write_not_seen, "contents"),
+        ("tour", importers_write_not_seen, "contents"),
+        ("tour", handles_differ, "handle"),
+        ("tour", storage_mapped_twice, "handle"),
+        ("tour", view_loses_its_type, "view"),
+        ("tour", freed_under_the_importer, "early"),
+        ("tour", memory_of_a_shared_tensor_reused, "early"),
+        ("tour", never_collected, "kept"),
+        ("tour", reserved_at_the_end, "kept"),
+        ("rounds", raising("importer", "holding", "fds", 2), "fds"),
+        ("rounds", raising("importer", "holding", "address space", 20 << 30), "address space of the imports"),
+    ],
+)
+def test_a_planted_fault_is_caught_despite_the_known_defect(judge, mode, name, fault, kind):
+    checked, call = CALLS[name]
+    assert judge(SUBSYSTEM, checked, {"settings": MODES[mode]} | call, lambda call, seen: fault(seen)) == kind
+
+
+def test_a_second_share_may_lack_only_the_queued_write(judge):
+    (defect,) = (each for each in entries.load_all([]) if each.id == "second-share-does-not-wait")
+
+    def another_word(call, seen):
+        imported(seen, 2)["item"] -= 1
+
+    assert judge(SUBSYSTEM, SEQUENCE, defect.witness, another_word) == "contents"
