@@ -39,7 +39,11 @@ if __name__ == "__main__":
         host.index = int(index or 0)
     libraries = {{"cuda": "libcuda.so.1", "rocm": "libamdhip64.so"}}
     host.library = sys.argv[2] if len(sys.argv) > 2 else libraries.get(host.backend)
-    observation = {function}(CALL, host)
+    try:
+        observation = {function}(CALL, host)
+    except Unsupported as reason:
+        print(f"This cannot be judged here: {{reason}}")
+        sys.exit(2)
     pprint.pprint(observation, compact=True, sort_dicts=False)
 """
 

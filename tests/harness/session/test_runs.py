@@ -32,20 +32,24 @@ def test_the_worked_example_passes_and_is_reported(site, junit_schema):
 
 def test_a_wrong_result_is_shrunk_replayed_and_scripted(site):
     site.plant(WRONG_ABOVE_900)
+    site.edit("device.py", "import Call, Host, Observation", "import Call, Host, Observation, Unsupported")
+    site.edit("device.py", "    return {", "    if host.index: raise Unsupported('no such unit')\n    return {")
     output = site.run("-k", SINGLE, status=1)
     assert "(1 of 1 elements wrong)" in output
     saved = f"reports/failures/cpu/{SINGLE}.json"
     assert f"replay: gpucts replay {saved}" in output
     assert "FAILED" in site.gpucts("replay", saved, status=1)
 
-    def script():
+    def script(*arguments):
         without_us = "import runpy, sys; sys.modules.update(gpucts=None, gpucts_cases=None, numpy=None); "
         program = f"{without_us}runpy.run_path({saved[:-4] + 'py'!r}, run_name='__main__')"
-        command = [sys.executable, "-c", program]
+        command = [sys.executable, "-c", program, *arguments]
         return subprocess.run(command, cwd=site.folder, env=site.environment, capture_output=True, text=True)
 
     broken = script()
     assert (broken.returncode, "length[0] is still wrong" in broken.stderr) == (1, True), broken.stderr
+    elsewhere = script("cpu:1")
+    assert (elsewhere.returncode, elsewhere.stdout) == (2, "This cannot be judged here: no such unit\n")
     site.mend()
     assert script().returncode == 0
     assert "PASSED" in site.gpucts("replay", "reports/failures", "--device=cpu", status=0)
