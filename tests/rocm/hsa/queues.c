@@ -22,7 +22,7 @@ hsa_status_t hsa_amd_signal_create(hsa_signal_value_t value, uint32_t count, con
   return hsa_signal_create(value, count, consumers, signal);
 }
 
-/* Never freed: a handler's thread may still be looking at it. */
+/* Never freed: the handlers' thread may still be looking at it. */
 hsa_status_t hsa_signal_destroy(hsa_signal_t signal) { return HSA_STATUS_SUCCESS; }
 
 hsa_signal_value_t hsa_signal_load_relaxed(hsa_signal_t signal) {
@@ -77,35 +77,59 @@ hsa_signal_value_t hsa_signal_wait_scacquire(hsa_signal_t signal, hsa_signal_con
   }
 }
 
-struct watch {
+/* One thread runs all handlers, as in ROCr. One for each would show as leaking stacks and heaps. */
+static struct watch {
   hsa_signal_t signal;
   hsa_signal_condition_t condition;
   hsa_signal_value_t bound;
   hsa_amd_signal_handler handler;
   void *data;
-};
+  struct watch *next;
+} *watches, **end_of_watches = &watches;
+static pthread_mutex_t watches_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t watch_added = PTHREAD_COND_INITIALIZER;
 
-static void *keep_watch(void *argument) {
-  static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
-  struct watch *watch = argument;
-  for (bool again = true; again;) {
-    hsa_signal_value_t value =
-        hsa_signal_wait_scacquire(watch->signal, watch->condition, watch->bound, UINT64_MAX, HSA_WAIT_STATE_BLOCKED);
-    pthread_mutex_lock(&one_at_a_time);
-    again = watch->handler(value, watch->data);
-    pthread_mutex_unlock(&one_at_a_time);
-  }
-  free(watch);
+static void add_watch(struct watch *watch) {
+  pthread_mutex_lock(&watches_lock);
+  watch->next = NULL;
+  *end_of_watches = watch;
+  end_of_watches = &watch->next;
+  pthread_cond_signal(&watch_added);
+  pthread_mutex_unlock(&watches_lock);
+}
+
+static struct watch *take_watches(void) {
+  pthread_mutex_lock(&watches_lock);
+  while (!watches) pthread_cond_wait(&watch_added, &watches_lock);
+  struct watch *taken = watches;
+  *(end_of_watches = &watches) = NULL;
+  pthread_mutex_unlock(&watches_lock);
+  return taken;
+}
+
+static void *keep_watch(void *unused) {
+  for (;; usleep(20))
+    for (struct watch *watch = take_watches(), *next; watch; watch = next) {
+      next = watch->next;
+      hsa_signal_value_t value = hsa_signal_load_relaxed(watch->signal);
+      if (!holds(watch->condition, value, watch->bound) || watch->handler(value, watch->data)) add_watch(watch);
+      else free(watch);
+    }
   return NULL;
+}
+
+static void start_watching(void) {
+  pthread_t thread;
+  if (pthread_create(&thread, NULL, keep_watch, NULL)) abort();
 }
 
 hsa_status_t hsa_amd_signal_async_handler(hsa_signal_t signal, hsa_signal_condition_t condition,
                                           hsa_signal_value_t bound, hsa_amd_signal_handler handler, void *data) {
+  static pthread_once_t started = PTHREAD_ONCE_INIT;
+  pthread_once(&started, start_watching);
   struct watch *watch = malloc(sizeof *watch);
   *watch = (struct watch){signal, condition, bound, handler, data};
-  pthread_t thread;
-  if (pthread_create(&thread, NULL, keep_watch, watch)) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
-  pthread_detach(thread);
+  add_watch(watch);
   return HSA_STATUS_SUCCESS;
 }
 
