@@ -8,6 +8,7 @@ from hooks import beneath_torch, replace
 from planting import fault
 
 CHUNK = 20 << 20
+OUT_OF_MEMORY = 2
 
 
 def _driver(torch):
@@ -202,3 +203,70 @@ def fd_lost_in_one_round_of_twenty(torch):
     """A rare leak."""
     calls = itertools.count()
     _on_unmap(torch, before=lambda mapped: next(calls) % 20 or os.open(os.devnull, os.O_RDONLY))
+
+
+@beneath_torch("other_routes")
+def freed_pinned_memory_stays_locked(torch):
+    """Emptying the host cache reports success, and gives no pinned memory back to the system."""
+    replace("cudaFreeHost")(lambda real, address: None)
+
+
+@beneath_torch("beyond_32_bits.expandable", profile="nightly")
+def access_size_has_32_bits(torch):
+    """When a segment grows by 4 GiB or more at once, only the first chunks become accessible."""
+
+    @replace("cuMemSetAccess")
+    def _(real, address, size, rights, count):
+        if size >= 1 << 32:
+            size = (size % 2**32 // CHUNK + 1) * CHUNK
+        return real(address, size, rights, count)
+
+
+@beneath_torch("other_routes.expandable")
+def never_mapped_handle_leaked(torch):
+    """Memory is freed by way of its mapping, so the chunks of a growth that ran out of memory are lost."""
+    unmapped = set()
+
+    @replace("cuMemCreate")
+    def _(real, handle, size, properties, flags):
+        status = real(handle, size, properties, flags)
+        if status == 0 and size >= CHUNK:  # torch's probes for handle types are smaller
+            unmapped.add(ctypes.c_uint64.from_address(handle).value)
+        return status
+
+    @replace("cuMemMap")
+    def _(real, address, size, offset, handle, flags):
+        unmapped.discard(handle)
+        return real(address, size, offset, handle, flags)
+
+    replace("cuMemRelease")(lambda real, handle: None if handle in unmapped else real(handle))
+
+
+@beneath_torch("full_card.classic")
+def out_of_memory_is_remembered(torch):
+    """A size that the card once refused is refused from then on, however much has been freed since."""
+    refused = {}
+
+    @replace("cudaMalloc")
+    def _(real, address, size):
+        if size >= refused.get(device := torch.cuda.current_device(), 1 << 64):
+            return real(address, 1 << 62)  # so that the runtime notes the error too
+        status = real(address, size)
+        if status == OUT_OF_MEMORY:
+            refused[device] = size
+        return status
+
+
+@beneath_torch("peer_access.expandable")
+def chunks_taken_from_the_first_card_used(torch):
+    """The properties of the first large chunk are cached, so a second card's memory comes from the first."""
+    cached = []
+
+    @replace("cuMemCreate")
+    def _(real, handle, size, properties, flags):
+        if size < CHUNK:
+            return real(handle, size, properties, flags)
+        ctypes.memmove(wanted := (ctypes.c_int * 8)(), properties, 32)
+        cached[:] = cached or [wanted[3]]
+        wanted[3] = cached[0]
+        return real(handle, size, ctypes.addressof(wanted), flags)

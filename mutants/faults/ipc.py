@@ -3,7 +3,7 @@
 import os
 
 from hooks import beneath_torch, replace
-from planting import fault
+from planting import around, fault
 
 FIELDS = ("device", "handle", "size", "offset", "counter", "counter_offset", "event", "must_wait")
 
@@ -50,3 +50,35 @@ def wrong_fd_imported(torch):
 def import_never_closed(torch):
     """The importer keeps the memory alive after both have dropped it."""
     replace("cudaIpcCloseMemHandle")(lambda real, address: None)
+
+
+@beneath_torch("large_model.classic", profile="nightly")
+def offset_in_the_segment_has_32_bits(torch):
+    """A block that lies 4 GiB or more into its segment is imported from lower down."""
+    _on_import(torch, lambda message: message.update(offset=message["offset"] % 2**32))
+
+
+@beneath_torch("another_card")
+def import_lands_on_the_current_card(torch):
+    """The message's device is ignored, so a tensor of the second card arrives as one of the first."""
+    _on_import(torch, lambda message: message.update(device=torch.cuda.current_device()))
+
+
+@beneath_torch("group")
+def foreign_event_counts_as_unrecorded(torch):
+    """The host neither waits for an event that only another process has recorded, nor sees it pending."""
+    real_open = torch.cuda.Event.from_ipc_handle
+
+    def opened(device, handle):
+        event = real_open(device, handle)
+        event._foreign = True
+        return event
+
+    torch.cuda.Event.from_ipc_handle = staticmethod(opened)
+    around(torch.cuda.Event, "query")(lambda self, real: "_foreign" in vars(self) or real())
+    around(torch.cuda.Event, "synchronize")(lambda self, real: None if "_foreign" in vars(self) else real())
+
+    @around(torch.cuda.Event, "record")
+    def _(self, real, stream=None):
+        vars(self).pop("_foreign", None)
+        real(stream)

@@ -396,3 +396,74 @@ def kernel_skips_its_last_block(driver):
     @around(driver.Driver, "launch")
     def _(self, real, function, blocks, *rest):
         real(function, blocks - 1, *rest)
+
+
+# Out-of-date answers and sizes
+
+
+def size_at(driver, start):
+    return driver.allocations[driver.mappings[start]].size
+
+
+@stand_in
+def hint_granted_inside_a_reservation(linux):
+    """A hint is checked against the mappings only, so unmapped space of a reservation is given out again."""
+    nested = []
+
+    @around(linux.LinuxStandIn, "reserve")
+    def _(self, real, size, alignment=0, hint=0):
+        address = real(size, alignment, hint)
+        inside = any(start < hint <= start + length - size for start, length in self.reservations.items())
+        aligned = hint % max(alignment, self.granularity()) == 0
+        if not inside or not aligned or hint in self.reservations or self._overlapping(hint, size):
+            return address
+        self.address_free(address, size)
+        self.reservations[hint] = size
+        nested.append((hint, size))
+        return hint
+
+    @around(linux.LinuxStandIn, "address_free")
+    def _(self, real, address, size):
+        if (address, size) in nested:  # the pages stay with the outer reservation
+            nested.remove((address, size))
+            del self.reservations[address]
+        else:
+            real(address, size)
+
+
+@stand_in
+def retain_answers_from_a_stale_cache(linux):
+    """The last lookup is remembered until its memory is freed, though the address is mapped anew."""
+    last = []
+
+    @around(linux.LinuxStandIn, "retain")
+    def _(self, real, address):
+        for start, end, handle in last:
+            if start <= address < end and handle in self.allocations and self._overlapping(address, 1):
+                self.allocations[handle].references += 1
+                return handle
+        handle, start = real(address), self._overlapping(address, 1)[0]
+        last[:] = [(start, start + size_at(self, start), handle)]
+        return handle
+
+
+@stand_in
+def revived_handle_is_not_shareable(linux):
+    """A handle that Retain makes anew, after the last one was released, lacks the requested handle type."""
+
+    @around(linux.LinuxStandIn, "retain")
+    def _(self, real, address):
+        allocation = self.allocations[handle := real(address)]
+        if allocation.references == list(self.mappings.values()).count(handle) + 1:
+            allocation.shareable = False
+        return handle
+
+
+@stand_in
+def imported_size_has_32_bits(linux):
+    """The size of shared memory travels in 32 bits, so an import of 4 GiB or more cannot be mapped."""
+
+    @around(linux.LinuxStandIn, "import_fd")
+    def _(self, real, fd, by_pointer=False):
+        self.allocations[handle := real(fd, by_pointer)].size %= 2**32
+        return handle

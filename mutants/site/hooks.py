@@ -10,9 +10,9 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 6)
 _installed = []
 
 
-def beneath_torch(cases=""):
+def beneath_torch(cases="", **more):
     """Such a fault can make the GPU fault, so it is planted on the stand-in only."""
-    return fault(device="cuda stand-in", cases=cases)
+    return fault(device="cuda stand-in", cases=cases, **more)
 
 
 def replace(name):

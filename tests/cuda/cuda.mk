@@ -9,7 +9,7 @@ CUDA_REQUIRED := vmm allocator:expandable allocator:classic allocator:peer-acces
 .PHONY: test-cuda build-cuda
 test-cuda: $(CUDA_TORCH:%=run-cuda-%)
 	tests/cuda/run $(CUDA_FIRST) $(BIN)/python -m pytest tests/cuda -n 2 --dist loadfile
-	tests/cuda/run $(CUDA_FIRST) $(BIN)/python mutants/run.py allocator. ipc. --device cuda:0 --jobs 2 --smoke-only \
+	tests/cuda/run $(CUDA_FIRST) $(BIN)/python mutants/run.py allocator ipc. --device cuda:0 --jobs 2 --smoke-only \
 		--extra=--python=$(CUDA_FIRST)/env --extra=--shrink-timeout=0.5 $(FAULTS)
 
 run-cuda-%: dev $(CUDA)/%/libcuda.so.1

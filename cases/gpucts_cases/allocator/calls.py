@@ -1,17 +1,21 @@
 """The shape of each kind of call, and how it is shown."""
 
+from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from gpucts.host import Call
+from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS
 from gpucts_cases.allocator.worker.trap import REFUSABLE
 from gpucts_cases.kits.segments import OPTION_KEYS, SETTINGS, settings_of
 from gpucts_cases.kits.sequences import show_fields, show_steps
 from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, require, shape, step_shape
 from gpucts_reference.allocator import first_objection
+from gpucts_reference.allocator.transfers import possible_steps
 
 POOL_KINDS = ("use_on_oom", "no_split", "pluggable")
+ROUTES = ("pinned", "pool", "graph", "refusal")
 CAPTURE_MODES = ("thread_local", "relaxed", "global")
 _ON_STREAM = {"block": Whole, "stream": Literal[0, 1, 2]}
 _COUNT = Annotated[int, Meta(ge=1, le=10**6)]
@@ -42,7 +46,8 @@ _STEPS: dict[str, Keys] = {
     "cap": {"limit?": Positive | None, "spare?": Whole},
     "refuse": {"function?": one_of(REFUSABLE), "nth?": Positive, "error?": Positive, "lasting?": bool},
     "configure": {"settings": shape({f"{key.rstrip('?')}?": kind for key, kind in OPTION_KEYS.items()})},
-    **{op: {} for op in ("empty_cache", "leave_pool", "fork")},
+    "leave_pool": {"raising?": bool},
+    **{op: {} for op in ("empty_cache", "fork")},
 }
 _CYCLE_ENTRY = {"size": Positive, "span": Whole | one_of(["kept"]), "stream": Literal[0, 1], "recorded": bool}
 
@@ -50,23 +55,48 @@ _CYCLE_ENTRY = {"size": Positive, "span": Whole | one_of(["kept"]), "stream": Li
 def _check_steps(call: Call) -> None:
     for step in call["steps"]:
         given = step.keys() & {"function", "nth", "error", "lasting"}
+        require(not (call.get("crowded") and step.get("limit")), "a crowded card takes a cap as `spare`")
         require(len(given) in (0, 4), "a refusal takes function, nth, error and lasting, or none of them")
     require(not (objection := first_objection(call["steps"], call.get("exit", False))), str(objection))
 
 
 _STEP = step_shape({op: {**keys, "thread?": Literal[0, 1, 2]} for op, keys in _STEPS.items()})
-SEQUENCE = shape(SETTINGS | {"steps": list_of(_STEP, 0), "exit?": bool}, _check_steps)
+SEQUENCE = shape(SETTINGS | {"steps": list_of(_STEP, 0), "exit?": bool, "crowded?": bool}, _check_steps)
 CYCLE = shape(SETTINGS | {"cycle": list_of(shape(_CYCLE_ENTRY)), "rounds": Positive})
-RELEASE = shape(SETTINGS | {"sizes": list_of(Positive), "rounds": Positive, "thread?": Literal[0, 1]})
+_RELEASE = {"sizes": list_of(Positive), "rounds": Positive, "thread?": Literal[0, 1]}
+RELEASE = shape(SETTINGS | _RELEASE | {"routes?": list_of(one_of(ROUTES), 0)})
 STREAMS = shape(SETTINGS)
 _CHURN = {"threads": Literal[1, 2, 3, 4], "requests": _COUNT, "live": _COUNT, "seed": Whole}
 _CHURN |= {"largest": Annotated[int, Meta(ge=32)], "backend?": one_of(["cudaMallocAsync"])}
 CHURN = shape(SETTINGS | _CHURN)
 PEER = shape(SETTINGS | {"blocks": list_of(shape({"size": Positive, "keep": bool}))})
+_ORDERED = {"stream": Literal[0, 1, 2], "wait": one_of(WAITS), "late?": bool}
+_ENDS = {"source": Whole, "start": Whole, "target": Whole, "at": Whole, "count": Positive}
+_TRANSFER: dict[str, Keys] = {
+    "new": _ORDERED | {"buffer": Whole, "home": one_of(HOMES), "size": Annotated[int, Meta(ge=1, le=2**28)]},
+    "copy": _ORDERED | _ENDS | {"graph": bool},
+    "read": _ORDERED | {"buffer": Whole},
+    "free": {"buffer": Whole},
+}
+
+
+def _check_transfers(call: Call) -> None:
+    for number, (step, kept) in enumerate(zip_longest(call["steps"], possible_steps(call["steps"])), 1):
+        require(step is kept, f"step {number} needs other buffers than those that are there")
+
+
+TRANSFERS = shape(SETTINGS | {"steps": list_of(step_shape(_TRANSFER))}, _check_transfers)
+
+
+def describe_transfers(call: Call) -> str:
+    return show_steps(f"allocator, copies on several streams with {settings_of(call)}", call)
 
 
 def describe_sequence(call: Call) -> str:
-    return show_steps(f"allocator steps with {settings_of(call)}" + ", then exit" * call.get("exit", 0), call)
+    manner = ", each cap made by filling the card" * call.get("crowded", 0) + ", then exit" * call.get(
+        "exit", 0
+    )
+    return show_steps(f"allocator steps with {settings_of(call)}{manner}", call)
 
 
 def describe_cycle(call: Call) -> str:
@@ -82,7 +112,8 @@ def describe_cycle(call: Call) -> str:
 def describe_release(call: Call) -> str:
     title = f"allocator, at least {call['rounds']} rounds with {settings_of(call)}"
     elsewhere = " on another thread" if call.get("thread") else ""
-    return f"{title}\nallocate {call['sizes']}, free, empty_cache{elsewhere}"
+    routes = "".join(f", also by the route '{route}'" for route in call.get("routes", ()))
+    return f"{title}\nallocate {call['sizes']}{routes}, free, empty_cache{elsewhere}"
 
 
 def describe_churn(call: Call) -> str:

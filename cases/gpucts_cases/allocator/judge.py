@@ -12,6 +12,7 @@ from gpucts_reference.allocator import rounds
 from gpucts_reference.allocator.audit import Audit
 from gpucts_reference.allocator.contents import right_stretches
 from gpucts_reference.allocator.ledger import READ_WRITE, first_overlap, show
+from gpucts_reference.allocator.transfers import right_readings
 from gpucts_reference.interval import Interval
 
 
@@ -20,6 +21,7 @@ def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> No
     cover_settings(call, verdict)
     verdict.cover(*[pools_for(call["settings"])] * ("block in a pool" in audit.regimes))
     verdict.cover(*["driver call counts"] * ("num_device_alloc" in observation["opening"]["statistics"]))
+    verdict.cover(*["exhaustion"] * (call.get("crowded", False) and "out of memory" in audit.regimes))
     verdict.cover(*{step["kind"] for step in call["steps"] if "kind" in step})
     verdict.cover(*("refusals" for seen in observation["steps"] if seen.get("refusals")))
     verdict.cover(*("pinned statistics" for seen in observation["steps"] if "pinned bytes" in seen))
@@ -53,6 +55,7 @@ def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
         flags = [READ_WRITE] * 2 * call["settings"]["expandable_segments"]
         for key, right in ("access", flags), ("stretches", right_stretches(entry["size"], place + 1)):
             verdict.equal(key, seen[key], right, at=("blocks", place, key), context=f"block {place}")
+        verdict.expect("placement", seen["placement"], f"block {place} or its source lies on another card")
 
 
 def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
@@ -70,6 +73,17 @@ def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
     verdict.equal("untiled", observation["untiled"], 0, context="segments that their blocks do not fill")
     verdict.equal("left", observation["left"], [0, 0], context="bytes allocated and reserved at the end")
     verdict.count(len(observation["events"]), "concurrent steps")
+
+
+def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> None:
+    cover_settings(call, verdict)
+    for number, right in right_readings(call["steps"]).items():
+        got = observation[name := f"read{number}"]
+        at = int(np.argmax(got != right))
+        context = f"step {number}, byte {at} of buffer {call['steps'][number - 1]['buffer']}"
+        if not verdict.equal("contents", int(got[at]), int(right[at]), at=(name, at), context=context):
+            return
+    verdict.count(len(call["steps"]), "steps")
 
 
 def judge_streams(call: Call, observation: Observation, verdict: Verdict) -> None:

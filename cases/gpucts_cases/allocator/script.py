@@ -4,8 +4,10 @@ import re
 from typing import Any
 
 from gpucts.listing import Listing, NoListing
+from gpucts_cases.allocator.worker.transfer_lines import Lines, cards_of
 from gpucts_cases.kits.segments import settings_of
 from gpucts_reference.allocator import Model, Step
+from gpucts_reference.allocator.transfers import right_readings
 
 _BYTES = 'dtype=torch.uint8, device="cuda"'
 _SEGMENTS = 'torch.cuda.memory._snapshot()["segments"]'
@@ -166,7 +168,8 @@ class _Writer:
                 entered.append(name := f"inside{self.model.number}")
                 return [f"({name} := torch.cuda.use_mem_pool({pool})).__enter__()"]
             case "leave_pool":
-                return [f"{entered[-1]}.__exit__(None, None, None); {entered.pop()} = None"]
+                error = "KeyError, KeyError()" if step.get("raising") else "None, None"
+                return [f"{entered[-1]}.__exit__({error}, None); {entered.pop()} = None"]
             case "drop_pool":
                 self.made.discard(pool)
                 graphs = [
@@ -252,7 +255,7 @@ def write_sequence(listing: Listing) -> None:
     _begin(listing)
     call, at, writer = listing.call, listing.mismatch.at, _Writer()
     failing: Any = at[1] if at[:1] == ("steps",) else len(call["steps"])
-    if at[:1] == ("opening",) or call.get("exit"):
+    if at[:1] == ("opening",) or call.get("exit") or call.get("crowded"):
         raise NoListing
     for step in call["steps"][:failing]:
         writer.take(step)
@@ -305,6 +308,15 @@ def write_cycle(listing: Listing) -> None:
         listing,
         ["kept = []", *loop, f"assert (got := torch.cuda.memory_reserved()) <= {int(allowed.high)}, got"],
     )
+
+
+def write_transfers(listing: Listing) -> None:
+    _begin(listing)
+    listing.add(*Lines(steps := listing.call["steps"], cards_of(listing.host)).lines)
+    if listing.kind == "wrong":
+        name, at = listing.mismatch.at
+        right = right_readings(steps)[int(str(name).removeprefix("read"))][int(at)]
+        listing.add(f"assert (got := {name}[{at}].item()) == {right}, got")
 
 
 def write_snapshot(listing: Listing) -> None:

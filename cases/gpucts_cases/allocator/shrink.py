@@ -1,13 +1,15 @@
 """Simpler calls of each kind."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
 from gpucts_cases.kits.segments import rounder_sizes
-from gpucts_cases.kits.sequences import shorter, simpler_steps, with_plain_value
+from gpucts_cases.kits.sequences import distinct, shorter, simpler_lists, simpler_steps, with_plain_value
 from gpucts_reference.allocator import first_objection
+from gpucts_reference.allocator.transfers import possible_steps
 
 _PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0}
 
@@ -24,8 +26,7 @@ def _fewer_options(call: Call) -> Iterator[Call]:
 
 
 def simpler_sequences(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    if call.get("exit"):
-        yield call | {"exit": False}
+    yield from with_plain_value(call, {"exit": False, "crowded": False})
     for steps in simpler_steps(call, mismatch, _plainer):
         if not first_objection(steps, call.get("exit", False)):
             yield call | {"steps": steps}
@@ -37,9 +38,19 @@ def simpler_cycles(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     yield from _fewer_options(call)
 
 
+def simpler_transfers(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    plain = {"late": False, "graph": False, "stream": 0, "wait": "wait_stream", "home": "card"}
+    candidates = map(possible_steps, simpler_steps(call, mismatch, partial(with_plain_value, plain=plain)))
+    return (call | {"steps": steps} for steps in distinct(candidates, call["steps"]))
+
+
 def simpler_churns(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     return (call | {key: call[key] // 2} for key in ("threads", "requests", "live") if call[key] > 1)
 
 
-simpler_releases = shorter("sizes", rounder_sizes)
+def simpler_releases(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    yield from (call | {"routes": less} for less in simpler_lists(call.get("routes", []), lambda route: ()))
+    yield from shorter("sizes", rounder_sizes)(call, mismatch)
+
+
 simpler_peer_calls = shorter("blocks", _plainer)

@@ -24,6 +24,7 @@ FEATURES = (
     *("classic", "expandable", "peer access", "pools", "expandable pools"),
     *("invalid captures", "driver call counts", *LATER_OPTIONS),
     *("programs", "concurrency", *calls.POOL_KINDS, "pinned statistics", "refusals", "async backend"),
+    "exhaustion",
 )
 _QUANTITIES = (
     *("outcome", "refusal", "exit", "observer", "trace", "snapshot", "statistics", "driver", "holdings"),
@@ -35,7 +36,8 @@ _QUANTITIES = (
 
 def _sequence_worker(call: Call) -> WorkerSpec:
     model = Model()
-    return worker_for(call, [block.size for step in call["steps"] for block in model.apply(step).allocated])
+    spec = worker_for(call, [block.size for step in call["steps"] for block in model.apply(step).allocated])
+    return replace(spec, exclusive=True) if call.get("crowded") else spec
 
 
 SEQUENCE = Property(
@@ -87,6 +89,19 @@ PEER = Property(
     shape=calls.PEER,
 )
 
+TRANSFERS = Property(
+    "transfers",
+    "gpucts_cases.allocator.worker.transfers:transfer",
+    judge.judge_transfers,
+    calls.describe_transfers,
+    shrink.simpler_transfers,
+    facts.option_facts,
+    lambda call: worker_for(call, [step["size"] for step in call["steps"] if "size" in step]),
+    stateful=True,
+    shape=calls.TRANSFERS,
+    script=script.write_transfers,
+)
+
 SNAPSHOT = Property(
     "snapshot",
     "gpucts_cases.allocator.worker.references:snapshot_a_pool",
@@ -133,6 +148,8 @@ def survey(device: Device, probe: Prober) -> Support:
     lacking |= held_back(device, "programs", "concurrency")
     if Version(device.environment["torch"]).release < _PROGRAMS_SINCE:
         lacking["programs"] = "the model of pools and captures across threads is that of torch 2.9 and later"
+    if not device.stand_in:
+        lacking["exhaustion"] = "only a stand-in is filled to the brim, because a card may have other tenants"
     if device.backend == "rocm":
         lacking["refusals"] = "it is not known how to make HIP refuse a call of torch's"
         lacking["async backend"] = "it is checked on CUDA only"
@@ -145,7 +162,7 @@ def survey(device: Device, probe: Prober) -> Support:
     return Support(cannot=lacking, findings=findings, regimes=REGIMES + regimes)
 
 
-_PROPERTIES = [SEQUENCE, CYCLE, RELEASE, PEER, SNAPSHOT, CHURN, STREAMS]
+_PROPERTIES = [SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, SNAPSHOT, CHURN, STREAMS]
 SUBSYSTEM = Subsystem(
     "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES
 )

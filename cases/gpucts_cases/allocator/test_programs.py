@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
 from gpucts.host import Call
-from gpucts_cases.allocator.generate.programs import THEMES, Programs
+from gpucts_cases.allocator.calls import ROUTES
+from gpucts_cases.allocator.generate.programs import THEMES, Crowded, Programs
 from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
-from gpucts_cases.allocator.subsystem import CHURN, RELEASE, SEQUENCE, STREAMS
+from gpucts_cases.allocator.generate.transfers import Transfers
+from gpucts_cases.allocator.subsystem import CHURN, RELEASE, SEQUENCE, STREAMS, TRANSFERS
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.sequences import SEEDS
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
@@ -33,12 +35,27 @@ def test_programs(check: Check, mode: str, theme: str) -> None:
     )
 
 
+@each_mode
+def test_full_card(check: Check, mode: str) -> None:
+    """When the card itself runs out, torch frees what it can, and all works again once there is room."""
+    check.needs("programs", "exhaustion")
+    calls = Crowded.calls(MODES[mode], 40, theme="shortage", lacking=check.support.cannot)
+    check(SEQUENCE, calls, Examples(2, 30))
+
+
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_refused(check: Check, function: str) -> None:
     """After the driver's refusal, live blocks are whole, nothing has leaked, and the next request works."""
     check.needs("programs", "refusals")
     fixed = every_refusal(FUNCTIONS[function], thorough=check.profile == "nightly")
     check(SEQUENCE, SEEDS.map(partial(any_refusal, FUNCTIONS[function])), Examples(1, 30), fixed=fixed)
+
+
+@each_mode
+def test_transfers(check: Check, mode: str) -> None:
+    """Streams, events, graphs and record_stream keep copies in order, with much of the work still queued."""
+    check.needs("concurrency")
+    check(TRANSFERS, Transfers.calls(MODES[mode], 80, lacking=check.support.cannot), Examples(8, 150, 600))
 
 
 def _churns(mode: str, **fixed: object) -> st.SearchStrategy[Call]:
@@ -66,6 +83,15 @@ def test_release_by_another_thread(check: Check, mode: str) -> None:
     """Dozens of segments return to the card in each round, although another thread has made them."""
     check.needs("concurrency")
     call = {"settings": MODES[mode], "sizes": [MIB] * 40 + [3 * MIB], "thread": 1}
+    check(RELEASE, fixed=[call | {"rounds": LEAST_ROUNDS}])
+
+
+@each_mode
+def test_release_by_other_routes(check: Check, mode: str) -> None:
+    """So does what was pinned, pooled or captured, or taken in a growth that ran out of memory."""
+    check.needs("programs")
+    routes = [route for route in ROUTES if route != "refusal" or "refusals" in check.support.can]
+    call = {"settings": MODES[mode], "sizes": [1000, 21 * MIB], "routes": routes}
     check(RELEASE, fixed=[call | {"rounds": LEAST_ROUNDS}])
 
 

@@ -9,18 +9,23 @@ from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, sha
 from gpucts_reference.ipc import PER_WORD
 
 Side = Literal[0, 1, 2]
+WAITS = ("wait", "synchronize", "query")
 _VIEW = {"start": Whole, "count": Positive, "stride": Positive, "dtype": one_of(PER_WORD), "to?": Side}
 _STEPS: dict[str, Keys] = {
     **{op: {"tensor": Whole} for op in ("drop", "receive", "discard")},
     **{op: {"side": Side} for op in ("collect", "exit", "kill")},
-    "add": {"tensor": Whole, "signal?": Side},
+    "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS)},
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
     "allocate": {"tensor": Whole, "side": Side, "words": Positive},
     "export": {"tensor": Whole, "as": Whole, **_VIEW},
     "share": {"tensor": Whole, "as": Whole, **_VIEW, "late_write?": bool, "delay?": Literal[1, 10]},
 }
 
-HABITS = {"side_streams": "on side streams", "dropping_threads": "dropping on other threads"}
+HABITS = {
+    "side_streams": "on side streams",
+    "dropping_threads": "dropping on other threads",
+    "other_card": "receiving while another card is current",
+}
 """How each process may differ from the plainest program."""
 _SETTINGS = SETTINGS | {f"{habit}?": bool for habit in HABITS}
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpucts.host import Call
-from gpucts_cases.ipc.calls import HABITS
+from gpucts_cases.ipc.calls import WAITS
 from gpucts_cases.kits.segments import any_size, sizes
 from gpucts_cases.kits.sequences import Moves, StepPlanner
 from gpucts_reference.allocator import MIB
@@ -100,7 +100,9 @@ class Group(Sharing):
         self.doubles = self.chance(0.2)  # which a known defect keeps from running
 
     def plan(self, length: int) -> Call:
-        return super().plan(length) | {habit: True for habit in HABITS if self.chance(0.5)}
+        return super().plan(length) | {
+            h: True for h in ("side_streams", "dropping_threads") if self.chance(0.5)
+        }
 
     def moves(self) -> Moves:
         moves, letters = super().moves(), self.names(lambda view: view.side is None)
@@ -123,7 +125,8 @@ class Group(Sharing):
     def add(self) -> None:
         view = self.model.views[name := self.pick(self.names(lambda view: view.side is not None))]
         waiting = self.pick(other.side for other in self.model.views.values() if other.memory is view.memory)
-        self.take(on(name, "add") | ({} if waiting in (None, view.side) else {"signal": waiting}))
+        signal = {} if waiting in (None, view.side) else {"signal": waiting, "wait": self.pick(WAITS)}
+        self.take(on(name, "add") | signal)
 
     def end(self) -> None:
         self.take({"op": self.pick(["exit", "kill"]), "side": self.pick(range(SIDES))})
@@ -148,8 +151,13 @@ def _tour(owner: int) -> list[Step]:
 TOUR = _tour(0) + _tour(1)
 
 GROUP_TOUR = [
-    *(allocate(0, 1, 1000), send("share", 0, 1, count=1000, to=2), send("share", 0, 2, count=1000, to=0)),
-    *(on(1, "add") | {"signal": 1}, on(0, "add") | {"signal": 0}, send("export", 0, 3), on(3, "discard")),
+    *(
+        allocate(0, 1, 1000),
+        send("share", 0, 1, count=1000, to=2),
+        send("share", 0, 2, count=1000, to=0, late_write=True),
+    ),
+    *(on(name, "add") | {"signal": name, "wait": wait} for wait in WAITS for name in (1, 0)),
+    *(send("export", 0, 3), on(3, "discard")),
     *(
         allocate(3, 2, 1000),
         send("share", 3, 4, to=0),
@@ -169,6 +177,12 @@ def large_tensor(words: int) -> list[Step]:
         *(send("share", 1, 3, words - 1000, 1000, dtype="uint8"), on(3, "add"), on(1, "add"), on(1, "drop")),
         collect(0),
     ]
+
+
+def far_into_a_segment(words: int) -> list[Step]:
+    """The shared tensor is cut from a cached block, behind one of this size."""
+    steps = [allocate(0, 0, words + MIB), on(0, "drop"), allocate(0, 0, words), allocate(1, 0, MIB // 2)]
+    return [*steps, send("share", 1, 2, count=MIB // 2), on(2, "add")]
 
 
 def many_tensors(count: int) -> list[Step]:

@@ -18,7 +18,7 @@ from gpucts_cases.kits.worker.driver import ONE_STREAM
 from gpucts_reference.ipc import Model
 from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
 
-FEATURES = ("classic", "expandable", "groups")
+FEATURES = ("classic", "expandable", "groups", "peer access")
 _QUANTITIES = (
     *("contents", "early", "exit", "handle", "kept", "settings", "view"),
     *("expandable", "fds", "leak", "address space of the imports"),

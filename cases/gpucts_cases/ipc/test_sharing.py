@@ -2,7 +2,16 @@ import pytest
 from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
-from gpucts_cases.ipc.generate import GROUP_TOUR, TOUR, Group, Sharing, large_tensor, many_tensors, words
+from gpucts_cases.ipc.generate import (
+    GROUP_TOUR,
+    TOUR,
+    Group,
+    Sharing,
+    far_into_a_segment,
+    large_tensor,
+    many_tensors,
+    words,
+)
 from gpucts_cases.ipc.subsystem import ROUNDS, SEQUENCE
 from gpucts_cases.kits.leaks import quiet_rounds
 from gpucts_cases.kits.segments import MODES
@@ -25,6 +34,13 @@ def test_group(check: Check, mode: str) -> None:
     check.needs("groups")
     fixed = [{"settings": MODES[mode], "steps": GROUP_TOUR, "side_streams": True}]
     check(SEQUENCE, Group.calls(MODES[mode], 50), Examples(1, 24), fixed=fixed)
+
+
+@each_mode
+def test_another_card(check: Check, mode: str) -> None:
+    """A tensor arrives on its own card, whichever is current in the reader."""
+    check.needs("groups", "peer access")
+    check(SEQUENCE, Sharing.calls(MODES[mode], 20).map({"other_card": True}.__or__), Examples(1, 6))
 
 
 @each_mode
@@ -55,9 +71,12 @@ def test_release_by_another_thread(check: Check, mode: str) -> None:
 
 @each_mode
 def test_large_model(check: Check, mode: str) -> None:
-    """A tensor of many chunks, and in the nightly many tensors at once."""
+    """A tensor of many chunks, and in the nightly many tensors at once, and one 4 GiB into its segment."""
     check.needs("groups")
-    sequences = [large_tensor(22 * MIB + 3), *[many_tensors(140)] * (check.profile == "nightly")]
+    sequences = [
+        large_tensor(22 * MIB + 3),
+        *[many_tensors(140), far_into_a_segment(2**29)] * (check.profile == "nightly"),
+    ]
     check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": steps} for steps in sequences])
 
 

@@ -24,7 +24,7 @@ _TRANSFER["cut?"] = Annotated[int, Meta(ge=1, le=4095)]
 _ALIGNMENT = Annotated[int, Meta(ge=0, le=2**40)]
 _KEYS: dict[str, Keys] = {
     "granularity": {"shareable": bool},
-    "reserve": {"reservation": str, "chunks": Count, "alignment?": _ALIGNMENT, "after?": str},
+    "reserve": {"reservation": str, "chunks": Count, "alignment?": _ALIGNMENT, "after?": str, "back?": Count},
     "address_free": {"reservation": str, "chunks": Count},
     "create": {"handle": str, "chunks": Chunks, "shareable": bool},
     "release": {"handle": str},

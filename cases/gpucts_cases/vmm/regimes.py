@@ -14,6 +14,7 @@ BY_FEATURE = {
     ),
     "threads": ("call from another thread",),
     "large models": ("hundreds of adjacent mappings",),
+    "revisits": ("hint inside a reservation",),
     "refused copies": ("trespass", "trespass on an import", "trespass on a hole"),
     "retain": ("retain", "retain at an interior address", "retain after release"),
     "fd sharing": (
@@ -40,6 +41,7 @@ def reached(model: Model, step: Step, earlier: list[Step], chunk: int) -> Iterat
     holds = {
         "aligned reservation": "alignment" in step,
         "reservation after another": "after" in step,
+        "hint inside a reservation": step.get("back"),
         "peer access": "card" in step,
         "call from another thread": step.get("thread"),
         "beyond 4 GiB": step.get("at", 0) * chunk >= 2**32,

@@ -81,11 +81,8 @@ class _Writer:
         handle, fd = (self.name(key, step[key]) if key in step else "_" for key in ("handle", "fd"))
         match step["op"]:
             case "reserve":
-                hint = (
-                    self.address(step["after"], self.model.reservations[step["after"]].chunks)
-                    if "after" in step
-                    else 0
-                )
+                other = self.model.reservations.get(step.get("after", ""))
+                hint = self.address(step["after"], other.chunks - step.get("back", 0)) if other else 0
                 return f'{at} = get("MemAddressReserve", {size}, {step.get("alignment", 0)}, {hint}, 0)'
             case "create":
                 return f'{handle} = get("MemCreate", {size}, kind({int(step["shareable"])}), 0)'

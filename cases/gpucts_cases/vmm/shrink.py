@@ -27,7 +27,7 @@ def _candidates(call: Call, mismatch: Mismatch) -> Iterator[list[Step]]:
     yield _in_one_process(steps)
     yield from simpler_steps(call, mismatch, _narrowed)
     yield [step | {"by": "copy"} if "by" in step and "card" not in step else step for step in steps]
-    for extras in ("alignment", "after"), ("thread",), ("cut",):
+    for extras in ("alignment", "after", "back"), ("thread",), ("cut",):
         yield [{key: step[key] for key in step if key not in extras} for step in steps]
     yield [
         step | {"chunks": 1} if "chunks" in step and step["op"] not in ("reserve", "address_free") else step

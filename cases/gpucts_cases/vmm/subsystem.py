@@ -84,7 +84,7 @@ def survey(device: Device, probe: Prober) -> Support:
         return Support(_too_old("the virtual memory calls need", device, version, since))
     if not found["supported"]:
         return Support("the driver says that this card has no virtual memory management")
-    cannot, findings = held_back(device, "refused copies", "threads", "large models"), {}
+    cannot, findings = held_back(device, "refused copies", "threads", "large models", "revisits"), {}
     if device.backend == "rocm":
         cannot["refused copies"] = "HIP may copy by kernel, and then a refusal costs the process"
     if device.backend == "rocm" and version < _HIP_SHARES_SINCE:

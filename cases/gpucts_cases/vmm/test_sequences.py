@@ -120,6 +120,19 @@ def test_wide(check: Check) -> None:
     check(SEQUENCE, planner("wide", *features), Examples(8, 60, 120), steps=RULES)
 
 
+def test_large_import(check: Check) -> None:
+    """A shared size keeps all of its 64 bits too."""
+    check.needs("large models", "fd sharing")
+    check(SEQUENCE, fixed=[call_of(scenarios.shared_beyond_4_gib, least_chunk=TORCH_CHUNK)])
+
+
+def test_revisits(check: Check) -> None:
+    """An answer that the driver has given before is not repeated once it is out of date."""
+    check.needs("revisits")
+    features = ["retain"] * _retains(check) + ["sharing"] * ("fd sharing" in check.support.can)
+    check(SEQUENCE, planner("revisits", *features), Examples(10, 80, 300), steps=RULES)
+
+
 def _retains(check: Check) -> bool:
     """HIP's Retain is steered, which would leave out the whole sequence."""
     return "retain" in check.support.can and check.device.backend != "rocm"

@@ -84,6 +84,8 @@ class Audit(Findings):
             right = view.dtype, [len(view.indices), PER_WORD[view.dtype]]
             if (seen["dtype"], seen["shape"]) != right:
                 yield Problem("view", f"{right[0]} {right[1]} arrived as {seen['dtype']} {seen['shape']}")
+            if not seen["on its card"]:
+                yield Problem("view", "it arrived as a tensor of another card", ("on its card",), "not got")
             if any(other.storage != view.storage for other in self._views_of(view, view.side)):
                 yield Problem("handle", "two imports of one storage lie at different addresses")
 

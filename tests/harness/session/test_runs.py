@@ -33,7 +33,9 @@ def test_the_worked_example_passes_and_is_reported(site, junit_schema):
 def test_a_wrong_result_is_shrunk_replayed_and_scripted(site):
     site.plant(WRONG_ABOVE_900)
     site.edit("device.py", "import Call, Host, Observation", "import Call, Host, Observation, Unsupported")
-    site.edit("device.py", "    return {", "    if host.index: raise Unsupported('no such unit')\n    return {")
+    site.edit(
+        "device.py", "    return {", "    if host.index: raise Unsupported('no such unit')\n    return {"
+    )
     output = site.run("-k", SINGLE, status=1)
     assert "(1 of 1 elements wrong)" in output
     saved = f"reports/failures/cpu/{SINGLE}.json"

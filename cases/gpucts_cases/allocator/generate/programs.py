@@ -74,7 +74,7 @@ class Programs(Everything):
             model.blocks
         )
         moves += [self.end_capture] * 4 * bool(model.capture)
-        moves += [lambda: self.take("leave_pool")] * 2 * len(model.entered[self.thread])
+        moves += [self.leave_pool] * 2 * len(model.entered[self.thread])
         return moves + [move for theme in THEMES if theme in self.themes for move in by_theme[theme]]
 
     def stream(self) -> int:
@@ -97,6 +97,10 @@ class Programs(Everything):
 
     def enter_pool(self) -> None:
         self.take("enter_pool", pool=self.pick({0, *self.model.pools}))
+        self.allocate()
+
+    def leave_pool(self) -> None:
+        self.take("leave_pool", **({"raising": True} if len(self.steps) % 2 else {}))
         self.allocate()
 
     def drop_some_pool(self) -> None:
@@ -166,3 +170,11 @@ class Programs(Everything):
             "unpin_busy", pinned=name, stream=self.pick(range(3)), copy=self.pick(["upload", "download"])
         )
         self.pin(block.size)
+
+
+class Crowded(Programs):
+    """Another tenant fills the card, in place of each cap."""
+
+    def plan(self, length: int) -> Call:
+        self.lacking, self.themes = {*self.lacking, "refusals"}, self.themes - {"endings"}
+        return super().plan(length) | {"crowded": True}

@@ -12,6 +12,12 @@ from gpucts_cases.kits.worker.kernels import kernels_of
 _BUSY_CYCLES = 40_000_000
 
 
+def _card_of(driver: Driver, block: torch.Tensor) -> int:
+    card: int = driver.properties(handle := driver.retain(block.data_ptr())).location.id
+    driver.release(handle)
+    return card
+
+
 def pass_through(call: Call, host: Host) -> Observation:
     """The peer copies a pattern into each new block and reads it back. Some go while that is queued."""
     host.need("peer access")
@@ -31,9 +37,11 @@ def pass_through(call: Call, host: Host) -> Observation:
         flags = [
             access(driver, address, other) for address in ends if call["settings"]["expandable_segments"]
         ]
+        asks = call["settings"]["expandable_segments"] and host.backend == "cuda"  # HIP's Retain is unsafe
+        homes = [_card_of(driver, each) == each.device.index for each in (block, source) * asks]
         if entry["keep"]:
             kept.append(block)
         del block
         torch.cuda.empty_cache()
-        blocks.append({"access": flags, "stretches": stretches(echo)})
+        blocks.append({"access": flags, "placement": all(homes), "stretches": stretches(echo)})
     return {"blocks": blocks, "expandable": sorted(expandable)}

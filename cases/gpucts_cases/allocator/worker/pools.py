@@ -66,8 +66,8 @@ class Threads:
         context.__enter__()
         self.entered[thread].append((context, pool))
 
-    def leave(self, thread: int) -> None:
-        self.entered[thread].pop()[0].__exit__(None, None, None)
+    def leave(self, thread: int, error: type[Exception] | None = None) -> None:
+        self.entered[thread].pop()[0].__exit__(error, error and error(), None)
 
     def close(self) -> None:
         """No pool goes before all have been left."""

@@ -13,7 +13,7 @@ from gpucts.host import Host
 from gpucts_cases.allocator.worker.contents import stretches, write
 from gpucts_cases.allocator.worker.pools import Pool, Threads, lender_of
 from gpucts_cases.allocator.worker.readings import Reader
-from gpucts_cases.allocator.worker.snapshots import Snapshots, current_settings
+from gpucts_cases.allocator.worker.snapshots import SMALL_CHUNK, Snapshots, current_settings
 from gpucts_cases.allocator.worker.trap import Trap
 from gpucts_cases.kits.worker.kernels import Kernels, kernels_of
 
@@ -22,7 +22,7 @@ REPLAYED = 1_000_003  # added to the pattern that a graph writes; odd, so that n
 
 
 class Abandoned(Exception):
-    """Raised inside a capture, as by a user's code."""
+    """Raised inside a capture or a pool, as by a user's code."""
 
 
 @dataclass
@@ -60,7 +60,8 @@ def _span(data: torch.Tensor) -> range:
 class Program:
     """Each kind of step is a method. Patterns, pools and graphs are numbered by the step that made them."""
 
-    def __init__(self, host: Host, steps: list[dict[str, Any]], trap: Trap | None) -> None:
+    def __init__(self, host: Host, steps: list[dict[str, Any]], trap: Trap | None, crowded: bool) -> None:
+        self.crowded, self.ballast = crowded, list[int]()
         self.host, self.trap, self.kernels = host, trap, kernels_of(host)
         self.streams = [torch.cuda.default_stream(), *(torch.cuda.Stream() for _ in range(STREAMS))]
         # An exit frees these in this order, and torch requires a pool's graphs to go first.
@@ -180,8 +181,16 @@ class Program:
 
     def cap(self, limit: int | None = None, spare: int | None = None) -> None:
         self.limit = limit if spare is None else torch.cuda.memory_reserved() + spare
-        capacity = self.snapshots.capacity
-        torch.cuda.set_per_process_memory_fraction(min(1.0, (self.limit or capacity) / capacity))
+        driver, capacity = self.snapshots.driver, self.snapshots.capacity
+        if not self.crowded:
+            torch.cuda.set_per_process_memory_fraction(min(1.0, (self.limit or capacity) / capacity))
+            return
+        while self.ballast:
+            driver.release(self.ballast.pop())
+        if spare is not None:
+            self.ballast.append(
+                driver.create(-((spare - driver.memory_info()[0]) // SMALL_CHUNK) * SMALL_CHUNK)
+            )
 
     def refuse(self, **plan: Any) -> None:
         if self.trap:
@@ -220,8 +229,8 @@ class Program:
     def enter_pool(self, pool: int) -> None:
         self.threads.enter(self.thread, self._pool(pool))
 
-    def leave_pool(self) -> None:
-        self.threads.leave(self.thread)
+    def leave_pool(self, raising: bool = False) -> None:
+        self.threads.leave(self.thread, Abandoned if raising else None)
 
     def drop_pool(self, pool: int) -> None:
         """torch requires a pool's graphs to go first. Its tensors may stay."""

@@ -1,12 +1,14 @@
 """Worker side: the same few steps, round after round."""
 
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.pools import Threads
+from gpucts_cases.allocator.worker.routes import ROUTES
 from gpucts_cases.kits.worker.card import all_segments, segment_kinds, select_card
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, held
 from gpucts_cases.kits.worker.leaks import find_leaks
@@ -45,13 +47,19 @@ class ReleaseRounds:
     """Each allocates the blocks, on two streams in turn, and gives them back to the driver."""
 
     def __init__(self, call: Call, host: Host) -> None:
+        host.need(
+            *["programs"] * bool(call.get("routes")), *["refusals"] * ("refusal" in call.get("routes", ()))
+        )
         select_card(call, host)
+        self._routes = [partial(ROUTES[route], call) for route in call.get("routes", ())]
         self._sizes, self._streams = call["sizes"], [torch.cuda.default_stream(), torch.cuda.Stream()]
         self._threads, self._freeing_thread = Threads(host), call.get("thread", 0)
         self.moments: list[dict[str, Any]] = []
         self.expandable: set[bool] = set()
 
     def run_round(self) -> None:
+        for route in self._routes:
+            route()
         before = held()
         with torch.cuda.stream(self._streams[len(self.moments) % 2]):
             blocks = [torch.ones(size, dtype=torch.uint8, device="cuda") for size in self._sizes]

@@ -40,7 +40,9 @@ class Observer:
         self.ops = {step["op"] for step in self.steps}
         refused = {step["function"] for step in self.steps if "function" in step}
         torch.cuda.synchronize()  # the trap needs a driver that has started
-        self.program = Program(host, self.steps, Trap(refused) if refused else None)
+        self.program = Program(
+            host, self.steps, Trap(refused) if refused else None, call.get("crowded", False)
+        )
         self.refusals = 0
         _out_of_memory_events().clear()
 
@@ -111,6 +113,7 @@ class Observer:
 
 
 def _require_features(call: Call, host: Host) -> None:
+    host.need(*["exhaustion"] * call.get("crowded", False))
     for step in call["steps"]:
         host.need(step.get("kind", ""), *step.get("settings", ()))
         host.need(*[pools_for(call["settings"])] * (step.get("pool") is not None))

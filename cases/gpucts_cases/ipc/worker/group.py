@@ -41,7 +41,7 @@ class Group:
             case "add" if "signal" in step:
                 waiting, writing = self._ready(step["signal"]), self.side(self.homes[name])
                 writing.add(name, number, delay=1)
-                waiting.wait(writing.signal())
+                waiting.wait(writing.signal(), step.get("wait", "wait"))
             case "add":
                 self.side(self.homes[name]).add(name, number)
             case "export" | "share":
@@ -123,6 +123,7 @@ def _event_files(pid: int) -> list[str]:
 
 def play(call: Call, host: Host) -> Observation:
     host.need(*("groups" for step in call["steps"] if step.keys() & {"to", "signal", "delay"}))
+    host.need(*["peer access"] * call.get("other_card", False))
     steps = []
     with closing(Group(call, host)) as group:
         for number, step in enumerate(call["steps"], 1):

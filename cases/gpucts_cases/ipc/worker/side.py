@@ -30,6 +30,7 @@ class Side:
         if call.get("side_streams"):
             torch.cuda.set_stream(torch.cuda.Stream())
         self.dropper = ThreadPoolExecutor(1) if call.get("dropping_threads") else None
+        self.receiving_card = int(host.findings.get("peer_card", -1)) if call.get("other_card") else -1
         self.kernels = kernels_of(host)
         self.tensors: dict[int, torch.Tensor] = {}
         self.events: list[torch.cuda.Event] = []
@@ -50,9 +51,10 @@ class Side:
         event.record()
         return bytes(ForkingPickler.dumps(event))
 
-    def wait(self, message: bytes) -> None:
+    def wait(self, message: bytes, method: str) -> None:
         self.events.append(event := pickle.loads(message))
-        event.wait()
+        while getattr(event, method)() is False:  # as only a query answers
+            pass
 
     def export(self, tensor: int, start: int, count: int, stride: int, dtype: str) -> dict[str, Any]:
         view = self.tensors[tensor][start : start + count * stride : stride]
@@ -60,10 +62,12 @@ class Side:
         return {"message": message, "handle": handle_in(message)}
 
     def receive(self, tensor: int, message: bytes) -> dict[str, Any]:
-        received = pickle.loads(message)
+        with torch.cuda.device(self.receiving_card):
+            received = pickle.loads(message)
         self.tensors[tensor] = received.view(torch.int64).squeeze(1)
         return {
             "dtype": str(received.dtype).removeprefix("torch."),
+            "on its card": received.device.index == torch.cuda.current_device(),
             "shape": list(received.shape),
             "storage": received.untyped_storage().data_ptr(),
             "allocations": torch.cuda.memory_stats()["allocation.all.allocated"],

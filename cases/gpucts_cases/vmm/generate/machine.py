@@ -33,7 +33,7 @@ class SequencePlanner(Planner):
     """A rule that finds nothing to act on does nothing, or first makes what it needs."""
 
     features: ClassVar[set[str]]
-    """Any of: retain, sharing, two processes, exit, kernels, peer, threads, trespass, wide."""
+    """Any of: retain, sharing, two processes, exit, kernels, peer, threads, trespass, wide, revisits."""
     gauges: ClassVar[list[str]]
 
     def __init__(self) -> None:
@@ -243,6 +243,43 @@ class SequencePlanner(Planner):
         access, other = self.random.sample(list(ACCESS), 2)
         for builder.thread, granted in (first, access), (second, other), (first, access):
             builder.set_access(name, mapping.at, mapping.chunks, granted)
+
+    @precondition(_allowed("revisits"))
+    @rule()
+    def ask_again(self) -> None:
+        """The same questions before and after other memory has taken a mapping's place."""
+        (name, mapping), builder = self.mapping(), self.builder
+        at = self.random.randrange(mapping.at, mapping.end)
+        self.ask(name, at)
+        builder.unmap(name, mapping.at)
+        handle = builder.create(mapping.chunks, mapping.handle.process, "sharing" in self.features)
+        builder.attach(name, mapping.at, handle, self.random.choice(list(ACCESS)))
+        if self.chance(0.5):
+            builder.release(handle)
+        self.ask(name, at)
+
+    def ask(self, reservation: str, at: int) -> None:
+        """However a handle was come by, it does what the first one did."""
+        self.builder.get_access(reservation, at)
+        if "retain" in self.features:
+            held = self.builder.model.handles[handle := self.builder.retain(reservation, at)]
+            self.builder.properties(handle)
+            if held.memory.shareable and not held.imported:
+                self.builder.close(self.builder.export(handle))
+            if self.chance(0.5):
+                self.builder.release(handle)
+
+    @precondition(_allowed("revisits"))
+    @rule()
+    def reserve_again(self) -> None:
+        """A hint at space that is taken must not be followed."""
+        name, mapping = self.mapping()
+        held = self.builder.model.reservations[name]
+        for at in 0, mapping.at, mapping.end, self.random.randrange(held.chunks):
+            size = self.random.choice([1, 1, 2, held.chunks])
+            self.builder.address_free(
+                self.builder.reserve(size, held.process, after=name, back=held.chunks - at)
+            )
 
     @precondition(_allowed("retain"))
     @rule()

@@ -90,6 +90,16 @@ def beyond_4_gib(s: Builder) -> None:
     s.unmap(r, 0)
 
 
+def shared_beyond_4_gib(s: Builder) -> None:
+    chunks = 2**32 // TORCH_CHUNK + 2
+    ours, theirs = s.reserve(chunks), s.reserve(chunks, process=1)
+    s.attach(ours, 0, handle := s.create(chunks, shareable=True))
+    s.attach(theirs, 0, s.import_(s.send(s.export(handle))))
+    for at in (0, chunks // 2 - 1, chunks - 3):
+        s.write(ours, at, 3)
+        s.read(theirs, at, 3)
+
+
 def retained_handles(s: Builder) -> None:
     r = s.reserve(6)
     created = s.filled(r, 0, 2)

@@ -1,0 +1,94 @@
+"""Plans copies between the card, its peer and pinned memory, many of them behind slow work."""
+
+from collections.abc import Collection
+from typing import Any
+
+from gpucts.host import Call
+from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS
+from gpucts_cases.kits.sequences import Moves, StepPlanner
+from gpucts_reference.allocator import MIB, Step
+
+_MOST_BUFFERS = 6
+
+
+class Transfers(StepPlanner):
+    def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
+        super().__init__(seed, settings)
+        peer = "peer access" not in lacking and self.chance(0.5)
+        self.homes = ["card"] * 2 + [home for home in HOMES if home != "peer" or peer]
+        self.live: dict[int, Step] = {}
+        self.new(home="card")
+
+    def plan(self, length: int) -> Call:
+        call = super().plan(length)
+        for name in self.live:
+            self.take("read", buffer=name)
+        return call
+
+    def moves(self) -> Moves:
+        return [self.chain, self.chain, self.use_and_free, self.repeat, self.read]
+
+    def take(self, op: str, **fields: Any) -> None:
+        """A wait on the host ends the queued work, so it is the rarer kind."""
+        wait = self.pick(WAITS if self.chance(0.4) else [*WAITS][:2])
+        self.steps.append({"op": op, "stream": self.pick(range(3)), "wait": wait} | fields)
+
+    def new(self, **like: Any) -> int:
+        size = self.pick([self.random.randint(1, most) for most in (64, 2**12, 2**17, 3 * MIB)])
+        self.take("new", buffer=len(self.steps), **{"home": self.pick(self.homes), "size": size} | like)
+        self.live[len(self.steps) - 1] = self.steps[-1]
+        return len(self.steps) - 1
+
+    def free(self, name: int) -> None:
+        self.steps.append({"op": "free", "buffer": self.live.pop(name)["buffer"]})
+
+    def copy(self, source: int, **fields: Any) -> int:
+        """To a buffer of its own, or now and then over what another stream may be reading."""
+        others = self.live.keys() - {source}
+        target = (
+            self.pick(others) if others and self.chance(0.3) else self.new(size=self.live[source]["size"])
+        )
+        sizes = [self.live[name]["size"] for name in (source, target)]
+        count = min(sizes) - self.random.randrange(min(sizes)) // self.pick([1, 8, min(sizes)])
+        start, at = (self.random.randint(0, size - count) for size in sizes)
+        ends = {"source": source, "start": start, "target": target, "at": at, "count": count}
+        self.take("copy", **ends, graph=self.chance(0.3), **fields)
+        return target
+
+    def chain(self) -> None:
+        """Each copy takes what the last has not written yet."""
+        name, stream = self.pick(self.live) if self.chance(0.5) else self.new(), self.pick(range(3))
+        for link in range(self.pick([2, 3])):
+            stream = self.pick([stream, *range(3)])
+            name = self.copy(name, late=not link or self.chance(0.3), stream=stream)
+        self.take("read", buffer=name)
+        self.thin_out()
+
+    def use_and_free(self) -> None:
+        """Streams have yet to read a buffer when the request comes that it would serve best."""
+        made, streams = self.live[name := self.new()], self.random.sample(range(3), self.pick([1, 2, 3]))
+        slow = self.pick(streams)
+        targets = [self.copy(name, late=stream == slow, stream=stream) for stream in streams]
+        self.free(name)
+        self.new(**{key: made[key] for key in ("home", "size", "stream")})
+        for target in targets:
+            self.take("read", buffer=target)
+        self.thin_out()
+
+    def repeat(self) -> None:
+        """An earlier copy, or its graph, runs on another stream, after a slow change of its source."""
+        copies = [s for s in self.steps if {s.get("source"), s.get("target")} <= self.live.keys()]
+        if copies:
+            step = self.pick([each for each in copies if each["graph"]] or copies)
+            whole = {"source": self.new(size=step["count"]), "start": 0, "count": step["count"]}
+            self.take("copy", **whole, target=step["source"], at=step["start"], graph=False, late=True)
+            self.steps.append(step | {"stream": self.pick(range(3)), "late": False})
+            self.take("read", buffer=step["target"])
+            self.thin_out()
+
+    def read(self) -> None:
+        self.take("read", buffer=self.pick(self.live))
+
+    def thin_out(self) -> None:
+        while len(self.live) > _MOST_BUFFERS:
+            self.free(self.pick(self.live))

@@ -1,0 +1,119 @@
+"""Copies on several streams and cards, with no more waits than a correct program needs.
+
+The steps become lines of Python, which the worker runs and a script prints. They hold only checked numbers.
+"""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from gpucts.host import Host
+
+PERIOD = 251
+HOMES = ("card", "peer", "pinned")
+WAITS = {
+    "wait_stream": "{waiter}.wait_stream({stream})",
+    "wait_event": "{event}.record({stream}); {waiter}.wait_event({event})",
+    "synchronize": "{stream}.synchronize()",
+    "event_synchronize": "{event}.record({stream}); {event}.synchronize()",
+    "query": "while not {stream}.query(): pass",
+    "event_query": "{event}.record({stream})\nwhile not {event}.query(): pass",
+}
+_ON_THE_HOST = {"wait_stream": "synchronize", "wait_event": "event_synchronize"}
+_HOST = "host"
+_BUSY_CYCLES = 3_000_000
+
+
+class Lines:
+    """A stream is named for its card and its number, as in peer2."""
+
+    def __init__(self, steps: list[dict[str, Any]], cards: dict[str, int]) -> None:
+        self.lines: list[str] = []
+        self._homes: dict[int, str] = {}
+        self._born_on: dict[int, str] = {}
+        self._uses: defaultdict[int, list[tuple[str, int, bool]]] = defaultdict(list)
+        """By buffer: the stream, the step, and whether it wrote."""
+        self._awaited = Counter[tuple[str, str]]()
+        """By waiter and stream: the work of all steps before this one is done."""
+        self._graphs: dict[str, str] = {}
+        for self._number, self._step in enumerate(steps, 1):
+            getattr(self, f"_{self._step['op']}")()
+        self.lines[:0] = self._opening(cards, max((step.get("size", 0) for step in steps), default=0))
+
+    def _opening(self, cards: dict[str, int], largest: int) -> list[str]:
+        lines = [f"noise = torch.arange({PERIOD}, dtype=torch.uint8).repeat({largest // PERIOD + 2})"]
+        for card in (card for card in cards if card in self._homes.values()):
+            index = cards[card]
+            lines += [
+                f"{card}0, {card}_event = torch.cuda.default_stream({index}), torch.cuda.Event()",
+                f"{card}1, {card}2, {card}3 = (torch.cuda.Stream({index}) for _ in range(3))",
+                f"{card}_noise = noise.cuda({index}); torch.cuda.synchronize({index})",
+            ]
+        return lines
+
+    def _stream_for(self, buffer: int) -> str:
+        home = self._homes[buffer]
+        return _HOST if home == "pinned" else f"{home}{self._step['stream']}"
+
+    def _use(self, buffer: int, user: str, writes: bool, part: str = "") -> None:
+        for stream, number, wrote in self._uses[buffer]:
+            pending = number >= max(self._awaited[user, stream], self._awaited[_HOST, stream])
+            if pending and stream != user and (wrote or writes):
+                self._wait(user, stream)
+        if user != _HOST:
+            self._uses[buffer].append((user, self._number, writes))
+            if self._born_on[buffer] not in (user, _HOST):  # torch follows pinned memory by itself
+                self.lines.append(f"b{buffer}{part}.record_stream({user})")
+
+    def _wait(self, waiter: str, stream: str) -> None:
+        way = self._step["wait"]
+        way = _ON_THE_HOST.get(way, way) if waiter == _HOST else way
+        self.lines.append(WAITS[way].format(waiter=waiter, stream=stream, event=f"{stream[:-1]}_event"))
+        self._awaited[waiter if way in _ON_THE_HOST else _HOST, stream] = self._number
+
+    def _run(self, statement: str, *streams: str) -> None:
+        """A copy between cards runs on the source's current stream, in step with the target's."""
+        chosen = [f"torch.cuda.set_stream({each})" for each in dict.fromkeys(streams) if each != _HOST]
+        delay = [f"torch.cuda._sleep({_BUSY_CYCLES})"] * bool(chosen and self._step.get("late"))
+        self.lines.append("; ".join([*chosen, *delay, statement]))
+
+    def _new(self) -> None:
+        name, home, size = self._step["buffer"], self._step["home"], self._step["size"]
+        self._homes[name] = home
+        self._born_on[name] = stream = self._stream_for(name)
+        where, noise = ("pin_memory=True", "noise") if stream == _HOST else ('device="cuda"', f"{home}_noise")
+        empty = f"torch.empty({size}, dtype=torch.uint8, {where})"
+        self._use(name, stream, writes=True)
+        self._run(f"b{name} = {empty}.copy_({noise}[{self._number % PERIOD}:][:{size}])", stream)
+
+    def _copy(self) -> None:
+        step = self._step
+        source, target = step["source"], step["target"]
+        read, written = (f"[{step[key]}:{step[key] + step['count']}]" for key in ("start", "at"))
+        reader, writer = self._stream_for(source), self._stream_for(target)
+        on_one_card = reader == writer != _HOST
+        reader, writer = (writer if reader == _HOST else reader), (reader if writer == _HOST else writer)
+        self._use(source, reader, writes=False, part=read)
+        self._use(target, writer, writes=True, part=written)
+        statement = f"b{target}{written}.copy_(b{source}{read}, non_blocking=True)"
+        if step.get("graph") and on_one_card:
+            statement = f"{self._graph(statement, f'{reader[:-1]}3')}.replay()"
+        self._run(statement, writer, reader)
+
+    def _graph(self, statement: str, stream: str) -> str:
+        if statement not in self._graphs:
+            self._graphs[statement] = graph = f"g{self._number}"
+            begin = f'({graph} := torch.cuda.CUDAGraph()).capture_begin(capture_error_mode="relaxed")'
+            self.lines.append(f"torch.cuda.set_stream({stream}); {begin}; {statement}; {graph}.capture_end()")
+        return self._graphs[statement]
+
+    def _read(self) -> None:
+        name = self._step["buffer"]
+        self._use(name, stream := self._stream_for(name), writes=False)
+        self._run(f'read{self._number} = b{name}.to("cpu", copy=True)', stream)
+
+    def _free(self) -> None:
+        self.lines.append(f"del b{self._step['buffer']}")
+
+
+def cards_of(host: Host) -> dict[str, int]:
+    return {"card": host.index} | ({"peer": int(peer)} if (peer := host.findings.get("peer_card")) else {})
