@@ -77,7 +77,7 @@ def main() -> int:
     parser.add_argument("--every", type=int, default=1, metavar="N", help="only every Nth fault")
     parser.add_argument("--jobs", type=int, default=1, help="faults hunted side by side")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--smoke-only", action="store_true", help="do not give a miss to the nightly profile")
+    parser.add_argument("--smoke-only", action="store_true", help="never use the nightly profile")
     parser.add_argument("--verbose", action="store_true", help="show each run's output")
     parser.add_argument("--extra", action="append", default=[], metavar="OPTION", help="for gpucts run")
     options = parser.parse_args()
@@ -90,6 +90,7 @@ def main() -> int:
         for file in sorted((ROOT / "mutants/faults").glob("*.py"))
         for name, fault in faults_in(str(file)).items()
         if fault.device in kinds and any(part in f"{file.stem}.{name}" for part in options.names or [""])
+        if fault.profile == "smoke" or not options.smoke_only
     ][:: options.every]
     if not chosen:
         parser.error("no fault matches")
