@@ -270,3 +270,26 @@ def chunks_taken_from_the_first_card_used(torch):
         cached[:] = cached or [wanted[3]]
         wanted[3] = cached[0]
         return real(handle, size, ctypes.addressof(wanted), flags)
+
+
+@beneath_torch("programs")
+def raw_allocation_ignores_its_stream(torch):
+    """caching_allocator_alloc takes the current stream's blocks, whichever stream it was asked for."""
+    real = torch._C._cuda_cudaCachingAllocator_raw_alloc
+
+    def broken(size, stream):
+        return real(size, torch.cuda.current_stream().cuda_stream)
+
+    torch._C._cuda_cudaCachingAllocator_raw_alloc = broken
+
+
+@beneath_torch("programs")
+def accumulated_reset_clears_the_peaks_too(torch):
+    """Resetting the running totals also starts the peaks again from the current values."""
+    real = torch._C._cuda_resetAccumulatedMemoryStats
+
+    def broken(device):
+        real(device)
+        torch._C._cuda_resetPeakMemoryStats(device)
+
+    torch._C._cuda_resetAccumulatedMemoryStats = broken

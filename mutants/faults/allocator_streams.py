@@ -1,11 +1,13 @@
-"""Faults in the order of queued work and in the copies themselves, which the allocator's cases must find."""
+"""Faults in the order of queued work, in copies and between cards, for the allocator's cases to find."""
 
 import ctypes
+import threading
 
 from hooks import beneath_torch, replace
 from planting import around
 
-HOST_TO_DEVICE = 1
+HOST_TO_DEVICE = ON_HOST = 1
+OUT_OF_MEMORY = 2
 in_transfers = beneath_torch("transfers", subsystem="allocator")
 
 
@@ -19,9 +21,10 @@ def _capturing(stream):
     return status.value != 0
 
 
-def _pinned(address):
+def _located(address):
+    """The kind of memory, and its device."""
     ctypes.CDLL(None).cudaPointerGetAttributes(found := (ctypes.c_int * 32)(), ctypes.c_void_p(address))
-    return found[0] == 1
+    return found[0], found[1]
 
 
 @in_transfers
@@ -51,7 +54,7 @@ def small_pinned_upload_read_at_once(torch):
     @replace("cudaMemcpyAsync")
     def _(real, target, source, size, kind, stream):
         small = _int(kind) == HOST_TO_DEVICE and 0 < size <= 1 << 16
-        if small and _pinned(source) and not _capturing(stream):
+        if small and _located(source)[0] == ON_HOST and not _capturing(stream):
             ctypes.memmove(inline := ctypes.create_string_buffer(size), source, size)
             return real(target, ctypes.addressof(inline), size, kind, stream)
         return real(target, source, size, kind, stream)
@@ -70,3 +73,100 @@ def replay_stays_on_its_first_stream(torch):
     def _(self, real):
         vars(self).pop("_bound", None)
         real()
+
+
+@in_transfers
+def event_misses_a_priority_stream(torch):
+    """An event for a high-priority stream lands in the default queue, so a block in use there is reused."""
+
+    @replace("cudaEventRecord")
+    def _(real, event, stream):
+        # The stand-in's streams begin with their device and their priority.
+        device, priority = (ctypes.c_int * 2).from_address(stream) if stream > 2 else (None, 0)
+        lost = priority and device == torch.cuda.current_device() and not _capturing(stream)
+        return real(event, 0 if lost else stream)
+
+
+@beneath_torch("full_card.expandable", subsystem="allocator")
+def wait_after_a_refusal_returns_at_once(torch):
+    """A refused chunk cuts the thread's next stream wait short, so the retry unmaps under queued work."""
+    refused = set()
+
+    @replace("cuMemCreate")
+    def _(real, handle, size, properties, flags):
+        status = real(handle, size, properties, flags)
+        (refused.add if status == OUT_OF_MEMORY else refused.discard)(threading.get_ident())
+        return status
+
+    @replace("cudaStreamSynchronize")
+    def _(real, stream):
+        if threading.get_ident() not in refused:
+            return real(stream)
+        refused.discard(threading.get_ident())
+        return None
+
+
+@in_transfers
+def resize_copies_on_the_default_stream(torch):
+    """A storage that grows moves its bytes on the default stream, ahead of writes on the current one."""
+    resizing = set()
+
+    def resize(self, real, *arguments, **named):
+        resizing.add(threading.get_ident())
+        try:
+            return real(*arguments, **named)
+        finally:
+            resizing.discard(threading.get_ident())
+
+    around(torch.Tensor, "resize_")(resize)
+    around(torch.UntypedStorage, "resize_")(resize)
+
+    @replace("cudaMemcpyAsync")
+    def _(real, target, source, size, kind, stream):
+        moved = threading.get_ident() in resizing and not _capturing(stream)
+        return real(target, source, size, kind, 0 if moved else stream)
+
+
+@beneath_torch("peer_access.expandable", subsystem="allocator")
+def peer_grant_remembered_past_an_unmap(torch):
+    """A peer's access to a range is granted once only, so chunks that are mapped there again lack it."""
+    granted = set()
+
+    @replace("cuMemSetAccess")
+    def _(real, address, size, rights, count):
+        device = (ctypes.c_int * 3).from_address(rights)[1]
+        if count != 1 or device == _located(address)[1]:
+            return real(address, size, rights, count)
+        if any(peer == device and start <= address <= end - size for peer, start, end in granted):
+            return None
+        granted.add((device, address, address + size))
+        return real(address, size, rights, count)
+
+    @replace("cuMemAddressFree")
+    def _(real, address, size):
+        granted.difference_update([grant for grant in granted if address <= grant[1] < address + size])
+        return real(address, size)
+
+
+@beneath_torch("other_routes.classic", subsystem="allocator")
+def free_from_another_card_leaks(torch):
+    """cudaFree searches the current card's allocations only, and reports success for those of another."""
+
+    @replace("cudaFree")
+    def _(real, address):
+        device = _located(address)[1] if address else -1
+        return real(address) if device < 0 or device == torch.cuda.current_device() else None
+
+
+@in_transfers
+def captured_upload_keeps_its_first_bytes(torch):
+    """A captured copy from pinned memory stores the bytes, not the address, so replays miss new input."""
+    kept = []
+
+    @replace("cudaMemcpyAsync")
+    def _(real, target, source, size, kind, stream):
+        if _int(kind) == HOST_TO_DEVICE and size and _capturing(stream) and _located(source)[0] == ON_HOST:
+            kept.append(ctypes.create_string_buffer(size))
+            ctypes.memmove(kept[-1], source, size)
+            source = ctypes.addressof(kept[-1])
+        return real(target, source, size, kind, stream)

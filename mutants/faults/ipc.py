@@ -1,6 +1,8 @@
 """Faults in how torch imports a tensor that another process has shared."""
 
 import os
+import threading
+import weakref
 
 from hooks import beneath_torch, replace
 from planting import around, fault
@@ -8,13 +10,14 @@ from planting import around, fault
 FIELDS = ("device", "handle", "size", "offset", "counter", "counter_offset", "event", "must_wait")
 
 
-def _on_import(torch, change):
+def _on_import(torch, change=lambda message: None, after=lambda message, storage: None):
     """`change` may alter the fields of the message before torch imports it."""
     real = torch.UntypedStorage._new_shared_cuda
 
     def broken(*arguments):
         change(message := dict(zip(FIELDS, arguments, strict=True)))
-        return real(*message.values())
+        after(message, storage := real(*message.values()))
+        return storage
 
     torch.UntypedStorage._new_shared_cuda = staticmethod(broken)
 
@@ -81,4 +84,68 @@ def foreign_event_counts_as_unrecorded(torch):
     @around(torch.cuda.Event, "record")
     def _(self, real, stream=None):
         vars(self).pop("_foreign", None)
+        real(stream)
+
+
+@beneath_torch("group")
+def reader_lets_go_before_its_work_is_done(torch):
+    """A dropped import is counted off without a wait, so the owner reuses it under the reader's copies."""
+    dropping = set()
+
+    def watch(message, storage):
+        weakref.finalize(storage, lambda: dropping.add(threading.get_ident())).atexit = False
+
+    _on_import(torch, after=watch)
+
+    @replace("cudaStreamSynchronize")
+    def _(real, stream):
+        if threading.get_ident() not in dropping:
+            return real(stream)
+        dropping.discard(threading.get_ident())
+        return None
+
+
+@beneath_torch("another_thread.classic")
+def reopened_segment_is_never_closed(torch):
+    """A classic handle that is opened again after a close counts twice, so its memory never returns."""
+    handles, closed = {}, set()
+
+    def note(message, storage):
+        handles[storage.data_ptr() - message["offset"]] = message["handle"]
+
+    _on_import(torch, after=note)
+
+    @replace("cudaIpcCloseMemHandle")
+    def _(real, address):
+        if (handle := handles.pop(address, None)) is None:
+            return real(address)
+        if handle in closed:
+            return None
+        closed.add(handle)
+        return real(address)
+
+
+@beneath_torch("group")
+def foreign_event_awaited_once_per_stream(torch):
+    """A stream skips a second wait for an opened event, though its owner has recorded it again since."""
+    real_open = torch.cuda.Event.from_ipc_handle
+
+    def opened(device, handle):
+        event = real_open(device, handle)
+        event._awaited_by = set()
+        return event
+
+    torch.cuda.Event.from_ipc_handle = staticmethod(opened)
+
+    @around(torch.cuda.Event, "wait")
+    def _(self, real, stream=None):
+        awaited_by = vars(self).get("_awaited_by", set())
+        waiter = torch.cuda.current_stream() if stream is None else stream
+        if (key := (waiter.device_index, waiter.stream_id)) not in awaited_by:
+            real(stream)
+            awaited_by.add(key)
+
+    @around(torch.cuda.Event, "record")
+    def _(self, real, stream=None):
+        vars(self).get("_awaited_by", set()).clear()
         real(stream)

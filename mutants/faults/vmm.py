@@ -467,3 +467,21 @@ def imported_size_has_32_bits(linux):
     def _(self, real, fd, by_pointer=False):
         self.allocations[handle := real(fd, by_pointer)].size %= 2**32
         return handle
+
+
+@stand_in
+def refused_hint_drops_the_alignment(linux):
+    """When the hinted address is taken, the second attempt is made without the caller's alignment."""
+
+    @around(linux.LinuxStandIn, "reserve")
+    def _(self, real, size, alignment=0, hint=0):
+        address, page = real(size, alignment, hint), self.granularity()
+        taken = any(start <= hint < start + n for start, n in self.reservations.items() if start != address)
+        if not taken or alignment <= page:
+            return address
+        self.address_free(address, size)
+        address = real(size + page, alignment)  # one page on, so that it is never aligned by luck
+        linux.LIBC.munmap(address, page)
+        del self.reservations[address]
+        self.reservations[address + page] = size
+        return address + page

@@ -15,7 +15,7 @@ from gpucts_reference.allocator import first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
 POOL_KINDS = ("use_on_oom", "no_split", "pluggable")
-ROUTES = ("pinned", "pool", "graph", "refusal")
+ROUTES = ("pinned", "pool", "graph", "refusal", "peer")
 CAPTURE_MODES = ("thread_local", "relaxed", "global")
 _ON_STREAM = {"block": Whole, "stream": Literal[0, 1, 2]}
 _COUNT = Annotated[int, Meta(ge=1, le=10**6)]
@@ -27,7 +27,7 @@ _STEPS: dict[str, Keys] = {
     **{op: {"graph": Whole} for op in ("replay", "drop_graph")},
     "record_stream": _ON_STREAM,
     "free_busy": _ON_STREAM,
-    "allocate": _REQUEST,
+    "allocate": _REQUEST | {"raw?": bool},
     "capture": _REQUEST | {"graph": Whole, "extra": Whole, "failure?": _FAILURE},
     "drop_pool": {"pool": Whole},
     "new_pool": {"pool": Whole, "kind": one_of(POOL_KINDS)},
@@ -46,6 +46,7 @@ _STEPS: dict[str, Keys] = {
     "cap": {"limit?": Positive | None, "spare?": Whole},
     "refuse": {"function?": one_of(REFUSABLE), "nth?": Positive, "error?": Positive, "lasting?": bool},
     "configure": {"settings": shape({f"{key.rstrip('?')}?": kind for key, kind in OPTION_KEYS.items()})},
+    "reset": {"statistics": one_of(["peak", "accumulated"])},
     "leave_pool": {"raising?": bool},
     **{op: {} for op in ("empty_cache", "fork")},
 }
@@ -76,7 +77,9 @@ _TRANSFER: dict[str, Keys] = {
     "new": _ORDERED | {"buffer": Whole, "home": one_of(HOMES), "size": Annotated[int, Meta(ge=1, le=2**28)]},
     "copy": _ORDERED | _ENDS | {"graph": bool},
     "read": _ORDERED | {"buffer": Whole},
+    "grow": _ORDERED | {"buffer": Whole, "by": Annotated[int, Meta(ge=1, le=2**28)]},
     "free": {"buffer": Whole},
+    "empty_cache": {},
 }
 
 

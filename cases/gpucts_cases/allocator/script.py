@@ -98,6 +98,8 @@ class _Writer:
     def _lines(self, step: Step, guards: list[str]) -> list[str]:
         block, stream, value = f"b{step.get('block')}", step.get("stream", 0), self.model.number % 255 + 1
         match step["op"]:
+            case "allocate" if step.get("raw"):
+                raise NoListing
             case "allocate":
                 self.values[step["block"]] = value
                 pool = [f"torch.cuda.use_mem_pool(p{step['pool']})"] if step.get("pool") is not None else []
@@ -152,6 +154,8 @@ class _Writer:
             case "configure":
                 options = ",".join(f"{name}:{value}" for name, value in step["settings"].items())
                 return [f"torch.cuda.memory._set_allocator_settings({options!r})"]
+            case "reset":
+                return [f"torch.cuda.reset_{step['statistics']}_memory_stats()"]
             case "fork":
                 dropped = "".join(f"{name} = None; " for name in sorted(self.made) if name[0] in "bh")
                 return [f"if not os.fork(): {dropped}os._exit(0)", "status = os.wait()[1]"]

@@ -11,7 +11,7 @@ from gpucts_cases.kits.sequences import distinct, shorter, simpler_lists, simple
 from gpucts_reference.allocator import first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
-_PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0}
+_PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0, "raw": False}
 
 
 def _plainer(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:

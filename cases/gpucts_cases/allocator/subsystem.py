@@ -96,7 +96,7 @@ TRANSFERS = Property(
     calls.describe_transfers,
     shrink.simpler_transfers,
     facts.option_facts,
-    lambda call: worker_for(call, [step["size"] for step in call["steps"] if "size" in step]),
+    lambda call: worker_for(call, [step.get("size", step.get("by", 0)) for step in call["steps"]]),
     stateful=True,
     shape=calls.TRANSFERS,
     script=script.write_transfers,

@@ -39,8 +39,8 @@ def test_programs(check: Check, mode: str, theme: str) -> None:
 def test_full_card(check: Check, mode: str) -> None:
     """When the card itself runs out, torch frees what it can, and all works again once there is room."""
     check.needs("programs", "exhaustion")
-    calls = Crowded.calls(MODES[mode], 40, theme="shortage", lacking=check.support.cannot)
-    check(SEQUENCE, calls, Examples(2, 30))
+    calls = Crowded.calls(MODES[mode], 60, theme="shortage", lacking=check.support.cannot)
+    check(SEQUENCE, calls, Examples(4, 30))
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -88,9 +88,10 @@ def test_release_by_another_thread(check: Check, mode: str) -> None:
 
 @each_mode
 def test_release_by_other_routes(check: Check, mode: str) -> None:
-    """So does what was pinned, pooled or captured, or taken in a growth that ran out of memory."""
+    """So does what was pinned, pooled or captured, freed from another card, or taken under a refusal."""
     check.needs("programs")
-    routes = [route for route in ROUTES if route != "refusal" or "refusals" in check.support.can]
+    needed = {"refusal": "refusals", "peer": "peer access"}
+    routes = [route for route in ROUTES if needed.get(route) not in check.support.cannot]
     call = {"settings": MODES[mode], "sizes": [1000, 21 * MIB], "routes": routes}
     check(RELEASE, fixed=[call | {"rounds": LEAST_ROUNDS}])
 

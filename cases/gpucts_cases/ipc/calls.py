@@ -12,7 +12,8 @@ Side = Literal[0, 1, 2]
 WAITS = ("wait", "synchronize", "query")
 _VIEW = {"start": Whole, "count": Positive, "stride": Positive, "dtype": one_of(PER_WORD), "to?": Side}
 _STEPS: dict[str, Keys] = {
-    **{op: {"tensor": Whole} for op in ("drop", "receive", "discard")},
+    **{op: {"tensor": Whole} for op in ("receive", "discard")},
+    "drop": {"tensor": Whole, "late_write?": bool},
     **{op: {"side": Side} for op in ("collect", "exit", "kill")},
     "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS)},
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
@@ -30,9 +31,8 @@ HABITS = {
 _SETTINGS = SETTINGS | {f"{habit}?": bool for habit in HABITS}
 
 SEQUENCE = shape(_SETTINGS | {"steps": list_of(step_shape(_STEPS), 0)})
-ROUNDS = shape(
-    _SETTINGS | {"words": list_of(Positive), "owner": Literal[0, 1], "rounds": Positive, "whole_card": bool}
-)
+_ROUNDS = {"words": list_of(Positive), "owner": Literal[0, 1], "rounds": Positive, "whole_card": bool}
+ROUNDS = shape(_SETTINGS | _ROUNDS | {"twice?": bool})
 
 
 def _manner(call: Call) -> str:
@@ -46,5 +46,6 @@ def describe_sequence(call: Call) -> str:
 def describe_rounds(call: Call) -> str:
     return (
         f"ipc, at least {call['rounds']} rounds with {_manner(call)}\n"
-        f"process {call['owner']} shares new tensors of {call['words']} words, then both drop them"
+        f"process {call['owner']} shares new tensors of {call['words']} words"
+        f"{', and again once they are dropped' * call.get('twice', False)}, then both drop them"
     )

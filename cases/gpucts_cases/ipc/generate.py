@@ -128,6 +128,17 @@ class Group(Sharing):
         signal = {} if waiting in (None, view.side) else {"signal": waiting, "wait": self.pick(WAITS)}
         self.take(on(name, "add") | signal)
 
+    def drop(self) -> None:
+        """Often the last reader lets go with a write queued, and the owner at once asks for as much."""
+        view = self.model.views[name := self.pick(self.names(lambda view: view.side is not None))]
+        if view.is_own or view.memory.orphaned or self.chance(0.5):
+            super().drop()
+            return
+        for other in self.names(lambda other: other.memory is view.memory and other is not view):
+            self.take(on(other, "drop"))
+        self.take(on(name, "drop") | {"late_write": True})
+        self.take(allocate(self.vacancy(), view.memory.owner, view.memory.words))
+
     def end(self) -> None:
         self.take({"op": self.pick(["exit", "kill"]), "side": self.pick(range(SIDES))})
 
@@ -156,7 +167,9 @@ GROUP_TOUR = [
         send("share", 0, 1, count=1000, to=2),
         send("share", 0, 2, count=1000, to=0, late_write=True),
     ),
-    *(on(name, "add") | {"signal": name, "wait": wait} for wait in WAITS for name in (1, 0)),
+    *(on(name, "add") | {"signal": name, "wait": wait} for wait in (*WAITS, "wait") for name in (1, 0)),
+    *(allocate(3, 1, 1000), send("share", 3, 4, count=1000, to=2), on(3, "drop")),
+    *(on(4, "drop") | {"late_write": True}, allocate(3, 1, 1000), on(3, "drop")),
     *(send("export", 0, 3), on(3, "discard")),
     *(
         allocate(3, 2, 1000),

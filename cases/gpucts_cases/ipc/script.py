@@ -38,7 +38,13 @@ class _Writer:
 
     def take(self, step: Step, number: int) -> None:
         op, name = step["op"], step.get("tensor", -1)
-        if op in ("exit", "kill") or step.get("start") or step.get("stride", 1) > 1 or "signal" in step:
+        if (
+            op in ("exit", "kill")
+            or step.get("start")
+            or step.get("stride", 1) > 1
+            or "signal" in step
+            or (op == "drop" and step.get("late_write"))
+        ):
             raise NoListing
         if op == "allocate":
             self.homes[name], self.origins[name], self.values[name] = step["side"], name, number
@@ -100,7 +106,7 @@ def write_sequence(listing: Listing) -> None:
 
 def write_rounds(listing: Listing) -> None:
     call = listing.call
-    if (allowed := listing.mismatch.allowed) is None:
+    if (allowed := listing.mismatch.allowed) is None or call.get("twice"):
         raise NoListing
     writer, owner, count = _Writer(), call["owner"], len(call["words"])
     writer.lines.append((1 - owner, f"before = {_ADDRESS_SPACE}"))

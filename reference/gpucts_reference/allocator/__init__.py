@@ -30,7 +30,7 @@ STEP_KINDS = (
 )
 
 PROGRAM_STEP_KINDS = (
-    *("new_pool", "enter_pool", "leave_pool", "begin_capture", "end_capture", "configure", "fork"),
+    *("new_pool", "enter_pool", "leave_pool", "begin_capture", "end_capture", "configure", "reset", "fork"),
     *("pin", "upload", "unpin", "unpin_busy"),
 )
 _IN_A_CAPTURE = ("allocate", "free", "record_stream", "cap", "refuse", "end_capture")
@@ -92,6 +92,7 @@ class Block:
     born: int
     pattern: int
     address: int = 0
+    raw: bool = False
     recorded: set[int] = field(default_factory=set)  # the other streams that use it
 
 
@@ -151,6 +152,8 @@ class Model:
                 return f"a graph cannot rely on the memory of a {self.kinds[pool]} pool"
             if self.refusal or (self.limit is not None and op == "begin_capture"):
                 return "a capture may be short of memory only once it has begun"
+        if op in ("record_stream", "free_busy") and (block := self.blocks.get(step["block"])) and block.raw:
+            return "a stream cannot be recorded on memory from caching_allocator_alloc"
         if self.capture is None:
             return None
         own = step.get("thread", 0) == self.capture.step.get("thread", 0)
@@ -277,6 +280,7 @@ class Model:
 
     def _allocate(self, step: Step, out_of_memory: bool) -> Effects:
         block = Block(step["size"], step["stream"], self.destination(step), self.number, self.number)
+        block.raw = step.get("raw", False)
         if out_of_memory:
             return Effects()
         if step["op"] == "allocate":

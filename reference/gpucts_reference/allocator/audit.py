@@ -110,6 +110,10 @@ class Audit(Findings):
         if step["op"] == "allocate":
             kind = step["stream"], model.destination(step), self.settings.is_large(step["size"])
             self.unserved = self.unserved - {kind} if effects.allocated else self.unserved | {kind}
+        if step.get("statistics") == "peak":
+            self.ledger.peak = self.ledger.reserved
+        elif step.get("statistics") == "accumulated":
+            self.ledger.events.clear()
         if "spare" in step:
             model.limit = self.ledger.reserved + step["spare"]
         return effects

@@ -10,18 +10,24 @@ PERIOD = 251
 
 
 def possible_steps(steps: list[Step]) -> list[Step]:
-    """Without those that name a buffer which is not there, or leave it."""
-    sizes: dict[int, int] = {}
-    kept = []
+    """Without those that name a buffer which is not there, leave it, or resize a pinned one."""
+    sizes: dict[int, int] = {}  # 0 once freed, since a name is used once
+    kept, pinned = [], set()
     for step in steps:
-        if step["op"] == "copy":
+        op, name = step["op"], step.get("buffer", -1)
+        if op == "copy":
             ends = (step["source"], step["start"]), (step["target"], step["at"])
             inside = all(start + step["count"] <= sizes.get(name, 0) for name, start in ends)
             kept += [step] * (inside and step["source"] != step["target"])
-        elif step["buffer"] not in sizes if step["op"] == "new" else sizes.get(step["buffer"]):
+        elif op == "new" and name not in sizes:
             kept.append(step)
-            if step["op"] != "read":
-                sizes[step["buffer"]] = step.get("size", 0)  # a name is used once
+            sizes[name] = step["size"]
+            pinned |= {name} if step["home"] == "pinned" else set()
+        elif op in ("read", "grow", "free") and sizes.get(name) and not (op == "grow" and name in pinned):
+            kept.append(step)
+            sizes[name] = 0 if op == "free" else sizes[name] + step.get("by", 0)
+        elif op == "empty_cache":
+            kept.append(step)
     return kept
 
 
@@ -35,6 +41,8 @@ def right_readings(steps: list[Step]) -> dict[int, NDArray[np.uint8]]:
         elif step["op"] == "copy":
             count, source = step["count"], buffers[step["source"]]
             buffers[step["target"]][step["at"] :][:count] = source[step["start"] :][:count]
+        elif step["op"] == "grow":
+            buffers[step["buffer"]] = np.pad(buffers[step["buffer"]], (0, step["by"]))
         elif step["op"] == "read":
             readings[number] = buffers[step["buffer"]].copy()
     return readings

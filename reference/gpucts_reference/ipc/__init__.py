@@ -119,7 +119,7 @@ class Model:
                     view is not None and held and not view.memory.orphaned and step.get("signal") != view.side
                 )
             case "drop":
-                return held
+                return view is not None and held and not (step.get("late_write") and view.memory.orphaned)
             case "collect" | "exit" | "kill":
                 return True
         raise ValueError(f"no such step: {step['op']!r}")

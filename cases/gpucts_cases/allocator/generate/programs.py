@@ -65,11 +65,11 @@ class Programs(Everything):
             + [self.replay, self.drop_graph] * bool(model.graphs),
             "shortage": [self.run_short] * 4,
             "threads": [],
-            "settings": [self.configure],
+            "settings": [self.configure, self.reset],
             "pinned": [self.pin] * 3 + [self.upload, self.unpin, *[self.unpin_busy] * 2] * bool(model.pinned),
             "endings": [lambda: self.take("fork")],
         }
-        moves: Moves = [self.allocate] * 7 + [self.empty_cache]
+        moves: Moves = [self.allocate] * 6 + [self.allocate_raw, self.empty_cache]
         moves += [*[self.free] * 4, self.touch, *[self.record_stream, self.free_busy] * 2] * bool(
             model.blocks
         )
@@ -89,6 +89,18 @@ class Programs(Everything):
     def vacate(self, pool: int) -> None:
         if "drops early" not in self.habits:
             super().vacate(pool)
+
+    def allocate_raw(self) -> None:
+        if self.has_room():
+            self.take("allocate", block=self.vacancy(), size=self.size(), stream=self.stream(), raw=True)
+
+    def reset(self) -> None:
+        """Each kind leaves the other's figures alone, so they are made to differ first."""
+        if self.model.blocks:
+            self.take("free", block=self.pick(self.model.blocks))
+        self.empty_cache()
+        for statistics in self.random.sample(["peak", "accumulated"], 2):
+            self.take("reset", statistics=statistics)
 
     def new_pool(self) -> None:
         kinds = [kind for kind in POOL_KINDS if kind not in self.lacking]
@@ -138,12 +150,14 @@ class Programs(Everything):
         for _ in range(self.pick([1, 2, 3])):
             if self.model.blocks and self.chance(0.6):
                 block = self.model.blocks[name := self.pick([*self.model.blocks, [*self.model.blocks][-1]])]
-                busy = not self.model.capture and self.chance(0.6)
-                self.take("free_busy", block=name, stream=self.pick(range(3))) if busy else self.take(
-                    "free", block=name
-                )
-                if self.chance(0.6):
-                    self.request_like(block)
+                if self.model.capture or self.chance(0.4):
+                    self.take("free", block=name)
+                else:
+                    self.take("free_busy", block=name, stream=self.pick([block.stream, *range(3)]))
+                if self.chance(0.7):  # the same again, or what only the same memory elsewhere can serve
+                    self.request_like(block) if self.chance(0.6) else self.request(
+                        block.size, self.stream(), None
+                    )
                     continue
             self.request(self.size(), self.stream(), self.some_pool())
         self.take("cap" if by_cap else "refuse")
@@ -178,3 +192,6 @@ class Crowded(Programs):
     def plan(self, length: int) -> Call:
         self.lacking, self.themes = {*self.lacking, "refusals"}, self.themes - {"endings"}
         return super().plan(length) | {"crowded": True}
+
+    def moves(self) -> Moves:
+        return super().moves() + [self.run_short] * 8

@@ -26,17 +26,29 @@ class Transfers(StepPlanner):
         return call
 
     def moves(self) -> Moves:
-        return [self.chain, self.chain, self.use_and_free, self.repeat, self.read]
+        return [
+            self.chain,
+            self.chain,
+            self.use_and_free,
+            self.repeat,
+            self.grow,
+            self.read,
+            self.empty_cache,
+        ]
 
     def take(self, op: str, **fields: Any) -> None:
         """A wait on the host ends the queued work, so it is the rarer kind."""
         wait = self.pick(WAITS if self.chance(0.4) else [*WAITS][:2])
         self.steps.append({"op": op, "stream": self.pick(range(3)), "wait": wait} | fields)
 
+    def size(self) -> int:
+        return self.random.randint(1, self.pick([64, 2**12, 2**17, 3 * MIB]))
+
     def new(self, **like: Any) -> int:
-        size = self.pick([self.random.randint(1, most) for most in (64, 2**12, 2**17, 3 * MIB)])
-        self.take("new", buffer=len(self.steps), **{"home": self.pick(self.homes), "size": size} | like)
-        self.live[len(self.steps) - 1] = self.steps[-1]
+        self.take(
+            "new", buffer=len(self.steps), **{"home": self.pick(self.homes), "size": self.size()} | like
+        )
+        self.live[len(self.steps) - 1] = dict(self.steps[-1])
         return len(self.steps) - 1
 
     def free(self, name: int) -> None:
@@ -70,6 +82,8 @@ class Transfers(StepPlanner):
         slow = self.pick(streams)
         targets = [self.copy(name, late=stream == slow, stream=stream) for stream in streams]
         self.free(name)
+        if self.chance(0.2):
+            self.empty_cache()
         self.new(**{key: made[key] for key in ("home", "size", "stream")})
         for target in targets:
             self.take("read", buffer=target)
@@ -85,6 +99,18 @@ class Transfers(StepPlanner):
             self.steps.append(step | {"stream": self.pick(range(3)), "late": False})
             self.take("read", buffer=step["target"])
             self.thin_out()
+
+    def grow(self) -> None:
+        """A buffer moves to a larger block while a write to it is queued."""
+        target = self.live[name := self.copy(self.pick(self.live), late=True)]
+        if target["home"] != "pinned":
+            self.take("grow", buffer=name, by=(more := self.size()))
+            target["size"] += more
+        self.take("read", buffer=name)
+        self.thin_out()
+
+    def empty_cache(self) -> None:
+        self.steps.append({"op": "empty_cache"})
 
     def read(self) -> None:
         self.take("read", buffer=self.pick(self.live))

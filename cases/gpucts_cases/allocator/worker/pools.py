@@ -1,7 +1,8 @@
-"""MemPools of each kind, and the threads that take steps inside them."""
+"""MemPools of each kind, raw requests, and the threads that take steps inside them."""
 
 import ctypes
 import functools
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +41,16 @@ class Lender:
 
 lender_of = functools.cache(Lender)
 """It must outlive whatever it has lent."""
+
+
+def raw_block(size: int, elsewhere: torch.cuda.Stream) -> torch.Tensor:
+    """As another library asks torch: for the current stream, but from another if a capture allows."""
+    stream = torch.cuda.current_stream()
+    with torch.cuda.stream(stream if torch.cuda.is_current_stream_capturing() else elsewhere):
+        address = torch.cuda.caching_allocator_alloc(size, stream=stream)
+    storage = torch._C._construct_storage_from_data_pointer(address, stream.device, size)
+    weakref.finalize(storage, torch.cuda.caching_allocator_delete, address).atexit = False
+    return torch.empty(0, dtype=torch.uint8, device="cuda").set_(storage)
 
 
 class Pool(NamedTuple):

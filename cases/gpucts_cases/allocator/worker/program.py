@@ -11,7 +11,7 @@ import torch
 
 from gpucts.host import Host
 from gpucts_cases.allocator.worker.contents import stretches, write
-from gpucts_cases.allocator.worker.pools import Pool, Threads, lender_of
+from gpucts_cases.allocator.worker.pools import Pool, Threads, lender_of, raw_block
 from gpucts_cases.allocator.worker.readings import Reader
 from gpucts_cases.allocator.worker.snapshots import SMALL_CHUNK, Snapshots, current_settings
 from gpucts_cases.allocator.worker.trap import Trap
@@ -129,21 +129,27 @@ class Program:
                 return (step["pinned"] in self.pinned) is (step["op"] != "pin")
         return "block" not in step or step["block"] in self.blocks
 
-    def _empty(self, size: int) -> torch.Tensor:
-        data = torch.empty(size, dtype=torch.uint8, device="cuda")
+    def _empty(self, size: int, raw: bool = False) -> torch.Tensor:
+        data = (
+            raw_block(size, self.streams[STREAMS])
+            if raw
+            else torch.empty(size, dtype=torch.uint8, device="cuda")
+        )
         self.seen["addresses"].append(data.data_ptr())
         return data
 
     # Blocks
 
-    def allocate(self, block: int, size: int, stream: int, pool: int | None = None) -> None:
+    def allocate(
+        self, block: int, size: int, stream: int, pool: int | None = None, raw: bool = False
+    ) -> None:
         routing = contextlib.nullcontext() if pool is None else torch.cuda.use_mem_pool(self._pool(pool).pool)
         entered = [each.number for _, each in self.threads.entered[self.thread]]
         home = next(reversed(entered), None) if pool is None else self.pools[pool].number
         graph = self.capture.graph if self.capture and stream in self.capture.streams else None
         with torch.cuda.stream(self.streams[stream]):
             with routing:
-                data = self._empty(size)
+                data = self._empty(size, raw)
             write(self.kernels, data, self.number + REPLAYED * bool(graph))
         if graph:
             graph.spans.append(_span(data))
@@ -199,6 +205,9 @@ class Program:
     def configure(self, settings: dict[str, Any]) -> None:
         torch.cuda.memory._set_allocator_settings(",".join(f"{name}:{settings[name]}" for name in settings))
         self.seen["settings"] = current_settings()
+
+    def reset(self, statistics: str) -> None:
+        getattr(torch.cuda, f"reset_{statistics}_memory_stats")()
 
     def fork(self) -> None:
         """The child drops the tensors that it has inherited, as a data loader's does when it collects."""

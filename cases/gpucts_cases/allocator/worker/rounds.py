@@ -47,11 +47,9 @@ class ReleaseRounds:
     """Each allocates the blocks, on two streams in turn, and gives them back to the driver."""
 
     def __init__(self, call: Call, host: Host) -> None:
-        host.need(
-            *["programs"] * bool(call.get("routes")), *["refusals"] * ("refusal" in call.get("routes", ()))
-        )
+        host.need(*["programs"] * bool(call.get("routes")))
         select_card(call, host)
-        self._routes = [partial(ROUTES[route], call) for route in call.get("routes", ())]
+        self._routes = [partial(ROUTES[route], call, host) for route in call.get("routes", ())]
         self._sizes, self._streams = call["sizes"], [torch.cuda.default_stream(), torch.cuda.Stream()]
         self._threads, self._freeing_thread = Threads(host), call.get("thread", 0)
         self.moments: list[dict[str, Any]] = []

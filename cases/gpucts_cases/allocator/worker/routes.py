@@ -4,7 +4,7 @@ from contextlib import closing
 
 import torch
 
-from gpucts.host import Call
+from gpucts.host import Call, Host
 from gpucts_cases.allocator.worker.trap import Trap
 from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY
 
@@ -13,27 +13,28 @@ def _blocks(call: Call) -> list[torch.Tensor]:
     return [torch.empty(size, dtype=torch.uint8, device="cuda") for size in call["sizes"]]
 
 
-def _pinned(call: Call) -> None:
+def _pinned(call: Call, host: Host) -> None:
     for block in _blocks(call):
         torch.empty(len(block), dtype=torch.uint8, pin_memory=True)[:8].copy_(block[:8], non_blocking=True)
     torch.cuda.synchronize()
     torch._C._host_emptyCache()
 
 
-def _in_a_pool(call: Call) -> None:
+def _in_a_pool(call: Call, host: Host) -> None:
     with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
         _blocks(call)
 
 
-def _in_a_graph(call: Call) -> None:
+def _in_a_graph(call: Call, host: Host) -> None:
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         _blocks(call)[0].zero_()
     graph.replay()
     torch.cuda.synchronize()
 
 
-def _after_a_refusal(call: Call) -> None:
+def _after_a_refusal(call: Call, host: Host) -> None:
     """The driver is out of memory once, at each of the first requests in turn, and torch tries again."""
+    host.need("refusals")
     function = "cuMemCreate" if call["settings"]["expandable_segments"] else "cudaMalloc"
     with closing(Trap({function})) as trap:
         for nth in range(1, 2 * len(call["sizes"])):
@@ -42,4 +43,18 @@ def _after_a_refusal(call: Call) -> None:
             _blocks(call)
 
 
-ROUTES = {"pinned": _pinned, "pool": _in_a_pool, "graph": _in_a_graph, "refusal": _after_a_refusal}
+def _from_another_card(call: Call, host: Host) -> None:
+    host.need("peer access")
+    blocks = _blocks(call)
+    with torch.cuda.device(int(host.findings["peer_card"])):
+        blocks.clear()
+        torch.cuda.empty_cache()
+
+
+ROUTES = {
+    "pinned": _pinned,
+    "pool": _in_a_pool,
+    "graph": _in_a_graph,
+    "refusal": _after_a_refusal,
+    "peer": _from_another_card,
+}

@@ -120,7 +120,10 @@ def _require_features(call: Call, host: Host) -> None:
         host.need(
             *["invalid captures"] * (step.get("failure") == "synchronize" or step.get("mode") == "global")
         )
-        host.need(*["refusals"] * (step["op"] == "refuse"), *["programs"] * (step["op"] not in _PLAIN_STEPS))
+        host.need(
+            *["refusals"] * (step["op"] == "refuse"),
+            *["programs"] * (step["op"] not in _PLAIN_STEPS or "raw" in step),
+        )
 
 
 def play(call: Call, host: Host) -> Observation:

@@ -35,6 +35,7 @@ class Lines:
         self._awaited = Counter[tuple[str, str]]()
         """By waiter and stream: the work of all steps before this one is done."""
         self._graphs: dict[str, str] = {}
+        self._captured: set[int] = set()
         for self._number, self._step in enumerate(steps, 1):
             getattr(self, f"_{self._step['op']}")()
         self.lines[:0] = self._opening(cards, max((step.get("size", 0) for step in steps), default=0))
@@ -45,7 +46,7 @@ class Lines:
             index = cards[card]
             lines += [
                 f"{card}0, {card}_event = torch.cuda.default_stream({index}), torch.cuda.Event()",
-                f"{card}1, {card}2, {card}3 = (torch.cuda.Stream({index}) for _ in range(3))",
+                f"{card}1, {card}2, {card}3 = (torch.cuda.Stream({index}, rank) for rank in (0, -1, 0))",
                 f"{card}_noise = noise.cuda({index}); torch.cuda.synchronize({index})",
             ]
         return lines
@@ -65,7 +66,7 @@ class Lines:
                 self.lines.append(f"b{buffer}{part}.record_stream({user})")
 
     def _wait(self, waiter: str, stream: str) -> None:
-        way = self._step["wait"]
+        way = self._step.get("wait", "synchronize")
         way = _ON_THE_HOST.get(way, way) if waiter == _HOST else way
         self.lines.append(WAITS[way].format(waiter=waiter, stream=stream, event=f"{stream[:-1]}_event"))
         self._awaited[waiter if way in _ON_THE_HOST else _HOST, stream] = self._number
@@ -90,12 +91,12 @@ class Lines:
         source, target = step["source"], step["target"]
         read, written = (f"[{step[key]}:{step[key] + step['count']}]" for key in ("start", "at"))
         reader, writer = self._stream_for(source), self._stream_for(target)
-        on_one_card = reader == writer != _HOST
         reader, writer = (writer if reader == _HOST else reader), (reader if writer == _HOST else writer)
         self._use(source, reader, writes=False, part=read)
         self._use(target, writer, writes=True, part=written)
         statement = f"b{target}{written}.copy_(b{source}{read}, non_blocking=True)"
-        if step.get("graph") and on_one_card:
+        if step.get("graph") and reader == writer != _HOST:
+            self._captured |= {source, target}
             statement = f"{self._graph(statement, f'{reader[:-1]}3')}.replay()"
         self._run(statement, writer, reader)
 
@@ -112,7 +113,19 @@ class Lines:
         self._run(f'read{self._number} = b{name}.to("cpu", copy=True)', stream)
 
     def _free(self) -> None:
-        self.lines.append(f"del b{self._step['buffer']}")
+        if (name := self._step["buffer"]) in self._captured and self._homes[name] == "pinned":
+            self._use(name, _HOST, writes=True)  # torch cannot know of a replay's copy
+        self.lines.append(f"del b{name}")
+
+    def _grow(self) -> None:
+        name, more = self._step["buffer"], self._step["by"]
+        self._use(name, stream := self._stream_for(name), writes=True)
+        self._run(f"b{name}.resize_(len(b{name}) + {more})[-{more}:].zero_()", stream)
+        self._born_on[name] = stream
+        self._graphs = {copy: graph for copy, graph in self._graphs.items() if f"b{name}[" not in copy}
+
+    def _empty_cache(self) -> None:
+        self.lines.append("torch.cuda.empty_cache()")
 
 
 def cards_of(host: Host) -> dict[str, int]:

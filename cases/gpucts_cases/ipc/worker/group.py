@@ -26,6 +26,7 @@ class Group:
         self.owners: dict[int, int | None] = {}  # None once the owner has ended
         self.letters: dict[int, bytes] = {}  # exported, and not yet received
         self._left_behind: list[str] = []
+        self._writing: Side | None = None  # to a tensor that it has dropped
 
     def side(self, number: int) -> Side:
         if number not in self.sides:
@@ -34,6 +35,8 @@ class Group:
 
     def take(self, step: dict[str, Any], number: int) -> dict[str, Any] | None:
         op, name = step["op"], step.get("tensor", -1)
+        if op != "allocate":
+            self._settle()
         match op:
             case "allocate":
                 self.homes[name] = self.owners[name] = step["side"]
@@ -52,6 +55,11 @@ class Group:
                 return self.side(self.homes[name]).receive(name, self.letters.pop(name))
             case "discard":
                 del self.homes[name], self.letters[name]
+            case "drop" if step.get("late_write"):
+                owner, self._writing = self.side(self.owners[name] or 0), self.side(self.homes.pop(name))
+                self._writing.add(name, number, delay=1)
+                self._writing.drop(name)
+                owner.collect(empty_cache=False)
             case "drop":
                 self.side(self.homes.pop(name)).drop(name)
             case "collect":
@@ -62,6 +70,7 @@ class Group:
 
     def look(self, first: int, writer: int) -> list[dict[str, Any] | None]:
         """What an ended owner has left is not read: CUDA promises nothing of it."""
+        self._settle()
         orphans = [name for name in self.homes if self.owners[name] is None]
         order = sorted(self.sides, key=lambda side: (side != first, side != writer))
         looks = {side: self.sides[side].look(orphans) for side in order}
@@ -81,6 +90,11 @@ class Group:
             self._end(number, orderly=False)
         for path in self._left_behind + _event_files(os.getpid()):
             Path(path).unlink(missing_ok=True)
+
+    def _settle(self) -> None:
+        if self._writing:
+            self._writing.measure()
+        self._writing = None
 
     def _ready(self, number: int) -> Side:
         """Starting a process would outlast the write that it is to wait for."""
@@ -130,7 +144,8 @@ def play(call: Call, host: Host) -> Observation:
             seen = group.take(step, number) or {}
             # A reader looks first: the writer's look would finish a write that the reader must wait for.
             first = step.get("signal", group.homes.get(step.get("as", -1), 0))
-            looks = group.look(first, writer=group.homes.get(step.get("tensor", -1), first))
+            writer, queued = group.homes.get(step.get("tensor", -1), first), step.get("late_write")
+            looks = [] if queued and step["op"] == "drop" else group.look(first, writer)
             steps.append(seen | {"sides": looks})
         group.clear()
         return {"steps": steps, "closing": group.look(0, 0)}
@@ -157,7 +172,11 @@ class SharingRounds(Group):
         for name, words in enumerate(self.call["words"]):
             self.take({"op": "allocate", "tensor": name, "side": self.call["owner"], "words": words}, 1)
             whole = {"start": 0, "count": words, "stride": 1, "dtype": "int64"}
-            self.take({"op": "share", "tensor": name, "as": len(self.call["words"]) + name, **whole}, 1)
+            share = {"op": "share", "tensor": name, "as": len(self.call["words"]) + name, **whole}
+            for step in [share, {"op": "drop", "tensor": share["as"]}] * self.call.get("twice", False) + [
+                share
+            ]:
+                self.take(step, 1)
         self.moments.append({"before": before, "holding": importer.measure()})
         self.expandable = self.expandable or owner.look()["expandable"]
         self.clear()

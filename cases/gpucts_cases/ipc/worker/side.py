@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import pickle
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -29,11 +30,14 @@ class Side:
         select_card(call, host)
         if call.get("side_streams"):
             torch.cuda.set_stream(torch.cuda.Stream())
-        self.dropper = ThreadPoolExecutor(1) if call.get("dropping_threads") else None
+        self.dropper = None
+        if call.get("dropping_threads"):  # a drop waits for the current stream of its own thread
+            self.dropper = ThreadPoolExecutor(1, "", torch.cuda.set_stream, (torch.cuda.current_stream(),))
         self.receiving_card = int(host.findings.get("peer_card", -1)) if call.get("other_card") else -1
         self.kernels = kernels_of(host)
         self.tensors: dict[int, torch.Tensor] = {}
-        self.events: list[torch.cuda.Event] = []
+        self.events: dict[tuple[int, bytes] | None, torch.cuda.Event] = {}
+        """Its own, and one of each other process. Each is used again and again."""
 
     def allocate(self, tensor: int, words: int, pattern: int) -> dict[str, Any]:
         self.tensors[tensor] = torch.empty(words, dtype=torch.int64, device="cuda")
@@ -46,14 +50,14 @@ class Side:
         if not delay:
             torch.cuda.synchronize()
 
-    def signal(self) -> bytes:
-        self.events.append(event := torch.cuda.Event(interprocess=True))
-        event.record()
-        return bytes(ForkingPickler.dumps(event))
+    def signal(self) -> tuple[int, bytes]:
+        (event := self.events.setdefault(None, torch.cuda.Event(interprocess=True))).record()
+        return os.getpid(), bytes(ForkingPickler.dumps(event))
 
-    def wait(self, message: bytes, method: str) -> None:
-        self.events.append(event := pickle.loads(message))
-        while getattr(event, method)() is False:  # as only a query answers
+    def wait(self, signal: tuple[int, bytes], method: str) -> None:
+        if signal not in self.events:
+            self.events[signal] = pickle.loads(signal[1])
+        while getattr(self.events[signal], method)() is False:  # as only a query answers
             pass
 
     def export(self, tensor: int, start: int, count: int, stride: int, dtype: str) -> dict[str, Any]:
@@ -77,9 +81,10 @@ class Side:
         drop = partial(self.tensors.__delitem__, tensor)
         self.dropper.submit(drop).result() if self.dropper else drop()
 
-    def collect(self) -> None:
+    def collect(self, empty_cache: bool = True) -> None:
         torch.cuda.ipc_collect()
-        torch.cuda.empty_cache()
+        if empty_cache:
+            torch.cuda.empty_cache()
 
     def measure(self) -> dict[str, Any]:
         torch.cuda.synchronize()

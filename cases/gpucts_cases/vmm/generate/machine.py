@@ -276,10 +276,9 @@ class SequencePlanner(Planner):
         name, mapping = self.mapping()
         held = self.builder.model.reservations[name]
         for at in 0, mapping.at, mapping.end, self.random.randrange(held.chunks):
-            size = self.random.choice([1, 1, 2, held.chunks])
-            self.builder.address_free(
-                self.builder.reserve(size, held.process, after=name, back=held.chunks - at)
-            )
+            size, alignment = self.random.choice([1, 1, 2, held.chunks]), self.random.choice([0, 0, 2**26])
+            hint = {"after": name, "back": held.chunks - at, "alignment": alignment}
+            self.builder.address_free(self.builder.reserve(size, held.process, **hint))
 
     @precondition(_allowed("retain"))
     @rule()
