@@ -17,6 +17,7 @@ _OF_SEQUENCES = {
     "outlives_shared_pool": "a block outlives a private pool that has held another block",
     "nests_pools": "a thread that is in a pool enters another, or captures",
     "reenters_pool": "the sequence enters a pool that a thread or a capture is in",
+    "recaptures_pool": "begin_capture names a MemPool whose earlier graphs are gone, or may have failed",
     "drops_pool_beside_another": "a MemPool goes while another is entered, or a capture is open or invalid",
     "frees_beside_capture": "a thread frees a block that is recorded on a stream which another is capturing",
     "releases_beside_capture": "a thread takes a step that may give memory back while another is capturing",
@@ -61,12 +62,14 @@ def _mem_pools(model: Model) -> set[int]:
 def sequence_facts(call: Call) -> Facts:
     """As if every request were granted, and as if any could go to a pool that serves shortages."""
     model, pools, found = Model(), [], Counter[str]()
-    torchs_own: set[int | None] = set()
+    torchs_own, captured = set[int | None](), set[int | None]()
     refusal, options = dict[str, Any](), dict(call["settings"])
     for step in call["steps"]:
         op, pool = step["op"], model.pools.get(step.get("pool", -1))
         open_before, failure, mem_pools = model.open_pools(), step.get("failure"), _mem_pools(model)
         found["reenters_pool"] += pool in model.pools_in_use() and op != "drop_pool"
+        bereft = found["invalid_capture"] or all(graph.pool != pool for graph in model.graphs.values())
+        found["recaptures_pool"] += op == "begin_capture" and pool in captured and bool(bereft)
         enters = op in ("capture", "begin_capture", "enter_pool") or (op == "allocate" and "pool" in step)
         found["nests_pools"] += enters and bool(model.entered[step.get("thread", 0)])
         short = op == "allocate" and (model.limit is not None or model.refusal is not None)
@@ -84,6 +87,7 @@ def sequence_facts(call: Call) -> Facts:
         if op in ("capture", "begin_capture"):  # torch's own two blocks go to the pool that the thread is in
             torchs_own |= {*model.entered[step.get("thread", 0)][-1:]}
             pools += [*torchs_own] * 2
+            captured |= {model.pools.get(step.get("pool", -1))} - {None}
         torchs_own = torchs_own if model.graphs or model.capture else set()
         closed = {*torchs_own, *(block.pool for block in model.blocks.values())} - {None, *model.open_pools()}
         gone = open_before - model.open_pools()

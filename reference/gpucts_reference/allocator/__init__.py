@@ -92,7 +92,6 @@ class Block:
     born: int
     pattern: int
     address: int = 0
-    raw: bool = False
     recorded: set[int] = field(default_factory=set)  # the other streams that use it
 
 
@@ -123,6 +122,8 @@ class Model:
     def __init__(self) -> None:
         self.blocks: dict[int, Block] = {}
         self.pinned: dict[int, Block] = {}
+        self.raw_names: set[int] = set()
+        """For good, since a failed capture can change which block a name has."""
         self.pools: dict[int, int] = {}
         self.kinds: dict[int | None, str] = {}
         """By the number of a pool that is not a plain one."""
@@ -152,8 +153,8 @@ class Model:
                 return f"a graph cannot rely on the memory of a {self.kinds[pool]} pool"
             if self.refusal or (self.limit is not None and op == "begin_capture"):
                 return "a capture may be short of memory only once it has begun"
-        if op in ("record_stream", "free_busy") and (block := self.blocks.get(step["block"])) and block.raw:
-            return "a stream cannot be recorded on memory from caching_allocator_alloc"
+        if op in ("record_stream", "free_busy") and step["block"] in self.raw_names:
+            return "a stream cannot be recorded on a block whose name a raw request has had"
         if self.capture is None:
             return None
         own = step.get("thread", 0) == self.capture.step.get("thread", 0)
@@ -198,6 +199,8 @@ class Model:
     def apply(self, step: Step, out_of_memory: bool = False) -> Effects:
         """With `out_of_memory`, a request is not granted."""
         self.number += 1
+        if step.get("raw"):
+            self.raw_names.add(step["block"])
         if not self.is_possible(step):
             return Effects()
         if self.capture and self.capture.step["mode"] == "global":
@@ -280,7 +283,6 @@ class Model:
 
     def _allocate(self, step: Step, out_of_memory: bool) -> Effects:
         block = Block(step["size"], step["stream"], self.destination(step), self.number, self.number)
-        block.raw = step.get("raw", False)
         if out_of_memory:
             return Effects()
         if step["op"] == "allocate":

@@ -92,7 +92,9 @@ class Programs(Everything):
 
     def allocate_raw(self) -> None:
         if self.has_room():
-            self.take("allocate", block=self.vacancy(), size=self.size(), stream=self.stream(), raw=True)
+            self.take(
+                "allocate", block=100 + len(self.steps), size=self.size(), stream=self.stream(), raw=True
+            )
 
     def reset(self) -> None:
         """Each kind leaves the other's figures alone, so they are made to differ first."""

@@ -4,14 +4,15 @@ import ctypes
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 
 from gpucts.host import Host
-from gpucts_cases.kits.worker.driver import Driver, DriverError
+from gpucts_cases.kits.worker.driver import RELAXED, Driver, DriverError
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_uint64] * 4)
 
@@ -28,15 +29,26 @@ class Lender:
 
     def _lend(self, size: int, *unused: int) -> int:
         try:
-            address = self._driver.malloc(size)
+            with self._despite_captures():
+                address = self._driver.malloc(size)
         except DriverError:
             return 0
         self.lent[address] = size
         return address
 
     def _take_back(self, address: int, *unused: int) -> int:
-        self._driver.free(address)
+        with self._despite_captures():
+            self._driver.free(address)
         return self.lent.pop(address)
+
+    @contextmanager
+    def _despite_captures(self) -> Iterator[None]:
+        """The driver would refuse beside another thread's global capture, which torch calls out of memory."""
+        self._driver.call("exchange_capture_mode", mode := ctypes.c_int(RELAXED))
+        try:
+            yield
+        finally:
+            self._driver.call("exchange_capture_mode", mode)
 
 
 lender_of = functools.cache(Lender)

@@ -47,6 +47,7 @@ NO_ACCESS, READ, READ_WRITE = 0, 1, 3
 ACCESS = {"none": NO_ACCESS, "read": READ, "read-write": READ_WRITE}
 PINNED = ON_DEVICE = POSIX_FD = 1
 NOT_SHAREABLE = 0
+RELAXED = 2
 MINIMUM, RECOMMENDED = 0, 1
 INVALID_VALUE, OUT_OF_MEMORY, ILLEGAL_ADDRESS, NOT_SUPPORTED = 1, 2, 700, 801
 VIRTUAL_MEMORY_ATTRIBUTE = {"cuda": 102, "rocm": 89}
@@ -63,6 +64,7 @@ CONSTANTS: dict[str, dict[str, int]] = {
         "CU_MEM_HANDLE_TYPE_NONE": NOT_SHAREABLE,
         "CU_MEM_ALLOC_GRANULARITY_MINIMUM": MINIMUM,
         "CU_MEM_ALLOC_GRANULARITY_RECOMMENDED": RECOMMENDED,
+        "CU_STREAM_CAPTURE_MODE_RELAXED": RELAXED,
         "CUDA_ERROR_INVALID_VALUE": INVALID_VALUE,
         "CUDA_ERROR_OUT_OF_MEMORY": OUT_OF_MEMORY,
         "CUDA_ERROR_ILLEGAL_ADDRESS": ILLEGAL_ADDRESS,
@@ -81,6 +83,7 @@ CONSTANTS: dict[str, dict[str, int]] = {
         "hipMemHandleTypeNone": NOT_SHAREABLE,
         "hipMemAllocationGranularityMinimum": MINIMUM,
         "hipMemAllocationGranularityRecommended": RECOMMENDED,
+        "hipStreamCaptureModeRelaxed": RELAXED,
         "hipErrorInvalidValue": INVALID_VALUE,
         "hipErrorOutOfMemory": OUT_OF_MEMORY,
         "hipErrorIllegalAddress": ILLEGAL_ADDRESS,
@@ -122,6 +125,7 @@ FUNCTIONS = {
     "set_device": Function("", "hipSetDevice", (c_int,)),
     "clear_error": Function("", "hipGetLastError", ()),
     "synchronize": Function("cuCtxSynchronize", "hipDeviceSynchronize", ()),
+    "exchange_capture_mode": _same("ThreadExchangeStreamCaptureMode", POINTER(c_int)),
     "memory_info": _v2("MemGetInfo", _Out, _Out),
     "malloc": Function("cuMemAlloc_v2", "hipMalloc", (_Out, c_size_t)),
     "free": Function("cuMemFree_v2", "hipFree", (_Word,)),
