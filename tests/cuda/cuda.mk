@@ -1,6 +1,7 @@
 # Stock CUDA builds of torch under the suite, without a card. See docs/cuda-stand-in.md.
 CUDA := build/cuda
 CUDA_TORCH ?= 2.11.0 2.16.0
+FAULTS ?= allocator ipc.
 
 # The stand-in's own tests and the planted faults need only one of them.
 CUDA_FIRST = $(CUDA)/$(firstword $(CUDA_TORCH))
@@ -9,8 +10,8 @@ CUDA_REQUIRED := vmm allocator:expandable allocator:classic allocator:peer-acces
 .PHONY: test-cuda build-cuda
 test-cuda: $(CUDA_TORCH:%=run-cuda-%)
 	tests/cuda/run $(CUDA_FIRST) $(BIN)/python -m pytest tests/cuda -n 2 --dist loadfile
-	tests/cuda/run $(CUDA_FIRST) $(BIN)/python mutants/run.py allocator ipc. --device cuda:0 --jobs 2 --smoke-only \
-		--extra=--python=$(CUDA_FIRST)/env --extra=--shrink-timeout=0.5 $(FAULTS)
+	tests/cuda/run $(CUDA_FIRST) $(BIN)/python mutants/run.py $(FAULTS) --device cuda:0 --jobs 2 --smoke-only \
+		--extra=--python=$(CUDA_FIRST)/env --extra=--shrink-timeout=0.5
 
 run-cuda-%: dev $(CUDA)/%/libcuda.so.1
 	tests/cuda/run $(CUDA)/$* $(BIN)/gpucts run --python=$(CUDA)/$*/env --device=cuda:0 -n 2 --report-dir=reports/cuda-$* \

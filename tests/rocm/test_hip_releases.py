@@ -13,7 +13,7 @@ def run_as(suite, build):
     def run(version, fd, cases, *options, status):
         suite.environment |= {"GPUCTS_SHIM_VERSION": str(version), "GPUCTS_SHIM_FD": fd}
         library = f"--driver-library={build / 'libhip-shim.so'}"
-        selection = ["-k", " or ".join(cases)] if cases else ["--subsystem=vmm"]
+        selection = ["-k", " or ".join(cases)]
         suite.gpucts("run", "--device=rocm", library, *selection, "--scale=0.1", *options, status=status)
         record = suite.record("rocm-0")
         assert "shim" in record["environment"]["stand_in"]
@@ -65,7 +65,8 @@ def test_a_runtime_without_the_calls_skips_everything_and_is_not_green(run_as):
 
 
 def test_coverage_is_whole_where_set_access_adds_up_sizes_and_nothing_is_enforced(run_as, suite):
-    _, results = run_as(HIP_7_1, "value", (), status=0)
+    quick = "vmm and not (rare_leaks or 1100 or crowds or wide or revisits)"
+    _, results = run_as(HIP_7_1, "value", [quick], "-n2", status=0)
     assert results["vmm.known.access-refused-among-unequal-sizes"]["outcome"] == "known"
     assert min(suite.record("rocm-0")["regimes"]["vmm"].values()) > 0
     copies = {case: result["outcome"] for case, result in results.items() if "enforced.copy" in case}

@@ -130,7 +130,13 @@ def test_revisits(check: Check) -> None:
     """An answer that the driver has given before is not repeated once it is out of date."""
     check.needs("revisits")
     features = ["retain"] * _retains(check) + ["sharing"] * ("fd sharing" in check.support.can)
-    check(SEQUENCE, planner("revisits", *features), Examples(10, 80, 300), steps=RULES)
+    check(
+        SEQUENCE,
+        planner("revisits", *features),
+        Examples(10, 80, 300),
+        fixed=[call_of(scenarios.hints_at_taken_space)],
+        steps=RULES,
+    )
 
 
 def _retains(check: Check) -> bool:

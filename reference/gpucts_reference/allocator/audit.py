@@ -122,11 +122,8 @@ class Audit(Findings):
         for block, address in zip(effects.allocated, seen["addresses"], strict=False):
             block.address = address
         model, before = self.model, self.ledger.reserved
-        if seen["outcome"] in ("refused", "capture failed") and seen["trace"]:
-            *earlier, last = seen["trace"]
-            if last in [["segment_free", each["address"], each["size"]] for each in seen["segments"]]:
-                self.ledger.events["segment_free"] += 1  # the trace and the count hold a free that failed
-                seen = seen | {"trace": earlier}
+        if seen["outcome"] in ("refused", "capture failed"):
+            seen = self._without_a_failed_free(seen)
         self.mem_pools.update(model.pools.values())
         self.invalidated |= seen["outcome"] == "capture failed" and step.get("failure") != "exception"
         self.facts[number] = {
@@ -158,6 +155,19 @@ class Audit(Findings):
         self.problems += [(number, problem) for check in checks for problem in check]
         self.regimes.update(self._regimes(step, effects, seen))
         self.unpooled = [extent(each) for each in seen["segments"] if each["pool"] is None]
+
+    def _without_a_failed_free(self, seen: Seen) -> Seen:
+        """The trace and the count hold it. Only the blocks of a ruined capture can go after it."""
+        trace = seen["trace"]
+        at = max(
+            (n for n, (action, _, _) in enumerate(trace) if not action.startswith("free_")), default=None
+        )
+        if at is None or trace[at] not in [
+            ["segment_free", s["address"], s["size"]] for s in seen["segments"]
+        ]:
+            return seen
+        self.ledger.events["segment_free"] += 1
+        return seen | {"trace": trace[:at] + trace[at + 1 :]}
 
     def _since(self) -> str:
         return "; nothing is released since the invalid capture" * self.invalidated

@@ -82,6 +82,12 @@ def test_programs_hold_every_kind_of_step_and_habit_and_are_valid_calls():
     assert reached >= {"reenters_pool", "abandons_capture", "short_in_capture", "releases_beside_capture"}
 
 
+@pytest.mark.parametrize("lacking", [(), ("refusals", "invalid captures", "use_on_oom", "no_split")])
+def test_the_fixed_programs_alone_hold_every_kind_of_step(lacking):
+    plans = [Programs(1, MODES["classic"], theme, lacking, tame=True).plan(40) for theme in THEMES]
+    assert {step["op"] for call in plans for step in call["steps"]} >= set(PROGRAM_STEP_KINDS)
+
+
 @pytest.mark.parametrize(
     ("step", "reason"),
     [

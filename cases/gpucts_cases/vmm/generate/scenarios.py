@@ -77,6 +77,12 @@ def aliases(s: Builder) -> None:
     s.read(r, 2, 2)
 
 
+def hints_at_taken_space(s: Builder) -> None:
+    s.filled(r := s.reserve(3), 1)
+    for back in 1, 2, 3:
+        s.reserve(1, after=r, back=back)
+
+
 def beyond_4_gib(s: Builder) -> None:
     """One allocation of more than 2³² bytes, with a neighbour behind it."""
     chunks = 2**32 // TORCH_CHUNK + 2

@@ -1,0 +1,61 @@
+import pytest
+
+from gpucts.errors import BadInput
+from gpucts.repro.reproducer import read_call
+from gpucts_cases.allocator.generate.transfers import Transfers
+from gpucts_cases.allocator.subsystem import TRANSFERS
+from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS, Lines
+from gpucts_cases.kits.segments import MODES
+from gpucts_reference.allocator.transfers import right_readings
+
+
+def step(op, stream=0, **fields):
+    return {"op": op, "stream": stream, "wait": "wait_stream", **fields}
+
+
+def new(buffer, home="card"):
+    return step("new", buffer=buffer, home=home, size=4)
+
+
+def copy(source, target, stream, count=2):
+    return step("copy", stream, source=source, start=1, target=target, at=2, count=count, graph=False)
+
+
+def planned(lacking):
+    return [Transfers(seed, MODES["classic"], lacking).plan(80) for seed in range(8)]
+
+
+def test_plans_are_valid_and_hold_every_home_and_way_to_wait():
+    calls = planned(())
+    assert [read_call(TRANSFERS, call) for call in calls] == calls
+    steps = [each for call in calls for each in call["steps"]]
+    assert {each.get("wait") for each in steps} == {*WAITS, None}
+    assert {each.get("home") for each in steps} == {*HOMES, None}
+    assert not any(each.get("home") == "peer" for call in planned(["peer access"]) for each in call["steps"])
+
+
+def test_the_reference_takes_the_steps_one_after_another():
+    steps = [new(0), new(1), copy(0, 1, 1), step("grow", buffer=1, by=1), step("read", buffer=1)]
+    assert {number: got.tolist() for number, got in right_readings(steps).items()} == {5: [2, 3, 2, 3, 0]}
+
+
+def test_a_stream_waits_for_what_conflicts_and_for_nothing_else():
+    steps = [new(0), new(1, "pinned"), new(2, "pinned"), copy(0, 1, 1), copy(0, 2, 2), copy(0, 1, 1)]
+    lines = Lines([*steps, step("read", buffer=2)], {"card": 0}).lines
+    waits = [line for line in lines if line.startswith("card") and "=" not in line]
+    assert waits == ["card1.wait_stream(card0)", "card2.wait_stream(card0)", "card2.synchronize()"]
+
+
+@pytest.mark.parametrize(
+    ("last", "reason"),
+    [
+        (copy(0, 1, 0, count=3), "step 3 needs other buffers"),
+        (copy(0, 0, 0), "step 3 needs other buffers"),
+        (step("grow", buffer=1, by=1), "step 3 needs other buffers"),
+        (step("read", buffer="0; import os"), "buffer"),
+        (step("read", buffer=0) | {"wait": "{stream.__class__}"}, "wait"),
+    ],
+)
+def test_a_stored_call_holds_only_numbers_and_names_that_fit(last, reason):
+    with pytest.raises(BadInput, match=reason):
+        read_call(TRANSFERS, {"settings": MODES["classic"], "steps": [new(0), new(1, "pinned"), last]})
