@@ -65,7 +65,7 @@ def test_a_runtime_without_the_calls_skips_everything_and_is_not_green(run_as):
 
 
 def test_coverage_is_whole_where_set_access_adds_up_sizes_and_nothing_is_enforced(run_as, suite):
-    quick = "vmm and not (rare_leaks or 1100 or crowds or wide or revisits)"
+    quick = "vmm and not (rare_leaks or 1100 or crowds or wide)"
     _, results = run_as(HIP_7_1, "value", [quick], "-n2", status=0)
     assert results["vmm.known.access-refused-among-unequal-sizes"]["outcome"] == "known"
     assert min(suite.record("rocm-0")["regimes"]["vmm"].values()) > 0
