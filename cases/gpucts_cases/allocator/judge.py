@@ -55,7 +55,8 @@ def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
         flags = [READ_WRITE] * 2 * call["settings"]["expandable_segments"]
         for key, right in ("access", flags), ("stretches", right_stretches(entry["size"], place + 1)):
             verdict.equal(key, seen[key], right, at=("blocks", place, key), context=f"block {place}")
-        verdict.expect("placement", seen["placement"], f"block {place} or its source lies on another card")
+        for at_home in seen["at home"]:
+            verdict.expect("placement", at_home, f"block {place} or its source lies on another card")
 
 
 def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
@@ -76,14 +77,14 @@ def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
 
 
 def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> None:
-    cover_settings(call, verdict)
-    for number, right in right_readings(call["steps"]).items():
+    prove_settings(call, observation, verdict)
+    for number, right in (readings := right_readings(call["steps"])).items():
         got = observation[name := f"read{number}"]
         at = int(np.argmax(got != right))
         context = f"step {number}, byte {at} of buffer {call['steps'][number - 1]['buffer']}"
         if not verdict.equal("contents", int(got[at]), int(right[at]), at=(name, at), context=context):
             return
-    verdict.count(len(call["steps"]), "steps")
+    verdict.count(max(readings, default=0), "steps")  # nothing looks at those after the last read
 
 
 def judge_streams(call: Call, observation: Observation, verdict: Verdict) -> None:

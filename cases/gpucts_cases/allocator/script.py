@@ -317,6 +317,8 @@ def write_cycle(listing: Listing) -> None:
 def write_transfers(listing: Listing) -> None:
     _begin(listing)
     listing.add(*Lines(steps := listing.call["steps"], cards_of(listing.host)).lines)
+    if listing.mismatch.quantity == "expandable":
+        raise NoListing
     if listing.kind == "wrong":
         name, at = listing.mismatch.at
         right = right_readings(steps)[int(str(name).removeprefix("read"))][int(at)]

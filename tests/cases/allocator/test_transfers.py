@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from gpucts.errors import BadInput
 from gpucts.repro.reproducer import read_call
+from gpucts.verdict import Verdict
 from gpucts_cases.allocator.generate.transfers import Transfers
 from gpucts_cases.allocator.subsystem import TRANSFERS
 from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS, Lines
@@ -37,6 +39,14 @@ def test_plans_are_valid_and_hold_every_home_and_way_to_wait():
 def test_the_reference_takes_the_steps_one_after_another():
     steps = [new(0), new(1), copy(0, 1, 1), step("grow", buffer=1, by=1), step("read", buffer=1)]
     assert {number: got.tolist() for number, got in right_readings(steps).items()} == {5: [2, 3, 2, 3, 0]}
+
+
+@pytest.mark.parametrize(("expandable", "wrong"), [(False, []), (True, ["expandable"])])
+def test_the_mode_is_proven_and_only_steps_up_to_a_read_count(expandable, wrong):
+    call = {"settings": MODES["classic"], "steps": [new(0), step("read", buffer=0), new(1)]}
+    TRANSFERS.judge(call, {"read2": np.arange(1, 5), "expandable": [expandable]}, verdict := Verdict({}, []))
+    assert [mismatch.quantity for mismatch in verdict.mismatches] == wrong
+    assert verdict.tally.judged["steps"] == 2
 
 
 def test_a_stream_waits_for_what_conflicts_and_for_nothing_else():

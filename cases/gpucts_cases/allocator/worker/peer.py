@@ -43,5 +43,5 @@ def pass_through(call: Call, host: Host) -> Observation:
             kept.append(block)
         del block
         torch.cuda.empty_cache()
-        blocks.append({"access": flags, "placement": all(homes), "stretches": stretches(echo)})
+        blocks.append({"access": flags, "at home": homes, "stretches": stretches(echo)})
     return {"blocks": blocks, "expandable": sorted(expandable)}

@@ -4,7 +4,7 @@ import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.transfer_lines import Lines, cards_of
-from gpucts_cases.kits.worker.card import select_card
+from gpucts_cases.kits.worker.card import segment_kinds, select_card
 
 
 def transfer(call: Call, host: Host) -> Observation:
@@ -12,6 +12,8 @@ def transfer(call: Call, host: Host) -> Observation:
     host.need("concurrency", *["peer access"] * ("peer" in homes))
     select_card(call, host)
     host.retire()  # unless all goes well
+    torch.empty(1, device="cuda")  # leaves a segment, whose kind proves the mode
+    proof = {"expandable": segment_kinds()}
     cards, names = cards_of(host), {"torch": torch}
     exec("\n".join(Lines(call["steps"], cards).lines), names)
     for card in homes & cards.keys():
@@ -20,4 +22,4 @@ def transfer(call: Call, host: Host) -> Observation:
     seen = {name: names[name] for name in names if name.startswith("read")}
     names.clear()
     host.retired = False
-    return seen
+    return seen | proof
