@@ -112,6 +112,8 @@ class Check:
     def witness(self, defect: KnownDefect) -> None:
         self._result.defect = defect.id
         checked = self._tester.subsystem.property_named(defect.witness_property)
+        if self._settings.profile == "smoke" and (slow := checked.slow(defect.witness)):
+            pytest.skip(slow)
         granted = any(defect is entry for entry in self._tester.known)
         try:
             witnesses, attempt = self._tester.witnesses, self._tester.attempt

@@ -84,6 +84,12 @@ def pytest_configure_node(node: Any) -> None:
         )
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> distribution.InLanes | None:
+    ours = _EXECUTION in config.stash and config.option.dist == "load"
+    return distribution.InLanes(config, log, config.stash[_EXECUTION].settings.profile) if ours else None
+
+
 def _case_paths(config: pytest.Config) -> list[Path]:
     """The arguments that name all the shipped cases or some of them."""
     folder = registry.cases_folder().resolve()

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 else:
     Array = np.ndarray
 
+WHOLE_CARD = "whole card"
+"""The lane of cases whose calls are exclusive. It goes last, when no long call is left to wait for."""
+
 
 class Shape(msgspec.Struct, forbid_unknown_fields=True):
     """Subclasses declare the keys of a call, or of a table in it. `Array` is the type of an array.
@@ -59,6 +62,8 @@ class Property:
     """For a call that is compiled, mapped or the like: the plain one, which a failure is compared with."""
     script: Callable[[Listing], None] | None = None
     """Writes a failing call as a short script."""
+    slow: Callable[[Call], str] = lambda call: ""
+    """Why the smoke profile leaves out a witness with this call, if it does."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,8 @@ class Subsystem:
     """What --require can name: what its surveys list. See `check.needs` and `verdict.cover`."""
     quantities: Sequence[str] = ()
     """The names of what its judges compare, for `doctor --facts`."""
+    lane: Callable[[str, str], str] = lambda case, profile: ""
+    """Takes an id less the subsystem's name. Under -n, a lane's cases go to as few processes as can be."""
 
     @property
     def folder(self) -> Path:

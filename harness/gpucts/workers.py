@@ -25,9 +25,14 @@ class WorkerSpec:
     """The most bytes that the call's own buffers take on the card, where that is more than a few hundred MiB.
 
     A call that runs out of memory on a card with this much free fails. With less, the host is to blame.
+    Above 4 GiB it gets a new process, and the card to itself unless eight times as much is free.
     """
     before_import: bool = False
     """torch reads the environment as it loads, so these workers cost an import of their own."""
+
+    @property
+    def is_large(self) -> bool:
+        return self.memory > 2**32
 
 
 def locate(run: Run) -> tuple[str, str]:

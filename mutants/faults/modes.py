@@ -96,6 +96,24 @@ def export_keeps_its_examples_as_constants(torch):
         return exported
 
 
+@fault(device="cuda", cases="mode.graph", subsystem="igamma")
+def capture_keeps_the_warm_ups_argument(torch):
+    kept = {}
+
+    @around(torch, "igamma")
+    def _(real, a, x, **named):
+        if x.is_cuda and torch.cuda.is_current_stream_capturing():
+            a = kept["a"]
+        else:
+            kept["a"] = a.detach().clone()
+        return real(a, x, **named)
+
+
+@fault(device="cuda", cases="mode.reduce_overhead", profile="nightly", subsystem="igamma")
+def replay_is_not_given_its_inputs(torch):
+    torch._foreach_copy_ = lambda targets, sources: None
+
+
 @in_cases("mode.vmap")
 def batch_on_the_last_axis_is_reversed(torch):
     @around(torch, "vmap")

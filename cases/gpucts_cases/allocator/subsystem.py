@@ -8,13 +8,12 @@ from packaging.version import Version
 from gpucts.devices import Device
 from gpucts.engine.machine import ALLOCATOR_VARIABLES
 from gpucts.host import Call
-from gpucts.subsystem import Prober, Property, Shape, Subsystem, Support
+from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerSpec
 from gpucts_cases.allocator import calls, facts, judge, script, shrink
 from gpucts_cases.allocator.generate.fixed import INVALID_CAPTURE
 from gpucts_cases.kits.leaks import LEAK_PATIENCE
-from gpucts_cases.kits.provisional import held_back
-from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_for
+from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_for, worker_on_one_connection
 from gpucts_cases.kits.worker.options import LATER_OPTIONS
 from gpucts_reference.allocator import Model
 from gpucts_reference.allocator.audit import EXPANDABLE_REGIMES, POOL_REGIMES, PROGRAM_REGIMES, REGIMES
@@ -73,7 +72,7 @@ RELEASE = Property(
     calls.describe_release,
     shrink.simpler_releases,
     facts.option_facts,
-    lambda call: replace(worker_for(call, call["sizes"]), exclusive=True, patience=LEAK_PATIENCE),
+    lambda call: worker_on_one_connection(call, call["sizes"], exclusive=True, patience=LEAK_PATIENCE),
     shape=calls.RELEASE,
 )
 
@@ -116,7 +115,7 @@ SNAPSHOT = Property(
 def _churn_worker(call: Call) -> WorkerSpec:
     memory = call["threads"] * (2 * call["live"] * call["largest"] + 2**26)
     variables = dict.fromkeys(ALLOCATOR_VARIABLES, calls.environment_of(call))
-    return WorkerSpec(variables, memory=memory, exclusive=memory > 2**32, before_import="backend" in call)
+    return WorkerSpec(variables, memory=memory, before_import="backend" in call)
 
 
 CHURN = Property(
@@ -145,7 +144,6 @@ def survey(device: Device, probe: Prober) -> Support:
     if device.backend == "cpu":
         return Support("torch has no caching allocator on the CPU")
     lacking, findings = look_around(device, probe)
-    lacking |= held_back(device, "programs", "concurrency")
     if Version(device.environment["torch"]).release < _PROGRAMS_SINCE:
         lacking["programs"] = "the model of pools and captures across threads is that of torch 2.9 and later"
     if not device.stand_in:
@@ -162,7 +160,11 @@ def survey(device: Device, probe: Prober) -> Support:
     return Support(cannot=lacking, findings=findings, regimes=REGIMES + regimes)
 
 
+def lane(case: str, profile: str) -> str:
+    return WHOLE_CARD * case.startswith(("release", "beyond_32_bits", "full_card"))
+
+
 _PROPERTIES = [SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, SNAPSHOT, CHURN, STREAMS]
 SUBSYSTEM = Subsystem(
-    "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES
+    "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
 )

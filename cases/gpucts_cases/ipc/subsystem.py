@@ -7,14 +7,12 @@ from packaging.version import Version
 
 from gpucts.devices import Device
 from gpucts.host import Call
-from gpucts.subsystem import Prober, Property, Subsystem, Support
+from gpucts.subsystem import WHOLE_CARD, Prober, Property, Subsystem, Support
 from gpucts.workers import WorkerSpec
 from gpucts_cases.ipc import calls, facts, judge, script, shrink
 from gpucts_cases.ipc.generate import allocate, send
 from gpucts_cases.kits.leaks import LEAK_PATIENCE
-from gpucts_cases.kits.provisional import held_back
-from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_for
-from gpucts_cases.kits.worker.driver import ONE_STREAM
+from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_on_one_connection
 from gpucts_reference.ipc import Model
 from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
 
@@ -30,8 +28,7 @@ REMEDY = (
 
 
 def _fresh_worker(call: Call, words: list[int], **more: Any) -> WorkerSpec:
-    spec = worker_for(call, [8 * count for count in words])
-    return replace(spec, environment={**spec.environment, **ONE_STREAM}, fresh=True, **more)
+    return worker_on_one_connection(call, [8 * count for count in words], **more)
 
 
 def _sequence_worker(call: Call) -> WorkerSpec:
@@ -93,13 +90,14 @@ def survey(device: Device, probe: Prober) -> Support:
     refusal = device.backend == "rocm" and _sharing_refusal(probe, "classic", lacking)
     if refusal and not _sharing_refusal(probe, "classic", lacking, HSA_ENABLE_IPC_MODE_LEGACY="0"):
         lacking["classic"] = f"this host refuses its handles ({refusal}); set HSA_ENABLE_IPC_MODE_LEGACY=0"
-    lacking |= held_back(device, "groups")
     cannot = {feature: lacking[feature] for feature in (*FEATURES, "kernels") if feature in lacking}
-    return Support(
-        cannot=cannot, findings=findings, regimes=REGIMES + GROUP_REGIMES * ("groups" not in cannot)
-    )
+    return Support(cannot=cannot, findings=findings, regimes=REGIMES + GROUP_REGIMES)
+
+
+def lane(case: str, profile: str) -> str:
+    return WHOLE_CARD * case.startswith("release")
 
 
 SUBSYSTEM = Subsystem(
-    "ipc", [SEQUENCE, ROUNDS], survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES
+    "ipc", [SEQUENCE, ROUNDS], survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
 )

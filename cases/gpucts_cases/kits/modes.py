@@ -15,7 +15,6 @@ from gpucts.regions import Fact
 from gpucts.subsystem import Property
 from gpucts.verdict import Verdict
 from gpucts.workers import WorkerSpec
-from gpucts_cases.kits.provisional import held_back
 from gpucts_cases.kits.shapes import Whole, one_of, require
 
 
@@ -30,27 +29,29 @@ class Mode:
     resized: bool = False
     """One program serves inputs of other sizes."""
     takes_out: bool = True
+    loads_dynamo: bool = False
+    """That takes seconds, so these modes keep a worker that no other call can cost them."""
     generates_code: bool = False
     captures: bool = False
     since: str = "2.1"
 
 
-_TRACED = Mode(since="2.4")
-_GENERATED = replace(_TRACED, programs=(0, 3), inputs=(0, 8), generates_code=True)
+_TRACED = Mode(loads_dynamo=True, since="2.4")
+_GENERATED = replace(_TRACED, programs=(0, 3), inputs=(0, 30), generates_code=True)
 MODES = {
-    "meta": Mode(inputs=(60, 800)),
-    "fake": Mode(inputs=(5, 300)),
+    "meta": Mode(inputs=(60, 800), loads_dynamo=True),
+    "fake": Mode(inputs=(5, 300), loads_dynamo=True),
     "aot_eager": replace(_TRACED, programs=(3, 20), inputs=(3, 6)),
     "dynamic": replace(_TRACED, programs=(1, 6), inputs=(2, 5), resized=True),
     "inductor": _GENERATED,
     "inductor_dynamic": replace(_GENERATED, programs=(0, 2), inputs=(0, 4), resized=True),
     "export": replace(_TRACED, inputs=(5, 40)),
-    "export_dynamic": Mode(inputs=(2, 20), resized=True, since="2.6"),
+    "export_dynamic": replace(_TRACED, inputs=(2, 20), resized=True, since="2.6"),
     "graph": Mode(inputs=(5, 100), captures=True),
     "reduce_overhead": replace(_GENERATED, captures=True),
     "vmap": Mode(inputs=(25, 400), takes_out=False),
-    "grad": Mode(backward=True, takes_out=False),
-    "jacrev": Mode(backward=True, takes_out=False),
+    "grad": Mode(backward=True, takes_out=False, loads_dynamo=True),
+    "jacrev": Mode(backward=True, takes_out=False, loads_dynamo=True),
     "autocast": Mode(takes_out=False),
     "inference": Mode(backward=False),
     "deterministic": Mode(),
@@ -67,6 +68,7 @@ FIRST_PROGRAMS = 20
 _SEEDS = st.integers(0, 2**48)
 _VARIANTS = 36
 _OWN_PROCESSES = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+_SLOW = "it generates code, which takes seconds, so it runs in the nightly profile"
 _COMPILING = 10
 """A multiple of --call-timeout."""
 
@@ -76,7 +78,7 @@ each_without_data = pytest.mark.parametrize("mode", WITHOUT_DATA)
 
 def lacking(device: Device, tools: Mapping[str, bool]) -> dict[str, str]:
     """For a survey's `cannot`."""
-    cannot, on_cpu, release = held_back(device, *MODES), device.backend == "cpu", device.environment["torch"]
+    cannot, on_cpu, release = {}, device.backend == "cpu", device.environment["torch"]
     for name, mode in MODES.items():
         needed = ["a C++ compiler"] if on_cpu else ["Triton", "a C compiler"]
         if missing := [tool for tool in needed if mode.generates_code and not tools[tool]]:
@@ -101,8 +103,9 @@ def extended(eager: Property) -> Property:
     """Its calls may name a mode, which its worker code must hand to `run_in_mode` or `traced_outcome`."""
 
     def worker(call: Call) -> WorkerSpec:
-        generated = "mode" in call and MODES[call["mode"]].generates_code
-        return WorkerSpec(_OWN_PROCESSES, patience=_COMPILING) if generated else eager.worker(call)
+        if not (about := MODES.get(call.get("mode", ""), Mode())).loads_dynamo:
+            return eager.worker(call)
+        return WorkerSpec(_OWN_PROCESSES, patience=_COMPILING if about.generates_code else 1)
 
     return replace(
         eager,
@@ -110,7 +113,14 @@ def extended(eager: Property) -> Property:
         facts=lambda call: {**eager.facts(call), "mode": call.get("mode", "eager")},
         worker=worker,
         in_eager=lambda call: _without(call, "mode", "variant") if "mode" in call else None,
+        slow=lambda call: _SLOW * MODES.get(call.get("mode", ""), Mode()).generates_code,
     )
+
+
+def lane(case: str, profile: str) -> str:
+    kind, _, mode = case.partition(".")
+    traced = kind == "known" or (kind in ("mode", "traced_refusal") and MODES.get(mode, Mode()).loads_dynamo)
+    return "traced" * traced
 
 
 def _without(call: Call, *keys: str) -> Call:
@@ -167,7 +177,7 @@ def search(check: Check, checked: Property, mode: str, make: Callable[[Mode, int
     about = MODES[mode]
     programs = about.programs[check.profile == "nightly"]
     if not programs:
-        pytest.skip("it generates code, which takes seconds, so it runs in the nightly profile")
+        pytest.skip(_SLOW)
 
     def call(program: int, seed: int) -> Call:
         return make(about, program, seed) | {"mode": mode, "variant": seed % _VARIANTS}

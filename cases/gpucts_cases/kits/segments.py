@@ -1,8 +1,9 @@
 """What the subsystems on top of torch's caching allocator share: its settings, its sizes and its survey."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from random import Random
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ from gpucts.subsystem import Prober
 from gpucts.verdict import Verdict
 from gpucts.workers import Run, WorkerFailure, WorkerSpec
 from gpucts_cases.kits.shapes import Positive, shape
+from gpucts_cases.kits.worker.driver import ONE_STREAM
 from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
 from gpucts_reference.allocator import EDGES, MIB, QUANTUM, Settings
 
@@ -34,7 +36,6 @@ def any_size(random: Random, most: int = 70 * MIB) -> int:
 
 sizes = st.integers(0, 2**32).map(lambda seed: any_size(Random(seed)))
 
-_SHARING_LIMIT = 4096 * MIB
 OPTION_KEYS = {
     "expandable_segments": bool,
     "max_split_size_mb?": Positive | None,
@@ -51,11 +52,17 @@ def settings_of(call: Call) -> Settings:
 
 
 def worker_for(call: Call, requests: Iterable[int]) -> WorkerSpec:
-    """Requests that could take more than 4 GiB, were nothing reused, get the card to themselves."""
+    """It allows for as much memory as the requests could take, were nothing reused."""
     settings = settings_of(call)
     memory = sum(map(settings.footprint, requests))
     environment = dict.fromkeys(ALLOCATOR_VARIABLES, str(settings))
-    return WorkerSpec(environment, exclusive=memory > _SHARING_LIMIT, memory=memory)
+    return WorkerSpec(environment, memory=memory)
+
+
+def worker_on_one_connection(call: Call, requests: Iterable[int], **more: Any) -> WorkerSpec:
+    """A new one, whose context is cheap. Its streams may wait for each other."""
+    spec = worker_for(call, requests)
+    return replace(spec, environment={**spec.environment, **ONE_STREAM}, fresh=True, **more)
 
 
 def cover_settings(call: Call, verdict: Verdict) -> None:

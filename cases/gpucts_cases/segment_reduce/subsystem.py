@@ -45,5 +45,11 @@ TILED = _property("tiled", calls.TILED, shrink.fewer_tiles, worker=_worker_for_t
 _PROPERTIES = [REDUCTION, DIFFERENCES, INVALID, FEATURE, TILED]
 _survey = partial(operators.survey, regimes=regimes.REGIMES)
 SUBSYSTEM = Subsystem(
-    "segment_reduce", _PROPERTIES, _survey, facts.FACTS, features=_FEATURES, quantities=_QUANTITIES
+    "segment_reduce",
+    _PROPERTIES,
+    _survey,
+    facts.FACTS,
+    features=_FEATURES,
+    quantities=_QUANTITIES,
+    lane=modes.lane,
 )

@@ -83,6 +83,7 @@ class _Writer:
             case "reserve":
                 other = self.model.reservations.get(step.get("after", ""))
                 hint = self.address(step["after"], other.chunks - step.get("back", 0)) if other else 0
+                hint = f"({hint}) & -{step['alignment']}" if other and step.get("alignment") else hint
                 return f'{at} = get("MemAddressReserve", {size}, {step.get("alignment", 0)}, {hint}, 0)'
             case "create":
                 return f'{handle} = get("MemCreate", {size}, kind({int(step["shareable"])}), 0)'

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from gpucts.devices import Device
 from gpucts.host import Call
-from gpucts.subsystem import Prober, Property, Shape, Subsystem, Support
+from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerSpec
 from gpucts_cases.kits.leaks import LEAK_PATIENCE
-from gpucts_cases.kits.provisional import held_back
 from gpucts_cases.kits.worker.driver import ONE_STREAM
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
 from gpucts_cases.vmm import facts, script
@@ -35,7 +34,7 @@ _HIP_SHARES_SINCE = (6, 2)
 def _worker(call: Call) -> WorkerSpec:
     chunks = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
     memory = int(chunks * max(call["least_chunk"], TORCH_CHUNK))
-    exclusive = memory > 2**32 or DEVICE_MEMORY in call.get("gauges", ())
+    exclusive = DEVICE_MEMORY in call.get("gauges", ())
     patience = LEAK_PATIENCE if "gauges" in call else 1
     return WorkerSpec(ONE_STREAM, exclusive=exclusive, patience=patience, memory=memory)
 
@@ -84,7 +83,7 @@ def survey(device: Device, probe: Prober) -> Support:
         return Support(_too_old("the virtual memory calls need", device, version, since))
     if not found["supported"]:
         return Support("the driver says that this card has no virtual memory management")
-    cannot, findings = held_back(device, "refused copies", "threads", "large models", "revisits"), {}
+    cannot, findings = {}, {}
     if device.backend == "rocm":
         cannot["refused copies"] = "HIP may copy by kernel, and then a refusal costs the process"
     if device.backend == "rocm" and version < _HIP_SHARES_SINCE:
@@ -118,7 +117,19 @@ def _support(cannot: dict[str, str], findings: dict[str, str], stand_in: str | N
     return Support(cannot=cannot, stand_in=stand_in, findings=findings, regimes=regimes)
 
 
+def lane(case: str, profile: str) -> str:
+    in_the_nightly = profile == "nightly" and case in ("rare_leaks", "thread_leaks", "refusal_leaks")
+    return WHOLE_CARD * (in_the_nightly or case.startswith("card_leaks"))
+
+
 _PROPERTIES = [SEQUENCE, LEAKS, OUTSIDE_CONTRACT, ENFORCEMENT, FD_CONVENTION]
 SUBSYSTEM = Subsystem(
-    "vmm", _PROPERTIES, survey, facts.FACTS, needs_torch=False, features=_FEATURES, quantities=_QUANTITIES
+    "vmm",
+    _PROPERTIES,
+    survey,
+    facts.FACTS,
+    needs_torch=False,
+    features=_FEATURES,
+    quantities=_QUANTITIES,
+    lane=lane,
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpucts.reports.files import locked
 
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.005
 
 
 @contextmanager
@@ -22,19 +22,22 @@ def using_card(
         return
     card = Path(tempfile.gettempdir(), f"gpucts-{os.getuid()}-{uuid}.lock")
     gate = card.with_suffix(".gate")
-    # Everyone passes the gate, and an exclusive user keeps it shut, so that sharers cannot starve it.
-    with ExitStack() as shut:
+
+    def wait_for(path: Path, shared: bool, held: ExitStack) -> int:
         while True:
             try:
-                fd = shut.enter_context(locked(gate, shared=not exclusive, wait=False))
-                break
+                return held.enter_context(locked(path, shared, wait=False))
             except BlockingIOError:
                 if gate.stat().st_size:
                     make_room()
                 time.sleep(_POLL_SECONDS)
-        if exclusive:
-            os.ftruncate(fd, crowded)
-        else:
-            shut.close()
-        with locked(card, shared=not exclusive):
-            yield
+
+    # Exclusive users stand in the gate together until they are done, and a sharer needs it to itself for a
+    # moment. So sharers cannot starve them, nor slip in between two and make the second wait.
+    with ExitStack() as in_gate, ExitStack() as on_card:
+        fd = wait_for(gate, exclusive, in_gate)
+        wait_for(card, not exclusive, on_card)
+        os.ftruncate(fd, crowded)
+        if not exclusive:
+            in_gate.close()
+        yield

@@ -94,7 +94,8 @@ class Health:
         if spec.memory > device.room:
             raise NoRoom(f"it needs more of the card's memory than the {sized(device.room)} that are free")
         try:
-            with using_card(device.uuid, spec.exclusive, workers.shed):
+            alone = spec.exclusive or (spec.is_large and 8 * spec.memory > device.room)
+            with using_card(device.uuid, alone, workers.shed):
                 return attempt()
         except WorkerFailure as failure:
             if device.backend == "cpu" or not out_of_memory(failure):

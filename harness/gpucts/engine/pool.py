@@ -162,7 +162,7 @@ class Workers:
     ) -> Observation:
         """Each `owner` has its own workers, so that one subsystem's leftovers never meet another's calls."""
         key = (owner, host.backend, host.index, with_torch, *sorted(spec.environment.items()))
-        once = spec.fresh or spec.exclusive
+        once = spec.fresh or spec.exclusive or spec.is_large
         worker = None if once else self._idle.pop(key, None)
         if worker is None:
             while not once and len(self._idle) >= self.idle_limit:

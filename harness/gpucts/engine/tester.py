@@ -46,7 +46,10 @@ class Tester:
 
     def __post_init__(self) -> None:
         self.known = [d for d in self.known if d.subsystem == self.subsystem.name and d.covers(self.device)]
-        self.witnesses = Witnesses(self.subsystem, self.known, self._judge_witness, self.retire_workers)
+        shared = self.scratch and self.scratch / f"witnesses-{self.device.slug}-{self.subsystem.name}"
+        self.witnesses = Witnesses(
+            self.subsystem, self.known, self._judge_witness, self.retire_workers, shared
+        )
         self.health = Health(self.workers, self.device, self.call_timeout)
         self._hangs = 0
 

@@ -1,12 +1,16 @@
 """Runs each entry's witness once, and decides from it whether the entry grants its ceiling."""
 
+import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from gpucts.engine.results import CallResult
 from gpucts.host import Call, Unsupported
 from gpucts.known.entries import KnownDefect
 from gpucts.known.regions import LazyFacts
+from gpucts.reports.files import write_atomically
 from gpucts.subsystem import Property, Subsystem
 from gpucts.verdict import Verdict
 
@@ -38,8 +42,10 @@ class Witnesses:
         known: Sequence[KnownDefect],
         judge: Callable[[Property, Call, Callable[[], Verdict]], CallResult],
         retire_workers: Callable[[], None],
+        folder: Path | None = None,
     ) -> None:
-        self._subsystem, self._known = subsystem, known
+        """Through `folder`, a run's processes share their results, since many a witness costs a context."""
+        self._subsystem, self._known, self._folder = subsystem, known, folder
         self._judge, self._retire_workers = judge, retire_workers
         self._results: dict[str, CallResult | Unsupported] = {}
         self._running: set[str] = set()
@@ -61,12 +67,7 @@ class Witnesses:
         if defect.id not in self._results:
             self._running.add(defect.id)
             try:
-                result = self._try(defect)
-                if defect.ceiling.steer and not result.failure and defect.id not in result.tally.excused:
-                    # What a stray access does depends on the heap, and this worker's has a history.
-                    self._retire_workers()
-                    result = self._try(defect)
-                self._results[defect.id] = result
+                self._results[defect.id] = self._shared_or_own(defect)
             except Unsupported as reason:
                 self._results[defect.id] = reason
             finally:
@@ -74,6 +75,22 @@ class Witnesses:
         if isinstance(found := self._results[defect.id], Unsupported):
             raise found
         return found
+
+    def _shared_or_own(self, defect: KnownDefect) -> CallResult:
+        """Without a lock, because two witnesses may each need the other."""
+        path = self._folder and self._folder / defect.id
+        if path and path.exists():
+            shared: CallResult = pickle.loads(path.read_bytes())
+            return shared
+        result = self._try(defect)
+        if defect.ceiling.steer and not result.failure and defect.id not in result.tally.excused:
+            # What a stray access does depends on the heap, and this worker's has a history.
+            self._retire_workers()
+            result = self._try(defect)
+        if path:
+            with suppress(OSError):  # on a full disk, each runs its own
+                write_atomically(path, pickle.dumps(result))
+        return result
 
     def _try(self, defect: KnownDefect) -> CallResult:
         checked = self._subsystem.property_named(defect.witness_property)

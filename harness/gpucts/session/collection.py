@@ -44,13 +44,10 @@ class Collection:
         yield
         left_out = offered.difference(items)
         self._execution.narrowed = any(not item.get_closest_marker("faults_gpu") for item in left_out)
-        selected = [cases[item] for item in items if item in cases]
         if settings.shard:
+            selected = [cases[item] for item in items if item in cases]
             ours = scheduling.shard(selected, settings.profile, *settings.shard)
             _keep(config, items, {item for item in cases if cases[item] in ours})
-        if hasattr(config, "workerinput"):
-            order = {case: n for n, case in enumerate(scheduling.running_order(selected, settings.profile))}
-            items.sort(key=lambda item: order[cases[item]] if item in cases else -1)
 
     def _add_outside_cases(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         """With ids of our making: pytest's depend on where a folder lies."""

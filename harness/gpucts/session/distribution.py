@@ -1,13 +1,18 @@
 """How the cases are spread over processes, where pytest-xdist's defaults do not suit a fleet."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
 import pytest
+from xdist.scheduler import LoadScheduling
 
 from gpucts.engine import limits
 from gpucts.errors import BadInput
+from gpucts.session import caseid
+from gpucts.session.caseid import CaseId
+from gpucts.session.scheduling import Dealer
 from gpucts.session.settings import Settings
 
 _RERUN = "a rerun would hide a flaky defect; each failure is already run again, and called flaky if it is"
@@ -46,6 +51,29 @@ def fitted(config: pytest.Config, settings: Settings) -> Settings:
         return settings
     option.numprocesses, option.tx = cases, ["popen"] * cases
     return replace(settings, notes=[f"-n {wanted} is lowered to {cases}: {fit.reason}"])
+
+
+class InLanes(LoadScheduling):  # type: ignore[misc]
+    """Lets the dealer choose each case. Other tests go first."""
+
+    def __init__(self, config: pytest.Config, log: Any, profile: str) -> None:
+        super().__init__(config, log)
+        self._profile = profile
+
+    @cached_property
+    def _cases(self) -> list[CaseId | None]:
+        return [caseid.from_node_id(name) for name in self.collection]
+
+    @cached_property
+    def _dealer(self) -> Dealer:
+        return Dealer([*filter(None, self._cases)], self._profile)
+
+    def _send_tests(self, node: Any, num: int) -> None:
+        for _ in range(min(num, len(self.pending))):
+            waiting: dict[Any, int] = {self._cases[number]: number for number in self.pending}
+            chosen = waiting[None if None in waiting else self._dealer.choose(node, waiting)]
+            self.pending.sort(key=chosen.__ne__)
+            super()._send_tests(node, 1)
 
 
 def keep_temporary_files_in(config: pytest.Config, scratch: Path) -> None:

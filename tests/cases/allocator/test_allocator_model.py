@@ -62,7 +62,7 @@ def test_plans_hold_every_kind_of_step_and_stay_clear_of_known_crashes_and_of_th
     assert {step["op"] for call in calls for step in call["steps"]} == set(STEP_KINDS)
     assert not any(SEQUENCE.facts(call)["outlives_shared_pool"] for call in calls)
     assert [read_call(SEQUENCE, call) for call in calls] == calls
-    assert not any(SEQUENCE.worker(call).exclusive for call in calls)
+    assert not any(SEQUENCE.worker(call).is_large for call in calls)
     assert any(SEQUENCE.facts(call)["outlives_shared_pool"] for call in planned(generate.Outliving))
 
 
@@ -121,7 +121,7 @@ def test_a_stored_call_with_a_senseless_step_is_refused(step):
 
 
 def test_a_call_above_4_gib_has_the_card_to_itself():
-    assert SEQUENCE.worker({"settings": MODES["classic"], "steps": fixed.BEYOND_32_BITS}).exclusive
+    assert SEQUENCE.worker({"settings": MODES["classic"], "steps": fixed.BEYOND_32_BITS}).is_large
 
 
 def test_a_sequence_shrinks_to_the_steps_that_matter():

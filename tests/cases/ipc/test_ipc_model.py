@@ -33,7 +33,7 @@ def test_sums_over_ranges_agree_with_an_array():
 )
 def test_plans_hold_every_kind_of_step_and_share_the_card(planner, more):
     calls = [read_call(SEQUENCE, planner(seed, MODES["classic"]).plan(90)) for seed in range(20)]
-    assert not any(SEQUENCE.worker(call).exclusive for call in calls)
+    assert not any(SEQUENCE.worker(call).is_large for call in calls)
     kinds = {step["op"] for call in calls for step in call["steps"]}
     assert kinds == {"allocate", "add", "export", "share", "receive", "drop", "collect", *more}
 

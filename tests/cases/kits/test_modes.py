@@ -26,13 +26,11 @@ def lacking(backend, torch="2.13.0", **missing):
     return modes.lacking(Device(backend, environment={"torch": torch}), TOOLS | missing)
 
 
-def test_a_mode_skips_for_what_the_host_lacks(monkeypatch):
+def test_a_mode_skips_for_what_the_host_lacks():
     assert set(lacking("cpu")) == {"graph", "reduce_overhead"}
     assert "C++ compiler" in lacking("cpu", **{"a C++ compiler": False})["inductor"]
     assert "from torch" in lacking("cpu", "2.1.0")["export"]
     assert "DISABLE" in lacking("cpu", Dynamo=False)["aot_eager"]
-    assert "provisional" in lacking("cuda")["vmap"]
-    monkeypatch.setenv("GPUCTS_PROVISIONAL", "1")
     assert set(lacking("cuda", Triton=False)) == {"inductor", "inductor_dynamic", "reduce_overhead"}
 
 

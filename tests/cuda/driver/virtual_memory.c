@@ -85,6 +85,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment, 
                              unsigned long long flags) {
   ENTER;
   REQUIRE(size && !(size % GRANULE) && !(hint % GRANULE) && !(alignment & (alignment - 1)) && !flags, INVALID_VALUE);
+  REQUIRE(!alignment || !(hint % alignment), INVALID_VALUE);
   REQUIRE(*start = (CUdeviceptr)reserve(size, alignment, (char *)hint), OUT_OF_MEMORY);
   return CUDA_SUCCESS;
 }

@@ -65,6 +65,17 @@ def test_shards_are_disjoint_and_complete_in_any_order(total, names, random):
     assert sorted(case for part in slices for case in part) == sorted(cases)
 
 
+def test_a_process_keeps_to_its_lane_and_the_whole_card_comes_last():
+    names = ["allocator.release.classic", "vmm.ranges", "vmm.wide", "igamma.mode.fake", "igamma.mode.meta"]
+    waiting = [CaseId("cuda-0", name) for name in names]
+    dealer, dealt = scheduling.Dealer(waiting, "smoke"), []
+    for process in "ababa":
+        waiting.remove(case := dealer.choose(process, waiting))
+        dealt.append(case.subsystem)
+    assert dealt[0] == dealt[2] != dealt[1] == dealt[3]
+    assert dealt[4] == "allocator"
+
+
 def test_socket_workers_deliver_everything_though_one_is_killed(larger_site):
     site, stalled = larger_site, larger_site.folder / "stalled"
     site.plant("if x.numel() > 44: result += 1")
@@ -108,9 +119,8 @@ def test_an_exclusive_call_waits_for_sharers_and_shuts_out_later_ones():
         with using_card(card, exclusive):
             events.append(name)
 
-    threads = [
-        threading.Thread(target=use, args=args) for args in (("exclusive", True), ("late sharer", False))
-    ]
+    users = ("exclusive", True), ("late sharer", False), ("exclusive", True)
+    threads = [threading.Thread(target=use, args=user) for user in users]
     with using_card(card, exclusive=False):
         use("sharer", False)
         for thread in threads:
@@ -119,7 +129,7 @@ def test_an_exclusive_call_waits_for_sharers_and_shuts_out_later_ones():
         assert events == ["sharer"]
     for thread in threads:
         thread.join()
-    assert events == ["sharer", "exclusive", "late sharer"]
+    assert events == ["sharer", "exclusive", "exclusive", "late sharer"]
 
 
 def test_local_processes_share_one_import_of_torch(larger_site):

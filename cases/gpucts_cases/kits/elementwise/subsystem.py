@@ -14,12 +14,11 @@ from gpucts.workers import WorkerSpec
 from gpucts_cases.kits import modes, operators
 from gpucts_cases.kits.elementwise import attempts, calls, generate, judge, overlap, script, shrink
 from gpucts_cases.kits.elementwise.operator import Operator
-from gpucts_cases.kits.provisional import held_back
 from gpucts_cases.kits.shapes import LAYOUT, Positive, list_of, one_of, require, require_tiles
 from gpucts_reference.formats import FORMATS
 
 _SIXTEEN_BITS = ("float16", "bfloat16")
-_PROVISIONAL = ("overlapping out", "second derivatives")
+_FEATURES = (*operators.FEATURES, "call forms", *_SIXTEEN_BITS, "overlapping out", "second derivatives")
 
 
 def property_of(
@@ -93,8 +92,7 @@ def subsystem(
     quantities: Sequence[str] = (),
 ) -> Subsystem:
     """The further properties, facts, features and quantities are the operator's own."""
-    features = [*operators.FEATURES, "call forms", *_SIXTEEN_BITS, *_PROVISIONAL, *features]
-    features = [name for name in features if name != "gradients" or operator.differentiable]
+    features = [name for name in (*_FEATURES, *features) if name != "gradients" or operator.differentiable]
 
     def survey(device: Device, probe: Prober) -> Support:
         support, refused = operators.survey(device, probe, judge.regimes(operator)), {}
@@ -103,7 +101,7 @@ def subsystem(
             seen = probe(operator.run, generate.attempt(operator, dtype, next(iter(operator.functions))))
             if operators.is_clean(message := seen.get("message", "")):
                 refused[dtype] = f"torch refuses it here: {message}"
-        return replace(support, cannot={**refused, **held_back(device, *_PROVISIONAL), **support.cannot})
+        return replace(support, cannot={**refused, **support.cannot})
 
     vocabulary = {
         "dtype": Fact(str, "the type that the arguments promote to"),
@@ -124,4 +122,5 @@ def subsystem(
         vocabulary,
         features=features,
         quantities=[*judge.quantities(operator), *quantities],
+        lane=modes.lane,
     )

@@ -107,8 +107,8 @@ class Process:
                 return [driver.granularity(option, step["shareable"]) for option in (MINIMUM, RECOMMENDED)]
             case "reserve":
                 hint = self.reservations[step["after"]].stop if "after" in step else 0
-                hint = max(0, hint - step.get("back", 0) * self.chunk)
-                start = driver.reserve(size, step.get("alignment", 0), hint)
+                hint, alignment = max(0, hint - step.get("back", 0) * self.chunk), step.get("alignment", 0)
+                start = driver.reserve(size, alignment, hint - hint % (alignment or 1))  # or CUDA refuses it
                 self.reservations[step["reservation"]] = range(start, start + size)
                 self.watched[step["reservation"]] = set()
                 return start
