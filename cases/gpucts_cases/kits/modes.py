@@ -67,7 +67,7 @@ FIRST_PROGRAMS = 20
 
 _SEEDS = st.integers(0, 2**48)
 _VARIANTS = 36
-_OWN_PROCESSES = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+_TRACING = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 _SLOW = "it generates code, which takes seconds, so it runs in the nightly profile"
 _COMPILING = 10
 """A multiple of --call-timeout."""
@@ -105,7 +105,7 @@ def extended(eager: Property) -> Property:
     def worker(call: Call) -> WorkerSpec:
         if not (about := MODES.get(call.get("mode", ""), Mode())).loads_dynamo:
             return eager.worker(call)
-        return WorkerSpec(_OWN_PROCESSES, patience=_COMPILING if about.generates_code else 1)
+        return WorkerSpec(_TRACING, patience=_COMPILING if about.generates_code else 1)
 
     return replace(
         eager,

@@ -13,4 +13,5 @@ def run_suite(words: Sequence[str], plugins: Sequence[object] = ()) -> int:
     own = ["-p", "gpucts.plugin", "--noconftest", f"--config-file={os.devnull}"]
     own += [f"--rootdir={cases_folder()}", "--pyargs", CASES_PACKAGE]
     own += ["-o", f"cache_dir={Path('.pytest_cache').absolute()}"]  # not inside the installation
+    own += ["--assert=plain"]  # rewriting Hypothesis takes seconds where the result cannot be kept
     return pytest.main([*own, *words], [*plugins])

@@ -79,6 +79,7 @@ def _is_safe_to_trace(program: Program, seen: Observation) -> bool:
     """With a wrong shape or dtype, a generated kernel could write out of bounds."""
     folder = os.path.join(tempfile.gettempdir(), "compiled")  # within the run's own
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, TRITON_CACHE_DIR=os.path.join(folder, "triton"))
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"  # for the compiler's own processes
     seen["metadata"] = traced_and_real(program, "fake")
     for pair in seen["metadata"]:
         del pair["eager"]["strides"]
