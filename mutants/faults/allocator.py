@@ -211,7 +211,7 @@ def freed_pinned_memory_stays_locked(torch):
     replace("cudaFreeHost")(lambda real, address: None)
 
 
-@beneath_torch("beyond_32_bits.expandable", profile="nightly")
+@beneath_torch("beyond_32_bits.expandable")
 def access_size_has_32_bits(torch):
     """When a segment grows by 4 GiB or more at once, only the first chunks become accessible."""
 

@@ -55,7 +55,7 @@ def import_never_closed(torch):
     replace("cudaIpcCloseMemHandle")(lambda real, address: None)
 
 
-@beneath_torch("large_model.classic", profile="nightly")
+@beneath_torch("large_model.classic")
 def offset_in_the_segment_has_32_bits(torch):
     """A block that lies 4 GiB or more into its segment is imported from lower down."""
     _on_import(torch, lambda message: message.update(offset=message["offset"] % 2**32))

@@ -9,7 +9,7 @@ from gpucts_cases.kits.segments import MODES
 from gpucts_reference.allocator import MIB
 
 CALLS = {
-    "tour": (SEQUENCE, {"steps": TOUR[: len(TOUR) // 2]}),
+    "tour": (SEQUENCE, {"steps": TOUR[:32]}),
     "rounds": (ROUNDS, {"words": [100, 3 * MIB], "owner": 0, "rounds": 5, "whole_card": False}),
 }
 

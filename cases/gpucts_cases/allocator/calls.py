@@ -15,7 +15,14 @@ from gpucts_reference.allocator import first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
 POOL_KINDS = ("use_on_oom", "no_split", "pluggable")
-ROUTES = ("pinned", "pool", "graph", "refusal", "peer")
+ROUTES = ("pinned", "pool", "graph", "refusal", "peer", "full card")
+MANNERS = {
+    "crowded": "each cap made by filling the card",
+    "untouched": "on blocks that are neither written nor read",
+    "other_card": "while another card is current",
+    "exit": "then exit",
+}
+_UNTOUCHING = ("allocate", "free", "record_stream", "empty_cache", "cap", "reset")
 CAPTURE_MODES = ("thread_local", "relaxed", "global")
 _ON_STREAM = {"block": Whole, "stream": Literal[0, 1, 2]}
 _COUNT = Annotated[int, Meta(ge=1, le=10**6)]
@@ -24,7 +31,8 @@ _FAILURE = one_of(["exception", "synchronize"]) | None
 _PINNED_ON_STREAM = {"pinned": Whole, "stream": Literal[0, 1, 2]}
 _STEPS: dict[str, Keys] = {
     **{op: {"block": Whole} for op in ("write", "read", "free")},
-    **{op: {"graph": Whole} for op in ("replay", "drop_graph")},
+    "replay": {"graph": Whole},
+    "drop_graph": {"graph": Whole, "reset?": bool},
     "record_stream": _ON_STREAM,
     "free_busy": _ON_STREAM,
     "allocate": _REQUEST | {"raw?": bool},
@@ -57,12 +65,15 @@ def _check_steps(call: Call) -> None:
     for step in call["steps"]:
         given = step.keys() & {"function", "nth", "error", "lasting"}
         require(not (call.get("crowded") and step.get("limit")), "a crowded card takes a cap as `spare`")
+        require(step["op"] in _UNTOUCHING or not call.get("untouched"), f"{step['op']} touches a block")
         require(len(given) in (0, 4), "a refusal takes function, nth, error and lasting, or none of them")
     require(not (objection := first_objection(call["steps"], call.get("exit", False))), str(objection))
 
 
 _STEP = step_shape({op: {**keys, "thread?": Literal[0, 1, 2]} for op, keys in _STEPS.items()})
-SEQUENCE = shape(SETTINGS | {"steps": list_of(_STEP, 0), "exit?": bool, "crowded?": bool}, _check_steps)
+SEQUENCE = shape(
+    SETTINGS | {"steps": list_of(_STEP, 0), **{f"{name}?": bool for name in MANNERS}}, _check_steps
+)
 CYCLE = shape(SETTINGS | {"cycle": list_of(shape(_CYCLE_ENTRY)), "rounds": Positive})
 _RELEASE = {"sizes": list_of(Positive), "rounds": Positive, "thread?": Literal[0, 1]}
 RELEASE = shape(SETTINGS | _RELEASE | {"routes?": list_of(one_of(ROUTES), 0)})
@@ -96,9 +107,7 @@ def describe_transfers(call: Call) -> str:
 
 
 def describe_sequence(call: Call) -> str:
-    manner = ", each cap made by filling the card" * call.get("crowded", 0) + ", then exit" * call.get(
-        "exit", 0
-    )
+    manner = "".join(f", {MANNERS[name]}" for name in MANNERS if call.get(name))
     return show_steps(f"allocator steps with {settings_of(call)}{manner}", call)
 
 

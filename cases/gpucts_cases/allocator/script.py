@@ -98,7 +98,7 @@ class _Writer:
     def _lines(self, step: Step, guards: list[str]) -> list[str]:
         block, stream, value = f"b{step.get('block')}", step.get("stream", 0), self.model.number % 255 + 1
         match step["op"]:
-            case "allocate" if step.get("raw"):
+            case "allocate" | "drop_graph" if step.get("raw") or step.get("reset"):
                 raise NoListing
             case "allocate":
                 self.values[step["block"]] = value
@@ -259,7 +259,7 @@ def write_sequence(listing: Listing) -> None:
     _begin(listing)
     call, at, writer = listing.call, listing.mismatch.at, _Writer()
     failing: Any = at[1] if at[:1] == ("steps",) else len(call["steps"])
-    if at[:1] == ("opening",) or call.get("exit") or call.get("crowded"):
+    if at[:1] == ("opening",) or any(map(call.get, ("exit", "crowded", "other_card"))):
         raise NoListing
     for step in call["steps"][:failing]:
         writer.take(step)

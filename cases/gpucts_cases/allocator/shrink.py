@@ -11,7 +11,7 @@ from gpucts_cases.kits.sequences import distinct, shorter, simpler_lists, simple
 from gpucts_reference.allocator import first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
-_PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0, "raw": False}
+_PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0, "raw": False, "reset": False}
 
 
 def _plainer(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -26,7 +26,7 @@ def _fewer_options(call: Call) -> Iterator[Call]:
 
 
 def simpler_sequences(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    yield from with_plain_value(call, {"exit": False, "crowded": False})
+    yield from with_plain_value(call, {"exit": False, "crowded": False, "other_card": False})
     for steps in simpler_steps(call, mismatch, _plainer):
         if not first_objection(steps, call.get("exit", False)):
             yield call | {"steps": steps}

@@ -161,7 +161,7 @@ def survey(device: Device, probe: Prober) -> Support:
 
 
 def lane(case: str, profile: str) -> str:
-    return WHOLE_CARD * case.startswith(("release", "beyond_32_bits", "full_card"))
+    return WHOLE_CARD * case.startswith(("release", "full_card"))
 
 
 _PROPERTIES = [SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, SNAPSHOT, CHURN, STREAMS]

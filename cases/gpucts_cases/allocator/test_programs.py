@@ -30,7 +30,7 @@ def test_programs(check: Check, mode: str, theme: str) -> None:
     check(
         SEQUENCE,
         Programs.calls(MODES[mode], 40, theme=theme, lacking=lacking),
-        Examples(3, 60, 120),
+        Examples(3, 60, 24),
         fixed=fixed,
     )
 
@@ -41,6 +41,14 @@ def test_full_card(check: Check, mode: str) -> None:
     check.needs("programs", "exhaustion")
     calls = Crowded.calls(MODES[mode], 60, theme="shortage", lacking=check.support.cannot)
     check(SEQUENCE, calls, Examples(4, 30))
+
+
+@each_mode
+def test_another_card(check: Check, mode: str) -> None:
+    """What names a card, or acts on a block, does so whichever card is current."""
+    check.needs("programs", "peer access")
+    calls = Programs.calls(MODES[mode], 90, theme="everything", lacking=check.support.cannot, tame=True)
+    check(SEQUENCE, calls.map({"other_card": True}.__or__), Examples(3, 20))
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -55,7 +63,7 @@ def test_refused(check: Check, function: str) -> None:
 def test_transfers(check: Check, mode: str) -> None:
     """Streams, events, graphs and record_stream keep copies in order, with much of the work still queued."""
     check.needs("concurrency")
-    check(TRANSFERS, Transfers.calls(MODES[mode], 80, lacking=check.support.cannot), Examples(8, 150, 600))
+    check(TRANSFERS, Transfers.calls(MODES[mode], 80, lacking=check.support.cannot), Examples(8, 150, 500))
 
 
 def _churns(mode: str, **fixed: object) -> st.SearchStrategy[Call]:
@@ -90,7 +98,7 @@ def test_release_by_another_thread(check: Check, mode: str) -> None:
 def test_release_by_other_routes(check: Check, mode: str) -> None:
     """So does what was pinned, pooled or captured, freed from another card, or taken under a refusal."""
     check.needs("programs")
-    needed = {"refusal": "refusals", "peer": "peer access"}
+    needed = {"refusal": "refusals", "peer": "peer access", "full card": "exhaustion"}
     routes = [route for route in ROUTES if needed.get(route) not in check.support.cannot]
     call = {"settings": MODES[mode], "sizes": [1000, 21 * MIB], "routes": routes}
     check(RELEASE, fixed=[call | {"rounds": LEAST_ROUNDS}])

@@ -1,7 +1,13 @@
 import pytest
 
 from gpucts.check import Check, Examples
-from gpucts_cases.allocator.generate.fixed import BEYOND_32_BITS, INVALID_CAPTURE, OUTLIVING, SEQUENCES
+from gpucts_cases.allocator.generate.fixed import (
+    BEYOND_32_BITS,
+    INVALID_CAPTURE,
+    OUTLIVING,
+    SEQUENCES,
+    UNTOUCHED_BEYOND_32_BITS,
+)
 from gpucts_cases.allocator.generate.steps import (
     OPTIONS,
     Everything,
@@ -52,6 +58,6 @@ def test_invalid_capture(check: Check, mode: str) -> None:
 @each_mode
 def test_beyond_32_bits(check: Check, mode: str) -> None:
     """Sizes and offsets above 2 and 4 GiB are like any others."""
-    if check.profile != "nightly":
-        pytest.skip("it takes 6 GiB and the card to itself, so it runs in the nightly profile")
-    check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": BEYOND_32_BITS}])
+    check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": UNTOUCHED_BEYOND_32_BITS, "untouched": True}])
+    if check.profile == "nightly":
+        check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": BEYOND_32_BITS}])

@@ -1,23 +1,26 @@
 """The shape of each kind of call, and how it is shown."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from gpucts.host import Call
 from gpucts_cases.kits.segments import SETTINGS, settings_of
 from gpucts_cases.kits.sequences import show_steps
 from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, shape, step_shape
-from gpucts_reference.ipc import PER_WORD
+from gpucts_reference.ipc import KINDS, PER_WORD
 
 Side = Literal[0, 1, 2]
 WAITS = ("wait", "synchronize", "query")
 _VIEW = {"start": Whole, "count": Positive, "stride": Positive, "dtype": one_of(PER_WORD), "to?": Side}
+_VIEW |= {"kind?": one_of(KINDS), "times?": Annotated[int, Meta(ge=1, le=2000)]}
 _STEPS: dict[str, Keys] = {
     **{op: {"tensor": Whole} for op in ("receive", "discard")},
     "drop": {"tensor": Whole, "late_write?": bool},
     **{op: {"side": Side} for op in ("collect", "exit", "kill")},
     "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS)},
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
-    "allocate": {"tensor": Whole, "side": Side, "words": Positive},
+    "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool},
     "export": {"tensor": Whole, "as": Whole, **_VIEW},
     "share": {"tensor": Whole, "as": Whole, **_VIEW, "late_write?": bool, "delay?": Literal[1, 10]},
 }

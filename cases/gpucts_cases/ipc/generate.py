@@ -8,7 +8,7 @@ from gpucts_cases.ipc.calls import WAITS
 from gpucts_cases.kits.segments import any_size, sizes
 from gpucts_cases.kits.sequences import Moves, StepPlanner
 from gpucts_reference.allocator import MIB
-from gpucts_reference.ipc import PER_WORD, SIDES, Model, Step, View
+from gpucts_reference.ipc import KINDS, PER_WORD, SIDES, Model, Step, View
 
 words = sizes.map(lambda size: -(-size // 8))
 _VIEWS = 10
@@ -70,6 +70,7 @@ class Sharing(StepPlanner):
     def send(self) -> None:
         view = self.model.views[name := self.pick(self.names(lambda view: view.is_own))]
         fields: Step = {"stride": self.pick([1, 1, 2, 3, 64]), "dtype": self.pick(PER_WORD)}
+        fields["kind"] = self.pick(KINDS)
         op, start, count = self.pick(["share", "share", "export"]), 0, len(view.indices)
         if self.chance(0.5):
             start, count = self.words() % count, self.words()
@@ -159,7 +160,8 @@ def _tour(owner: int) -> list[Step]:
     ]
 
 
-TOUR = _tour(0) + _tour(1)
+_EACH_KIND = [send("share", 0, name, dtype="float64", kind=kind) for name, kind in enumerate(KINDS, 1)]
+TOUR = [*_tour(0), *_tour(1), allocate(0, 0, 10), *_EACH_KIND]
 
 GROUP_TOUR = [
     *(
@@ -194,8 +196,18 @@ def large_tensor(words: int) -> list[Step]:
 
 def far_into_a_segment(words: int) -> list[Step]:
     """The shared tensor is cut from a cached block, behind one of this size."""
-    steps = [allocate(0, 0, words + MIB), on(0, "drop"), allocate(0, 0, words), allocate(1, 0, MIB // 2)]
+    whole, first = (allocate(0, 0, size) | {"untouched": True} for size in (words + MIB, words))
+    steps = [whole, on(0, "drop"), first, allocate(1, 0, MIB // 2)]
     return [*steps, send("share", 1, 2, count=MIB // 2), on(2, "add")]
+
+
+def flat_buffer(views: int) -> list[Step]:
+    """As a model's weights are shared: each is a view. The next share finds all their events in use."""
+    return [
+        *(allocate(4, 1, 1000), send("share", 4, 5, times=views, dtype="bfloat16", kind="parameter")),
+        *(allocate(6, 1, 1000), send("share", 6, 7, count=1000, late_write=True), on(4, "drop"), collect(1)),
+        *(on(5, "drop"), collect(1)),
+    ]
 
 
 def many_tensors(count: int) -> list[Step]:

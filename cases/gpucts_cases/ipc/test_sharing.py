@@ -8,6 +8,7 @@ from gpucts_cases.ipc.generate import (
     Group,
     Sharing,
     far_into_a_segment,
+    flat_buffer,
     large_tensor,
     many_tensors,
     words,
@@ -71,11 +72,12 @@ def test_release_by_another_thread(check: Check, mode: str) -> None:
 
 @each_mode
 def test_large_model(check: Check, mode: str) -> None:
-    """A tensor of many chunks, and in the nightly many tensors at once, and one 4 GiB into its segment."""
+    """Many chunks, a thousand views, a tensor 4 GiB into its segment, and in the nightly many tensors."""
     check.needs("groups")
     sequences = [
-        large_tensor(22 * MIB + 3),
-        *[many_tensors(140), far_into_a_segment(2**29)] * (check.profile == "nightly"),
+        large_tensor(22 * MIB + 3) + flat_buffer(1100),
+        far_into_a_segment(2**29),
+        *[many_tensors(140)] * (check.profile == "nightly"),
     ]
     check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": steps} for steps in sequences])
 

@@ -20,6 +20,7 @@ from gpucts_reference.allocator import (
     contents,
 )
 from gpucts_reference.allocator.free_memory import idle_chunks, places_for, releasable
+from gpucts_reference.allocator.history import compare_history
 from gpucts_reference.allocator.ledger import (
     GROWS,
     SHRINKS,
@@ -79,6 +80,7 @@ class Audit(Findings):
         self.unpooled: list[tuple[int, int]] = []  # the segments outside private pools, before the step
         self.unserved: set[object] = set()  # kinds of request, whose segments may have address space alone
         self.miscounts: set[str] = set()
+        self.history: Seen = {}
         self.invalidated = self.may_fail = False
         self.unmapped: list[tuple[int, int]] = []
         self.reader = Block(observation["opening"]["size"], STREAMS, None, 0, 0)
@@ -140,6 +142,7 @@ class Audit(Findings):
             self._trace(step, effects, seen),
             self.ledger.compare_snapshot(seen["segments"]),
             self.ledger.compare_statistics(seen["segments"], seen["statistics"]),
+            compare_history(self.history, seen["history"], seen["trace"], step.get("statistics")),
             compare_driver(seen["segments"], seen["access"]),
             self._holdings(step, seen),
             self._settings(step, seen),
@@ -154,6 +157,7 @@ class Audit(Findings):
         )
         self.problems += [(number, problem) for check in checks for problem in check]
         self.regimes.update(self._regimes(step, effects, seen))
+        self.history = seen["history"]
         self.unpooled = [extent(each) for each in seen["segments"] if each["pool"] is None]
 
     def _without_a_failed_free(self, seen: Seen) -> Seen:

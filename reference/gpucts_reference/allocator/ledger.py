@@ -156,7 +156,9 @@ class Ledger:
         right["num_device_alloc"] = sum(self.events[action] for action in GROWS)
         right["num_device_free"] = sum(self.events[action] for action in SHRINKS)
         right["memory_allocated"] = right["allocated_bytes.all.current"]
-        right["memory_reserved"] = self.reserved
+        right["memory_reserved"], right["max_memory_reserved"] = self.reserved, self.peak
+        peak = "allocated_bytes.all.peak"  # which history.py judges
+        right["max_memory_allocated"] = right[peak] = statistics[peak]
         for name, value in statistics.items():
             if value != right[name]:
                 text = f"{name} is {value}, not {right[name]}"

@@ -14,6 +14,13 @@ SIDES = 3
 DRIVER_ARENA = 1024 * MIB
 SAMPLE_STRIDE = 1 << 18
 PER_WORD = {"int64": 1, "float64": 1, "bfloat16": 4, "uint8": 8}
+KINDS = {
+    "plain": ("Tensor", False),
+    "frozen parameter": ("Parameter", False),
+    "parameter": ("Parameter", True),
+    "leaf": ("Tensor", True),
+}
+"""The class of a sent tensor, and whether it requires a gradient, as only one of floats can."""
 
 Step = dict[str, Any]
 
@@ -40,6 +47,8 @@ class Memory:
     """A message or a reader went without a word, so the owner may keep the memory for good."""
     orphaned: bool = False
     """The owner is gone. Readers may then only drop it."""
+    untouched: bool = False
+    """It only takes up room, and may only be dropped."""
 
     def word(self, index: int) -> int:
         return (
@@ -70,6 +79,7 @@ class View:
     """The number of the step that sent it."""
     reader: int = 0
     """The process that it is on its way to."""
+    kind: str = "plain"
 
     @property
     def is_own(self) -> bool:
@@ -98,6 +108,8 @@ class Model:
     def is_possible(self, step: Step) -> bool:
         view = self.views.get(step.get("tensor", -1))
         held = view is not None and view.side is not None
+        if view and view.memory.untouched:
+            return step["op"] == "drop" and not step.get("late_write")
         match step["op"]:
             case "allocate":
                 return view is None
@@ -133,6 +145,7 @@ class Model:
             self._end(step["side"])
         if step["op"] == "allocate":
             self.memories.append(memory := Memory(step["side"], step["words"], self.number))
+            memory.untouched = step.get("untouched", False)
             self.views[step["tensor"]] = View(memory, range(step["words"]), step["side"])
         if "tensor" not in step:
             return
@@ -145,7 +158,10 @@ class Model:
                 reader_of(step, view),
             )
             side = reader if step["op"] == "share" else None
-            self.views[step["as"]] = View(view.memory, indices, side, step["dtype"], 0, self.number, reader)
+            sent = View(
+                view.memory, indices, side, step["dtype"], 0, self.number, reader, step.get("kind", "plain")
+            )
+            self.views[step["as"]] = sent
         elif step["op"] == "forward":
             self.views[step["as"]] = replace(view, reader=step["to"])
         elif step["op"] == "receive":
@@ -176,6 +192,20 @@ def possible_steps(steps: list[Step]) -> list[Step]:
             model.apply(step)
             kept.append(step)
     return kept
+
+
+def right_arrival(view: View) -> dict[str, Any]:
+    """Each word is a row. An empty tensor of the same type travels along."""
+    per_word, (name, trained) = PER_WORD[view.dtype], KINDS[view.kind]
+    return {
+        "dtype": view.dtype,
+        "shape": [len(view.indices), per_word],
+        "offset": view.indices.start * per_word,
+        "class": name,
+        "requires_grad": trained and "float" in view.dtype,
+        "empty companion": [view.dtype, [0, per_word], True],
+        "on its card": True,
+    }
 
 
 def right_reading(view: View) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpucts_reference.allocator import LARGE_CHUNK
 from gpucts_reference.allocator.ledger import Findings, Problem, overlap, show
-from gpucts_reference.ipc import PER_WORD, SAMPLE_STRIDE, SIDES, Model, Step, View, right_reading
+from gpucts_reference.ipc import SAMPLE_STRIDE, SIDES, Model, Step, View, right_arrival, right_reading
 
 REGIMES = (
     *("allocate", "add", "export", "receive", "share", "drop", "collect"),
@@ -81,11 +81,10 @@ class Audit(Findings):
         if step["op"] in ("receive", "share"):
             view = views[step["as" if "as" in step else "tensor"]]
             view.storage = seen["storage"]
-            right = view.dtype, [len(view.indices), PER_WORD[view.dtype]]
-            if (seen["dtype"], seen["shape"]) != right:
-                yield Problem("view", f"{right[0]} {right[1]} arrived as {seen['dtype']} {seen['shape']}")
-            if not seen["on its card"]:
-                yield Problem("view", "it arrived as a tensor of another card", ("on its card",), "not got")
+            for key, right in right_arrival(view).items():
+                if seen[key] != right:
+                    text = f"the {view.kind} arrived with {key} = {seen[key]}, not {right}"
+                    yield Problem("view", text, (key,), f"got != {right!r}")
             if any(other.storage != view.storage for other in self._views_of(view, view.side)):
                 yield Problem("handle", "two imports of one storage lie at different addresses")
 

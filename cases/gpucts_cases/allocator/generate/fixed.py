@@ -101,3 +101,13 @@ BEYOND_32_BITS: list[Step] = [
     *(allocate(0, 2**31 + 512), allocate(1, 2**32 + 9), allocate(2, 3 * MIB), on(1, "free"), EMPTY),
     *(allocate(1, 2**31 - 1), on(2, "read"), on(0, "free_busy", stream=1), EMPTY),
 ]
+UNTOUCHED_BEYOND_32_BITS: list[Step] = [
+    *(allocate(0, 2**32 + 21 * MIB), on(0, "free"), allocate(0, 2**31 + 9), allocate(1, 2**31 + 512)),
+    *(
+        allocate(2, 3 * MIB),
+        on(0, "free"),
+        EMPTY,
+        {"op": "cap", "spare": 2**30},
+        allocate(0, 1 + 2**30 + 40 * MIB),
+    ),
+]

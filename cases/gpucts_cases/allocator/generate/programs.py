@@ -62,7 +62,7 @@ class Programs(Everything):
             "pools": [self.new_pool, self.allocate_in_pool, *[self.enter_pool] * 2, self.drop_some_pool],
             "captures": [self.begin_capture] * 3
             + [self.run_short] * bool(model.capture)
-            + [self.replay, self.drop_graph] * bool(model.graphs),
+            + [self.replay, lambda: self.drop_graph(reset=self.chance(0.5))] * bool(model.graphs),
             "shortage": [self.run_short] * 4,
             "threads": [],
             "settings": [self.configure, self.reset],

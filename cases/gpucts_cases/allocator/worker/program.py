@@ -4,12 +4,11 @@ import contextlib
 import os
 import warnings
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
 
-from gpucts.host import Host
+from gpucts.host import Call, Host
 from gpucts_cases.allocator.worker.contents import stretches, write
 from gpucts_cases.allocator.worker.pools import Pool, Threads, lender_of, raw_block
 from gpucts_cases.allocator.worker.readings import Reader
@@ -19,6 +18,7 @@ from gpucts_cases.kits.worker.kernels import Kernels, kernels_of
 
 STREAMS = 3  # for steps; one more holds the row sums
 REPLAYED = 1_000_003  # added to the pattern that a graph writes; odd, so that no checksum loses it
+_FROM_ANY_CARD = ("free", "record_stream", "empty_cache", "cap", "reset", "drop_graph", "drop_pool", "unpin")
 
 
 class Abandoned(Exception):
@@ -60,8 +60,10 @@ def _span(data: torch.Tensor) -> range:
 class Program:
     """Each kind of step is a method. Patterns, pools and graphs are numbered by the step that made them."""
 
-    def __init__(self, host: Host, steps: list[dict[str, Any]], trap: Trap | None, crowded: bool) -> None:
-        self.crowded, self.ballast = crowded, list[int]()
+    def __init__(self, call: Call, host: Host, trap: Trap | None) -> None:
+        self.crowded, self.ballast = call.get("crowded", False), list[int]()
+        self.writes = not call.get("untouched")
+        self.bystander = int(host.findings["peer_card"]) if call.get("other_card") else -1
         self.host, self.trap, self.kernels = host, trap, kernels_of(host)
         self.streams = [torch.cuda.default_stream(), *(torch.cuda.Stream() for _ in range(STREAMS))]
         # An exit frees these in this order, and torch requires a pool's graphs to go first.
@@ -69,13 +71,14 @@ class Program:
         self.pinned: dict[int, torch.Tensor] = {}
         self.capture: Capture | None = None
         self.graphs: dict[int, Graph] = {}
+        self.husks: list[torch.cuda.CUDAGraph] = []
         self.threads = Threads(host)
         self.pools: dict[int, Pool] = {}
         self.limit: int | None = None
         self.number, self.thread, self.has_lent = 0, 0, False
-        self.snapshots = Snapshots(host, self.streams)
+        self.snapshots = Snapshots(host, self.streams, self.bystander)
         with torch.cuda.stream(self.streams[STREAMS]):
-            self.reader = Reader(self.kernels, steps)
+            self.reader = Reader(self.kernels, call["steps"] * self.writes)
         self.seen: dict[str, Any] = {"addresses": [self.reader.sums.data_ptr()], "outcome": "done"}
 
     def take(self, step: dict[str, Any]) -> None:
@@ -89,7 +92,13 @@ class Program:
             self.capture.disturbed |= self.thread != self.capture.thread
         arguments = {key: value for key, value in step.items() if key not in ("op", "thread")}
         method = self.capture_whole if step["op"] == "capture" else getattr(self, step["op"])
-        self.threads.run(self.thread, partial(method, **arguments))
+        card = self.bystander if step["op"] in _FROM_ANY_CARD and not self.capture else -1
+
+        def from_that_card() -> None:
+            with torch.cuda.device(card):
+                method(**arguments)
+
+        self.threads.run(self.thread, from_that_card)
 
     def finish(self) -> None:
         """Gives everything back."""
@@ -102,7 +111,7 @@ class Program:
         self.seen["queued"] = self.reader.read_queued()
         self.threads.close()
         del self.reader.sums
-        for held in self.blocks, self.pinned, self.graphs, self.pools:
+        for held in self.blocks, self.pinned, self.graphs, self.husks, self.pools:
             held.clear()
         torch.cuda.empty_cache()
         torch.cuda.synchronize()
@@ -150,7 +159,8 @@ class Program:
         with torch.cuda.stream(self.streams[stream]):
             with routing:
                 data = self._empty(size, raw)
-            write(self.kernels, data, self.number + REPLAYED * bool(graph))
+            if self.writes:
+                write(self.kernels, data, self.number + REPLAYED * bool(graph))
         if graph:
             graph.spans.append(_span(data))
         self.blocks[block] = Block(data, stream, *((graph.pool, graph.number) if graph else (home, None)))
@@ -186,10 +196,12 @@ class Program:
     # The process
 
     def cap(self, limit: int | None = None, spare: int | None = None) -> None:
-        self.limit = limit if spare is None else torch.cuda.memory_reserved() + spare
+        self.limit = limit if spare is None else torch.cuda.memory_reserved(self.host.index) + spare
         driver, capacity = self.snapshots.driver, self.snapshots.capacity
         if not self.crowded:
-            torch.cuda.set_per_process_memory_fraction(min(1.0, (self.limit or capacity) / capacity))
+            torch.cuda.set_per_process_memory_fraction(
+                min(1.0, (self.limit or capacity) / capacity), self.host.index
+            )
             return
         while self.ballast:
             driver.release(self.ballast.pop())
@@ -207,7 +219,7 @@ class Program:
         self.seen["settings"] = current_settings()
 
     def reset(self, statistics: str) -> None:
-        getattr(torch.cuda, f"reset_{statistics}_memory_stats")()
+        getattr(torch.cuda, f"reset_{statistics}_memory_stats")(self.host.index)
 
     def fork(self) -> None:
         """The child drops the tensors that it has inherited, as a data loader's does when it collects."""
@@ -346,8 +358,12 @@ class Program:
             if block.pool == replayed.pool and block.graph != replayed.number:
                 write(self.kernels, block.data, self.number)
 
-    def drop_graph(self, graph: int) -> None:
-        del self.graphs[graph]
+    def drop_graph(self, graph: int, reset: bool = False) -> None:
+        """After a reset the object lives on, and must hold nothing."""
+        dropped = self.graphs.pop(graph).graph
+        if reset:
+            dropped.reset()
+            self.husks.append(dropped)
 
     # Pinned memory
 

@@ -1,12 +1,13 @@
 """Other routes by which torch takes memory from the driver. Each gives it back to the cache, or further."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 
 import torch
 
 from gpucts.host import Call, Host
+from gpucts_cases.allocator.worker.snapshots import LARGE_CHUNK
 from gpucts_cases.allocator.worker.trap import Trap
-from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY
+from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY, Driver, DriverError
 
 
 def _blocks(call: Call) -> list[torch.Tensor]:
@@ -43,6 +44,18 @@ def _after_a_refusal(call: Call, host: Host) -> None:
             _blocks(call)
 
 
+def _on_a_full_card(call: Call, host: Host) -> None:
+    """The driver itself runs out in mid-growth."""
+    host.need("exhaustion")
+    driver = Driver(host.backend, str(host.library), host.index)
+    torch.cuda.empty_cache()
+    with suppress(DriverError), ExitStack() as held:  # a tenant may be quicker
+        ballast = driver.create(max(driver.memory_info()[0] // LARGE_CHUNK - 3, 1) * LARGE_CHUNK)
+        held.callback(driver.release, ballast)
+        with suppress(torch.cuda.OutOfMemoryError):
+            torch.empty(5 * LARGE_CHUNK, dtype=torch.uint8, device="cuda")
+
+
 def _from_another_card(call: Call, host: Host) -> None:
     host.need("peer access")
     blocks = _blocks(call)
@@ -57,4 +70,5 @@ ROUTES = {
     "graph": _in_a_graph,
     "refusal": _after_a_refusal,
     "peer": _from_another_card,
+    "full card": _on_a_full_card,
 }

@@ -40,9 +40,7 @@ class Observer:
         self.ops = {step["op"] for step in self.steps}
         refused = {step["function"] for step in self.steps if "function" in step}
         torch.cuda.synchronize()  # the trap needs a driver that has started
-        self.program = Program(
-            host, self.steps, Trap(refused) if refused else None, call.get("crowded", False)
-        )
+        self.program = Program(call, host, Trap(refused) if refused else None)
         self.refusals = 0
         _out_of_memory_events().clear()
 
@@ -74,7 +72,7 @@ class Observer:
         # Queued work must last into the next step, and a capture forbids waiting for the card.
         if not (step["op"].endswith("_busy") or program.capture or "stopped" in seen):
             seen["queued"] = seen.get("queued", []) + program.reader.read_queued()
-            blocks = {name: block.data for name, block in program.blocks.items()}
+            blocks = {name: block.data for name, block in program.blocks.items() if program.writes}
             seen["contents"] = program.reader.read_blocks(blocks, program.number, step.get("block"))
             seen["pinned"] = {name: host_checksum(data) for name, data in program.pinned.items()}
         return seen | self._look(totals=step["op"] == "empty_cache")
@@ -113,7 +111,7 @@ class Observer:
 
 
 def _require_features(call: Call, host: Host) -> None:
-    host.need(*["exhaustion"] * call.get("crowded", False))
+    host.need(*["exhaustion"] * call.get("crowded", False), *["peer access"] * call.get("other_card", False))
     for step in call["steps"]:
         host.need(step.get("kind", ""), *step.get("settings", ()))
         host.need(*[pools_for(call["settings"])] * (step.get("pool") is not None))
@@ -122,7 +120,7 @@ def _require_features(call: Call, host: Host) -> None:
         )
         host.need(
             *["refusals"] * (step["op"] == "refuse"),
-            *["programs"] * (step["op"] not in _PLAIN_STEPS or "raw" in step),
+            *["programs"] * (step["op"] not in _PLAIN_STEPS or "raw" in step or "reset" in step),
         )
 
 

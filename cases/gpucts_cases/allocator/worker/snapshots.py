@@ -9,10 +9,12 @@ from gpucts.host import Host
 from gpucts_cases.kits.worker.driver import Driver, DriverError
 
 SMALL_CHUNK, LARGE_CHUNK = 2 << 20, 20 << 20
-COUNTERS = ("num_ooms", "reserved_bytes.all.peak")
+COUNTERS = ("num_ooms", "reserved_bytes.all.peak", "allocated_bytes.all.peak")
+TOTALS = ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved")
+FIGURES = ("current", "peak", "allocated", "freed")
 DRIVER_COUNTERS = ("num_device_alloc", "num_device_free")
 GAUGES = [
-    f"{name}.{pool}.current"
+    f"{name}.{pool}"
     for name in (
         *("allocation", "allocated_bytes", "active", "active_bytes", "requested_bytes"),
         *("reserved_bytes", "segment", "inactive_split", "inactive_split_bytes"),
@@ -56,13 +58,16 @@ class Reservation:
 class Snapshots:
     """Streams and pools are reported by the names that `streams` and `pools` give them."""
 
-    def __init__(self, host: Host, streams: list[torch.cuda.Stream]) -> None:
+    def __init__(self, host: Host, streams: list[torch.cuda.Stream], bystander: int) -> None:
+        """The `bystander` is the card that is current while statistics are read, or -1."""
         self.streams = {stream.cuda_stream: name for name, stream in enumerate(streams)}
         self.pools: dict[tuple[int, int], int] = {}
         self.card = torch.cuda.current_device()
         self.capacity = torch.cuda.get_device_properties(self.card).total_memory
         self.driver = Driver(host.backend, str(host.library), host.index)
-        self.statistics = [*COUNTERS, *GAUGES, *DRIVER_COUNTERS * ("driver call counts" not in host.cannot)]
+        self.bystander = bystander
+        self.statistics = [*COUNTERS, *(f"{name}.current" for name in GAUGES)]
+        self.statistics += [*DRIVER_COUNTERS * ("driver call counts" not in host.cannot)]
         self.segments: list[dict[str, Any]] = []
         self.reservations: list[Reservation] = []
         torch.cuda.reset_accumulated_memory_stats()
@@ -70,7 +75,7 @@ class Snapshots:
         restart_trace()
 
     def read(self, totals: bool = True) -> dict[str, Any]:
-        """Each of the two totals costs as much as all the statistics, so most steps go without."""
+        """Each of the totals costs as much as all the statistics, so most steps go without."""
         snapshot = torch.cuda.memory._snapshot()
         restart_trace()
         trace = [
@@ -78,16 +83,16 @@ class Snapshots:
             for event in snapshot["device_traces"][self.card]
             if event["action"] != "snapshot"
         ]
-        everything = torch.cuda.memory_stats()
-        statistics = {name: everything[name] for name in self.statistics}
-        if totals:
-            statistics["memory_allocated"] = torch.cuda.memory_allocated()
-            statistics["memory_reserved"] = torch.cuda.memory_reserved()
+        with torch.cuda.device(self.bystander):
+            everything = torch.cuda.memory_stats(self.card)
+            statistics = {name: everything[name] for name in self.statistics}
+            statistics |= {name: getattr(torch.cuda, name)(self.card) for name in TOTALS * totals}
         self.segments = [self._segment(each) for each in snapshot["segments"] if each["device"] == self.card]
         return {
             "trace": trace,
             "segments": self.segments,
             "statistics": statistics,
+            "history": {name: [everything[f"{name}.{figure}"] for figure in FIGURES] for name in GAUGES},
             "access": self._ask_driver(trace),
         }
 

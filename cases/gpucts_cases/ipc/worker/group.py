@@ -40,7 +40,9 @@ class Group:
         match op:
             case "allocate":
                 self.homes[name] = self.owners[name] = step["side"]
-                return self.side(step["side"]).allocate(name, step["words"], number)
+                return self.side(step["side"]).allocate(
+                    name, step["words"], None if step.get("untouched") else number
+                )
             case "add" if "signal" in step:
                 waiting, writing = self._ready(step["signal"]), self.side(self.homes[name])
                 writing.add(name, number, delay=1)
@@ -110,7 +112,7 @@ class Group:
         if step.get("late_write"):
             self._ready(reader)
             self.side(owner).add(name, number, step.get("delay", 1))
-        letter = self.side(owner).export(name, step["start"], step["count"], step["stride"], step["dtype"])
+        letter = self.side(owner).export(step)
         self._post(step["as"], letter.pop("message"), owner, reader)
         received = step["op"] == "share" and self.take({"op": "receive", "tensor": step["as"]}, number)
         return letter | (received or {})

@@ -39,10 +39,12 @@ class Side:
         self.events: dict[tuple[int, bytes] | None, torch.cuda.Event] = {}
         """Its own, and one of each other process. Each is used again and again."""
 
-    def allocate(self, tensor: int, words: int, pattern: int) -> dict[str, Any]:
-        self.tensors[tensor] = torch.empty(words, dtype=torch.int64, device="cuda")
-        self.kernels.count(self.tensors[tensor], pattern << 32)
-        return {"address": self.tensors[tensor].data_ptr()}
+    def allocate(self, tensor: int, words: int, pattern: int | None) -> dict[str, Any]:
+        made = torch.empty(words, dtype=torch.int64, device="cuda")
+        if pattern is not None:
+            self.kernels.count(made, pattern << 32)
+        self.tensors[tensor] = made[:0] if pattern is None else made
+        return {"address": made.data_ptr()}
 
     def add(self, tensor: int, amount: int, delay: int = 0) -> None:
         """With a delay, the write is still queued afterwards."""
@@ -60,17 +62,26 @@ class Side:
         while getattr(self.events[signal], method)() is False:  # as only a query answers
             pass
 
-    def export(self, tensor: int, start: int, count: int, stride: int, dtype: str) -> dict[str, Any]:
-        view = self.tensors[tensor][start : start + count * stride : stride]
-        message = bytes(ForkingPickler.dumps(view.unsqueeze(1).view(DTYPES[dtype])))
+    def export(self, step: dict[str, Any]) -> dict[str, Any]:
+        """The message holds an empty tensor and then so many `times` the view, each shared by itself."""
+        words = self.tensors[step["tensor"]][step["start"] :: step["stride"]][: step["count"]]
+        rows, kind = words.unsqueeze(1).view(DTYPES[step["dtype"]]), step.get("kind", "plain")
+        trained = kind in ("parameter", "leaf") and rows.is_floating_point()
+        make = torch.nn.Parameter if "parameter" in kind else torch.Tensor.requires_grad_
+        views = [make(rows.detach(), trained) for _ in range(step.get("times", 1))]
+        message = bytes(ForkingPickler.dumps([rows.new_empty(0, rows.shape[1]), *views]))
         return {"message": message, "handle": handle_in(message)}
 
     def receive(self, tensor: int, message: bytes) -> dict[str, Any]:
         with torch.cuda.device(self.receiving_card):
-            received = pickle.loads(message)
-        self.tensors[tensor] = received.view(torch.int64).squeeze(1)
+            empty, *_, received = pickle.loads(message)
+        self.tensors[tensor] = received.detach().view(torch.int64).squeeze(1)
         return {
-            "dtype": str(received.dtype).removeprefix("torch."),
+            "dtype": _name(received.dtype),
+            "offset": received.storage_offset(),
+            "class": type(received).__name__,
+            "requires_grad": received.requires_grad,
+            "empty companion": [_name(empty.dtype), list(empty.shape), empty.device == received.device],
             "on its card": received.device.index == torch.cuda.current_device(),
             "shape": list(received.shape),
             "storage": received.untyped_storage().data_ptr(),
@@ -92,7 +103,8 @@ class Side:
 
     def look(self, unread: Collection[int] = ()) -> dict[str, Any]:
         """Every tensor by kernel (sum, samples), copy (last word) and item() (first); then the blocks."""
-        contents, tensors = [], {name: each for name, each in self.tensors.items() if name not in unread}
+        contents = []
+        tensors = {name: each for name, each in self.tensors.items() if name not in unread and len(each)}
         if tensors:
             parts = [
                 torch.cat([each.sum(0, keepdim=True), each[::SAMPLE_STRIDE]])
@@ -124,6 +136,10 @@ class Side:
         }
 
 
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def handle_in(message: bytes) -> str:
     """A digest of the memory handle and offset in a pickled tensor, read without importing it."""
 
@@ -133,4 +149,4 @@ def handle_in(message: bytes) -> str:
                 return lambda *arguments: repr((arguments[7], arguments[9]))
             return super().find_class(module, name)
 
-    return hashlib.sha256(Reader(io.BytesIO(message)).load().encode()).hexdigest()[:12]
+    return hashlib.sha256(Reader(io.BytesIO(message)).load()[-1].encode()).hexdigest()[:12]
