@@ -17,7 +17,10 @@ from gpucts_reference.interval import Interval
 
 
 def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> None:
-    report_audit(audit := Audit(settings_of(call), call["steps"], observation), observation, verdict)
+    audit = Audit(settings_of(call), call["steps"], observation)
+    if call.get("crowded"):  # the limit is then the driver's, and moves when another process ends
+        audit.problems = [found for found in audit.problems if found[1].kind != "cap"]
+    report_audit(audit, observation, verdict)
     cover_settings(call, verdict)
     verdict.cover(*[pools_for(call["settings"])] * ("block in a pool" in audit.regimes))
     verdict.cover(*["driver call counts"] * ("num_device_alloc" in observation["opening"]["statistics"]))

@@ -13,6 +13,7 @@ from gpucts_reference.ipc.audit import Audit
 
 def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> None:
     cover_settings(call, verdict)
+    verdict.cover(*("empty tensors" for seen in observation["steps"] if "empty companion" in seen))
     audit = Audit(settings_of(call).expandable_segments, call["steps"], observation)
     report_audit(audit, observation, verdict)
 

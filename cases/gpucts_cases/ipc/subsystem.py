@@ -16,7 +16,7 @@ from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_on
 from gpucts_reference.ipc import Model
 from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
 
-FEATURES = ("classic", "expandable", "groups", "peer access")
+FEATURES = ("classic", "expandable", "groups", "peer access", "empty tensors")
 _QUANTITIES = (
     *("contents", "early", "exit", "handle", "kept", "settings", "view"),
     *("expandable", "fds", "leak", "address space of the imports"),
@@ -85,6 +85,8 @@ def survey(device: Device, probe: Prober) -> Support:
     if device.backend == "cpu":
         return Support("torch shares device memory only on a GPU")
     lacking, findings = look_around(device, probe)
+    if "NUMPY" in refusal_of(probe, "gpucts_cases.ipc.worker.side:make_empty_storage", {}, WorkerSpec()):
+        lacking["empty tensors"] = "this torch cannot receive one unless NumPy is installed beside it"
     if "expandable" not in lacking and (reason := _why_not_expandable(device, probe, lacking)):
         lacking["expandable"] = reason
     refusal = device.backend == "rocm" and _sharing_refusal(probe, "classic", lacking)

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.multiprocessing  # registers how tensors are pickled
 
-from gpucts.host import Call, Host
+from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.worker.card import all_segments, select_card
 from gpucts_cases.kits.worker.gauges import held
 from gpucts_cases.kits.worker.kernels import kernels_of
@@ -34,7 +34,7 @@ class Side:
         if call.get("dropping_threads"):  # a drop waits for the current stream of its own thread
             self.dropper = ThreadPoolExecutor(1, "", torch.cuda.set_stream, (torch.cuda.current_stream(),))
         self.receiving_card = int(host.findings.get("peer_card", -1)) if call.get("other_card") else -1
-        self.kernels = kernels_of(host)
+        self.kernels, self.sends_empty = kernels_of(host), "empty tensors" not in host.cannot
         self.tensors: dict[int, torch.Tensor] = {}
         self.events: dict[tuple[int, bytes] | None, torch.cuda.Event] = {}
         """Its own, and one of each other process. Each is used again and again."""
@@ -69,19 +69,22 @@ class Side:
         trained = kind in ("parameter", "leaf") and rows.is_floating_point()
         make = torch.nn.Parameter if "parameter" in kind else torch.Tensor.requires_grad_
         views = [make(rows.detach(), trained) for _ in range(step.get("times", 1))]
-        message = bytes(ForkingPickler.dumps([rows.new_empty(0, rows.shape[1]), *views]))
+        empty = rows.new_empty(0, rows.shape[1]) if self.sends_empty else None
+        message = bytes(ForkingPickler.dumps([empty, *views]))
         return {"message": message, "handle": handle_in(message)}
 
     def receive(self, tensor: int, message: bytes) -> dict[str, Any]:
         with torch.cuda.device(self.receiving_card):
             empty, *_, received = pickle.loads(message)
         self.tensors[tensor] = received.detach().view(torch.int64).squeeze(1)
-        return {
+        seen = {}
+        if empty is not None:
+            seen["empty companion"] = [_name(empty.dtype), list(empty.shape), empty.device == received.device]
+        return seen | {
             "dtype": _name(received.dtype),
             "offset": received.storage_offset(),
             "class": type(received).__name__,
             "requires_grad": received.requires_grad,
-            "empty companion": [_name(empty.dtype), list(empty.shape), empty.device == received.device],
             "on its card": received.device.index == torch.cuda.current_device(),
             "shape": list(received.shape),
             "storage": received.untyped_storage().data_ptr(),
@@ -134,6 +137,11 @@ class Side:
                 if block["state"] != "inactive"
             ],
         }
+
+
+def make_empty_storage(call: Call, host: Host) -> Observation:
+    torch.storage.TypedStorage(0, dtype=torch.int64, _internal=True)
+    return {}
 
 
 def _name(dtype: torch.dtype) -> str:
