@@ -63,7 +63,10 @@ KEYS = {"mode?": one_of(MODES), "variant?": Whole}
 FACTS = {"mode": Fact(str, f"how the call is run: eager, {', '.join(MODES)}")}
 
 FIRST_PROGRAMS = 20
-"""A generator lets these run through its functions and dtypes, and each cheap mode takes them all."""
+"""A generator lets these run through its functions and dtypes, and each cheap mode takes them all.
+
+The very first has the operator's plainest form, on whose options a capture can founder.
+"""
 
 _SEEDS = st.integers(0, 2**48)
 _VARIANTS = 36
@@ -185,6 +188,6 @@ def search(check: Check, checked: Property, mode: str, make: Callable[[Mode, int
     if about.programs == Mode.programs:
         fixed = (call(number, number) for number in range(FIRST_PROGRAMS * (about.since == Mode.since)))
         return check(checked, st.builds(call, _SEEDS, _SEEDS), Examples(*about.inputs), fixed=fixed)
-    for number in range(programs):
-        check(checked, _SEEDS.map(partial(call, check.seed + number)), Examples(*about.inputs))
+    for program in [*range(check.seed, check.seed + programs), *[0] * about.captures]:
+        check(checked, _SEEDS.map(partial(call, program)), Examples(*about.inputs))
     return None

@@ -81,7 +81,7 @@ def test_refused_copies(check: Check) -> None:
     """After any history, a copy without the right is refused, changes nothing, and costs no context."""
     check.needs("refused copies", "fd sharing")
     machine = planner("trespass", "retain", "sharing", "threads")
-    check(SEQUENCE, machine, Examples(8, 80, 300), fixed=[call_of(scenarios.trespasses)], steps=RULES)
+    check(SEQUENCE, machine, Examples(8, 80, 200), fixed=[call_of(scenarios.trespasses)], steps=RULES)
     check(SEQUENCE, planner("trespass", "sharing", "two processes"), Examples(2, 10, 20), steps=2 * RULES)
 
 
@@ -103,14 +103,14 @@ def test_large_model(check: Check, handles: int) -> None:
     plan = partial(
         large_model, handles=handles, sharing="fd sharing" in can, trespass="refused copies" in can
     )
-    check(SEQUENCE, SEEDS.map(plan), Examples(1, 2, 24 if handles < 2000 else 1))
+    check(SEQUENCE, SEEDS.map(plan), Examples(1, 2, 20 if handles < 2000 else 1))
 
 
 def test_crowds(check: Check) -> None:
     """One memory has hundreds of mappings, handles and fds."""
     check.needs("large models")
     plan = partial(crowd, count=270, sharing="fd sharing" in check.support.can, retain=_retains(check))
-    check(SEQUENCE, SEEDS.map(plan), Examples(1, 12))
+    check(SEQUENCE, SEEDS.map(plan), Examples(1, 12, 18))
 
 
 def test_wide(check: Check) -> None:

@@ -183,7 +183,8 @@ def for_mode(operator: Operator, dtypes: Sequence[str], mode: Mode, program: int
     function, dtype = pairs[kind]
     form = str(rng.choice([*forms, *["function"] * len(forms)])) if turn else "function"
     full = [int(size) for size in rng.choice([1, 2, 3, 5], rng.integers(3))]
-    full.insert(rng.integers(len(full) + 1), int(rng.choice([0 if turn else 7, 1, 7, 33, 64, 257, 257])))
+    lengths = [64, 257, 1031] if mode.generates_code else [0 if turn else 7, 1, 7, 33, 64, 257, 257]
+    full.insert(rng.integers(len(full) + 1), int(rng.choice(lengths)))
     full = [size + seed % 9 * (mode.resized and size > 1) for size in full]
     shapes = dict.fromkeys(operator.domains, full)
     for name in shapes:

@@ -179,12 +179,15 @@ def for_mode(mode: Mode, program: int, seed: int) -> Call:
     reduce, dtype = [*product(IDENTITIES, FORMATS)][program % (len(IDENTITIES) * len(FORMATS))]
     make = partial(expand, reduce=reduce, dtype=dtype, backward=backward)
     elements, form = int(rng.choice([12, 100, 3000])), _pick(rng, *FORMS)
+    options = ("axis", "unsafe", "initial")
+    if mode.captures and not program:
+        call = make(replace(PLAIN, rank=1, axis=0, form="lengths", values_seed=seed))
+        return {key: value for key, value in call.items() if key not in options}
     call = make(replace(_recipe(program, elements, None), form=form, values_seed=seed))
     if not mode.resized:
         return call
     rank, axis, name = call["data"].ndim, calls.axis(call), calls.index_name(call)
     other = make(Recipe(seed, size=2 + seed % 40, elements=8 * elements, rank=rank, axis=axis, form=form))
-    options = ("axis", "unsafe", "initial")
     other = {key: value for key, value in other.items() if key not in options}
     return (
         other
