@@ -8,12 +8,12 @@ from gpucts.host import Call
 from gpucts_cases.kits.segments import SETTINGS, settings_of
 from gpucts_cases.kits.sequences import show_steps
 from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, shape, step_shape
-from gpucts_reference.ipc import KINDS, PER_WORD
+from gpucts_reference.ipc import KINDS, LAYOUTS, PER_WORD
 
 Side = Literal[0, 1, 2]
 WAITS = ("wait", "synchronize", "query")
 _VIEW = {"start": Whole, "count": Positive, "stride": Positive, "dtype": one_of(PER_WORD), "to?": Side}
-_VIEW |= {"kind?": one_of(KINDS), "times?": Annotated[int, Meta(ge=1, le=2000)]}
+_VIEW |= {"kind?": one_of(KINDS), "layout?": one_of(LAYOUTS), "times?": Annotated[int, Meta(ge=1, le=2000)]}
 _STEPS: dict[str, Keys] = {
     **{op: {"tensor": Whole} for op in ("receive", "discard")},
     "drop": {"tensor": Whole, "late_write?": bool},

@@ -8,7 +8,7 @@ from gpucts_cases.ipc.calls import WAITS
 from gpucts_cases.kits.segments import any_size, sizes
 from gpucts_cases.kits.sequences import Moves, StepPlanner
 from gpucts_reference.allocator import MIB
-from gpucts_reference.ipc import KINDS, PER_WORD, SIDES, Model, Step, View
+from gpucts_reference.ipc import KINDS, LAYOUTS, PER_WORD, SIDES, Model, Step, View
 
 words = sizes.map(lambda size: -(-size // 8))
 _VIEWS = 10
@@ -70,7 +70,7 @@ class Sharing(StepPlanner):
     def send(self) -> None:
         view = self.model.views[name := self.pick(self.names(lambda view: view.is_own))]
         fields: Step = {"stride": self.pick([1, 1, 2, 3, 64]), "dtype": self.pick(PER_WORD)}
-        fields["kind"] = self.pick(KINDS)
+        fields |= {"kind": self.pick(KINDS), "layout": self.pick(LAYOUTS)}
         op, start, count = self.pick(["share", "share", "export"]), 0, len(view.indices)
         if self.chance(0.5):
             start, count = self.words() % count, self.words()
@@ -161,7 +161,10 @@ def _tour(owner: int) -> list[Step]:
 
 
 _EACH_KIND = [send("share", 0, name, dtype="float64", kind=kind) for name, kind in enumerate(KINDS, 1)]
-TOUR = [*_tour(0), *_tour(1), allocate(0, 0, 10), *_EACH_KIND]
+_EACH_LAYOUT = [
+    send("share", 0, name, 1, 5, dtype="int32", layout=way) for name, way in enumerate(LAYOUTS, 5)
+]
+TOUR = [*_tour(0), *_tour(1), allocate(0, 0, 10), *_EACH_KIND, *_EACH_LAYOUT]
 
 GROUP_TOUR = [
     *(

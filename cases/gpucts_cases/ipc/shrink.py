@@ -9,7 +9,15 @@ from gpucts_cases.kits.segments import rounder_sizes
 from gpucts_cases.kits.sequences import distinct, shorter, simpler_steps, with_plain_value
 from gpucts_reference.ipc import Step, possible_steps
 
-_PLAIN = {"start": 0, "stride": 1, "dtype": "int64", "late_write": False, "kind": "plain", "times": 1}
+_PLAIN = {
+    "start": 0,
+    "stride": 1,
+    "dtype": "int64",
+    "late_write": False,
+    "kind": "plain",
+    "times": 1,
+    "layout": "rows",
+}
 
 
 def _fewer_words(words: int) -> list[int]:

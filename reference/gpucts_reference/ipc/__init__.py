@@ -13,7 +13,9 @@ from gpucts_reference.allocator import LARGE_CHUNK, MIB, round_up
 SIDES = 3
 DRIVER_ARENA = 1024 * MIB
 SAMPLE_STRIDE = 1 << 18
-PER_WORD = {"int64": 1, "float64": 1, "bfloat16": 4, "uint8": 8}
+PER_WORD = {"int64": 1, "float64": 1, "bfloat16": 4, "uint8": 8, "float16": 4, "int32": 2, "complex64": 1}
+LAYOUTS = ("rows", "columns", "expanded")
+"""Each word of a view is a row, or a column, or a row of both halves of a new first axis."""
 KINDS = {
     "plain": ("Tensor", False),
     "frozen parameter": ("Parameter", False),
@@ -79,7 +81,7 @@ class View:
     """The number of the step that sent it."""
     reader: int = 0
     """The process that it is on its way to."""
-    kind: str = "plain"
+    sent_as: Step = field(default_factory=dict)
 
     @property
     def is_own(self) -> bool:
@@ -158,10 +160,9 @@ class Model:
                 reader_of(step, view),
             )
             side = reader if step["op"] == "share" else None
-            sent = View(
-                view.memory, indices, side, step["dtype"], 0, self.number, reader, step.get("kind", "plain")
+            self.views[step["as"]] = View(
+                view.memory, indices, side, step["dtype"], 0, self.number, reader, step
             )
-            self.views[step["as"]] = sent
         elif step["op"] == "forward":
             self.views[step["as"]] = replace(view, reader=step["to"])
         elif step["op"] == "receive":
@@ -195,16 +196,22 @@ def possible_steps(steps: list[Step]) -> list[Step]:
 
 
 def right_arrival(view: View) -> dict[str, Any]:
-    """Each word is a row. An empty tensor of the same type travels along."""
-    per_word, (name, trained) = PER_WORD[view.dtype], KINDS[view.kind]
+    """An empty tensor of the same type travels along. An axis of size 1 may have any stride."""
+    per_word, (name, trained) = PER_WORD[view.dtype], KINDS[view.sent_as.get("kind", "plain")]
+    rows = [(len(view.indices), view.indices.step * per_word), (per_word, 1)]
+    axes = {"rows": rows, "columns": rows[::-1], "expanded": [(2, 0), *rows]}[
+        view.sent_as.get("layout", "rows")
+    ]
     return {
         "dtype": view.dtype,
-        "shape": [len(view.indices), per_word],
+        "shape": [size for size, _ in axes],
+        "strides": [stride for size, stride in axes if size > 1],
         "offset": view.indices.start * per_word,
         "class": name,
         "requires_grad": trained and "float" in view.dtype,
         "empty companion": [view.dtype, [0, per_word], True],
         "on its card": True,
+        "card and stream as before": True,
     }
 
 

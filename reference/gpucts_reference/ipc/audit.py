@@ -83,7 +83,7 @@ class Audit(Findings):
             view.storage = seen["storage"]
             for key, right in right_arrival(view).items():
                 if seen.get(key, right) != right:
-                    text = f"the {view.kind} arrived with {key} = {seen[key]}, not {right}"
+                    text = f"it arrived with {key} = {seen[key]}, not {right}"
                     yield Problem("view", text, (key,), f"got != {right!r}")
             if any(other.storage != view.storage for other in self._views_of(view, view.side)):
                 yield Problem("handle", "two imports of one storage lie at different addresses")

@@ -96,7 +96,10 @@ class Program:
 
         def from_that_card() -> None:
             with torch.cuda.device(card):
+                before = torch.cuda.current_stream()
                 method(**arguments)
+                if torch.cuda.current_stream() != before:
+                    self.seen["outcome"] = "another card or stream is left current"
 
         self.threads.run(self.thread, from_that_card)
 

@@ -20,7 +20,6 @@ from gpucts_cases.kits.worker.kernels import kernels_of
 
 SAMPLE_STRIDE = 1 << 18  # words: one sample in every 2 MiB
 BUSY_CYCLES = 40_000_000  # tens of milliseconds: longer than an import takes
-DTYPES = {"int64": torch.int64, "float64": torch.float64, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
 
 
 class Side:
@@ -65,19 +64,26 @@ class Side:
     def export(self, step: dict[str, Any]) -> dict[str, Any]:
         """The message holds an empty tensor and then so many `times` the view, each shared by itself."""
         words = self.tensors[step["tensor"]][step["start"] :: step["stride"]][: step["count"]]
-        rows, kind = words.unsqueeze(1).view(DTYPES[step["dtype"]]), step.get("kind", "plain")
+        rows, kind = words.unsqueeze(1).view(getattr(torch, step["dtype"])), step.get("kind", "plain")
         trained = kind in ("parameter", "leaf") and rows.is_floating_point()
         make = torch.nn.Parameter if "parameter" in kind else torch.Tensor.requires_grad_
-        views = [make(rows.detach(), trained) for _ in range(step.get("times", 1))]
+        layout = step.get("layout", "rows")
+        view = {"rows": rows, "columns": rows.t(), "expanded": rows.expand(2, -1, -1)}[layout]
+        views = [make(view.detach(), trained) for _ in range(step.get("times", 1))]
         empty = rows.new_empty(0, rows.shape[1]) if self.sends_empty else None
-        message = bytes(ForkingPickler.dumps([empty, *views]))
+        message = bytes(ForkingPickler.dumps([layout, empty, *views]))
         return {"message": message, "handle": handle_in(message)}
 
     def receive(self, tensor: int, message: bytes) -> dict[str, Any]:
         with torch.cuda.device(self.receiving_card):
-            empty, *_, received = pickle.loads(message)
-        self.tensors[tensor] = received.detach().view(torch.int64).squeeze(1)
-        seen = {}
+            before = torch.cuda.current_stream()
+            layout, empty, *_, received = pickle.loads(message)
+            seen: dict[str, Any] = {"card and stream as before": torch.cuda.current_stream() == before}
+        rows = received.t() if layout == "columns" else received[0] if layout == "expanded" else received
+        # Not by view(), which would refuse wrong strides before the judge could name them.
+        per_word, words = 8 // rows.element_size(), rows.new_empty(0, dtype=torch.int64)
+        place = rows.storage_offset() // per_word, [len(rows)], [rows.stride(0) // per_word or 1]
+        self.tensors[tensor] = words.set_(rows.untyped_storage(), *place)
         if empty is not None:
             seen["empty companion"] = [_name(empty.dtype), list(empty.shape), empty.device == received.device]
         return seen | {
@@ -87,6 +93,7 @@ class Side:
             "requires_grad": received.requires_grad,
             "on its card": received.device.index == torch.cuda.current_device(),
             "shape": list(received.shape),
+            "strides": [received.stride(axis) for axis, size in enumerate(received.shape) if size > 1],
             "storage": received.untyped_storage().data_ptr(),
             "allocations": torch.cuda.memory_stats()["allocation.all.allocated"],
         }
