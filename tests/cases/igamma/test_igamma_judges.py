@@ -138,6 +138,14 @@ def test_every_ceiling_is_shown_to_limit_something():
             quantity = f"d2P/dxd{call['again_in']}"
             assert not wrong(checked, call, {quantity: np.array([np.nan])}, ON_CPU)
             assert wrong(checked, call, {quantity: np.array([5.0])}, ON_CPU)
+        elif entry.id.startswith("generated-code"):
+            flushed, halved = (
+                perfect(call) | {"results": 2, "dP/dx": share * perfect(call)["dP/dx"]} for share in (0, 0.5)
+            )
+            assert wrong(checked, call, flushed)
+            assert not wrong(checked, call, flushed, [entry])
+            assert wrong(checked, call, halved, [entry])
+            assert wrong(checked, call | {"mode": "aot_eager"}, flushed, [entry])
         elif not entry.ceiling.steer:
             (quantity,) = entry.region.boxes[0]["quantity"].choices
             verdict = Verdict(checked.facts(call), list(KNOWN.values()))
