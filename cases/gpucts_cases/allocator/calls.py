@@ -36,7 +36,7 @@ _STEPS: dict[str, Keys] = {
     "record_stream": _ON_STREAM,
     "free_busy": _ON_STREAM,
     "allocate": _REQUEST | {"raw?": bool},
-    "capture": _REQUEST | {"graph": Whole, "extra": Whole, "failure?": _FAILURE},
+    "capture": _REQUEST | {"graph": Whole, "extra": Whole, "failure?": _FAILURE, "pool_of?": Whole},
     "drop_pool": {"pool": Whole},
     "new_pool": {"pool": Whole, "kind": one_of(POOL_KINDS)},
     "enter_pool": {"pool": Whole},
@@ -66,6 +66,7 @@ def _check_steps(call: Call) -> None:
         given = step.keys() & {"function", "nth", "error", "lasting"}
         require(not (call.get("crowded") and step.get("limit")), "a crowded card takes a cap as `spare`")
         require(step["op"] in _UNTOUCHING or not call.get("untouched"), f"{step['op']} touches a block")
+        require("pool_of" not in step or step.get("pool") is None, "a capture takes pool or pool_of")
         require(len(given) in (0, 4), "a refusal takes function, nth, error and lasting, or none of them")
     require(not (objection := first_objection(call["steps"], call.get("exit", False))), str(objection))
 

@@ -11,6 +11,7 @@ from gpucts_reference.allocator import MIB, Model, rounds
 from gpucts_reference.interval import Interval
 
 _OF_SEQUENCES = {
+    "unmaps_busy_from_afar": "memory goes under the default stream's work, while another card is current",
     "expandable": "expandable segments are on, or are switched on",
     "invalid_capture": "the sequence synchronizes inside a capture, or another thread disturbs a global one",
     "uses_pool": "the sequence uses a MemPool",
@@ -64,6 +65,7 @@ def sequence_facts(call: Call) -> Facts:
     model, pools, found = Model(), [], Counter[str]()
     torchs_own, captured = set[int | None](), set[int | None]()
     refusal, options = dict[str, Any](), dict(call["settings"])
+    busy, elsewhere = False, call.get("other_card", False)
     for step in call["steps"]:
         op, pool = step["op"], model.pools.get(step.get("pool", -1))
         open_before, failure, mem_pools = model.open_pools(), step.get("failure"), _mem_pools(model)
@@ -83,6 +85,9 @@ def sequence_facts(call: Call) -> Facts:
         lender = any(model.kinds.get(each) == "use_on_oom" for each in model.entered_pools())
         found["short_beside_a_lender"] += short and lender and routed == {None}
         found["abandons_capture"] += bool(step.get("abandon") and model.capture)
+        found["unmaps_busy_from_afar"] += busy and op in ("empty_cache", "drop_pool") and elsewhere
+        freed = model.blocks.get(step["block"]) if op == "free_busy" else None
+        busy = op.endswith("_busy") and (busy or bool(freed and freed.stream == step["stream"] == 0))
         pools += [block.pool for block in model.apply(step).allocated]
         if op in ("capture", "begin_capture"):  # torch's own two blocks go to the pool that the thread is in
             torchs_own |= {*model.entered[step.get("thread", 0)][-1:]}

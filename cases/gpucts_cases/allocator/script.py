@@ -58,8 +58,9 @@ def _on_stream(stream: int) -> list[str]:
 class _Writer:
     """Blocks are b0, b1, …, and likewise pinned ones h, graphs g, pools p and streams s."""
 
-    def __init__(self) -> None:
-        self.model = Model()
+    def __init__(self, bystander: str | None) -> None:
+        """The `bystander` is the card that is current for empty_cache."""
+        self.model, self.bystander = Model(), bystander
         self.lines: list[str] = []
         self.values: dict[int, int] = {}
         self.made: set[str] = set()
@@ -119,9 +120,15 @@ class _Writer:
                 return [f"{block}.record_stream(s{stream})"]
             case "free_busy":
                 return [
-                    _within(_on_stream(stream), "torch.cuda._sleep(10**8)"),
+                    _within(
+                        _on_stream(stream),
+                        f"torch.cuda._sleep(10**8){f'; {block}.zero_()' * bool(self.bystander)}",
+                    ),
                     f"{block}.record_stream(s{stream}); {block} = None",
                 ]
+            case "empty_cache" if self.bystander:
+                elsewhere = f"torch.cuda.device({self.bystander})"
+                return [_within([*guards, elsewhere], "torch.cuda.empty_cache()"), "torch.cuda.synchronize()"]
             case "empty_cache":
                 return [_within(guards, "torch.cuda.empty_cache()")]
             case "pin":
@@ -186,6 +193,7 @@ class _Writer:
 
     def _of_graphs(self, step: Step) -> list[str]:
         pool = f"p{step['pool']}.id" if step.get("pool") is not None else None
+        pool = f"g{step['pool_of']}.pool()" if "pool_of" in step else pool
         if step["op"] == "end_capture":
             graph, (first, *others), self.capture = f"g{self.capture['graph']}", self.capture["streams"], {}
             ending = f"{graph}.reset(); {graph} = None" if step.get("abandon") else f"{graph}.capture_end()"
@@ -257,9 +265,10 @@ def _assertion(listing: Listing, writer: _Writer, step: Step) -> tuple[list[str]
 
 def write_sequence(listing: Listing) -> None:
     _begin(listing)
-    call, at, writer = listing.call, listing.mismatch.at, _Writer()
+    bystander = listing.host.findings["peer_card"] if listing.call.get("other_card") else None
+    call, at, writer = listing.call, listing.mismatch.at, _Writer(bystander)
     failing: Any = at[1] if at[:1] == ("steps",) else len(call["steps"])
-    if at[:1] == ("opening",) or any(map(call.get, ("exit", "crowded", "other_card"))):
+    if at[:1] == ("opening",) or call.get("exit") or call.get("crowded"):
         raise NoListing
     for step in call["steps"][:failing]:
         writer.take(step)

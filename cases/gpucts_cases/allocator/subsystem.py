@@ -29,7 +29,7 @@ _QUANTITIES = (
     *("outcome", "refusal", "exit", "observer", "trace", "snapshot", "statistics", "driver", "holdings"),
     *("settings", "expandable", "placement", "overlap", "contents", "early", "growth", "cap", "reuse"),
     *("out of memory", "release", "kept", "pinned statistics", "reserved", "fds", "leak", "access"),
-    *("stretches", "backend", "ends", "untiled", "left", "references lost"),
+    *("stretches", "backend", "ends", "untiled", "left", "references lost", "held back"),
 )
 
 
@@ -51,6 +51,7 @@ SEQUENCE = Property(
     shape=calls.SEQUENCE,
     script=script.write_sequence,
 )
+FAULTING_SEQUENCE = replace(SEQUENCE, name="faulting_sequence", marks=["faults_gpu"])
 
 CYCLE = Property(
     "cycle",
@@ -164,7 +165,7 @@ def lane(case: str, profile: str) -> str:
     return WHOLE_CARD * case.startswith(("release", "full_card"))
 
 
-_PROPERTIES = [SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, SNAPSHOT, CHURN, STREAMS]
+_PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, SNAPSHOT, CHURN, STREAMS]
 SUBSYSTEM = Subsystem(
     "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
 )

@@ -19,7 +19,7 @@ from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
 FEATURES = ("classic", "expandable", "groups", "peer access", "empty tensors")
 _QUANTITIES = (
     *("contents", "early", "exit", "handle", "kept", "settings", "view"),
-    *("expandable", "fds", "leak", "address space of the imports"),
+    *("expandable", "fds", "leak", "held back", "address space of the imports"),
 )
 REMEDY = (
     "it needs Linux 5.6 and the right to trace the other process: give the container CAP_SYS_PTRACE "

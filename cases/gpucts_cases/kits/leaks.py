@@ -40,6 +40,12 @@ def judge_leaks(
             at = ("leaks", gauge, "outcome")
             mismatch = Mismatch(quantity or gauge, message, at, (), "leak", "got == 'leak'")
             verdict.count(verdict.fail(mismatch, facts(gauge, loss)), "checks")
+        elif found["outcome"] == "held back":
+            message = f"{gauge} is held back: more stays in use after a round with twice the memory"
+            at = ("leaks", gauge, "outcome")
+            verdict.count(
+                verdict.fail(Mismatch("held back", message, at, (), None, "got == 'held back'")), "checks"
+            )
         else:
             undecided.append(f"a leak of {gauge} could not be judged: {found['outcome']}")
     if undecided and not verdict.mismatches:

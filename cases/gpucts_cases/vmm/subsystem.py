@@ -24,7 +24,7 @@ _QUANTITIES = (
     *("refusal", "access", "pattern", "mapped", "alignment", "overlap", "granularity", "new value"),
     *("retained handle", "enforcement", "survival", "fd import", "fd convention"),
     *("property type", "property location type", "property card", "property handle types"),
-    *("fds", "address space", "device memory"),
+    *("fds", "address space", "device memory", "held back"),
 )
 _LINUX = "Linux's memfd, mmap and mprotect in place of a GPU driver"
 _LIBRARY = {"cuda": "the CUDA driver API", "rocm": "HIP"}
@@ -33,8 +33,8 @@ _HIP_SHARES_SINCE = (6, 2)
 
 def _worker(call: Call) -> WorkerSpec:
     chunks = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
-    memory = int(chunks * max(call["least_chunk"], TORCH_CHUNK))
     exclusive = DEVICE_MEMORY in call.get("gauges", ())
+    memory = int(chunks * max(call["least_chunk"], TORCH_CHUNK)) * (1 + exclusive)  # for a doubled round
     patience = LEAK_PATIENCE if "gauges" in call else 1
     return WorkerSpec(ONE_STREAM, exclusive=exclusive, patience=patience, memory=memory)
 

@@ -173,7 +173,7 @@ class Model:
                 return step["block"] not in self.blocks
             case "capture":
                 taken = step["block"] in self.blocks or step["graph"] in self.graphs
-                return not taken and self.limit is None
+                return not taken and self.limit is None and step.get("pool_of", -1) in (-1, *self.graphs)
             case "begin_capture":
                 return step["graph"] not in self.graphs
             case "end_capture":
@@ -291,6 +291,7 @@ class Model:
                 self.capture.graph.touches.append(block)
             return Effects([block])
         block.pool = self.number if step.get("pool") is None else self._pool(step)
+        block.pool = self.graphs[step["pool_of"]].pool if "pool_of" in step else block.pool
         temporary = Block(step["size"] + step["extra"], step["stream"], block.pool, self.number, 0)
         if step.get("failure"):
             return Effects([temporary, block], [temporary, block])

@@ -109,11 +109,13 @@ class Blocks(StepPlanner):
     def empty_cache(self) -> None:
         self.take("empty_cache")
 
-    def record_graph(self, pool: int | None, failure: str | None) -> None:
+    def record_graph(self, pool: int | None, failure: str | None, **more: int) -> None:
         if self.has_room() and len(self.model.graphs) < 3:
             names = {"graph": min({0, 1, 2} - self.model.graphs.keys()), "block": self.vacancy()}
             amounts = {"size": self.size(), "extra": self.pick([0, self.size()])}
-            self.take("capture", **names, **amounts, stream=self.pick([1, 2]), pool=pool, failure=failure)
+            self.take(
+                "capture", **names, **amounts, stream=self.pick([1, 2]), pool=pool, failure=failure, **more
+            )
 
 
 class Everything(Blocks):
@@ -139,7 +141,12 @@ class Everything(Blocks):
         self.request(self.size(), self.stream(), self.pick([0, 1]))
 
     def capture(self) -> None:
-        self.record_graph(self.some_pool(), self.pick([None, None, None, "exception"]))
+        graphs = self.model.graphs
+        private = [name for name in graphs if graphs[name].pool == graphs[name].born]
+        if private and self.chance(0.4):
+            self.record_graph(None, None, pool_of=self.pick(private))
+        else:
+            self.record_graph(self.some_pool(), self.pick([None, None, None, "exception"]))
 
     def replay(self) -> None:
         self.take("replay", graph=self.pick(self.model.graphs))

@@ -126,7 +126,8 @@ class Program:
             case "allocate":
                 return step["block"] not in self.blocks
             case "capture":
-                return not (step["block"] in self.blocks or step["graph"] in self.graphs or self.limit)
+                taken = step["block"] in self.blocks or step["graph"] in self.graphs
+                return not (taken or self.limit) and step.get("pool_of", -1) in (-1, *self.graphs)
             case "begin_capture":
                 return step["graph"] not in self.graphs
             case "end_capture":
@@ -283,9 +284,14 @@ class Program:
         stream: int,
         pool: Any = None,
         failure: Any = None,
+        pool_of: int | None = None,
     ) -> None:
         """The graph writes a pattern to a temporary of `size + extra` bytes, and copies it to the block."""
         (captured, handle), side = self._new_graph(pool), self.streams[stream]
+        if pool_of is not None:
+            captured.pool, handle = self.graphs[pool_of].pool, self.graphs[pool_of].graph.pool()
+        elif pool is None and failure is None:  # a graph that fails cannot say which pool it has made
+            handle = None
         try:
             # The outer context restores the stream, which torch's own leaves set when a capture is invalid.
             with torch.cuda.stream(side), torch.cuda.graph(captured.graph, handle, side):
@@ -302,6 +308,8 @@ class Program:
                 raise
             self.seen["outcome"] = "capture failed"
             return
+        if handle is None:
+            self.snapshots.pools[captured.graph.pool()] = captured.pool
         captured.spans = [_span(temporary), _span(output)]
         self.graphs[graph] = captured
         self.blocks[block] = Block(output, stream, captured.pool, captured.number)

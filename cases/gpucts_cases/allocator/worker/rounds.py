@@ -55,12 +55,15 @@ class ReleaseRounds:
         self.moments: list[dict[str, Any]] = []
         self.expandable: set[bool] = set()
 
-    def run_round(self) -> None:
+    def run_doubled_round(self) -> None:
+        self.run_round(scale=2)
+
+    def run_round(self, scale: int = 1) -> None:
         for route in self._routes:
             route()
         before = held()
         with torch.cuda.stream(self._streams[len(self.moments) % 2]):
-            blocks = [torch.ones(size, dtype=torch.uint8, device="cuda") for size in self._sizes]
+            blocks = [torch.ones(scale * size, dtype=torch.uint8, device="cuda") for size in self._sizes]
         self.moments.append({"before": before, "holding": held()})
         self.expandable.update(segment_kinds())
         for action in blocks.clear, torch.cuda.synchronize, torch.cuda.empty_cache:

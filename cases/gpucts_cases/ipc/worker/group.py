@@ -168,10 +168,13 @@ class SharingRounds(Group):
         self.moments: list[dict[str, Any]] = []
         self.expandable: list[bool] = []
 
-    def run_round(self) -> None:
+    def run_doubled_round(self) -> None:
+        self.run_round(scale=2)
+
+    def run_round(self, scale: int = 1) -> None:
         owner, importer = self.roles.values()
         before = importer.measure()
-        for name, words in enumerate(self.call["words"]):
+        for name, words in enumerate(scale * words for words in self.call["words"]):
             self.take({"op": "allocate", "tensor": name, "side": self.call["owner"], "words": words}, 1)
             whole = {"start": 0, "count": words, "stride": 1, "dtype": "int64"}
             share = {"op": "share", "tensor": name, "as": len(self.call["words"]) + name, **whole}

@@ -17,6 +17,8 @@ LEAST_ROUNDS = 24
 LEAD_TO_FAIL = 16
 WORK_SHARE = 1 / 4
 """Of the slots of a trial. Whatever ignores the draw gains a lead of n with a probability of 3⁻ⁿ at most."""
+PAIRS_TO_FAIL = 26
+"""Whatever ignores the draw is higher after the doubled round of each with a probability of 2⁻²⁶ at most."""
 MOST_SECONDS = 90
 _LEAD_OF_A_TENANT = -4
 _RAREST = 50
@@ -27,7 +29,10 @@ _UNSEEDED = random.SystemRandom()
 
 
 class Rounds(Protocol):
-    """Work that should leave nothing behind. Its class takes the call and the host."""
+    """Work that should leave nothing behind. Its class takes the call and the host.
+
+    It may also have `run_doubled_round`, which does the same with twice the memory.
+    """
 
     def run_round(self) -> None: ...
 
@@ -152,7 +157,25 @@ def find_leaks(rounds: Rounds, call: Call, host: Host) -> dict[str, dict[str, An
         idle, busy = (_freed_by_exit(rounds, count, call, host) for count in (0, len(card.gains)))
         if busy - idle < min(card.rises) * LEAD_TO_FAIL / 2:
             card.outcome = "it rose in step with our rounds, but did not come back when their process ended"
+    elif (
+        card and all(gauge.outcome == "clear" for gauge in gauges.values()) and _holds_back(rounds, card.step)
+    ):
+        card.outcome = "held back"
     return {name: gauge.summary() for name, gauge in gauges.items()}
+
+
+def _holds_back(rounds: Rounds, step: int) -> bool:
+    """A release that is put off until the next round makes no gauge rise, but the level follows the size."""
+    if not (doubled := getattr(rounds, "run_doubled_round", None)):
+        return False
+    for _ in range(PAIRS_TO_FAIL):
+        surplus = 0
+        for sign, run in _UNSEEDED.sample([(1, doubled), (-1, rounds.run_round)], 2):
+            run()
+            surplus += sign * rounds.read_gauges()[DEVICE_MEMORY]
+        if surplus < step:
+            return False
+    return True
 
 
 def _freed_by_exit(ours: Rounds, count: int, call: Call, host: Host) -> int:

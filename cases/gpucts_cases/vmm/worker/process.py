@@ -92,6 +92,10 @@ class Process:
             self.access_refused |= step["op"] == "set_access"
             return {"refused": _refusal(error)}
 
+    def set_chunk(self, size: int) -> None:
+        """Only while it holds nothing."""
+        self.chunk = size
+
     def give(self, name: str) -> Fd:
         return Fd(self.fds[name])
 

@@ -49,6 +49,13 @@ class SequenceRounds(Processes):
             self.take(step)
         self.finish_round()
 
+    def run_doubled_round(self) -> None:
+        for process in self.living:
+            process.set_chunk(2 * self.seen["chunk"])
+        self.run_round()
+        for process in self.living:
+            process.set_chunk(self.seen["chunk"])
+
     def read_gauges(self) -> dict[str, int]:
         readings = [process.gauges() for process in self.living]
         return {
