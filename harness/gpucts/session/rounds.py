@@ -1,18 +1,21 @@
-"""--duration: once a process has given its cases their smoke share, they take further turns until the end."""
+"""--duration: once the cases have had their smoke share, they take further turns until the end."""
 
 import time
 from collections.abc import Generator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 import pytest
 from _pytest.runner import runtestprotocol
 
 from gpucts.engine.tally import Tally
+from gpucts.reports.files import locked
 from gpucts.session.execution import Execution
 
 _ROUNDS_AHEAD = 4
 _SHORTEST_TURN, _LONGEST_TURN = 0.05, 15.0
 _MOST_WEIGHT = 8
+_POLL_SECONDS = 0.05
 
 
 @dataclass
@@ -35,11 +38,15 @@ class Share:
 class Rounds:
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
+        self._first_turns = execution.scratch / "first-turns.lock"
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        result = yield
-        turns = self._execution.turns
+        only_deals = session.config.pluginmanager.has_plugin("dsession")
+        with nullcontext() if only_deals else locked(self._first_turns, shared=True):
+            result = yield
+        if turns := self._execution.turns:
+            self._await_first_turns()
         shares = {item: Share() for item in turns}
         for item, share in shares.items():
             share.note(turns[item].tally, 0)
@@ -58,3 +65,10 @@ class Rounds:
             shares[item].note(turn.tally, seconds := time.monotonic() - began)
             turn.seconds += seconds
         return result
+
+    def _await_first_turns(self) -> None:
+        """Those of the other processes here. One that needs the whole card would wait for every long call."""
+        while time.monotonic() < self._execution.end:
+            with suppress(BlockingIOError), locked(self._first_turns, wait=False):
+                return
+            time.sleep(_POLL_SECONDS)

@@ -32,6 +32,21 @@ def test_cases_go_on_after_their_smoke_share_and_a_late_failure_is_red(site, spr
     assert site.record()["profile"] == "nightly"
 
 
+def test_no_case_takes_a_second_turn_while_another_process_is_at_its_first(site):
+    site.plant("""
+        print(x.dtype, file=open("calls", "a"))
+        time.sleep(0.03 * (x.dtype == torch.float64))
+    """)
+    seconds, log = site.ample_seconds("-n2"), site.folder / "calls"
+    smoke = log.read_text().split()
+    log.unlink()
+    process = site.start("run", "--device=cpu", "-n2", "--seed=0", f"--duration={seconds}s")
+    site.wait_for(lambda: log.exists() and len(log.read_text().split()) > len(smoke))
+    process.kill()
+    process.communicate()
+    assert Counter(log.read_text().split()[: len(smoke)]) == Counter(smoke)
+
+
 def test_a_duration_too_short_for_smoke_is_red_and_says_so(site):
     site.plant("time.sleep(1)")
     assert "too short to give every case its smoke share" in site.run("--duration=6s", status=1)
