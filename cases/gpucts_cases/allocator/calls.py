@@ -83,14 +83,21 @@ _CHURN = {"threads": Literal[1, 2, 3, 4], "requests": _COUNT, "live": _COUNT, "s
 _CHURN |= {"largest": Annotated[int, Meta(ge=32)], "backend?": one_of(["cudaMallocAsync"])}
 CHURN = shape(SETTINGS | _CHURN)
 PEER = shape(SETTINGS | {"blocks": list_of(shape({"size": Positive, "keep": bool}))})
-_ORDERED = {"stream": Literal[0, 1, 2], "wait": one_of(WAITS), "late?": bool}
+_DELAY = bool | Annotated[int, Meta(ge=0, le=200)]
+_ORDERED = {"stream": Literal[0, 1, 2], "wait": one_of(WAITS), "late?": _DELAY}
 _ENDS = {"source": Whole, "start": Whole, "target": Whole, "at": Whole, "count": Positive}
 _TRANSFER: dict[str, Keys] = {
     "new": _ORDERED | {"buffer": Whole, "home": one_of(HOMES), "size": Annotated[int, Meta(ge=1, le=2**28)]},
-    "copy": _ORDERED | _ENDS | {"graph": bool},
+    "copy": _ORDERED | _ENDS | {"graph": bool, "slow?": _DELAY},
     "read": _ORDERED | {"buffer": Whole},
     "grow": _ORDERED | {"buffer": Whole, "by": Annotated[int, Meta(ge=1, le=2**28)]},
+    "record_idle": {
+        "buffer": Whole,
+        "streams": Annotated[int, Meta(ge=1, le=64)],
+        "priority": Literal[0, -1],
+    },
     "free": {"buffer": Whole},
+    "pause": {"late": _DELAY},
     "empty_cache": {},
 }
 

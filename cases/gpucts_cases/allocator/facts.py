@@ -6,6 +6,7 @@ from typing import Any
 
 from gpucts.host import Call
 from gpucts.regions import Fact, Facts
+from gpucts_cases.allocator.worker.transfer_lines import Lines
 from gpucts_cases.kits.segments import settings_of
 from gpucts_reference.allocator import MIB, Model, rounds
 from gpucts_reference.interval import Interval
@@ -116,6 +117,10 @@ def sequence_facts(call: Call) -> Facts:
         call.get("exit") and model.entered_pools() - {*model.pools.values()}
     )
     return option_facts({"settings": options}) | refused | {name: bool(found[name]) for name in _OF_SEQUENCES}
+
+
+def transfer_facts(call: Call) -> Facts:
+    return option_facts(call) | {"unmaps_busy_from_afar": Lines(call["steps"], {}).unmaps_busy_from_afar}
 
 
 def cycle_facts(call: Call) -> Facts:

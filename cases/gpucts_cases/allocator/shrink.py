@@ -39,7 +39,7 @@ def simpler_cycles(call: Call, mismatch: Mismatch) -> Iterator[Call]:
 
 
 def simpler_transfers(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    plain = {"late": False, "graph": False, "stream": 0, "wait": "wait_stream", "home": "card"}
+    plain = {"late": False, "slow": 0, "graph": False, "stream": 0, "wait": "wait_stream", "home": "card"}
     candidates = map(possible_steps, simpler_steps(call, mismatch, partial(with_plain_value, plain=plain)))
     return (call | {"steps": steps} for steps in distinct(candidates, call["steps"]))
 

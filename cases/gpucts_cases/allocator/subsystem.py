@@ -95,7 +95,7 @@ TRANSFERS = Property(
     judge.judge_transfers,
     calls.describe_transfers,
     shrink.simpler_transfers,
-    facts.option_facts,
+    facts.transfer_facts,
     lambda call: worker_for(call, [step.get("size", step.get("by", 0)) for step in call["steps"]]),
     stateful=True,
     shape=calls.TRANSFERS,

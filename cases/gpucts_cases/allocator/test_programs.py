@@ -10,7 +10,7 @@ from gpucts.host import Call
 from gpucts_cases.allocator.calls import ROUTES
 from gpucts_cases.allocator.generate.programs import THEMES, Crowded, Programs
 from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
-from gpucts_cases.allocator.generate.transfers import Transfers
+from gpucts_cases.allocator.generate.transfers import Reuse, Transfers, deep_backlog
 from gpucts_cases.allocator.subsystem import CHURN, RELEASE, SEQUENCE, STREAMS, TRANSFERS
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.sequences import SEEDS
@@ -63,7 +63,15 @@ def test_refused(check: Check, function: str) -> None:
 def test_transfers(check: Check, mode: str) -> None:
     """Streams, events, graphs and record_stream keep copies in order, with much of the work still queued."""
     check.needs("concurrency")
-    check(TRANSFERS, Transfers.calls(MODES[mode], 80, lacking=check.support.cannot), Examples(8, 150, 300))
+    check(TRANSFERS, Transfers.calls(MODES[mode], 80, lacking=check.support.cannot), Examples(8, 150, 250))
+
+
+@each_mode
+def test_reuse(check: Check, mode: str) -> None:
+    """A freed block is not handed out, nor given back, before the last of a long queue has read it."""
+    check.needs("concurrency")
+    check(TRANSFERS, Reuse.calls(MODES[mode], 120, lacking=check.support.cannot), Examples(3, 40))
+    check(TRANSFERS, SEEDS.map(partial(deep_backlog, MODES[mode], 600)), Examples(1, 3))
 
 
 def _churns(mode: str, **fixed: object) -> st.SearchStrategy[Call]:

@@ -14,6 +14,7 @@ Side = Literal[0, 1, 2]
 WAITS = ("wait", "synchronize", "query")
 _VIEW = {"start": Whole, "count": Positive, "stride": Positive, "dtype": one_of(PER_WORD), "to?": Side}
 _VIEW |= {"kind?": one_of(KINDS), "layout?": one_of(LAYOUTS), "times?": Annotated[int, Meta(ge=1, le=2000)]}
+_VIEW["empty_view?"] = bool
 _STEPS: dict[str, Keys] = {
     **{op: {"tensor": Whole} for op in ("receive", "discard")},
     "drop": {"tensor": Whole, "late_write?": bool},
@@ -27,6 +28,7 @@ _STEPS: dict[str, Keys] = {
 
 HABITS = {
     "side_streams": "on side streams",
+    "receiving_streams": "receiving on other streams",
     "dropping_threads": "dropping on other threads",
     "other_card": "receiving while another card is current",
 }

@@ -70,7 +70,7 @@ class Sharing(StepPlanner):
     def send(self) -> None:
         view = self.model.views[name := self.pick(self.names(lambda view: view.is_own))]
         fields: Step = {"stride": self.pick([1, 1, 2, 3, 64]), "dtype": self.pick(PER_WORD)}
-        fields |= {"kind": self.pick(KINDS), "layout": self.pick(LAYOUTS)}
+        fields |= {"kind": self.pick(KINDS), "layout": self.pick(LAYOUTS), "empty_view": self.chance(0.2)}
         op, start, count = self.pick(["share", "share", "export"]), 0, len(view.indices)
         if self.chance(0.5):
             start, count = self.words() % count, self.words()
@@ -101,9 +101,8 @@ class Group(Sharing):
         self.doubles = self.chance(0.2)  # which a known defect keeps from running
 
     def plan(self, length: int) -> Call:
-        return super().plan(length) | {
-            h: True for h in ("side_streams", "dropping_threads") if self.chance(0.5)
-        }
+        habits = "side_streams", "receiving_streams", "dropping_threads"
+        return super().plan(length) | {habit: True for habit in habits if self.chance(0.5)}
 
     def moves(self) -> Moves:
         moves, letters = super().moves(), self.names(lambda view: view.side is None)
@@ -154,7 +153,7 @@ def _tour(owner: int) -> list[Step]:
         *(send("export", 0, 6, 7, 50, dtype="uint8"), on(0, "drop"), on(1, "drop"), collect(owner)),
         *(allocate(0, owner, 100), allocate(1, owner, large), on(6, "receive"), on(2, "drop"), on(3, "drop")),
         *(collect(owner), allocate(2, owner, large), send("share", 2, 3, count=large), on(3, "add")),
-        send("share", 0, 7, count=100),  # a storage that starts inside its chunk
+        send("share", 0, 7, count=100, empty_view=True),  # a storage that starts inside its chunk
         *(on(name, "drop") for name in range(8)),
         collect(owner),
     ]

@@ -16,6 +16,7 @@ _PLAIN = {
     "late_write": False,
     "kind": "plain",
     "times": 1,
+    "empty_view": False,
     "layout": "rows",
 }
 

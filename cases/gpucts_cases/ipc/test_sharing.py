@@ -33,7 +33,7 @@ def test_steps(check: Check, mode: str) -> None:
 def test_group(check: Check, mode: str) -> None:
     """So it is among three, and a lost message or a process that ends harms nothing that others hold."""
     check.needs("groups")
-    fixed = [{"settings": MODES[mode], "steps": GROUP_TOUR, "side_streams": True}]
+    fixed = [{"settings": MODES[mode], "steps": GROUP_TOUR, "side_streams": True, "receiving_streams": True}]
     check(SEQUENCE, Group.calls(MODES[mode], 50), Examples(1, 24), fixed=fixed)
 
 
@@ -58,7 +58,7 @@ def test_footprint(check: Check, mode: str) -> None:
 @each_mode
 def test_release(check: Check, mode: str) -> None:
     """Once both processes have dropped a shared tensor, its memory returns to the card."""
-    call = {"settings": MODES[mode], "words": [100, 3 * MIB], "owner": 0, "whole_card": True}
+    call = {"settings": MODES[mode], "words": [100, 8 * MIB], "owner": 0, "whole_card": True}
     check(ROUNDS, fixed=[call | {"rounds": quiet_rounds(check)}])
 
 
@@ -79,7 +79,10 @@ def test_large_model(check: Check, mode: str) -> None:
         far_into_a_segment(2**29),
         *[many_tensors(140)] * (check.profile == "nightly"),
     ]
-    check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": steps} for steps in sequences])
+    check(
+        SEQUENCE,
+        fixed=[{"settings": MODES[mode], "steps": steps, "side_streams": True} for steps in sequences],
+    )
 
 
 @each_mode

@@ -80,6 +80,7 @@ class Audit(Findings):
         self.unpooled: list[tuple[int, int]] = []  # the segments outside private pools, before the step
         self.unserved: set[object] = set()  # kinds of request, whose segments may have address space alone
         self.miscounts: set[str] = set()
+        self.pinned_peak = 0
         self.history: Seen = {}
         self.invalidated = self.may_fail = False
         self.unmapped: list[tuple[int, int]] = []
@@ -324,6 +325,10 @@ class Audit(Findings):
                 self.miscounts.add(what)  # which would show after every later step too
                 text = f"{what}: {live} pinned bytes are live, and the statistics have {in_use} of {held}"
                 yield Problem("pinned statistics", text, ("pinned bytes",), f"got == {[in_use, held]}")
+        if (peak := seen.get("pinned peak", self.pinned_peak)) < self.pinned_peak:
+            text = f"the peak of pinned memory has fallen from {self.pinned_peak} to {peak} bytes"
+            yield Problem("statistics", text, ("pinned peak",), f"got < {self.pinned_peak}")
+        self.pinned_peak = peak
 
     def _queued_work(self, step: Step, effects: Effects, seen: Seen) -> Iterator[Problem]:
         for block in effects.freed if step["op"] == "free_busy" else ():

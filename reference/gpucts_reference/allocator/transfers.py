@@ -23,10 +23,10 @@ def possible_steps(steps: list[Step]) -> list[Step]:
             kept.append(step)
             sizes[name] = step["size"]
             pinned |= {name} if step["home"] == "pinned" else set()
-        elif op in ("read", "grow", "free") and sizes.get(name) and not (op == "grow" and name in pinned):
+        elif op != "new" and sizes.get(name) and not (op == "grow" and name in pinned):
             kept.append(step)
             sizes[name] = 0 if op == "free" else sizes[name] + step.get("by", 0)
-        elif op == "empty_cache":
+        elif op in ("empty_cache", "pause"):
             kept.append(step)
     return kept
 

@@ -118,3 +118,71 @@ class Transfers(StepPlanner):
     def thin_out(self) -> None:
         while len(self.live) > _MOST_BUFFERS:
             self.free(self.pick(self.live))
+
+
+class Reuse(Transfers):
+    """Memory changes hands while the work of its last owner is queued, or after its chunks have changed."""
+
+    def moves(self) -> Moves:
+        return [self.backlog, self.backlog, self.release_under_work, self.refill]
+
+    def part(self, source: int, target: int, at: int, **fields: Any) -> None:
+        ends = {
+            "source": source,
+            "start": self.random.randrange(self.live[source]["size"] - 8),
+            "target": target,
+        }
+        self.take("copy", **ends, at=8 * at, count=8, **{"graph": False, "wait": "wait_stream"} | fields)
+
+    def backlog(self, depth: int = 0) -> None:
+        """A stream has yet to read several freed buffers, and requests keep coming while it catches up."""
+        deep, depth = depth > 0, depth or self.pick([1, 2, 3])
+        born, reader = self.random.sample(range(3), 2)
+        like = {"home": "card" if deep else self.pick(self.homes), "stream": born}
+        like["size"] = 512 if deep else 16 + self.size()
+        target = self.new(home="peer" if like["home"] == "peer" else "card", size=8 * depth, stream=reader)
+        sources, graph = [self.new(**like) for _ in range(depth)], not deep and self.chance(0.4)
+        for at, source in enumerate(sources):
+            if not deep and self.chance(0.5):
+                idle = {"streams": self.pick([3, 32]), "priority": -1 if reader != 2 else 0}
+                self.steps.append({"op": "record_idle", "buffer": source, **idle})
+            delay = (0 if at else depth // 8) if deep else 2
+            self.part(source, target, at, stream=reader, graph=graph, **{"slow" if graph else "late": delay})
+            self.free(source)
+        for _ in range(depth):
+            self.new(**like)
+            self.steps += [{"op": "pause", "late": 2}] * (not deep)
+        self.new(**like)
+        self.take("read", buffer=target)
+        self.thin_out()
+
+    def release_under_work(self) -> None:
+        """A segment goes back to the driver while it is being read, and another stream asks for as much."""
+        first, second = self.pick([(0, 1), (0, 2), self.random.sample(range(3), 2)])
+        size, target = self.random.randint(10 * MIB, 12 * MIB), self.new(home="card", size=8, stream=first)
+        self.empty_cache()
+        self.part(source := self.new(home="card", size=size, stream=first), target, 0, stream=first, late=3)
+        self.free(source)
+        self.empty_cache()
+        successor = self.new(home="card", size=size, stream=second)
+        self.take("read", buffer=target)
+        self.free(successor)
+
+    def refill(self) -> None:
+        """Copies cross the seams between chunks that were mapped in another order than they lie."""
+
+        def row(count: int) -> list[int]:
+            return [self.new(**like, size=self.random.randint(MIB // 2, MIB)) for _ in range(count)]
+
+        like = {"home": "card", "stream": self.pick(range(3))}
+        for name in row(10)[2:-1]:
+            self.free(name)
+        self.empty_cache()
+        for name in row(8):
+            self.take("read", buffer=name, stream=like["stream"])
+        self.thin_out()
+
+
+def deep_backlog(settings: dict[str, Any], depth: int, seed: int) -> Call:
+    (planner := Reuse(seed, settings, ["peer access"])).backlog(depth)
+    return planner.plan(0)

@@ -16,7 +16,11 @@ def _blocks(call: Call) -> list[torch.Tensor]:
 
 def _pinned(call: Call, host: Host) -> None:
     for block in _blocks(call):
-        torch.empty(len(block), dtype=torch.uint8, pin_memory=True)[:8].copy_(block[:8], non_blocking=True)
+        pinned = torch.empty(len(block), dtype=torch.uint8, pin_memory=True)
+        if not pinned.is_pinned():
+            raise RuntimeError("memory that was asked for as pinned is pageable")
+        pinned[:8].copy_(block[:8], non_blocking=True)
+        del pinned
     torch.cuda.synchronize()
     torch._C._host_emptyCache()
 

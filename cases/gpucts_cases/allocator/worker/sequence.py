@@ -107,6 +107,7 @@ class Observer:
         if "pin" in self.ops and "pinned statistics" not in host.cannot:
             with suppress(KeyError):  # there are none before the first pinned block
                 seen["pinned bytes"] = pinned_bytes()
+                seen["pinned peak"] = torch.cuda.host_memory_stats()["allocated_bytes.peak"]
         return seen
 
 

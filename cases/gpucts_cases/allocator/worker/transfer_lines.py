@@ -36,13 +36,18 @@ class Lines:
         """By waiter and stream: the work of all steps before this one is done."""
         self._graphs: dict[str, str] = {}
         self._captured: set[int] = set()
+        self._card = "card"
+        """The current one."""
+        self._last_freed_use: dict[str, int] = {}
+        """By stream: the last step in which it used a buffer of its own that is now freed."""
+        self.unmaps_busy_from_afar = False
         for self._number, self._step in enumerate(steps, 1):
             getattr(self, f"_{self._step['op']}")()
         self.lines[:0] = self._opening(cards, max((step.get("size", 0) for step in steps), default=0))
 
     def _opening(self, cards: dict[str, int], largest: int) -> list[str]:
         lines = [f"noise = torch.arange({PERIOD}, dtype=torch.uint8).repeat({largest // PERIOD + 2})"]
-        for card in (card for card in cards if card in self._homes.values()):
+        for card in (card for card in cards if card in ("card", *self._homes.values())):
             index = cards[card]
             lines += [
                 f"{card}0, {card}_event = torch.cuda.default_stream({index}), torch.cuda.Event()",
@@ -74,8 +79,11 @@ class Lines:
     def _run(self, statement: str, *streams: str) -> None:
         """A copy between cards runs on the source's current stream, in step with the target's."""
         chosen = [f"torch.cuda.set_stream({each})" for each in dict.fromkeys(streams) if each != _HOST]
-        delay = [f"torch.cuda._sleep({_BUSY_CYCLES})"] * bool(chosen and self._step.get("late"))
-        self.lines.append("; ".join([*chosen, *delay, statement]))
+        self._card = next((each[:-1] for each in reversed(streams) if each != _HOST), self._card)
+        self.lines.append("; ".join([*chosen, *self._delay("late") * bool(chosen), statement]))
+
+    def _delay(self, key: str) -> list[str]:
+        return [f"torch.cuda._sleep({_BUSY_CYCLES * self._step[key]})"] if self._step.get(key) else []
 
     def _new(self) -> None:
         name, home, size = self._step["buffer"], self._step["home"], self._step["size"]
@@ -97,7 +105,8 @@ class Lines:
         statement = f"b{target}{written}.copy_(b{source}{read}, non_blocking=True)"
         if step.get("graph") and reader == writer != _HOST:
             self._captured |= {source, target}
-            statement = f"{self._graph(statement, f'{reader[:-1]}3')}.replay()"
+            captured = "; ".join([*self._delay("slow"), statement])
+            statement = f"{self._graph(captured, f'{reader[:-1]}3')}.replay()"
         self._run(statement, writer, reader)
 
     def _graph(self, statement: str, stream: str) -> str:
@@ -115,16 +124,33 @@ class Lines:
     def _free(self) -> None:
         if (name := self._step["buffer"]) in self._captured and self._homes[name] == "pinned":
             self._use(name, _HOST, writes=True)  # torch cannot know of a replay's copy
+        self._note_freed(name)
         self.lines.append(f"del b{name}")
+
+    def _note_freed(self, name: int) -> None:
+        for stream, number, _ in self._uses[name]:
+            if stream == self._born_on[name]:
+                self._last_freed_use[stream] = max(number, self._last_freed_use.get(stream, 0))
 
     def _grow(self) -> None:
         name, more = self._step["buffer"], self._step["by"]
         self._use(name, stream := self._stream_for(name), writes=True)
         self._run(f"b{name}.resize_(len(b{name}) + {more})[-{more}:].zero_()", stream)
+        self._note_freed(name)
         self._born_on[name] = stream
         self._graphs = {copy: graph for copy, graph in self._graphs.items() if f"b{name}[" not in copy}
 
+    def _record_idle(self) -> None:
+        if self._homes[name := self._step["buffer"]] != "pinned":
+            stream = f"torch.cuda.Stream(b{name}.device, {self._step['priority']})"
+            self.lines.append(f"for _ in range({self._step['streams']}): b{name}.record_stream({stream})")
+
+    def _pause(self) -> None:
+        self._run("card3.synchronize()", "card3")
+
     def _empty_cache(self) -> None:
+        afar = "peer0" if self._card == "card" else "card0"
+        self.unmaps_busy_from_afar |= self._last_freed_use.get(afar, -1) >= self._awaited[_HOST, afar]
         self.lines.append("torch.cuda.empty_cache()")
 
 

@@ -32,6 +32,7 @@ class Side:
         self.dropper = None
         if call.get("dropping_threads"):  # a drop waits for the current stream of its own thread
             self.dropper = ThreadPoolExecutor(1, "", torch.cuda.set_stream, (torch.cuda.current_stream(),))
+        self.receiving_stream = torch.cuda.Stream() if call.get("receiving_streams") else None
         self.receiving_card = int(host.findings.get("peer_card", -1)) if call.get("other_card") else -1
         self.kernels, self.sends_empty = kernels_of(host), "empty tensors" not in host.cannot
         self.tensors: dict[int, torch.Tensor] = {}
@@ -70,15 +71,18 @@ class Side:
         layout = step.get("layout", "rows")
         view = {"rows": rows, "columns": rows.t(), "expanded": rows.expand(2, -1, -1)}[layout]
         views = [make(view.detach(), trained) for _ in range(step.get("times", 1))]
+        views[:0] = [rows[:0]] * step.get("empty_view", False)
         empty = rows.new_empty(0, rows.shape[1]) if self.sends_empty else None
         message = bytes(ForkingPickler.dumps([layout, empty, *views]))
         return {"message": message, "handle": handle_in(message)}
 
     def receive(self, tensor: int, message: bytes) -> dict[str, Any]:
-        with torch.cuda.device(self.receiving_card):
+        with torch.cuda.stream(self.receiving_stream), torch.cuda.device(self.receiving_card):
             before = torch.cuda.current_stream()
             layout, empty, *_, received = pickle.loads(message)
             seen: dict[str, Any] = {"card and stream as before": torch.cuda.current_stream() == before}
+        if self.receiving_stream:
+            torch.cuda.current_stream().wait_stream(self.receiving_stream)
         rows = received.t() if layout == "columns" else received[0] if layout == "expanded" else received
         # Not by view(), which would refuse wrong strides before the judge could name them.
         per_word, words = 8 // rows.element_size(), rows.new_empty(0, dtype=torch.int64)
