@@ -3,9 +3,10 @@
 import ctypes
 import itertools
 import os
+from functools import partial
 
 from hooks import beneath_torch, replace
-from planting import fault
+from planting import around, fault
 
 CHUNK = 20 << 20
 OUT_OF_MEMORY = 2
@@ -293,3 +294,60 @@ def accumulated_reset_clears_the_peaks_too(torch):
         torch._C._cuda_resetPeakMemoryStats(device)
 
     torch._C._cuda_resetAccumulatedMemoryStats = broken
+
+
+@beneath_torch("programs.classic.pinned")
+def emptying_the_host_cache_resets_its_peaks(torch):
+    """The peak of pinned memory starts again from what is left."""
+    real = torch._C._host_emptyCache
+    torch._C._host_emptyCache = lambda: (real(), torch.cuda.reset_peak_host_memory_stats())[0]
+
+
+@beneath_torch("other_routes")
+def pinned_quota_is_never_refunded(torch):
+    """After 256 MiB in all, however much was freed, pinned requests silently get pageable memory."""
+    real, spent = torch.empty, [0]
+
+    def empty(*arguments, pin_memory=False, **options):
+        made = real(*arguments, pin_memory=pin_memory and spent[0] < 256 << 20, **options)
+        spent[0] += made.nbytes * pin_memory
+        return made
+
+    torch.empty = empty
+
+
+@beneath_torch("release.classic")
+def frees_wait_for_the_next_request(torch):
+    """Nothing leaks, but an emptied cache does not reach other processes."""
+    waiting = []
+    replace("cudaFree")(lambda real, address: waiting.append(partial(real, address)))
+
+    @replace("cudaMalloc")
+    def _(real, address, size):
+        while waiting:
+            waiting.pop()()
+        return real(address, size)
+
+
+@beneath_torch("classic.plain")
+def graph_takes_no_other_graphs_pool(torch):
+    """A capture that names the pool of another graph gets a new one."""
+    private = set()
+
+    @around(torch.cuda.CUDAGraph, "capture_begin")
+    def _(self, real, pool=None, **options):
+        real(pool=None if pool in private else pool, **options)
+        vars(self)["_private"] = pool is None
+
+    @around(torch.cuda.CUDAGraph, "pool")
+    def _(self, real):
+        private.update([real()] * self._private)
+        return real()
+
+
+@beneath_torch("classic.plain")
+def replay_leaves_another_stream_current(torch):
+    """So the caller's next work is out of order with what it has queued."""
+    around(torch.cuda.CUDAGraph, "replay")(
+        lambda self, real: (real(), torch.cuda.set_stream(torch.cuda.Stream()))
+    )

@@ -1,6 +1,7 @@
 """Faults in the order of queued work, in copies and between cards, for the allocator's cases to find."""
 
 import ctypes
+import itertools
 import threading
 
 from hooks import beneath_torch, replace
@@ -9,6 +10,7 @@ from planting import around
 HOST_TO_DEVICE = ON_HOST = 1
 OUT_OF_MEMORY = 2
 in_transfers = beneath_torch("transfers", subsystem="allocator")
+in_reuse = beneath_torch("test_reuse", subsystem="allocator")
 
 
 def _int(word):
@@ -19,6 +21,12 @@ def _int(word):
 def _capturing(stream):
     ctypes.CDLL(None).cudaStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status := ctypes.c_int()))
     return status.value != 0
+
+
+def _is_pending(event):
+    status = (cuda := ctypes.CDLL(None)).real_cudaEventQuery(ctypes.c_void_p(event))
+    cuda.cudaGetLastError()
+    return status != 0
 
 
 def _located(address):
@@ -169,4 +177,98 @@ def captured_upload_keeps_its_first_bytes(torch):
             kept.append(ctypes.create_string_buffer(size))
             ctypes.memmove(kept[-1], source, size)
             source = ctypes.addressof(kept[-1])
+        return real(target, source, size, kind, stream)
+
+
+@in_reuse
+def events_share_a_pending_fence(torch):
+    """While a stream's last event is pending, the next one stands for the same point in its queue."""
+    last, fence_of = {}, {}
+
+    @replace("cudaEventRecord")
+    def _(real, event, stream):
+        earlier = last.get(stream, event)
+        pending = earlier != event and not _capturing(stream) and _is_pending(earlier)
+        last[stream] = fence_of[event] = earlier if pending else event
+        return real(event, stream)
+
+    replace("cudaEventQuery")(lambda real, event: real(fence_of.get(event, event)))
+
+
+@in_reuse
+def events_run_out(torch):
+    """There are fences for 256 events, and any further one counts as done."""
+    fenced = set()
+
+    @replace("cudaEventRecord")
+    def _(real, event, stream):
+        fenced.update([event] * (len(fenced) < 256))
+        return real(event, stream) if event in fenced else None
+
+
+@in_reuse
+def event_overtakes_a_replay(torch):
+    """A query takes no account of a graph that was launched just before the event."""
+    launched, early = set(), set()
+
+    @replace("cudaGraphLaunch")
+    def _(real, graph, stream):
+        launched.add(stream)
+        return real(graph, stream)
+
+    @replace("cudaEventRecord")
+    def _(real, event, stream):
+        (early.add if stream in launched else early.discard)(event)
+        launched.discard(stream)
+        return real(event, stream)
+
+    replace("cudaEventQuery")(lambda real, event: None if event in early else real(event))
+
+
+@in_reuse
+def busy_free_is_recycled(torch):
+    """The driver does not wait for a freed segment's work, and hands it to the next request of its size."""
+    sizes, spare = {}, {}
+
+    @replace("cudaMalloc")
+    def _(real, address, size):
+        slot, key = ctypes.c_uint64.from_address(address), (torch.cuda.current_device(), size)
+        if key in spare:
+            slot.value = spare.pop(key)
+            return None
+        status = real(address, size)
+        sizes[slot.value] = key
+        return status
+
+    @replace("cudaFree")
+    def _(real, address):
+        kept = address in sizes and spare.setdefault(sizes[address], address) == address
+        return None if kept else real(address)
+
+
+@in_reuse
+def recorded_streams_told_apart_by_number_alone(torch):
+    """Streams of two priorities share their numbers, so a block forgets the second of such a pair."""
+
+    @around(torch.Tensor, "record_stream")
+    def _(self, real, stream):
+        recorded = vars(self.untyped_storage()).setdefault("_recorded", {})
+        if recorded.setdefault((stream.device_index, stream.stream_id >> 5), stream) == stream:
+            real(stream)
+
+
+@beneath_torch("reuse.expandable", subsystem="allocator")
+def copy_stops_at_an_older_chunk(torch):
+    """A copy follows the chunks in the order of their mapping, so it ends where an older one lies above."""
+    ages, clock = {}, itertools.count()
+
+    @replace("cuMemMap")
+    def _(real, address, size, offset, handle, flags):
+        ages[address] = next(clock), address + size
+        return real(address, size, offset, handle, flags)
+
+    @replace("cudaMemcpyAsync")
+    def _(real, target, source, size, kind, stream):
+        seams = [end for age, end in ages.values() if ages.get(end, (age,))[0] < age]
+        size = min([size, *(seam - target for seam in seams if target < seam)])
         return real(target, source, size, kind, stream)

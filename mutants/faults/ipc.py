@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from functools import wraps
 
 from hooks import beneath_torch, replace
 from planting import around, fault
@@ -149,3 +150,42 @@ def foreign_event_awaited_once_per_stream(torch):
     def _(self, real, stream=None):
         vars(self).get("_awaited_by", set()).clear()
         real(stream)
+
+
+def _on_rebuild(change):
+    """`change` gets the real function that rebuilds a shared tensor, and its arguments."""
+    from torch.multiprocessing import reductions
+
+    real = reductions.rebuild_cuda_tensor
+    reductions.rebuild_cuda_tensor = wraps(real)(lambda *arguments: change(real, *arguments))
+
+
+@beneath_torch("steps.classic")
+def parameter_arrives_as_a_plain_tensor(torch):
+    """So a module that is given it does not train it."""
+    _on_rebuild(lambda real, kind, *rest: real(torch.Tensor, *rest))
+
+
+@beneath_torch("steps.classic")
+def empty_view_is_never_counted_off(torch):
+    """The reader skips the import of a view without elements, so the owner keeps its storage for good."""
+
+    def rebuild(real, kind, shape, strides, offset, storage, dtype, device, *rest):
+        if 0 in shape:
+            return torch.empty(shape, dtype=dtype, device=device)
+        return real(kind, shape, strides, offset, storage, dtype, device, *rest)
+
+    _on_rebuild(rebuild)
+
+
+@beneath_torch("group")
+def drop_waits_for_the_stream_of_receipt(torch):
+    """Not for the current one, on which the reader's last write is still queued."""
+    instead = {}
+
+    def watch(message, storage):
+        stream = torch.cuda.current_stream().cuda_stream
+        weakref.finalize(storage, lambda: instead.update({threading.get_ident(): stream})).atexit = False
+
+    _on_import(torch, after=watch)
+    replace("cudaStreamSynchronize")(lambda real, stream: real(instead.pop(threading.get_ident(), stream)))

@@ -4,7 +4,7 @@ import pytest
 from gpucts.errors import BadInput
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Verdict
-from gpucts_cases.allocator.generate.transfers import Transfers
+from gpucts_cases.allocator.generate.transfers import Reuse, Transfers, deep_backlog
 from gpucts_cases.allocator.subsystem import TRANSFERS
 from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS, Lines
 from gpucts_cases.kits.segments import MODES
@@ -34,6 +34,27 @@ def test_plans_are_valid_and_hold_every_home_and_way_to_wait():
     assert {each.get("wait") for each in steps} == {*WAITS, None}
     assert {each.get("home") for each in steps} == {*HOMES, None}
     assert not any(each.get("home") == "peer" for call in planned(["peer access"]) for each in call["steps"])
+
+
+def test_plans_of_reuse_are_valid():
+    calls = [Reuse(seed, MODES["classic"], ()).plan(120) for seed in range(8)]
+    calls.append(deep_backlog(MODES["classic"], 600, 0))
+    assert [read_call(TRANSFERS, call) for call in calls] == calls
+    assert {"record_idle", "pause", "empty_cache"} < {each["op"] for call in calls for each in call["steps"]}
+
+
+@pytest.mark.parametrize(
+    ("stream", "between", "busy_from_afar"),
+    [
+        (0, [new(1, "peer")], True),
+        (0, [new(1)], False),
+        (1, [new(1, "peer")], False),
+        (0, [step("read", buffer=0), new(1, "peer")], False),
+    ],
+)
+def test_only_queued_work_of_another_cards_default_stream_is_busy_from_afar(stream, between, busy_from_afar):
+    steps = [new(0) | {"stream": stream}, *between, {"op": "free", "buffer": 0}, {"op": "empty_cache"}]
+    assert Lines(steps, {}).unmaps_busy_from_afar is busy_from_afar
 
 
 def test_the_reference_takes_the_steps_one_after_another():

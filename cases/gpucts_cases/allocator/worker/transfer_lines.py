@@ -120,6 +120,7 @@ class Lines:
         name = self._step["buffer"]
         self._use(name, stream := self._stream_for(name), writes=False)
         self._run(f'read{self._number} = b{name}.to("cpu", copy=True)', stream)
+        self._awaited[_HOST, stream] = self._number + 1
 
     def _free(self) -> None:
         if (name := self._step["buffer"]) in self._captured and self._homes[name] == "pinned":
