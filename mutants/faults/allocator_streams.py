@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import threading
+from collections import deque
 
 from hooks import beneath_torch, replace
 from planting import around
@@ -197,13 +198,15 @@ def events_share_a_pending_fence(torch):
 
 @in_reuse
 def events_run_out(torch):
-    """There are fences for 256 events, and any further one counts as done."""
-    fenced = set()
+    """There is a ring of 256 fences, and an event that has lost its own counts as done."""
+    ring = deque(maxlen=256)
 
     @replace("cudaEventRecord")
     def _(real, event, stream):
-        fenced.update([event] * (len(fenced) < 256))
-        return real(event, stream) if event in fenced else None
+        ring.append(event)
+        return real(event, stream)
+
+    replace("cudaEventQuery")(lambda real, event: real(event) if event in ring else None)
 
 
 @in_reuse
@@ -270,5 +273,5 @@ def copy_stops_at_an_older_chunk(torch):
     @replace("cudaMemcpyAsync")
     def _(real, target, source, size, kind, stream):
         seams = [end for age, end in ages.values() if ages.get(end, (age,))[0] < age]
-        size = min([size, *(seam - target for seam in seams if target < seam)])
+        size = min([size, *(seam - start for seam in seams for start in (source, target) if start < seam)])
         return real(target, source, size, kind, stream)

@@ -32,7 +32,7 @@ _PINNED_ON_STREAM = {"pinned": Whole, "stream": Literal[0, 1, 2]}
 _STEPS: dict[str, Keys] = {
     **{op: {"block": Whole} for op in ("write", "read", "free")},
     "replay": {"graph": Whole},
-    "drop_graph": {"graph": Whole, "reset?": bool},
+    "drop_graph": {"graph": Whole, "reset?": bool, "again?": bool},
     "record_stream": _ON_STREAM,
     "free_busy": _ON_STREAM,
     "allocate": _REQUEST | {"raw?": bool},
@@ -88,7 +88,7 @@ _ORDERED = {"stream": Literal[0, 1, 2], "wait": one_of(WAITS), "late?": _DELAY}
 _ENDS = {"source": Whole, "start": Whole, "target": Whole, "at": Whole, "count": Positive}
 _TRANSFER: dict[str, Keys] = {
     "new": _ORDERED | {"buffer": Whole, "home": one_of(HOMES), "size": Annotated[int, Meta(ge=1, le=2**28)]},
-    "copy": _ORDERED | _ENDS | {"graph": bool, "slow?": _DELAY},
+    "copy": _ORDERED | _ENDS | {"graph": bool, "slow?": _DELAY, "afar?": Literal[0, 1, 2]},
     "read": _ORDERED | {"buffer": Whole},
     "grow": _ORDERED | {"buffer": Whole, "by": Annotated[int, Meta(ge=1, le=2**28)]},
     "record_idle": {

@@ -34,6 +34,7 @@ FACTS = {
     "spans_max_split": Fact(bool, "a cycle's large blocks, in whole chunks, add up to max_split_size_mb"),
     "just_under_max_split": Fact(bool, "a cycle frees a block less than 2 MiB under that option"),
     **{name: Fact(bool, meaning) for name, meaning in _OF_SEQUENCES.items()},
+    "records_other_default_stream": Fact(bool, "a default stream's buffer is recorded on another card's"),
     "refused_function": Fact(str, "the driver's function that the sequence has refused last"),
     "refused_with": Fact(float, "the number of that error; 2 is out of memory"),
     "op": Fact(str, "the step after which something is wrong"),
@@ -120,7 +121,8 @@ def sequence_facts(call: Call) -> Facts:
 
 
 def transfer_facts(call: Call) -> Facts:
-    return option_facts(call) | {"unmaps_busy_from_afar": Lines(call["steps"], {}).unmaps_busy_from_afar}
+    lines, names = Lines(call["steps"], {}), ("unmaps_busy_from_afar", "records_other_default_stream")
+    return option_facts(call) | {name: getattr(lines, name) for name in names}
 
 
 def cycle_facts(call: Call) -> Facts:

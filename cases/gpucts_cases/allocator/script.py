@@ -113,11 +113,10 @@ class _Writer:
                 ]
             case "read":
                 return [f"{block}.cpu()"]
-            case "free":
+            case "free" | "record_stream":
                 own = self.capture and self.capture.get("thread", 0) == step.get("thread", 0)
-                return [_within(_on_stream(self.capture["streams"][0] if own else 0), f"{block} = None")]
-            case "record_stream":
-                return [f"{block}.record_stream(s{stream})"]
+                line = f"{block} = None" if step["op"] == "free" else f"{block}.record_stream(s{stream})"
+                return [_within(_on_stream(self.capture["streams"][0] if own else 0), line)]
             case "free_busy":
                 return [
                     _within(

@@ -96,7 +96,7 @@ def test_large_model(check: Check, mode: str) -> None:
 
 @each_mode
 def test_release_by_another_thread(check: Check, mode: str) -> None:
-    """Dozens of segments return to the card in each round, although another thread has made them."""
+    """Dozens of segments return to the card in each round, although the thread that made them has ended."""
     check.needs("concurrency")
     call = {"settings": MODES[mode], "sizes": [MIB] * 40 + [3 * MIB], "thread": 1}
     check(RELEASE, fixed=[call | {"rounds": LEAST_ROUNDS}])

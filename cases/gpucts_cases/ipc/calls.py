@@ -18,7 +18,7 @@ _VIEW["empty_view?"] = bool
 _STEPS: dict[str, Keys] = {
     **{op: {"tensor": Whole} for op in ("receive", "discard")},
     "drop": {"tensor": Whole, "late_write?": bool},
-    **{op: {"side": Side} for op in ("collect", "exit", "kill")},
+    **{op: {"side": Side} for op in ("collect", "fork", "exit", "kill")},
     "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS)},
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
     "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool},
@@ -28,7 +28,8 @@ _STEPS: dict[str, Keys] = {
 
 HABITS = {
     "side_streams": "on side streams",
-    "receiving_streams": "receiving on other streams",
+    "receiving_streams": "receiving, and sending events, on other streams",
+    "resizing_storages": "resizing storages in place of freeing them",
     "dropping_threads": "dropping on other threads",
     "other_card": "receiving while another card is current",
 }

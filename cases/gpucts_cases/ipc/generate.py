@@ -101,7 +101,7 @@ class Group(Sharing):
         self.doubles = self.chance(0.2)  # which a known defect keeps from running
 
     def plan(self, length: int) -> Call:
-        habits = "side_streams", "receiving_streams", "dropping_threads"
+        habits = "side_streams", "receiving_streams", "resizing_storages", "dropping_threads"
         return super().plan(length) | {habit: True for habit in habits if self.chance(0.5)}
 
     def moves(self) -> Moves:
@@ -109,6 +109,7 @@ class Group(Sharing):
         moves += [lambda: self.take(on(self.pick(letters), "discard"))] * bool(letters)
         moves += [self.forward] * 3 * bool(letters and self.doubles and len(self.model.views) < _VIEWS)
         endings = sum(step["op"] in ("exit", "kill") for step in self.steps)  # each costs a context
+        moves += [lambda: self.take({"op": "fork", "side": self.pick(range(SIDES))})] * self.chance(0.3)
         return moves + [self.end] * (endings < min(2, len(self.steps) // 15))
 
     def other_side(self, side: int) -> int:
@@ -173,6 +174,8 @@ GROUP_TOUR = [
     ),
     *(on(name, "add") | {"signal": name, "wait": wait} for wait in (*WAITS, "wait") for name in (1, 0)),
     *(allocate(3, 1, 1000), send("share", 3, 4, count=1000, to=2), on(3, "drop")),
+    *({"op": "fork", "side": 2}, collect(1), allocate(3, 1, 1000), send("share", 3, 5, count=1000, to=2)),
+    *(on(name, "drop") for name in (3, 5)),
     *(on(4, "drop") | {"late_write": True}, allocate(3, 1, 1000), on(3, "drop")),
     *(send("export", 0, 3), on(3, "discard")),
     *(

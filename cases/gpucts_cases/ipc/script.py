@@ -39,7 +39,7 @@ class _Writer:
     def take(self, step: Step, number: int) -> None:
         op, name = step["op"], step.get("tensor", -1)
         if (
-            op in ("exit", "kill")
+            op in ("fork", "exit", "kill")
             or step.get("start")
             or step.get("stride", 1) > 1
             or "signal" in step

@@ -33,7 +33,8 @@ def test_steps(check: Check, mode: str) -> None:
 def test_group(check: Check, mode: str) -> None:
     """So it is among three, and a lost message or a process that ends harms nothing that others hold."""
     check.needs("groups")
-    fixed = [{"settings": MODES[mode], "steps": GROUP_TOUR, "side_streams": True, "receiving_streams": True}]
+    habits = dict.fromkeys(["side_streams", "receiving_streams", "resizing_storages"], True)
+    fixed = [{"settings": MODES[mode], "steps": GROUP_TOUR, **habits}]
     check(SEQUENCE, Group.calls(MODES[mode], 50), Examples(1, 24), fixed=fixed)
 
 
@@ -58,7 +59,7 @@ def test_footprint(check: Check, mode: str) -> None:
 @each_mode
 def test_release(check: Check, mode: str) -> None:
     """Once both processes have dropped a shared tensor, its memory returns to the card."""
-    call = {"settings": MODES[mode], "words": [100, 8 * MIB], "owner": 0, "whole_card": True}
+    call = {"settings": MODES[mode], "words": [100, 100, 8 * MIB], "owner": 0, "whole_card": True}
     check(ROUNDS, fixed=[call | {"rounds": quiet_rounds(check)}])
 
 

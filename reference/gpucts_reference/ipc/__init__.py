@@ -134,7 +134,7 @@ class Model:
                 )
             case "drop":
                 return view is not None and held and not (step.get("late_write") and view.memory.orphaned)
-            case "collect" | "exit" | "kill":
+            case "collect" | "fork" | "exit" | "kill":
                 return True
         raise ValueError(f"no such step: {step['op']!r}")
 

@@ -59,10 +59,11 @@ class Programs(Everything):
         if model.capture and self.chance(0.5):
             self.thread = model.capture.step.get("thread", 0)
         by_theme: dict[str, Moves] = {
-            "pools": [self.new_pool, self.allocate_in_pool, *[self.enter_pool] * 2, self.drop_some_pool],
+            "pools": [self.new_pool, self.allocate_in_pool, self.run_short_beside_a_pool, self.drop_some_pool]
+            + [self.enter_pool] * 2,
             "captures": [self.begin_capture] * 3
             + [self.run_short] * bool(model.capture)
-            + [self.replay, lambda: self.drop_graph(reset=self.chance(0.5))] * bool(model.graphs),
+            + [self.replay, self.drop_graph, self.reset_graph] * bool(model.graphs),
             "shortage": [self.run_short] * 4,
             "threads": [],
             "settings": [self.configure, self.reset],
@@ -129,6 +130,22 @@ class Programs(Everything):
             streams = self.pick([[1], [2], [1, 2], [2, 1]])
             self.take("begin_capture", graph=min(names), streams=streams, mode=mode, pool=self.some_pool())
             self.allocate()
+
+    def reset_graph(self) -> None:
+        self.drop_graph(reset=True, again=(again := self.chance(0.6)))
+        if again:
+            self.begin_capture()
+
+    def run_short_beside_a_pool(self) -> None:
+        """Only a pool's idle memory could serve the request, and only one kind of pool may lend it."""
+        if self.has_room():
+            self.request(size := self.size(), stream := self.stream(), self.pick([0, 1]))
+            if self.steps[-1:] and self.steps[-1]["op"] == "allocate":
+                self.take("free", block=self.steps[-1]["block"])
+                self.empty_cache()
+                self.take("cap", spare=0)
+                self.request(size, stream, None)
+                self.take("cap")
 
     def end_capture(self) -> None:
         self.take(

@@ -151,11 +151,11 @@ class Everything(Blocks):
     def replay(self) -> None:
         self.take("replay", graph=self.pick(self.model.graphs))
 
-    def drop_graph(self, reset: bool = False) -> None:
+    def drop_graph(self, **manner: bool) -> None:
         name = self.pick(self.model.graphs)
         if (pool := self.model.graphs[name].pool) not in self.model.pools.values():
             self.vacate(pool)
-        self.take("drop_graph", graph=name, **{"reset": True} if reset else {})
+        self.take("drop_graph", graph=name, **manner)
 
     def drop_pool(self) -> None:
         name = self.pick(self.model.pools)

@@ -16,6 +16,7 @@ class Transfers(StepPlanner):
         super().__init__(seed, settings)
         peer = "peer access" not in lacking and self.chance(0.5)
         self.homes = ["card"] * 2 + [home for home in HOMES if home != "peer" or peer]
+        self.far_streams = [1, 2, *[0] * self.chance(0.3)]  # 0 meets a known defect
         self.live: dict[int, Step] = {}
         self.new(home="card")
 
@@ -39,6 +40,8 @@ class Transfers(StepPlanner):
     def take(self, op: str, **fields: Any) -> None:
         """A wait on the host ends the queued work, so it is the rarer kind."""
         wait = self.pick(WAITS if self.chance(0.4) else [*WAITS][:2])
+        if op == "copy" and "peer" in self.homes and self.chance(0.5):
+            fields["afar"] = self.pick(self.far_streams)
         self.steps.append({"op": op, "stream": self.pick(range(3)), "wait": wait} | fields)
 
     def size(self) -> int:
@@ -140,7 +143,8 @@ class Reuse(Transfers):
         born, reader = self.random.sample(range(3), 2)
         like = {"home": "card" if deep else self.pick(self.homes), "stream": born}
         like["size"] = 512 if deep else 16 + self.size()
-        target = self.new(home="peer" if like["home"] == "peer" else "card", size=8 * depth, stream=reader)
+        home = self.pick(home for home in self.homes if home != "pinned")
+        target = self.new(home=home, size=8 * depth, stream=reader)
         sources, graph = [self.new(**like) for _ in range(depth)], not deep and self.chance(0.4)
         for at, source in enumerate(sources):
             if not deep and self.chance(0.5):

@@ -72,6 +72,7 @@ class Program:
         self.capture: Capture | None = None
         self.graphs: dict[int, Graph] = {}
         self.husks: list[torch.cuda.CUDAGraph] = []
+        self.spares: list[torch.cuda.CUDAGraph] = []
         self.threads = Threads(host)
         self.pools: dict[int, Pool] = {}
         self.limit: int | None = None
@@ -102,6 +103,8 @@ class Program:
                     self.seen["outcome"] = "another card or stream is left current"
 
         self.threads.run(self.thread, from_that_card)
+        if self.snapshots.bystander_has_changed():
+            self.seen["outcome"] = "another card's statistics have changed"
 
     def finish(self) -> None:
         """Gives everything back."""
@@ -114,7 +117,7 @@ class Program:
         self.seen["queued"] = self.reader.read_queued()
         self.threads.close()
         del self.reader.sums
-        for held in self.blocks, self.pinned, self.graphs, self.husks, self.pools:
+        for held in self.blocks, self.pinned, self.graphs, self.husks, self.spares, self.pools:
             held.clear()
         torch.cuda.empty_cache()
         torch.cuda.synchronize()
@@ -177,15 +180,17 @@ class Program:
     def read(self, block: int) -> None:
         self.seen["stretches"] = stretches(self.blocks[block].data)
 
-    def free(self, block: int) -> None:
+    def _as_inside_torch_cuda_graph(self) -> torch.cuda.StreamContext:
         capture = self.capture if self.capture and self.capture.thread == self.thread else None
-        with torch.cuda.stream(
-            self.streams[capture.streams[0]] if capture else None
-        ):  # as inside torch.cuda.graph
+        return torch.cuda.stream(self.streams[capture.streams[0]] if capture else None)
+
+    def free(self, block: int) -> None:
+        with self._as_inside_torch_cuda_graph():
             del self.blocks[block]
 
     def record_stream(self, block: int, stream: int) -> None:
-        self.blocks[block].data.record_stream(self.streams[stream])
+        with self._as_inside_torch_cuda_graph():
+            self.blocks[block].data.record_stream(self.streams[stream])
 
     def free_busy(self, block: int, stream: int) -> None:
         """Free a block while a kernel that will read it waits in a stream's queue."""
@@ -268,12 +273,11 @@ class Program:
 
     def _new_graph(self, pool: int | None) -> tuple[Graph, Any]:
         """With the handle of its pool."""
+        graph = self.spares.pop() if self.spares else torch.cuda.CUDAGraph()
         if pool is not None:
-            return Graph(torch.cuda.CUDAGraph(), self._pool(pool).number, self.number), self.pools[
-                pool
-            ].pool.id
+            return Graph(graph, self._pool(pool).number, self.number), self.pools[pool].pool.id
         self.snapshots.pools[handle := torch.cuda.graph_pool_handle()] = self.number
-        return Graph(torch.cuda.CUDAGraph(), self.number, self.number), handle
+        return Graph(graph, self.number, self.number), handle
 
     def capture_whole(
         self,
@@ -369,12 +373,12 @@ class Program:
             if block.pool == replayed.pool and block.graph != replayed.number:
                 write(self.kernels, block.data, self.number)
 
-    def drop_graph(self, graph: int, reset: bool = False) -> None:
-        """After a reset the object lives on, and must hold nothing."""
+    def drop_graph(self, graph: int, reset: bool = False, again: bool = False) -> None:
+        """After a reset the object lives on, and must hold nothing. It may then capture again."""
         dropped = self.graphs.pop(graph).graph
         if reset:
             dropped.reset()
-            self.husks.append(dropped)
+            (self.spares if again else self.husks).append(dropped)
 
     # Pinned memory
 

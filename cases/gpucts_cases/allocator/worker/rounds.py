@@ -51,7 +51,7 @@ class ReleaseRounds:
         select_card(call, host)
         self._routes = [partial(ROUTES[route], call, host) for route in call.get("routes", ())]
         self._sizes, self._streams = call["sizes"], [torch.cuda.default_stream(), torch.cuda.Stream()]
-        self._threads, self._freeing_thread = Threads(host), call.get("thread", 0)
+        self._host, self._threads, self._freeing_thread = host, Threads(host), call.get("thread", 0)
         self.moments: list[dict[str, Any]] = []
         self.expandable: set[bool] = set()
 
@@ -62,8 +62,14 @@ class ReleaseRounds:
         for route in self._routes:
             route()
         before = held()
-        with torch.cuda.stream(self._streams[len(self.moments) % 2]):
-            blocks = [torch.ones(scale * size, dtype=torch.uint8, device="cuda") for size in self._sizes]
+        blocks: list[torch.Tensor] = []
+
+        def allocate() -> None:
+            with torch.cuda.stream(self._streams[len(self.moments) % 2]):
+                blocks.extend(torch.ones(scale * n, dtype=torch.uint8, device="cuda") for n in self._sizes)
+
+        with closing(Threads(self._host)) as makers:  # so the maker has ended when another thread frees
+            makers.run(self._freeing_thread, allocate)
         self.moments.append({"before": before, "holding": held()})
         self.expandable.update(segment_kinds())
         for action in blocks.clear, torch.cuda.synchronize, torch.cuda.empty_cache:

@@ -70,6 +70,10 @@ class Snapshots:
         self.statistics += [*DRIVER_COUNTERS * ("driver call counts" not in host.cannot)]
         self.segments: list[dict[str, Any]] = []
         self.reservations: list[Reservation] = []
+        if bystander >= 0:  # a history to lose
+            torch.empty(1, device=bystander)
+            torch.cuda.empty_cache()
+            self._of_bystander = torch.cuda.memory_stats_as_nested_dict(bystander)["allocation"]
         torch.cuda.reset_accumulated_memory_stats()
         torch.cuda.reset_peak_memory_stats()
         restart_trace()
@@ -95,6 +99,10 @@ class Snapshots:
             "history": {name: [everything[f"{name}.{figure}"] for figure in FIGURES] for name in GAUGES},
             "access": self._ask_driver(trace),
         }
+
+    def bystander_has_changed(self) -> bool:
+        statistics = torch.cuda.memory_stats_as_nested_dict
+        return self.bystander >= 0 and statistics(self.bystander)["allocation"] != self._of_bystander
 
     def holds(self, pool: int, span: range) -> bool:
         """As of the last reading."""

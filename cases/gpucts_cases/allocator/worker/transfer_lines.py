@@ -40,7 +40,7 @@ class Lines:
         """The current one."""
         self._last_freed_use: dict[str, int] = {}
         """By stream: the last step in which it used a buffer of its own that is now freed."""
-        self.unmaps_busy_from_afar = False
+        self.unmaps_busy_from_afar = self.records_other_default_stream = False
         for self._number, self._step in enumerate(steps, 1):
             getattr(self, f"_{self._step['op']}")()
         self.lines[:0] = self._opening(cards, max((step.get("size", 0) for step in steps), default=0))
@@ -60,7 +60,8 @@ class Lines:
         home = self._homes[buffer]
         return _HOST if home == "pinned" else f"{home}{self._step['stream']}"
 
-    def _use(self, buffer: int, user: str, writes: bool, part: str = "") -> None:
+    def _use(self, buffer: int, user: str, writes: bool, part: str = "", guard: str = "") -> None:
+        """The `guard` is a stream that will wait for the user, and is recorded in its place."""
         for stream, number, wrote in self._uses[buffer]:
             pending = number >= max(self._awaited[user, stream], self._awaited[_HOST, stream])
             if pending and stream != user and (wrote or writes):
@@ -68,7 +69,8 @@ class Lines:
         if user != _HOST:
             self._uses[buffer].append((user, self._number, writes))
             if self._born_on[buffer] not in (user, _HOST):  # torch follows pinned memory by itself
-                self.lines.append(f"b{buffer}{part}.record_stream({user})")
+                self.lines.append(f"b{buffer}{part}.record_stream({guard or user})")
+                self.records_other_default_stream |= guard[-1:] == self._born_on[buffer][-1] == "0"
 
     def _wait(self, waiter: str, stream: str) -> None:
         way = self._step.get("wait", "synchronize")
@@ -100,7 +102,9 @@ class Lines:
         read, written = (f"[{step[key]}:{step[key] + step['count']}]" for key in ("start", "at"))
         reader, writer = self._stream_for(source), self._stream_for(target)
         reader, writer = (writer if reader == _HOST else reader), (reader if writer == _HOST else writer)
-        self._use(source, reader, writes=False, part=read)
+        afar = "afar" in step and reader[:-1] != writer[:-1]
+        writer = f"{writer[:-1]}{step['afar']}" if afar else writer
+        self._use(source, reader, writes=False, part=read, guard=writer * afar)
         self._use(target, writer, writes=True, part=written)
         statement = f"b{target}{written}.copy_(b{source}{read}, non_blocking=True)"
         if step.get("graph") and reader == writer != _HOST:

@@ -66,6 +66,8 @@ class Group:
                 self.side(self.homes.pop(name)).drop(name)
             case "collect":
                 self.side(step["side"]).collect()
+            case "fork":
+                return self.side(step["side"]).fork()
             case "exit" | "kill" if step["side"] in self.sides:
                 return self._end(step["side"], orderly=op == "exit")
         return None

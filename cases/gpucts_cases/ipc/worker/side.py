@@ -4,9 +4,9 @@ import hashlib
 import io
 import os
 import pickle
+import warnings
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -36,11 +36,20 @@ class Side:
         self.receiving_card = int(host.findings.get("peer_card", -1)) if call.get("other_card") else -1
         self.kernels, self.sends_empty = kernels_of(host), "empty tensors" not in host.cannot
         self.tensors: dict[int, torch.Tensor] = {}
+        self.resizes = call.get("resizing_storages")
+        self.storages: dict[int, torch.UntypedStorage] = {}
+        """If it resizes: its own, which outlive their memory, as a sharded model's do."""
         self.events: dict[tuple[int, bytes] | None, torch.cuda.Event] = {}
         """Its own, and one of each other process. Each is used again and again."""
 
     def allocate(self, tensor: int, words: int, pattern: int | None) -> dict[str, Any]:
-        made = torch.empty(words, dtype=torch.int64, device="cuda")
+        if tensor in self.storages:
+            self.storages[tensor].resize_(8 * words)
+            made = torch.empty(0, dtype=torch.int64, device="cuda").set_(self.storages[tensor])
+        else:
+            made = torch.empty(words, dtype=torch.int64, device="cuda")
+        if self.resizes:
+            self.storages[tensor] = made.untyped_storage()
         if pattern is not None:
             self.kernels.count(made, pattern << 32)
         self.tensors[tensor] = made[:0] if pattern is None else made
@@ -54,7 +63,8 @@ class Side:
 
     def signal(self) -> tuple[int, bytes]:
         (event := self.events.setdefault(None, torch.cuda.Event(interprocess=True))).record()
-        return os.getpid(), bytes(ForkingPickler.dumps(event))
+        with torch.cuda.stream(self.receiving_stream):
+            return os.getpid(), bytes(ForkingPickler.dumps(event))
 
     def wait(self, signal: tuple[int, bytes], method: str) -> None:
         if signal not in self.events:
@@ -103,8 +113,20 @@ class Side:
         }
 
     def drop(self, tensor: int) -> None:
-        drop = partial(self.tensors.__delitem__, tensor)
+        def drop() -> None:
+            del self.tensors[tensor]
+            if tensor in self.storages:
+                self.storages[tensor].resize_(0)
+
         self.dropper.submit(drop).result() if self.dropper else drop()
+
+    def fork(self) -> dict[str, Any]:
+        """The child inherits every tensor, uses none and ends, as a data loader's worker does."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of the threads, which are all idle
+            (child := torch.multiprocessing.get_context("fork").Process()).start()
+        child.join()
+        return {"exit status": child.exitcode}
 
     def collect(self, empty_cache: bool = True) -> None:
         torch.cuda.ipc_collect()
