@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import threading
 from functools import partial
 
 from hooks import beneath_torch, replace
@@ -329,7 +330,7 @@ def frees_wait_for_the_next_request(torch):
         return real(address, size)
 
 
-@beneath_torch("classic.plain")
+@beneath_torch("test_steps")
 def graph_takes_no_other_graphs_pool(torch):
     """A capture that names the pool of another graph gets a new one."""
     private = set()
@@ -351,3 +352,50 @@ def replay_leaves_another_stream_current(torch):
     around(torch.cuda.CUDAGraph, "replay")(
         lambda self, real: (real(), torch.cuda.set_stream(torch.cuda.Stream()))
     )
+
+
+@beneath_torch("release_by_another_thread.classic")
+def segments_of_ended_threads_leak(torch):
+    """The driver books a segment to its maker, and cannot give it back once that thread has ended."""
+    makers = {}
+
+    @replace("cudaMalloc")
+    def _(real, address, size):
+        status = real(address, size)
+        makers[ctypes.c_uint64.from_address(address).value] = threading.current_thread()
+        return status
+
+    @replace("cudaFree")
+    def _(real, address):
+        return real(address) if address not in makers or makers.pop(address).is_alive() else None
+
+
+@beneath_torch("programs")
+def every_pool_lends_after_the_first(torch):
+    """Once one pool has offered itself for shortages, each later one is lent out too."""
+    offers = []
+
+    @around(torch.cuda.MemPool, "__init__")
+    def _(self, real, use_on_oom=False, **options):
+        offers.append(use_on_oom)
+        real(use_on_oom=any(offers), **options)
+
+
+@beneath_torch("programs")
+def recaptured_graph_keeps_its_pool(torch):
+    """A graph that is reset and captured again takes two references to its new pool."""
+
+    @around(torch.cuda.CUDAGraph, "capture_end")
+    def _(self, real):
+        real()
+        if vars(self).get("_captured"):
+            torch._C._cuda_beginAllocateCurrentThreadToPool(card := torch.cuda.current_device(), self.pool())
+            torch._C._cuda_endAllocateToPool(card, self.pool())
+        self._captured = True
+
+
+@beneath_torch("another_card")
+def peak_reset_reaches_every_card(torch):
+    """Whichever card it names."""
+    real = torch._C._cuda_resetPeakMemoryStats
+    torch._C._cuda_resetPeakMemoryStats = lambda card: [*map(real, range(torch.cuda.device_count()))]

@@ -275,3 +275,12 @@ def copy_stops_at_an_older_chunk(torch):
         seams = [end for age, end in ages.values() if ages.get(end, (age,))[0] < age]
         size = min([size, *(seam - start for seam in seams for start in (source, target) if start < seam)])
         return real(target, source, size, kind, stream)
+
+
+@beneath_torch("(test_reuse or test_transfers)", subsystem="allocator")
+def record_stream_confuses_cards(torch):
+    """A stream's number is kept without its card, so a block waits for a stream of its own card."""
+
+    @around(torch.Tensor, "record_stream")
+    def _(self, real, stream):
+        real(torch.cuda.Stream(stream_id=stream.stream_id, device_index=self.device.index, device_type=1))

@@ -189,3 +189,32 @@ def drop_waits_for_the_stream_of_receipt(torch):
 
     _on_import(torch, after=watch)
     replace("cudaStreamSynchronize")(lambda real, stream: real(instead.pop(threading.get_ident(), stream)))
+
+
+@beneath_torch("group")
+def sending_an_event_records_it_again(torch):
+    """On the current stream, which replaces a pending record on another."""
+    around(torch.cuda.Event, "ipc_handle")(lambda self, real: (real(), self.record())[0])
+
+
+@beneath_torch("group")
+def handle_outlives_a_resize(torch):
+    """A storage that has lost its memory and got as much again is sent at its old place."""
+
+    @around(torch.UntypedStorage, "_share_cuda_")
+    def _(self, real):
+        device, handle, size, offset, *rest = real()
+        return *vars(self).setdefault(f"_place_{size}", (device, handle, size, offset)), *rest
+
+
+@beneath_torch("group")
+def forked_child_counts_off_its_parents_imports(torch):
+    """So the owner reuses what the parent still reads."""
+    held = weakref.WeakKeyDictionary()
+
+    def count_off():
+        for message in held.values():
+            torch.UntypedStorage._release_ipc_counter_cuda(message["counter"], message["counter_offset"])
+
+    _on_import(torch, after=lambda message, storage: held.update({storage: message}))
+    os.register_at_fork(after_in_child=count_off)

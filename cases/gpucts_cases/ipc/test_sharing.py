@@ -59,7 +59,7 @@ def test_footprint(check: Check, mode: str) -> None:
 @each_mode
 def test_release(check: Check, mode: str) -> None:
     """Once both processes have dropped a shared tensor, its memory returns to the card."""
-    call = {"settings": MODES[mode], "words": [100, 100, 8 * MIB], "owner": 0, "whole_card": True}
+    call = {"settings": MODES[mode], "words": [100, 8 * MIB, MIB], "owner": 0, "whole_card": True}
     check(ROUNDS, fixed=[call | {"rounds": quiet_rounds(check)}])
 
 

@@ -189,6 +189,8 @@ class Audit(Findings):
         if seen["outcome"] not in allowed:
             text = f"the outcome is '{seen['outcome']}', not '{expected}'"
             yield Problem("outcome", text, ("outcome",), f"got not in {allowed}")
+        if "side effect" in seen:
+            yield Problem("outcome", seen["side effect"], ("side effect",), "got")
         if "refusal" in seen:
             text = f"the cap was enforced by another error: {seen['refusal']}"
             yield Problem("refusal", text, ("refusal",), "got")

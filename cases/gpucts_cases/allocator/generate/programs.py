@@ -138,14 +138,15 @@ class Programs(Everything):
 
     def run_short_beside_a_pool(self) -> None:
         """Only a pool's idle memory could serve the request, and only one kind of pool may lend it."""
-        if self.has_room():
-            self.request(size := self.size(), stream := self.stream(), self.pick([0, 1]))
-            if self.steps[-1:] and self.steps[-1]["op"] == "allocate":
-                self.take("free", block=self.steps[-1]["block"])
-                self.empty_cache()
-                self.take("cap", spare=0)
-                self.request(size, stream, None)
-                self.take("cap")
+        self.new_pool()
+        name, size, stream = self.vacancy(), self.size(), self.stream()
+        self.request(size, stream, self.pick(range(3)))
+        if name in self.model.blocks:
+            self.take("free", block=name)
+            self.empty_cache()
+            self.take("cap", spare=0)
+            self.request(size, stream, None)
+            self.take("cap")
 
     def end_capture(self) -> None:
         self.take(

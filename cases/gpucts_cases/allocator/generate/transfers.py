@@ -6,15 +6,17 @@ from typing import Any
 from gpucts.host import Call
 from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS
 from gpucts_cases.kits.sequences import Moves, StepPlanner
-from gpucts_reference.allocator import MIB, Step
+from gpucts_reference.allocator import LARGE_CHUNK, MIB, Step
 
 _MOST_BUFFERS = 6
 
 
 class Transfers(StepPlanner):
+    peer_share = 0.5
+
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
         super().__init__(seed, settings)
-        peer = "peer access" not in lacking and self.chance(0.5)
+        peer = "peer access" not in lacking and self.chance(self.peer_share)
         self.homes = ["card"] * 2 + [home for home in HOMES if home != "peer" or peer]
         self.far_streams = [1, 2, *[0] * self.chance(0.3)]  # 0 meets a known defect
         self.live: dict[int, Step] = {}
@@ -40,7 +42,7 @@ class Transfers(StepPlanner):
     def take(self, op: str, **fields: Any) -> None:
         """A wait on the host ends the queued work, so it is the rarer kind."""
         wait = self.pick(WAITS if self.chance(0.4) else [*WAITS][:2])
-        if op == "copy" and "peer" in self.homes and self.chance(0.5):
+        if op == "copy" and "peer" in self.homes and self.chance(0.7):
             fields["afar"] = self.pick(self.far_streams)
         self.steps.append({"op": op, "stream": self.pick(range(3)), "wait": wait} | fields)
 
@@ -126,6 +128,8 @@ class Transfers(StepPlanner):
 class Reuse(Transfers):
     """Memory changes hands while the work of its last owner is queued, or after its chunks have changed."""
 
+    peer_share = 0.8
+
     def moves(self) -> Moves:
         return [self.backlog, self.backlog, self.release_under_work, self.refill]
 
@@ -143,7 +147,7 @@ class Reuse(Transfers):
         born, reader = self.random.sample(range(3), 2)
         like = {"home": "card" if deep else self.pick(self.homes), "stream": born}
         like["size"] = 512 if deep else 16 + self.size()
-        home = self.pick(home for home in self.homes if home != "pinned")
+        home = self.pick(dict.fromkeys(home for home in self.homes if home != "pinned"))
         target = self.new(home=home, size=8 * depth, stream=reader)
         sources, graph = [self.new(**like) for _ in range(depth)], not deep and self.chance(0.4)
         for at, source in enumerate(sources):
@@ -173,18 +177,15 @@ class Reuse(Transfers):
         self.free(successor)
 
     def refill(self) -> None:
-        """Copies cross the seams between chunks that were mapped in another order than they lie."""
-
-        def row(count: int) -> list[int]:
-            return [self.new(**like, size=self.random.randint(MIB // 2, MIB)) for _ in range(count)]
-
-        like = {"home": "card", "stream": self.pick(range(3))}
-        for name in row(10)[2:-1]:
-            self.free(name)
+        """A copy crosses from a new chunk into an older one, which a neighbour has kept mapped."""
+        like = {"home": "card", "stream": self.pick(range(3)), "size": LARGE_CHUNK + MIB + self.size()}
         self.empty_cache()
-        for name in row(8):
-            self.take("read", buffer=name, stream=like["stream"])
-        self.thin_out()
+        first, keeper = self.new(**like), self.new(**like | {"size": 2 * MIB})
+        self.free(first)
+        self.empty_cache()
+        self.take("read", buffer=(second := self.new(**like)), stream=like["stream"])
+        self.free(second)
+        self.free(keeper)
 
 
 def deep_backlog(settings: dict[str, Any], depth: int, seed: int) -> Call:

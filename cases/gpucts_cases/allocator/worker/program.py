@@ -100,11 +100,11 @@ class Program:
                 before = torch.cuda.current_stream()
                 method(**arguments)
                 if torch.cuda.current_stream() != before:
-                    self.seen["outcome"] = "another card or stream is left current"
+                    self.seen["side effect"] = "another card or stream is left current"
 
         self.threads.run(self.thread, from_that_card)
         if self.snapshots.bystander_has_changed():
-            self.seen["outcome"] = "another card's statistics have changed"
+            self.seen["side effect"] = "another card's statistics have changed"
 
     def finish(self) -> None:
         """Gives everything back."""

@@ -35,8 +35,9 @@ def look_around(call: Call, host: Host) -> Observation:
         lacking["pools"] = lacking["expandable pools"] = "torch.cuda.MemPool"
     elif release < (2, 9) and _refuses_pool(host):  # from then on, a refusal is a failure
         lacking["expandable pools"] = "MemPool with expandable segments"
-    options = inspect.signature(getattr(torch.cuda, "MemPool", list.clear)).parameters
-    lacking |= {name: f"MemPool({name}=True)" for name in ("use_on_oom", "no_split") if name not in options}
+    if release < (2, 11):  # from then on, a missing option is a failure
+        taken = inspect.signature(getattr(torch.cuda, "MemPool", list.clear)).parameters
+        lacking |= {name: f"MemPool({name}=True)" for name in ("use_on_oom", "no_split") if name not in taken}
     if not hasattr(torch.cuda, "host_memory_stats"):
         lacking["pinned statistics"] = "host_memory_stats"
     if "num_device_alloc" not in torch.cuda.memory_stats(host.index):
