@@ -23,6 +23,7 @@ _OF_SEQUENCES = {
     "drops_pool_beside_another": "a MemPool goes while another is entered, or a capture is open or invalid",
     "frees_beside_capture": "a thread frees a block that is recorded on a stream which another is capturing",
     "releases_beside_capture": "a thread takes a step that may give memory back while another is capturing",
+    "drains_beside_global_capture": "so it does beside a global capture, while a free awaits other streams",
     "short_in_a_graphs_pool": "a request goes to the pool of a graph, under a cap or a refusal",
     "short_beside_a_lender": "a request may run short outside pools while a use_on_oom pool is entered",
     "short_in_capture": "a request is made during a capture, under a cap or a refusal",
@@ -67,7 +68,7 @@ def sequence_facts(call: Call) -> Facts:
     model, pools, found = Model(), [], Counter[str]()
     torchs_own, captured = set[int | None](), set[int | None]()
     refusal, options = dict[str, Any](), dict(call["settings"])
-    busy, elsewhere = False, call.get("other_card", False)
+    busy, pending, elsewhere = False, False, call.get("other_card", False)
     for step in call["steps"]:
         op, pool = step["op"], model.pools.get(step.get("pool", -1))
         open_before, failure, mem_pools = model.open_pools(), step.get("failure"), _mem_pools(model)
@@ -80,7 +81,11 @@ def sequence_facts(call: Call) -> Facts:
         if model.capture and step.get("thread", 0) != model.capture.step.get("thread", 0):
             block = model.blocks.get(step["block"]) if op == "free" else None
             found["frees_beside_capture"] += bool(block and block.recorded & {*model.capture.step["streams"]})
-            found["releases_beside_capture"] += short or op in ("empty_cache", "drop_pool", "leave_pool")
+            releases = short or op in ("empty_cache", "drop_pool", "leave_pool")
+            found["releases_beside_capture"] += releases
+            found["drains_beside_global_capture"] += (
+                releases and pending and model.capture.step["mode"] == "global"
+            )
         routed = {pool, *model.entered[step.get("thread", 0)]}
         shared = short and any(graph.pool in routed for graph in model.graphs.values())
         found["short_in_a_graphs_pool"] += shared
@@ -90,7 +95,10 @@ def sequence_facts(call: Call) -> Facts:
         found["unmaps_busy_from_afar"] += busy and op in ("empty_cache", "drop_pool") and elsewhere
         freed = model.blocks.get(step["block"]) if op == "free_busy" else None
         busy = op.endswith("_busy") and (busy or bool(freed and freed.stream == step["stream"] == 0))
-        pools += [block.pool for block in model.apply(step).allocated]
+        effects = model.apply(step)
+        pending &= op != "empty_cache" or model.capture is not None
+        pending |= any(block.recorded for block in effects.freed)
+        pools += [block.pool for block in effects.allocated]
         if op in ("capture", "begin_capture"):  # torch's own two blocks go to the pool that the thread is in
             torchs_own |= {*model.entered[step.get("thread", 0)][-1:]}
             pools += [*torchs_own] * 2

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from gpucts.host import Call
-from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS
+from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS, Lines
 from gpucts_cases.kits.sequences import Moves, StepPlanner
 from gpucts_reference.allocator import LARGE_CHUNK, MIB, Step
 
@@ -18,7 +18,8 @@ class Transfers(StepPlanner):
         super().__init__(seed, settings)
         peer = "peer access" not in lacking and self.chance(self.peer_share)
         self.homes = ["card"] * 2 + [home for home in HOMES if home != "peer" or peer]
-        self.far_streams = [1, 2, *[0] * self.chance(0.3)]  # 0 meets a known defect
+        self.bold = self.chance(0.25)
+        """It may do what two known defects of default streams keep from running."""
         self.live: dict[int, Step] = {}
         self.new(home="card")
 
@@ -43,7 +44,7 @@ class Transfers(StepPlanner):
         """A wait on the host ends the queued work, so it is the rarer kind."""
         wait = self.pick(WAITS if self.chance(0.4) else [*WAITS][:2])
         if op == "copy" and "peer" in self.homes and self.chance(0.7):
-            fields["afar"] = self.pick(self.far_streams)
+            fields["afar"] = self.pick([1, 2, *[0] * self.bold])
         self.steps.append({"op": op, "stream": self.pick(range(3)), "wait": wait} | fields)
 
     def size(self) -> int:
@@ -116,6 +117,8 @@ class Transfers(StepPlanner):
 
     def empty_cache(self) -> None:
         self.steps.append({"op": "empty_cache"})
+        if not self.bold and Lines(self.steps, {}).unmaps_busy_from_afar:
+            self.steps.pop()
 
     def read(self) -> None:
         self.take("read", buffer=self.pick(self.live))
