@@ -158,7 +158,7 @@ class Ledger:
         right["memory_allocated"] = right["allocated_bytes.all.current"]
         right["memory_reserved"], right["max_memory_reserved"] = self.reserved, self.peak
         peak = "allocated_bytes.all.peak"  # which history.py judges
-        right["max_memory_allocated"] = right[peak] = statistics[peak]
+        right["max_memory_allocated"] = right[peak] = statistics.get(peak, 0)
         for name, value in statistics.items():
             if value != right[name]:
                 text = f"{name} is {value}, not {right[name]}"

@@ -29,7 +29,8 @@ def test_sums_over_ranges_agree_with_an_array():
 
 
 @pytest.mark.parametrize(
-    ("planner", "more"), [(generate.Sharing, ()), (generate.Group, ("discard", "forward", "exit", "kill"))]
+    ("planner", "more"),
+    [(generate.Sharing, ()), (generate.Group, ("discard", "forward", "fork", "exit", "kill"))],
 )
 def test_plans_hold_every_kind_of_step_and_share_the_card(planner, more):
     calls = [read_call(SEQUENCE, planner(seed, MODES["classic"]).plan(90)) for seed in range(20)]
