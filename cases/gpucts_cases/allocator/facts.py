@@ -22,6 +22,7 @@ _OF_SEQUENCES = {
     "recaptures_pool": "begin_capture names a MemPool whose earlier graphs are gone, or may have failed",
     "drops_pool_beside_another": "a MemPool goes while another is entered, or a capture is open or invalid",
     "frees_beside_capture": "a thread frees a block that is recorded on a stream which another is capturing",
+    "unpins_beside_capture": "likewise a pinned block that has been copied on such a stream",
     "releases_beside_capture": "a thread takes a step that may give memory back while another is capturing",
     "drains_beside_global_capture": "so it does beside a global capture, while a free awaits other streams",
     "short_in_a_graphs_pool": "a request goes to the pool of a graph, under a cap or a refusal",
@@ -80,7 +81,10 @@ def sequence_facts(call: Call) -> Facts:
         short = op == "allocate" and (model.limit is not None or model.refusal is not None)
         if model.capture and step.get("thread", 0) != model.capture.step.get("thread", 0):
             block = model.blocks.get(step["block"]) if op == "free" else None
-            found["frees_beside_capture"] += bool(block and block.recorded & {*model.capture.step["streams"]})
+            block = model.pinned.get(step["pinned"]) if op == "unpin" else block
+            found[f"{op}s_beside_capture"] += bool(
+                block and block.recorded & {*model.capture.step["streams"]}
+            )
             releases = short or op in ("empty_cache", "drop_pool", "leave_pool")
             found["releases_beside_capture"] += releases
             found["drains_beside_global_capture"] += (

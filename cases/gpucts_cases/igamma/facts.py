@@ -126,7 +126,7 @@ FACTS = {
     **{name: Fact(float, f"the most that {c.meaning} adds, in tolerances") for name, c in CAUSES.items()},
     **{f"{name}_model": Fact(Interval, f"the results after {c.meaning}") for name, c in CAUSES.items()},
     "gradient_steps": Fact(str, 'the precision of the gradient\'s steps: "full", "16-bit" or "narrow a"'),
-    **{f"{n}_subnormal_in_float32": Fact(bool, f"the gradient takes {n} as such a number") for n in "ax"},
+    "a_subnormal_in_float32": Fact(bool, "the gradient takes a as such a number"),
     "exponent_rounding": Fact(float, "the most that rounding the density's exponent does, in tolerances"),
     "exponent_rounding_model": Fact(Interval, "the gradients after rounding the density's exponent"),
     "forward_model": Fact(Interval, "for a law, what the function itself is allowed"),
@@ -193,13 +193,13 @@ class _Gradients:
     def _exponent_in_tolerances(self) -> Floats:
         return self._exponent_error / (1 + self.allowed.density_condition) / self.allowed.unit
 
-    def _subnormal_in_float32(self, name: str) -> Bools:
-        size, wide = np.abs(self._points.inputs[name]), type_name(self._points.call, name) == "float64"
+    def _a_subnormal_in_float32(self) -> Bools:
+        size, wide = np.abs(self._points.inputs["a"]), type_name(self._points.call, "a") == "float64"
         return np.asarray((size > 0) & (size < np.finfo(np.float32).tiny) & (not wide))
 
     def facts(self, upstream: Floats) -> dict[str, Any]:
         return {
-            **{f"{name}_subnormal_in_float32": partial(self._subnormal_in_float32, name) for name in "ax"},
+            "a_subnormal_in_float32": self._a_subnormal_in_float32,
             "gradient_steps": self._steps,
             "power_overflows": partial(self._points.power_overflows, self.number),
             "exponent_rounding": lambda: self._exponent_in_tolerances,

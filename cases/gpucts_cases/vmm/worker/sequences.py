@@ -39,20 +39,20 @@ class SequenceRounds(Processes):
         if refused := self.tidy():
             raise Refused(refused)
 
-    def run_round(self) -> None:
+    def run_round(self, misuse: bool = True) -> None:
         for number, step in enumerate(self.call["steps"]):
             outcome = self.take(step | {"brief": "gauges" in self.call})
             _go_on(step, outcome)
             if outcome["refused"]:
                 self.seen["refused on repeat"][number] = outcome["refused"]
-        for step in self.call.get("misuse", ()):
+        for step in self.call.get("misuse", ()) if misuse else ():
             self.take(step)
         self.finish_round()
 
     def run_doubled_round(self) -> None:
         for process in self.living:
             process.set_chunk(2 * self.seen["chunk"])
-        self.run_round()
+        self.run_round(misuse=False)  # half of a doubled chunk is aligned, and so would be accepted
         for process in self.living:
             process.set_chunk(self.seen["chunk"])
 
