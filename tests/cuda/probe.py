@@ -1,6 +1,6 @@
 """Asks the CUDA runtime and driver what no header promises, and prints the answers as JSON.
 
-Run on a card, it gives the sample h100/probe.json, which the stand-in must equal. torch only makes delays.
+Run on a card, it gives the sample card/probe.json, which the stand-in must equal. torch only makes delays.
 """
 
 import ctypes

@@ -1,6 +1,6 @@
 """Prints what a run record says of vmm, allocator and ipc, as the sample that the stand-in must equal.
 
-python tests/cuda/sample.py reports/run-cuda-0.json > tests/cuda/h100/run.json
+python tests/cuda/sample.py reports/run-cuda-0.json > tests/cuda/card/run.json
 """
 
 import json

@@ -13,11 +13,11 @@ HERE = Path(__file__).parent
 
 def test_the_probe_gets_the_cards_answers(python):
     probe = subprocess.run([python, HERE / "probe.py"], stdout=subprocess.PIPE, check=True)
-    assert json.loads(probe.stdout) == json.loads((HERE / "h100/probe.json").read_text())
+    assert json.loads(probe.stdout) == json.loads((HERE / "card/probe.json").read_text())
 
 
 def test_the_suite_has_the_cards_outcomes_known_defects_and_recorded_behaviour(python):
-    card = json.loads((HERE / "h100/run.json").read_text())
+    card = json.loads((HERE / "card/run.json").read_text())
     release = Path(os.environ["GPUCTS_CUDA_BUILD"]).name
     if not card["environment"]["torch"].startswith(release):
         pytest.skip(f"the card ran torch {card['environment']['torch']}")

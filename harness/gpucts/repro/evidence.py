@@ -16,6 +16,7 @@ from gpucts.worker.scripts import run_script
 from gpucts.workers import WorkerFailure
 
 DRIFTED = "a short script did not reproduce this, so its script holds the suite's own code"
+_WRONG_TOO = "wrong too"
 _OWN_MISTAKES = ("NameError", "SyntaxError", "AttributeError")
 
 
@@ -30,12 +31,21 @@ def about(failure: Failure, defect: KnownDefect) -> Failure:
     return replace(failure, mismatches=sorted(failure.mismatches, key=is_beside_the_point))
 
 
+def _beside(failure: Failure, other: Failure | None) -> str:
+    """One input can show several defects."""
+    if other is None:
+        return "right"
+    quantities = dict.fromkeys(mismatch.quantity for mismatch in other.mismatches)
+    if failure.kind == other.kind == "wrong" and failure.mismatches[0].quantity not in quantities:
+        return f"wrong only in {', '.join(quantities)}"
+    return _WRONG_TOO
+
+
 def opinions(checked: Property, failure: Failure, tester: Tester, cpu: Tester | None) -> list[str]:
     notes = []
     if (plain := checked.in_eager(failure.call)) is not None:
         try:
-            wrong_too = tester.attempt(checked, plain).failure
-            notes.append(f"a plain eager call is {'wrong too' if wrong_too else 'right'}")
+            notes.append(f"a plain eager call is {_beside(failure, tester.attempt(checked, plain).failure)}")
         except (Unsupported, Unfit) as reason:
             notes.append(f"a plain eager call cannot run this: {reason}")
     if (
@@ -45,10 +55,9 @@ def opinions(checked: Property, failure: Failure, tester: Tester, cpu: Tester | 
         and not checked.worker(failure.call).exclusive
     ):
         try:
-            if cpu.attempt(checked, failure.call).failure:
-                notes.append("torch on the CPU is wrong too: the defect is not particular to this device")
-            else:
-                notes.append("torch on the CPU is right: the defect is particular to this device")
+            there = _beside(failure, cpu.attempt(checked, failure.call).failure)
+            particular = "not particular" if there == _WRONG_TOO else "particular"
+            notes.append(f"torch on the CPU is {there}: the defect is {particular} to this device")
         except (Unsupported, Unfit) as reason:
             notes.append(f"torch on the CPU cannot run this: {reason}")
     return notes
