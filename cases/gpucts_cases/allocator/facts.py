@@ -24,7 +24,9 @@ _OF_SEQUENCES = {
     "frees_beside_capture": "a thread frees a block that is recorded on a stream which another is capturing",
     "unpins_beside_capture": "likewise a pinned block that has been copied on such a stream",
     "releases_beside_capture": "a thread takes a step that may give memory back while another is capturing",
+    "releases_pool_beside_capture": "so it does after a private pool has gone",
     "drains_beside_global_capture": "so it does beside a global capture, while a free awaits other streams",
+    "requests_beside_global_capture": "a thread makes a request beside one, while such a free is pending",
     "short_in_a_graphs_pool": "a request goes to the pool of a graph, under a cap or a refusal",
     "short_beside_a_lender": "a request may run short outside pools while a use_on_oom pool is entered",
     "short_in_capture": "a request is made during a capture, under a cap or a refusal",
@@ -79,17 +81,18 @@ def sequence_facts(call: Call) -> Facts:
         enters = op in ("capture", "begin_capture", "enter_pool") or (op == "allocate" and "pool" in step)
         found["nests_pools"] += enters and bool(model.entered[step.get("thread", 0)])
         short = op == "allocate" and (model.limit is not None or model.refusal is not None)
-        if model.capture and step.get("thread", 0) != model.capture.step.get("thread", 0):
+        releases = short or op in ("empty_cache", "drop_pool", "leave_pool")
+        beside = model.capture and step.get("thread", 0) != model.capture.step.get("thread", 0)
+        if model.capture and beside:
             block = model.blocks.get(step["block"]) if op == "free" else None
             block = model.pinned.get(step["pinned"]) if op == "unpin" else block
             found[f"{op}s_beside_capture"] += bool(
                 block and block.recorded & {*model.capture.step["streams"]}
             )
-            releases = short or op in ("empty_cache", "drop_pool", "leave_pool")
             found["releases_beside_capture"] += releases
-            found["drains_beside_global_capture"] += (
-                releases and pending and model.capture.step["mode"] == "global"
-            )
+            if pending and model.capture.step["mode"] == "global":
+                found["drains_beside_global_capture"] += releases
+                found["requests_beside_global_capture"] += op == "allocate"
         routed = {pool, *model.entered[step.get("thread", 0)]}
         shared = short and any(graph.pool in routed for graph in model.graphs.values())
         found["short_in_a_graphs_pool"] += shared
@@ -111,6 +114,8 @@ def sequence_facts(call: Call) -> Facts:
         closed = {*torchs_own, *(block.pool for block in model.blocks.values())} - {None, *model.open_pools()}
         gone = open_before - model.open_pools()
         lent = any(model.kinds.get(each) == "use_on_oom" for each in gone) and found["short"] and model.blocks
+        found["pools gone"] += len(gone)
+        found["releases_pool_beside_capture"] += bool(beside and releases and found["pools gone"])
         found["outlives_shared_pool"] += any(pools.count(each) > 1 for each in closed) or bool(lent)
         found["invalid_capture"] += failure == "synchronize" or bool(
             model.capture and model.capture.disturbed

@@ -24,6 +24,7 @@ LEVELS = {
     "#a6afbc": "up to 30%",
     "#747f90": "up to 100%",
 }
+_COORDINATE = r"= (-?(?:inf|\d+(?:\.\d+)?(?:e[-+]\d+)?))"
 _LEVEL_ENDS = (0.03, 0.1, 0.3)
 _DEFECT_COLOURS = (
     "f5a300 1f6fe5 12a150 a23bd6 00c2d1 ff7ac2 8a5a19 b5d400 1b2a80 ffd84d 0b6e6e "
@@ -79,7 +80,7 @@ class Painter:
         cells |= {cell: self.colours[defect] for cell, defect in error_map.known.items()}
         cells |= dict.fromkeys(error_map.failed, FAILED)
         sizes = {cell: "#" + f"{_level(error):02x}" * 3 for cell, error in error_map.errors.items()}
-        worst = max(error_map.errors, key=error_map.errors.__getitem__, default="0,0")
+        worst = _worst_cell(error_map)
         uris = _drawn(error_map, cells), _drawn(error_map, sizes)
         return Picture(
             error_map.x,
@@ -91,6 +92,13 @@ class Painter:
             _in_words(error_map, worst),
             worst,
         )
+
+
+def _worst_cell(error_map: ErrorMap) -> str:
+    """Recorded errors are capped, so several cells may tie. The worst point lies in one of them."""
+    point = zip((error_map.x, error_map.y), re.findall(_COORDINATE, error_map.worst_at), strict=False)
+    of_point = ",".join(str(bisect.bisect_right(axis.edges[1:-1], float(value))) for axis, value in point)
+    return max(error_map.errors, key=lambda cell: (error_map.errors[cell], cell == of_point), default="0,0")
 
 
 def _level(share: float) -> int:

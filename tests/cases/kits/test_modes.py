@@ -5,13 +5,16 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import mpmath
 import numpy as np
 import pytest
 
 from gpucts.devices import Device
-from gpucts.verdict import Verdict
+from gpucts.engine.results import Failure
+from gpucts.repro.evidence import opinions
+from gpucts.verdict import Mismatch, Verdict
 from gpucts_cases.kits import modes
 from gpucts_cases.segment_reduce.subsystem import REDUCTION
 from gpucts_reference.igamma import curvature
@@ -79,3 +82,12 @@ def test_igammas_second_derivatives_match_mpmath(a, x):
         for ours, orders in (curvature.in_a, (1, 0)), (curvature.in_x, (0, 1)):
             right = float(mpmath.diff(density, (mpmath.mpf(a), mpmath.mpf(x)), orders))
             assert float(ours(*point)[0]) == pytest.approx(right, rel=2e-15, abs=0)
+
+
+@pytest.mark.parametrize(("in_eager", "words"), [("grad", "wrong too"), ("output", "wrong only in output")])
+def test_another_defect_of_the_same_input_does_not_count_for_eager(in_eager, words):
+    def wrong(quantity):
+        return Failure(CALL | {"mode": "aot_eager"}, "wrong", [Mismatch(quantity, "")])
+
+    tester = SimpleNamespace(attempt=lambda checked, call: SimpleNamespace(failure=wrong(in_eager)))
+    assert opinions(REDUCTION, wrong("grad"), tester, None) == [f"a plain eager call is {words}"]

@@ -167,7 +167,7 @@ def test_any_case_can_be_found_with_its_totals_by_device_and_night(show, width):
 
 
 def test_a_map_names_its_worst_point_and_answers_to_keys_and_touch(show, width):
-    drawn = error_map({"0,0": 0.5, "2,1": 100}, {"2,1": "float32-pi"})
+    drawn = error_map({"0,0": 0.5, "0,1": 100, "2,1": 100}, {"2,1": "float32-pi"})  # the point breaks the tie
     drawn.worst_at = "a = 2.5, x = 21.0"
     linked = witness("known")
     linked.message += " (https://example.com/1)"
