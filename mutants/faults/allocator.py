@@ -399,3 +399,10 @@ def peak_reset_reaches_every_card(torch):
     """Whichever card it names."""
     real = torch._C._cuda_resetPeakMemoryStats
     torch._C._cuda_resetPeakMemoryStats = lambda card: [*map(real, range(torch.cuda.device_count()))]
+
+
+@beneath_torch("checkpoints.expandable")
+def restore_forgets_the_last_owner(torch):
+    """Of several blocks, the last one's storage gets no deleter, so it is never freed."""
+    real = torch._C._cuda_setCheckpointPoolState
+    torch._C._cuda_setCheckpointPoolState = lambda *state: real(*state[:3], state[3][:-1] or state[3])

@@ -4,12 +4,20 @@ import pytest
 
 from gpucts.known import entries
 from gpucts_cases.allocator.generate.fixed import CYCLES, INVALID_CAPTURE, OUTLIVING, SEQUENCES
-from gpucts_cases.allocator.subsystem import CYCLE, SEQUENCE, SUBSYSTEM
+from gpucts_cases.allocator.subsystem import CHECKPOINTS, CYCLE, SEQUENCE, SUBSYSTEM
 from gpucts_cases.kits.segments import MODES
 from gpucts_reference.allocator import LARGE_CHUNK, MIB
 
 CALLS = {name: (SEQUENCE, {"steps": steps}) for name, steps in SEQUENCES.items()}
 CALLS["cycle"] = CYCLE, {"cycle": CYCLES[2], "rounds": 20}
+_BRANCH = [
+    {"op": "allocate", "block": 0, "size": 1000},
+    {"op": "allocate", "block": 1, "size": 1000},
+    {"op": "checkpoint", "checkpoint": 0},
+    {"op": "free", "block": 0},
+    {"op": "restore", "checkpoint": 0},
+]
+CALLS["branch"] = CHECKPOINTS, {"steps": _BRANCH}
 
 
 def after(call, seen, op, nth=0):
@@ -161,6 +169,31 @@ def cap_ignored(call, seen):
 @caught_as("reserved", "expandable cycle", "classic cycle")
 def freed_blocks_never_reused(call, seen):
     seen["reserved"] = [size + 40 * MIB * number for number, size in enumerate(seen["reserved"])]
+
+
+@caught_as("placement", "classic branch", "expandable branch")
+def restored_block_stays_free(call, seen):
+    seen["steps"][4] |= {key: seen["steps"][3][key] for key in ("segments", "totals")}
+
+
+@caught_as("statistics", "classic branch")
+def restored_block_not_counted(call, seen):
+    seen["steps"][4]["totals"] = seen["steps"][3]["totals"]
+
+
+@caught_as("overlap", "classic branch")
+def restored_blocks_share_an_address(call, seen):
+    seen["steps"][4]["live"][1] = seen["steps"][4]["live"][0]
+
+
+@caught_as("snapshot", "classic branch")
+def restore_loses_the_free_tail(call, seen):
+    seen["steps"][4]["segments"][0][2].pop()
+
+
+@caught_as("left", "expandable branch")
+def restored_pool_is_kept(call, seen):
+    seen["left"][1] = 2 * MIB
 
 
 @pytest.mark.parametrize(("trace", "fault", "kind"), FAULTS)

@@ -11,7 +11,7 @@ from gpucts_cases.allocator.worker.trap import REFUSABLE
 from gpucts_cases.kits.segments import OPTION_KEYS, SETTINGS, settings_of
 from gpucts_cases.kits.sequences import show_fields, show_steps
 from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, require, shape, step_shape
-from gpucts_reference.allocator import first_objection
+from gpucts_reference.allocator import checkpoints, first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
 POOL_KINDS = ("use_on_oom", "no_split", "pluggable")
@@ -100,6 +100,12 @@ _TRANSFER: dict[str, Keys] = {
     "pause": {"late": _DELAY},
     "empty_cache": {},
 }
+_BRANCH: dict[str, Keys] = {
+    "allocate": {"block": Whole, "size": Annotated[int, Meta(ge=1, le=2**28)]},
+    "free": {"block": Whole},
+    **{op: {"checkpoint": Whole} for op in ("checkpoint", "restore")},
+    "empty_cache": {},
+}
 
 
 def _check_transfers(call: Call) -> None:
@@ -107,7 +113,18 @@ def _check_transfers(call: Call) -> None:
         require(step is kept, f"step {number} needs other buffers than those that are there")
 
 
+def _check_branches(call: Call) -> None:
+    possible = checkpoints.possible_steps(call["steps"])
+    for number, (step, kept) in enumerate(zip_longest(call["steps"], possible), 1):
+        require(step is kept, f"step {number} comes before any request, reuses a name or lacks one")
+
+
 TRANSFERS = shape(SETTINGS | {"steps": list_of(step_shape(_TRANSFER))}, _check_transfers)
+CHECKPOINTS = shape(SETTINGS | {"steps": list_of(step_shape(_BRANCH))}, _check_branches)
+
+
+def describe_checkpoints(call: Call) -> str:
+    return show_steps(f"allocator, checkpoints of a pool with {settings_of(call)}", call)
 
 
 def describe_transfers(call: Call) -> str:

@@ -39,6 +39,7 @@ FACTS = {
     "just_under_max_split": Fact(bool, "a cycle frees a block less than 2 MiB under that option"),
     **{name: Fact(bool, meaning) for name, meaning in _OF_SEQUENCES.items()},
     "records_other_default_stream": Fact(bool, "a default stream's buffer is recorded on another card's"),
+    "restores_after_request": Fact(bool, "a request lies between a checkpoint and its restoring"),
     "refused_function": Fact(str, "the driver's function that the sequence has refused last"),
     "refused_with": Fact(float, "the number of that error; 2 is out of memory"),
     "op": Fact(str, "the step after which something is wrong"),
@@ -140,6 +141,15 @@ def sequence_facts(call: Call) -> Facts:
 def transfer_facts(call: Call) -> Facts:
     lines, names = Lines(call["steps"], {}), ("unmaps_busy_from_afar", "records_other_default_stream")
     return option_facts(call) | {name: getattr(lines, name) for name in names}
+
+
+def checkpoint_facts(call: Call) -> Facts:
+    requests, taken_after, late = 0, dict[int, int](), False
+    for step in call["steps"]:
+        requests += step["op"] == "allocate"
+        if "checkpoint" in step:
+            late |= taken_after.setdefault(step["checkpoint"], requests) < requests
+    return option_facts(call) | {"restores_after_request": late}
 
 
 def cycle_facts(call: Call) -> Facts:

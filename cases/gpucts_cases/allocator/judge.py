@@ -8,7 +8,7 @@ from gpucts_cases.kits.leaks import judge_leaks
 from gpucts_cases.kits.segments import cover_settings, prove_settings, settings_of
 from gpucts_cases.kits.sequences import report_audit
 from gpucts_cases.kits.worker.options import pools_for
-from gpucts_reference.allocator import rounds
+from gpucts_reference.allocator import checkpoints, rounds
 from gpucts_reference.allocator.audit import Audit
 from gpucts_reference.allocator.contents import right_stretches
 from gpucts_reference.allocator.ledger import READ_WRITE, first_overlap, show
@@ -88,6 +88,11 @@ def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> N
         if not verdict.equal("contents", int(got[at]), int(right[at]), at=(name, at), context=context):
             return
     verdict.count(max(readings, default=0), "steps")  # nothing looks at those after the last read
+
+
+def judge_checkpoints(call: Call, observation: Observation, verdict: Verdict) -> None:
+    prove_settings(call, observation, verdict)
+    report_audit(checkpoints.audit(settings_of(call), observation), observation, verdict)
 
 
 def judge_streams(call: Call, observation: Observation, verdict: Verdict) -> None:

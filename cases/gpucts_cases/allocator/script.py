@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from gpucts.listing import Listing, NoListing
+from gpucts_cases.allocator.worker.checkpoint_lines import OPENING, line_of
 from gpucts_cases.allocator.worker.transfer_lines import Lines, cards_of
 from gpucts_cases.kits.segments import settings_of
 from gpucts_reference.allocator import Model, Step
@@ -331,6 +332,13 @@ def write_transfers(listing: Listing) -> None:
         name, at = listing.mismatch.at
         right = right_readings(steps)[int(str(name).removeprefix("read"))][int(at)]
         listing.add(f"assert (got := {name}[{at}].item()) == {right}, got")
+
+
+def write_checkpoints(listing: Listing) -> None:
+    if listing.kind == "wrong":
+        raise NoListing
+    _begin(listing)
+    listing.add(OPENING, *map(line_of, listing.call["steps"]), "live.clear()")
 
 
 def write_snapshot(listing: Listing) -> None:

@@ -8,7 +8,7 @@ from gpucts.host import Call
 from gpucts.verdict import Mismatch
 from gpucts_cases.kits.segments import rounder_sizes
 from gpucts_cases.kits.sequences import distinct, shorter, simpler_lists, simpler_steps, with_plain_value
-from gpucts_reference.allocator import first_objection
+from gpucts_reference.allocator import checkpoints, first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
 _PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0, "raw": False, "reset": False}
@@ -42,6 +42,12 @@ def simpler_transfers(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     plain = {"late": False, "slow": 0, "graph": False, "stream": 0, "wait": "wait_stream", "home": "card"}
     candidates = map(possible_steps, simpler_steps(call, mismatch, partial(with_plain_value, plain=plain)))
     return (call | {"steps": steps} for steps in distinct(candidates, call["steps"]))
+
+
+def simpler_checkpoints(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    candidates = map(checkpoints.possible_steps, simpler_steps(call, mismatch, _plainer))
+    yield from (call | {"steps": steps} for steps in distinct(candidates, call["steps"]))
+    yield from _fewer_options(call)
 
 
 def simpler_churns(call: Call, mismatch: Mismatch) -> Iterator[Call]:

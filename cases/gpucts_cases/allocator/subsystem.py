@@ -102,6 +102,19 @@ TRANSFERS = Property(
     script=script.write_transfers,
 )
 
+CHECKPOINTS = Property(
+    "checkpoints",
+    "gpucts_cases.allocator.worker.checkpoints:branch",
+    judge.judge_checkpoints,
+    calls.describe_checkpoints,
+    shrink.simpler_checkpoints,
+    facts.checkpoint_facts,
+    lambda call: worker_for(call, [step["size"] for step in call["steps"] if "size" in step]),
+    stateful=True,
+    shape=calls.CHECKPOINTS,
+    script=script.write_checkpoints,
+)
+
 SNAPSHOT = Property(
     "snapshot",
     "gpucts_cases.allocator.worker.references:snapshot_a_pool",
@@ -165,7 +178,8 @@ def lane(case: str, profile: str) -> str:
     return WHOLE_CARD * case.startswith(("release", "full_card"))
 
 
-_PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, SNAPSHOT, CHURN, STREAMS]
+_PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]
+_PROPERTIES += [SNAPSHOT, CHURN, STREAMS]
 SUBSYSTEM = Subsystem(
     "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
 )

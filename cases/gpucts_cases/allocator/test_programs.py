@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from gpucts.check import Check, Examples
 from gpucts.host import Call
 from gpucts_cases.allocator.calls import ROUTES
+from gpucts_cases.allocator.generate.checkpoints import Branches
 from gpucts_cases.allocator.generate.programs import THEMES, Crowded, Programs
 from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
 from gpucts_cases.allocator.generate.transfers import Reuse, Transfers, deep_backlog
-from gpucts_cases.allocator.subsystem import CHURN, RELEASE, SEQUENCE, STREAMS, TRANSFERS
+from gpucts_cases.allocator.subsystem import CHECKPOINTS, CHURN, RELEASE, SEQUENCE, STREAMS, TRANSFERS
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.sequences import SEEDS
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
@@ -72,6 +73,13 @@ def test_reuse(check: Check, mode: str) -> None:
     check.needs("concurrency")
     check(TRANSFERS, Reuse.calls(MODES[mode], 120, lacking=check.support.cannot), Examples(3, 40))
     check(TRANSFERS, SEEDS.map(partial(deep_backlog, MODES[mode], 600)), Examples(1, 3))
+
+
+@each_mode
+def test_checkpoints(check: Check, mode: str) -> None:
+    """A pool goes back to any of its checkpoints, as it does between the graphs of a compiled model."""
+    check.needs("programs")
+    check(CHECKPOINTS, Branches.calls(MODES[mode], 40), Examples(6, 100))
 
 
 def _churns(mode: str, **fixed: object) -> st.SearchStrategy[Call]:
