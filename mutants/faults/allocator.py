@@ -406,3 +406,51 @@ def restore_forgets_the_last_owner(torch):
     """Of several blocks, the last one's storage gets no deleter, so it is never freed."""
     real = torch._C._cuda_setCheckpointPoolState
     torch._C._cuda_setCheckpointPoolState = lambda *state: real(*state[:3], state[3][:-1] or state[3])
+
+
+@beneath_torch("steps")
+def empty_cache_skipped_when_nothing_was_freed(torch):
+    """empty_cache returns early if no block was freed since its last run, though a pool or graph has gone."""
+    real, last = torch._C._cuda_emptyCache, []
+
+    def broken():
+        stats = [
+            torch._C._cuda_memoryStats(index)["allocation"]["all"]
+            for index in range(torch.cuda.device_count())
+        ]
+        if stats != last:
+            real()
+            last[:] = stats
+
+    torch._C._cuda_emptyCache = broken
+
+
+@beneath_torch("other_routes.expandable")
+def address_space_kept_after_regrowth(torch):
+    """A segment that has filled a hole again counts as in use, so its addresses are never freed."""
+    reservations, unmapped, regrown = {}, set(), set()
+
+    @replace("cuMemAddressReserve")
+    def _(real, address, size, alignment, hint, flags):
+        if not (status := real(address, size, alignment, hint, flags)):
+            reservations[ctypes.c_uint64.from_address(address).value] = size
+        return status
+
+    @replace("cuMemUnmap")
+    def _(real, address, size):
+        unmapped.add(address)
+        return real(address, size)
+
+    @replace("cuMemMap")
+    def _(real, address, size, offset, handle, flags):
+        if address in unmapped:
+            regrown.update(
+                start for start, length in reservations.items() if start <= address < start + length
+            )
+        return real(address, size, offset, handle, flags)
+
+    @replace("cuMemAddressFree")
+    def _(real, address, size):
+        reservations.pop(address, None)
+        unmapped.difference_update([each for each in unmapped if address <= each < address + size])
+        return 0 if address in regrown else real(address, size)

@@ -1,5 +1,6 @@
 """Faults in how torch imports a tensor that another process has shared."""
 
+import ctypes
 import os
 import threading
 import weakref
@@ -218,3 +219,35 @@ def forked_child_counts_off_its_parents_imports(torch):
 
     _on_import(torch, after=lambda message, storage: held.update({storage: message}))
     os.register_at_fork(after_in_child=count_off)
+
+
+@beneath_torch("group")
+def share_records_on_its_first_stream(torch):
+    """The sharing stream is cached at a process's first share, so writes on another are not awaited."""
+    streams = {}
+
+    @around(torch.UntypedStorage, "_share_cuda_")
+    def _(self, real):
+        with torch.cuda.stream(streams.setdefault(self.device, torch.cuda.current_stream(self.device))):
+            return real()
+
+
+@beneath_torch("another_thread.expandable")
+def import_releases_only_its_first_chunks(torch):
+    """Of an import's chunks, only the first eight, which fit the inline array, are released."""
+    run, lost = [0], set()
+
+    @replace("cuMemImportFromShareableHandle")
+    def _(real, handle, fd, kind):
+        if not (status := real(handle, fd, kind)):
+            run[0] += 1
+            if run[0] > 8:
+                lost.add(ctypes.c_uint64.from_address(handle).value)
+        return status
+
+    @replace("cuMemSetAccess")
+    def _(real, address, size, rights, count):
+        run[0] = 0
+        return real(address, size, rights, count)
+
+    replace("cuMemRelease")(lambda real, handle: 0 if handle in lost else real(handle))

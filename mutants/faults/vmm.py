@@ -485,3 +485,21 @@ def refused_hint_drops_the_alignment(linux):
         del self.reservations[address]
         self.reservations[address + page] = size
         return address + page
+
+
+@fault(after="gpucts_cases.vmm.worker.linux", cases="revisits")
+def access_cache_survives_an_inner_unmap(linux):
+    """A repeated SetAccess is skipped, and only an Unmap at the range's start clears that cache."""
+    last = []
+
+    @around(linux.LinuxStandIn, "set_access")
+    def _(self, real, address, size, access, device=None):
+        if last != [address, size, access]:
+            real(address, size, access, device)
+            last[:] = address, size, access
+
+    @around(linux.LinuxStandIn, "unmap")
+    def _(self, real, address, size):
+        real(address, size)
+        if last and address <= last[0] < address + size:
+            last.clear()

@@ -15,7 +15,7 @@ from gpucts_reference.allocator import checkpoints, first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
 POOL_KINDS = ("use_on_oom", "no_split", "pluggable")
-ROUTES = ("pinned", "pool", "graph", "refusal", "peer", "full card")
+ROUTES = ("pinned", "pool", "graph", "refusal", "peer", "full card", "regrowth")
 MANNERS = {
     "crowded": "each cap made by filling the card",
     "untouched": "on blocks that are neither written nor read",

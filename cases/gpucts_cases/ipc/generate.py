@@ -78,7 +78,11 @@ class Sharing(StepPlanner):
 
     def delivery(self, op: str, view: View) -> Step:
         first = not self.model.is_imported(view.memory, 1 - view.memory.owner)
-        return {"late_write": True} if op == "share" and first and self.chance(0.3) else {}
+        return self.lateness(op) if first else {}
+
+    def lateness(self, op: str) -> Step:
+        late = op == "share" and self.chance(0.3)
+        return {"late_write": True, "elsewhere": self.chance(0.5)} if late else {}
 
     def add(self) -> None:
         self.take(on(self.pick(self.names(lambda view: view.side is not None)), "add"))
@@ -116,8 +120,7 @@ class Group(Sharing):
         return self.pick(other for other in range(SIDES) if other != side)
 
     def delivery(self, op: str, view: View) -> Step:
-        late = {"late_write": True} if op == "share" and self.chance(0.3) else {}
-        return {"to": self.other_side(view.memory.owner), **late}
+        return {"to": self.other_side(view.memory.owner), **self.lateness(op)}
 
     def forward(self) -> None:
         owner = self.model.views[name := self.pick(self.names(lambda view: view.side is None))].memory.owner
@@ -170,7 +173,7 @@ GROUP_TOUR = [
     *(
         allocate(0, 1, 1000),
         send("share", 0, 1, count=1000, to=2),
-        send("share", 0, 2, count=1000, to=0, late_write=True),
+        send("share", 0, 2, count=1000, to=0, late_write=True, elsewhere=True),
     ),
     *(on(name, "add") | {"signal": name, "wait": wait} for wait in (*WAITS, "wait") for name in (1, 0)),
     *(allocate(3, 1, 1000), send("share", 3, 4, count=1000, to=2), on(3, "drop")),

@@ -79,7 +79,8 @@ class _Writer:
 
 
 def _add(listing: Listing, lines: Lines) -> None:
-    if any(map(listing.call.get, HABITS)):
+    steps = listing.call.get("steps", ())
+    if any(map(listing.call.get, HABITS)) or any(step.get("elsewhere") for step in steps):
         raise NoListing
     listing.environment["PYTORCH_CUDA_ALLOC_CONF"] = str(settings_of(listing.call))
     listing.add(_OPENING, *(f"    if on({process}): {line}" for process, line in lines))

@@ -14,6 +14,7 @@ _PLAIN = {
     "stride": 1,
     "dtype": "int64",
     "late_write": False,
+    "elsewhere": False,
     "kind": "plain",
     "times": 1,
     "empty_view": False,

@@ -65,9 +65,9 @@ def test_release(check: Check, mode: str) -> None:
 
 @each_mode
 def test_release_by_another_thread(check: Check, mode: str) -> None:
-    """So it does if other threads drop it, as a data loader's do, and if it is imported anew."""
+    """So it does if other threads drop it, as a data loader's do, if it is imported anew, or is large."""
     check.needs("groups")
-    call = {"settings": MODES[mode], "words": [100, MIB], "owner": 0, "whole_card": True}
+    call = {"settings": MODES[mode], "words": [100, MIB, 32 * MIB], "owner": 0, "whole_card": True}
     check(ROUNDS, fixed=[call | {"rounds": LEAST_ROUNDS, "dropping_threads": True, "twice": True}])
 
 

@@ -155,12 +155,21 @@ class Everything(Blocks):
         name = self.pick(self.model.graphs)
         if (pool := self.model.graphs[name].pool) not in self.model.pools.values():
             self.vacate(pool)
-        self.take("drop_graph", graph=name, **manner)
+        self.let_go("drop_graph", graph=name, **manner)
 
     def drop_pool(self) -> None:
         name = self.pick(self.model.pools)
         self.vacate(self.model.pools[name])
-        self.take("drop_pool", pool=name)
+        self.let_go("drop_pool", pool=name)
+
+    def let_go(self, op: str, **fields: Any) -> None:
+        """Often between two calls of empty_cache, of which the second has nothing else to go by."""
+        around = self.chance(0.4)
+        if around:
+            self.empty_cache()
+        self.take(op, **fields)
+        if around:
+            self.empty_cache()
 
     def vacate(self, pool: int) -> None:
         for name in [name for name, block in self.model.blocks.items() if block.pool == pool]:

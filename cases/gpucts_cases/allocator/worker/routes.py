@@ -68,6 +68,14 @@ def _from_another_card(call: Call, host: Host) -> None:
         torch.cuda.empty_cache()
 
 
+def _after_regrowth(call: Call, host: Host) -> None:
+    """A hole between live blocks goes back to the driver, and is filled again."""
+    blocks = [torch.empty(LARGE_CHUNK, dtype=torch.uint8, device="cuda") for _ in range(3)]
+    del blocks[1]
+    torch.cuda.empty_cache()
+    blocks.append(torch.empty_like(blocks[0]))
+
+
 ROUTES = {
     "pinned": _pinned,
     "pool": _in_a_pool,
@@ -75,4 +83,5 @@ ROUTES = {
     "refusal": _after_a_refusal,
     "peer": _from_another_card,
     "full card": _on_a_full_card,
+    "regrowth": _after_regrowth,
 }

@@ -109,12 +109,11 @@ class Group:
         self.letters[name], self.owners[name], self.homes[name] = message, owner, reader
 
     def _send(self, step: dict[str, Any], number: int) -> dict[str, Any]:
-        name, owner = step["tensor"], self.homes[step["tensor"]]
+        owner = self.homes[step["tensor"]]
         reader = step.get("to", int(owner == 0))
         if step.get("late_write"):
             self._ready(reader)
-            self.side(owner).add(name, number, step.get("delay", 1))
-        letter = self.side(owner).export(step)
+        letter = self.side(owner).send(step, number)
         self._post(step["as"], letter.pop("message"), owner, reader)
         received = step["op"] == "share" and self.take({"op": "receive", "tensor": step["as"]}, number)
         return letter | (received or {})

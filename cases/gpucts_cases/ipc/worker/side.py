@@ -72,6 +72,19 @@ class Side:
         while getattr(self.events[signal], method)() is False:  # as only a query answers
             pass
 
+    def send(self, step: dict[str, Any], amount: int) -> dict[str, Any]:
+        """A late write and the export share a stream, which `elsewhere` is not the usual one."""
+        usual = torch.cuda.current_stream()
+        if other := step.get("elsewhere") and torch.cuda.Stream():
+            other.wait_stream(usual)
+        with torch.cuda.stream(other or None):
+            if step.get("late_write"):
+                self.add(step["tensor"], amount, step.get("delay", 1))
+            letter = self.export(step)
+        if other:
+            usual.wait_stream(other)
+        return letter
+
     def export(self, step: dict[str, Any]) -> dict[str, Any]:
         """The message holds an empty tensor and then so many `times` the view, each shared by itself."""
         words = self.tensors[step["tensor"]][step["start"] :: step["stride"]][: step["count"]]

@@ -258,6 +258,27 @@ class SequencePlanner(Planner):
             builder.release(handle)
         self.ask(name, at)
 
+    @precondition(_allowed("revisits"))
+    @rule()
+    def grant_again(self) -> None:
+        """The same grant over a run of mappings, before and after one of them has changed."""
+        builder, process, chunks = self.builder, self.process(), self.random.choice(self.sizes)
+        name = self.new_reservation(process, 3 * chunks)
+        for place in range(3):
+            builder.map(name, place * chunks, handle := builder.create(chunks, process))
+            builder.release(handle)
+        access = self.random.choice(["read", "read-write"])
+        builder.set_access(name, 0, 3 * chunks, access)
+        for at in self.random.sample(range(0, 3 * chunks, chunks), 2):
+            if self.chance(0.6):
+                builder.unmap(name, at)
+                builder.map(name, at, handle := builder.create(chunks, process))
+                builder.release(handle)
+            else:
+                builder.set_access(name, at, chunks, "none")
+            builder.set_access(name, 0, 3 * chunks, access)
+        self.vacate(name)
+
     def ask(self, reservation: str, at: int) -> None:
         """However a handle was come by, it does what the first one did."""
         self.builder.get_access(reservation, at)
