@@ -112,7 +112,7 @@ class Gauge:
 
     def summary(self) -> dict[str, Any]:
         rises, rounds = self.rises, len(self.gains) - (self.trial_from or 0)
-        unsettled = f"it rose in {len(rises)} of {rounds} rounds, too rarely to decide in {MOST_SECONDS} s"
+        unsettled = f"it rose in {len(rises)} of {rounds} rounds, with no decision in {MOST_SECONDS} s"
         return {
             "outcome": self.outcome or unsettled,
             "rounds": len(self.gains),
