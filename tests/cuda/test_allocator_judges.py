@@ -191,6 +191,11 @@ def restore_loses_the_free_tail(call, seen):
     seen["steps"][4]["segments"][0][2].pop()
 
 
+@caught_as("snapshot", "classic branch")
+def freed_block_stays_in_use(call, seen):
+    seen["steps"][3] |= {key: seen["steps"][2][key] for key in ("segments", "totals")}
+
+
 @caught_as("left", "expandable branch")
 def restored_pool_is_kept(call, seen):
     seen["left"][1] = 2 * MIB

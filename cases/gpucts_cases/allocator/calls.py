@@ -1,5 +1,6 @@
 """The shape of each kind of call, and how it is shown."""
 
+from collections.abc import Callable
 from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from gpucts_cases.allocator.worker.trap import REFUSABLE
 from gpucts_cases.kits.segments import OPTION_KEYS, SETTINGS, settings_of
 from gpucts_cases.kits.sequences import show_fields, show_steps
 from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, require, shape, step_shape
-from gpucts_reference.allocator import checkpoints, first_objection
+from gpucts_reference.allocator import Step, checkpoints, first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
 POOL_KINDS = ("use_on_oom", "no_split", "pluggable")
@@ -108,19 +109,18 @@ _BRANCH: dict[str, Keys] = {
 }
 
 
-def _check_transfers(call: Call) -> None:
-    for number, (step, kept) in enumerate(zip_longest(call["steps"], possible_steps(call["steps"])), 1):
-        require(step is kept, f"step {number} needs other buffers than those that are there")
+def _sequence_of(ops: dict[str, Keys], possible: Callable[[list[Step]], list[Step]], objection: str) -> Any:
+    def check(call: Call) -> None:
+        for number, (step, kept) in enumerate(zip_longest(call["steps"], possible(call["steps"])), 1):
+            require(step is kept, f"step {number} {objection}")
+
+    return shape(SETTINGS | {"steps": list_of(step_shape(ops))}, check)
 
 
-def _check_branches(call: Call) -> None:
-    possible = checkpoints.possible_steps(call["steps"])
-    for number, (step, kept) in enumerate(zip_longest(call["steps"], possible), 1):
-        require(step is kept, f"step {number} comes before any request, reuses a name or lacks one")
-
-
-TRANSFERS = shape(SETTINGS | {"steps": list_of(step_shape(_TRANSFER))}, _check_transfers)
-CHECKPOINTS = shape(SETTINGS | {"steps": list_of(step_shape(_BRANCH))}, _check_branches)
+TRANSFERS = _sequence_of(_TRANSFER, possible_steps, "needs other buffers than those that are there")
+CHECKPOINTS = _sequence_of(
+    _BRANCH, checkpoints.possible_steps, "comes before any request, reuses a name or lacks one"
+)
 
 
 def describe_checkpoints(call: Call) -> str:
