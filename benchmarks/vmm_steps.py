@@ -13,7 +13,7 @@ from gpucts.engine.tester import Tester
 from gpucts_cases.vmm.generate.machine import planner
 from gpucts_cases.vmm.subsystem import SEQUENCE, SUBSYSTEM
 
-SEQUENCES, RULES = 300, 25
+SEQUENCES, RULES = 100, 25
 
 
 def bare_loop(call, host):
