@@ -41,6 +41,7 @@ _KEYS: dict[str, Keys] = {
     "import": {"handle": str, "fd?": str, "instead?": one_of(["closed", "ordinary"])},
     "send": {"fd": str, "copy": str},
     "close": {"fd": str},
+    "turn_over": {"times": Annotated[int, Meta(ge=1, le=10**5)]},
     "exit": {},
 }
 

@@ -2,6 +2,7 @@
 
 from gpucts.host import Call
 from gpucts.regions import Fact, Facts
+from gpucts_cases.kits.worker.driver import ACCESS
 from gpucts_cases.kits.worker.gauges import FDS
 from gpucts_reference.vmm import Model, Step
 
@@ -15,7 +16,7 @@ FACTS = {
     "all_mappings": Fact(bool, "that step's range is as large as all of those mappings together"),
     "by": Fact(str, "how that step reads or writes: copy or kernel"),
     "mapped": Fact(bool, "that step's address is mapped"),
-    "granted": Fact(str, "the access there: none, read or read-write"),
+    "granted": Fact(str, "the access there, or the least in a read or write: none, read or read-write"),
     "share_of_imports": Fact(float, "a leak, divided by the bytes (for fds, the handles) imported"),
 }
 
@@ -44,13 +45,15 @@ def of_step(model: Model, step: Step) -> Facts:
         return {"op": step["op"]}
     reservation = model.reservations[step["reservation"]]
     sizes, mapping = [each.chunks for each in reservation.mappings], reservation.mapping_at(step["at"])
+    within = reservation.within(step["at"], step["chunks"]) if mapping and "by" in step else [mapping]
+    rights = {each.access[step.get("card", 0)] for each in within if each}
     return {
         "op": step["op"],
         "unequal_sizes": len(set(sizes)) > 1,
         "all_mappings": step.get("chunks") == sum(sizes),
         "by": step.get("by"),
         "mapped": bool(mapping),
-        "granted": mapping and mapping.access[step.get("card", 0)],
+        "granted": min(rights, key=ACCESS.__getitem__, default=None),
     }
 
 

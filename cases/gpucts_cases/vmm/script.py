@@ -66,7 +66,7 @@ class _Writer:
 
     def lines(self, step: Step) -> Iterator[tuple[int, str]]:
         """Each with the process that takes it."""
-        if step["op"] == "exit" or step.get("thread") or step.get("card") or step.keys() & {"instead", "cut"}:
+        if step["op"] == "exit" or any(map(step.get, ("thread", "card", "instead", "cut", "times"))):
             raise NoListing
         if step["op"] == "send":
             yield step["process"], f'socket.send_fds(link, [b"."], [{self.name("fd", step["fd"])}])'
@@ -122,12 +122,13 @@ class _Writer:
 
     def refused(self, step: Step) -> str:
         at = self.address(step["reservation"], step["at"])
+        size = _chunks(step["chunks"]) if step.get("chunks", 1) > 1 else 4096
         copy = (
-            f'"MemcpyHtoD", {at}, bytes(4096)'
+            f'"MemcpyHtoD", {at}, bytes({size})'
             if step["op"] == "write"
-            else f'"MemcpyDtoH", ctypes.create_string_buffer(4096), {at}'
+            else f'"MemcpyDtoH", ctypes.create_string_buffer({size}), {at}'
         )
-        return f'assert status({copy}, 4096) or status("DeviceSynchronize" if hip else "CtxSynchronize")'
+        return f'assert status({copy}, {size}) or status("DeviceSynchronize" if hip else "CtxSynchronize")'
 
     def assertion(self, name: str, chunk: int, key: str) -> str:
         reservation, at = self.model.reservations[name], self.address(name, chunk)

@@ -41,6 +41,8 @@ def test_unspecified_initial_contents(check: Check) -> None:
         ("copy", "read", "no_access"),
         ("copy", "read", "unmapped"),
         ("copy", "read", "remapped"),
+        ("copy", "write", "read_only_inside"),
+        ("copy", "read", "no_access_inside"),
         ("kernel", "write", "read_only"),
         ("kernel", "read", "no_access"),
         ("kernel", "read", "unmapped"),

@@ -107,10 +107,12 @@ def test_large_model(check: Check, handles: int) -> None:
 
 
 def test_crowds(check: Check) -> None:
-    """One memory has hundreds of mappings, handles and fds."""
+    """One memory has hundreds of mappings, handles and fds, which outlast thousands of others."""
     check.needs("large models")
     plan = partial(crowd, count=270, sharing="fd sharing" in check.support.can, retain=_retains(check))
-    check(SEQUENCE, SEEDS.map(plan), Examples(1, 12, 18))
+    check(SEQUENCE, SEEDS.map(partial(plan, turnover=2**12)), Examples(1, 12, 16))
+    if check.profile == "nightly":
+        check(SEQUENCE, SEEDS.map(partial(plan, turnover=2**16)), Examples(0, 1))
 
 
 def test_wide(check: Check) -> None:

@@ -3,7 +3,7 @@
 A step is a dict with an "op", the "process" (0 or 1) that takes it, and the names of the reservation, handle
 or fd that it uses or makes. Positions ("at") and sizes ("chunks") count chunks, each a multiple of the
 granularity. A write gives its chunks the numbered patterns from "pattern" upwards. A "trespass" is a
-copy that must be refused, and changes nothing.
+copy that must be refused, and changes nothing; nor does a "turn_over", in which other chunks come and go.
 """
 
 from bisect import bisect_left, insort

@@ -56,7 +56,7 @@ def large_model(seed: int, handles: int, sharing: bool, trespass: bool) -> Call:
     return s.call(**({"first_fd": 1100} if sharing else {}))
 
 
-def crowd(seed: int, count: int, sharing: bool, retain: bool) -> Call:
+def crowd(seed: int, count: int, sharing: bool, retain: bool, turnover: int = 0) -> Call:
     """Each step that can pile up on one memory is taken `count` times, on an own handle and an imported one.
 
     The piles then go in any order, and the memory must last until the last of them has gone.
@@ -94,6 +94,8 @@ def crowd(seed: int, count: int, sharing: bool, retain: bool) -> Call:
     piles += [partial(pile, partial(s.import_, fd), s.release)] * sharing
     random.shuffle(piles)
     endings = [build() for build in piles]
+    if turnover:  # so that whatever the driver numbers in turn comes round to them
+        s.add("turn_over", 0, times=turnover)
     endings += [partial(s.release, handle) for handle in handles] + [partial(s.close, fd)] * sharing
     for end in random.sample(endings, len(endings)):
         end()

@@ -74,7 +74,13 @@ def forbidden(op: str, state: str, by: str, watched: bool) -> Call:
     s = Builder(by=by)
     r = s.reserve(3, process=1)  # the neighbours are ours too
     handle = s.filled(r, 1, shareable=watched)
-    s.read(r, 1)
+    state, inside, _ = state.partition("_inside")  # of a longer range, whose ends stay granted
+    place = (0, 3) if inside else (1, 1)
+    if inside:
+        s.filled(r, 0)
+        s.filled(r, 2)
+        s.write(r, *place)
+    s.read(r, *place)
     if watched:
         s.attach(s.reserve(1), 0, s.import_(s.send(s.export(handle))), "read")
     if state in ("unmapped", "remapped"):
@@ -83,4 +89,4 @@ def forbidden(op: str, state: str, by: str, watched: bool) -> Call:
             s.map(r, 1, handle)
     else:
         s.set_access(r, 1, 1, {"read_only": "read", "no_access": "none"}[state])
-    return s.call(last=on_range(op, 1, 1, by=by, **({"pattern": 99} if op == "write" else {})))
+    return s.call(last=on_range(op, *place, by=by, **({"pattern": 99} if op == "write" else {})))

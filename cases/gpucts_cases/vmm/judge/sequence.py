@@ -94,6 +94,10 @@ class SequenceJudge:
                 used = self._values[mapping.handle.origin]
                 message = f"the handle is {result:#x}, but {used:#x} was mapped"
                 self._expect("retained handle", result == used, message, result, at, None)
+        elif op == "turn_over":
+            self._expect(
+                "new value", not result, f"it gave the value of {result}, still in use", result, at, "got"
+            )
         elif op == "trespass":
             self._equal("enforcement", result, "refused", at)
         elif op == "read":

@@ -142,7 +142,24 @@ class Process:
                 return self._keep(step, driver.import_fd(fd, by_pointer))
             case "close":
                 os.close(self.fds.pop(step["fd"]))
+            case "turn_over":
+                return self._turn_over(step["times"])
         return None
+
+    def _turn_over(self, times: int) -> list[str]:
+        """Short-lived chunks come and go. It ends when one gets what is still in use, and names that."""
+        driver, size = self.driver, self.chunk
+        handles = {value: name for name, value in self.handles.items()}
+        for _ in range(times):
+            handle, start = driver.create(size), driver.reserve(size)
+            taken = [name for name, own in self.reservations.items() if own.start - size < start < own.stop]
+            if taken or handle in handles:
+                return taken or [handles[handle]]
+            driver.map(start, size, handle)
+            driver.unmap(start, size)
+            driver.release(handle)
+            driver.address_free(start, size)
+        return []
 
     def _take_at(self, step: dict[str, Any], reservation: range, size: int) -> Any:
         driver, card = self.driver, self.cards[step.get("card", 0)]
