@@ -16,7 +16,6 @@ from gpucts_reference.allocator import Step, checkpoints, first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
 POOL_KINDS = ("use_on_oom", "no_split", "pluggable")
-ROUTES = ("pinned", "pool", "graph", "refusal", "peer", "full card", "regrowth")
 MANNERS = {
     "crowded": "each cap made by filling the card",
     "untouched": "on blocks that are neither written nor read",
@@ -39,7 +38,7 @@ _STEPS: dict[str, Keys] = {
     "allocate": _REQUEST | {"raw?": bool},
     "capture": _REQUEST | {"graph": Whole, "extra": Whole, "failure?": _FAILURE, "pool_of?": Whole},
     "drop_pool": {"pool": Whole},
-    "new_pool": {"pool": Whole, "kind": one_of(POOL_KINDS)},
+    "new_pool": {"pool": Whole, "kind": one_of(POOL_KINDS), "no_split?": bool},
     "enter_pool": {"pool": Whole},
     "begin_capture": {
         "graph": Whole,
@@ -73,17 +72,25 @@ def _check_steps(call: Call) -> None:
 
 
 _STEP = step_shape({op: {**keys, "thread?": Literal[0, 1, 2]} for op, keys in _STEPS.items()})
-SEQUENCE = shape(
-    SETTINGS | {"steps": list_of(_STEP, 0), **{f"{name}?": bool for name in MANNERS}}, _check_steps
-)
+_SEQUENCE = SETTINGS | {"steps": list_of(_STEP, 0), **{f"{name}?": bool for name in MANNERS}}
+SEQUENCE = shape(_SEQUENCE, _check_steps)
+REPEATS = shape({key: kind for key, kind in _SEQUENCE.items() if key != "exit?"}, _check_steps)
 CYCLE = shape(SETTINGS | {"cycle": list_of(shape(_CYCLE_ENTRY)), "rounds": Positive})
-_RELEASE = {"sizes": list_of(Positive), "rounds": Positive, "thread?": Literal[0, 1]}
-RELEASE = shape(SETTINGS | _RELEASE | {"routes?": list_of(one_of(ROUTES), 0)})
+RELEASE = shape(SETTINGS | {"sizes": list_of(Positive), "rounds": Positive, "thread?": Literal[0, 1]})
 STREAMS = shape(SETTINGS)
 _CHURN = {"threads": Literal[1, 2, 3, 4], "requests": _COUNT, "live": _COUNT, "seed": Whole}
-_CHURN |= {"largest": Annotated[int, Meta(ge=32)], "backend?": one_of(["cudaMallocAsync"])}
-CHURN = shape(SETTINGS | _CHURN)
-PEER = shape(SETTINGS | {"blocks": list_of(shape({"size": Positive, "keep": bool}))})
+_CHURN |= {"largest": Annotated[int, Meta(ge=32)], "history?": Annotated[int, Meta(ge=16)]}
+_BACKEND = {"backend?": one_of(["cudaMallocAsync"])}
+
+
+def _check_churn(call: Call) -> None:
+    require(not {"history", "backend"} <= call.keys(), "that backend keeps no history")
+    require(call.get("history", 0) <= call["requests"], "the requests must fill the history")
+
+
+CHURN = shape(SETTINGS | _CHURN | _BACKEND, _check_churn)
+_KEPT = shape({"size": Positive, "keep": bool})
+PEER = shape(SETTINGS | {"blocks": list_of(_KEPT), "before?": list_of(_KEPT, 0)})
 _DELAY = bool | Annotated[int, Meta(ge=0, le=200)]
 _ORDERED = {"stream": Literal[0, 1, 2], "wait": one_of(WAITS), "late?": _DELAY}
 _ENDS = {"source": Whole, "start": Whole, "target": Whole, "at": Whole, "count": Positive}
@@ -109,15 +116,19 @@ _BRANCH: dict[str, Keys] = {
 }
 
 
-def _sequence_of(ops: dict[str, Keys], possible: Callable[[list[Step]], list[Step]], objection: str) -> Any:
+def _sequence_of(
+    ops: dict[str, Keys], possible: Callable[[list[Step]], list[Step]], objection: str, keys: Keys = SETTINGS
+) -> Any:
     def check(call: Call) -> None:
         for number, (step, kept) in enumerate(zip_longest(call["steps"], possible(call["steps"])), 1):
             require(step is kept, f"step {number} {objection}")
 
-    return shape(SETTINGS | {"steps": list_of(step_shape(ops))}, check)
+    return shape({**keys, "steps": list_of(step_shape(ops))}, check)
 
 
-TRANSFERS = _sequence_of(_TRANSFER, possible_steps, "needs other buffers than those that are there")
+TRANSFERS = _sequence_of(
+    _TRANSFER, possible_steps, "needs other buffers than those that are there", SETTINGS | _BACKEND
+)
 CHECKPOINTS = _sequence_of(
     _BRANCH, checkpoints.possible_steps, "comes before any request, reuses a name or lacks one"
 )
@@ -128,12 +139,16 @@ def describe_checkpoints(call: Call) -> str:
 
 
 def describe_transfers(call: Call) -> str:
-    return show_steps(f"allocator, copies on several streams with {settings_of(call)}", call)
+    return show_steps(f"allocator, copies on several streams with {environment_of(call)}", call)
 
 
 def describe_sequence(call: Call) -> str:
     manner = "".join(f", {MANNERS[name]}" for name in MANNERS if call.get(name))
     return show_steps(f"allocator steps with {settings_of(call)}{manner}", call)
+
+
+def describe_repeats(call: Call) -> str:
+    return describe_sequence(call).replace("steps", "steps, round after round,", 1)
 
 
 def describe_cycle(call: Call) -> str:
@@ -149,12 +164,12 @@ def describe_cycle(call: Call) -> str:
 def describe_release(call: Call) -> str:
     title = f"allocator, at least {call['rounds']} rounds with {settings_of(call)}"
     elsewhere = " on another thread" if call.get("thread") else ""
-    routes = "".join(f", also by the route '{route}'" for route in call.get("routes", ()))
-    return f"{title}\nallocate {call['sizes']}{routes}, free, empty_cache{elsewhere}"
+    return f"{title}\nallocate {call['sizes']}, free, empty_cache{elsewhere}"
 
 
 def describe_churn(call: Call) -> str:
     title = f"allocator, {call['threads']} threads at once with {environment_of(call)}"
+    title += f", and a history of {call['history']} entries" if "history" in call else ""
     return title + "\neach makes {requests} requests of up to {largest} bytes, and keeps {live}".format(
         **call
     )
@@ -165,4 +180,6 @@ def environment_of(call: Call) -> str:
 
 
 def describe_peer(call: Call) -> str:
-    return "\n".join([f"allocator, peer access with {settings_of(call)}", *map(show_fields, call["blocks"])])
+    before = [f"before the first access: {show_fields(entry)}" for entry in call.get("before", ())]
+    title = f"allocator, peer access with {settings_of(call)}"
+    return "\n".join([title, *before, *map(show_fields, call["blocks"])])

@@ -27,6 +27,7 @@ _OF_SEQUENCES = {
     "releases_pool_beside_capture": "so it does after a private pool has gone",
     "drains_beside_global_capture": "so it does beside a global capture, while a free awaits other streams",
     "requests_beside_global_capture": "a thread makes a request beside one, while such a free is pending",
+    "short_in_a_pool": "a request goes to any private pool, under a cap or a refusal",
     "short_in_a_graphs_pool": "a request goes to the pool of a graph, under a cap or a refusal",
     "short_beside_a_lender": "a request may run short outside pools while a use_on_oom pool is entered",
     "short_in_capture": "a request is made during a capture, under a cap or a refusal",
@@ -107,6 +108,7 @@ def sequence_facts(call: Call) -> Facts:
         pending &= op != "empty_cache" or model.capture is not None
         pending |= any(block.recorded for block in effects.freed)
         pools += [block.pool for block in effects.allocated]
+        found["short_in_a_pool"] += short and any(block.pool for block in effects.allocated)
         if op in ("capture", "begin_capture"):  # torch's own two blocks go to the pool that the thread is in
             torchs_own |= {*model.entered[step.get("thread", 0)][-1:]}
             pools += [*torchs_own] * 2
@@ -136,6 +138,12 @@ def sequence_facts(call: Call) -> Facts:
         call.get("exit") and model.entered_pools() - {*model.pools.values()}
     )
     return option_facts({"settings": options}) | refused | {name: bool(found[name]) for name in _OF_SEQUENCES}
+
+
+def courts_a_defect(call: Call) -> bool:
+    """Whether a sequence does any of the things for which regions have a word."""
+    facts = sequence_facts(call)
+    return any(facts[name] for name in _OF_SEQUENCES.keys() - {"expandable", "uses_pool"})
 
 
 def transfer_facts(call: Call) -> Facts:

@@ -30,6 +30,12 @@ def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> No
     verdict.cover(*("pinned statistics" for seen in observation["steps"] if "pinned bytes" in seen))
 
 
+def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
+    with verdict.aside():
+        judge_sequence(call, observation, verdict)
+    judge_leaks(observation, verdict, "leak")
+
+
 def judge_cycle(call: Call, observation: Observation, verdict: Verdict) -> None:
     prove_settings(call, observation, verdict)
     settings, cycle, numbers = settings_of(call), call["cycle"], np.arange(1, call["rounds"] + 1)
@@ -53,8 +59,9 @@ def judge_release(call: Call, observation: Observation, verdict: Verdict) -> Non
 
 def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
     prove_settings(call, observation, verdict)
-    verdict.count(len(call["blocks"]), "steps")
-    for place, (entry, seen) in enumerate(zip(call["blocks"], observation["blocks"], strict=True)):
+    entries = [entry for entry in call.get("before", ()) if entry["keep"]] + call["blocks"]
+    verdict.count(len(entries), "steps")
+    for place, (entry, seen) in enumerate(zip(entries, observation["blocks"], strict=True)):
         flags = [READ_WRITE] * 2 * call["settings"]["expandable_segments"]
         for key, right in ("access", flags), ("stretches", right_stretches(entry["size"], place + 1)):
             verdict.equal(key, seen[key], right, at=("blocks", place, key), context=f"block {place}")
@@ -62,12 +69,25 @@ def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
             verdict.expect("placement", at_home, f"block {place} or its source lies on another card")
 
 
-def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
-    verdict.equal("backend", observation["backend"], call.get("backend", "native"))
+def _prove_backend(call: Call, observation: Observation, verdict: Verdict) -> None:
+    with verdict.aside():
+        verdict.equal("backend", observation["backend"], call.get("backend", "native"))
     if "backend" in call:
         verdict.cover("async backend")
     else:
         prove_settings(call, observation, verdict)
+
+
+def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
+    _prove_backend(call, observation, verdict)
+    live, allocated = observation["live"], observation["allocated"]
+    verdict.expect("statistics", allocated >= live, f"{live} bytes are live, and {allocated} are counted")
+    if "history" in call:
+        right = {"entries": call["history"], "last requests": [8, 16, 24]}
+        verdict.equal("history", observation["history"], right, context="a history that has overflowed")
+    if "backend" in call:
+        context = "requests beyond the cap, within it, beyond it and without it"
+        verdict.equal("cap", observation["granted"], [False, True, False, True], context=context)
     twice = first_overlap(observation["events"])
     verdict.expect("overlap", not twice, " and ".join(map(show, twice or ())) + " were live at once")
     numbers = np.arange(1, call["threads"] * call["requests"] + 1)
@@ -80,7 +100,7 @@ def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
 
 
 def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation, verdict)
+    _prove_backend(call, observation, verdict)
     for number, right in (readings := right_readings(call["steps"])).items():
         got = observation[name := f"read{number}"]
         at = int(np.argmax(got != right))

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from gpucts.listing import Listing, NoListing
+from gpucts_cases.allocator.calls import environment_of
 from gpucts_cases.allocator.worker.checkpoint_lines import OPENING, line_of
 from gpucts_cases.allocator.worker.transfer_lines import Lines, cards_of
-from gpucts_cases.kits.segments import settings_of
 from gpucts_reference.allocator import Model, Step
 from gpucts_reference.allocator.transfers import right_readings
 
@@ -45,7 +45,7 @@ def refusable():
 
 
 def _begin(listing: Listing) -> None:
-    listing.environment["PYTORCH_CUDA_ALLOC_CONF"] = str(settings_of(listing.call))
+    listing.environment["PYTORCH_CUDA_ALLOC_CONF"] = environment_of(listing.call)
 
 
 def _within(contexts: list[str], statement: str) -> str:
@@ -174,7 +174,10 @@ class _Writer:
             case "new_pool":
                 if step["kind"] == "pluggable":
                     raise NoListing
-                return [f"{self._make('p', step['pool'])} = torch.cuda.MemPool({step['kind']}=True)"]
+                options = "=True, ".join(
+                    dict.fromkeys([step["kind"], *["no_split"] * step.get("no_split", False)])
+                )
+                return [f"{self._make('p', step['pool'])} = torch.cuda.MemPool({options}=True)"]
             case "enter_pool":
                 entered.append(name := f"inside{self.model.number}")
                 return [f"({name} := torch.cuda.use_mem_pool({pool})).__enter__()"]

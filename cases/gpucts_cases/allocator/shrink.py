@@ -6,8 +6,9 @@ from typing import Any
 
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
+from gpucts_cases.allocator.facts import courts_a_defect
 from gpucts_cases.kits.segments import rounder_sizes
-from gpucts_cases.kits.sequences import distinct, shorter, simpler_lists, simpler_steps, with_plain_value
+from gpucts_cases.kits.sequences import distinct, shorter, simpler_steps, with_plain_value
 from gpucts_reference.allocator import checkpoints, first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
@@ -16,7 +17,9 @@ _PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0,
 
 def _plainer(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
     plain = _PLAIN | {"stream": 1} if fields.get("op") == "capture" else _PLAIN
-    yield from with_plain_value(fields, {"thread": 0} if fields.get("op", "").endswith("_pool") else plain)
+    yield from with_plain_value(
+        fields, {"thread": 0, "no_split": False} if fields.get("op", "").endswith("_pool") else plain
+    )
     yield from (fields | {"size": size} for size in rounder_sizes(fields.get("size", 0)))
 
 
@@ -31,6 +34,11 @@ def simpler_sequences(call: Call, mismatch: Mismatch) -> Iterator[Call]:
         if not first_objection(steps, call.get("exit", False)):
             yield call | {"steps": steps}
     yield from _fewer_options(call)
+
+
+def simpler_repeats(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    """None that could leak by a known defect instead."""
+    return (less for less in simpler_sequences(call, mismatch) if not courts_a_defect(less))
 
 
 def simpler_cycles(call: Call, mismatch: Mismatch) -> Iterator[Call]:
@@ -51,12 +59,9 @@ def simpler_checkpoints(call: Call, mismatch: Mismatch) -> Iterator[Call]:
 
 
 def simpler_churns(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    return (call | {key: call[key] // 2} for key in ("threads", "requests", "live") if call[key] > 1)
+    least = {"threads": 1, "requests": call.get("history", 1), "live": 1}
+    return (call | {key: call[key] // 2} for key in least if call[key] // 2 >= least[key])
 
 
-def simpler_releases(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    yield from (call | {"routes": less} for less in simpler_lists(call.get("routes", []), lambda route: ()))
-    yield from shorter("sizes", rounder_sizes)(call, mismatch)
-
-
+simpler_releases = shorter("sizes", rounder_sizes)
 simpler_peer_calls = shorter("blocks", _plainer)

@@ -29,13 +29,17 @@ _QUANTITIES = (
     *("outcome", "refusal", "exit", "observer", "trace", "snapshot", "statistics", "driver", "holdings"),
     *("settings", "expandable", "placement", "overlap", "contents", "early", "growth", "cap", "reuse"),
     *("out of memory", "release", "kept", "pinned statistics", "reserved", "fds", "leak", "access"),
-    *("stretches", "backend", "ends", "untiled", "left", "references lost", "held back"),
+    *("stretches", "backend", "ends", "untiled", "left", "references lost", "held back", "history"),
 )
 
 
-def _sequence_worker(call: Call) -> WorkerSpec:
+def _requests(call: Call) -> list[int]:
     model = Model()
-    spec = worker_for(call, [block.size for step in call["steps"] for block in model.apply(step).allocated])
+    return [block.size for step in call["steps"] for block in model.apply(step).allocated]
+
+
+def _sequence_worker(call: Call) -> WorkerSpec:
+    spec = worker_for(call, _requests(call))
     return replace(spec, exclusive=True) if call.get("crowded") else spec
 
 
@@ -52,6 +56,19 @@ SEQUENCE = Property(
     script=script.write_sequence,
 )
 FAULTING_SEQUENCE = replace(SEQUENCE, name="faulting_sequence", marks=["faults_gpu"])
+REPEATS = replace(
+    SEQUENCE,
+    name="repeats",
+    run="gpucts_cases.allocator.worker.rounds:repeat_sequence",
+    judge=judge.judge_repeats,
+    describe=calls.describe_repeats,
+    simpler=shrink.simpler_repeats,
+    worker=lambda call: worker_on_one_connection(
+        call, _requests(call), exclusive=True, patience=LEAK_PATIENCE
+    ),
+    shape=calls.REPEATS,
+    script=None,
+)
 
 CYCLE = Property(
     "cycle",
@@ -77,6 +94,13 @@ RELEASE = Property(
     shape=calls.RELEASE,
 )
 
+
+def _peer_worker(call: Call) -> WorkerSpec:
+    """A process lets a peer in once."""
+    spec = worker_for(call, [block["size"] for block in (*call.get("before", ()), *call["blocks"])])
+    return replace(spec, fresh="before" in call)
+
+
 PEER = Property(
     "peer",
     "gpucts_cases.allocator.worker.peer:pass_through",
@@ -84,10 +108,16 @@ PEER = Property(
     calls.describe_peer,
     shrink.simpler_peer_calls,
     facts.option_facts,
-    lambda call: worker_for(call, [block["size"] for block in call["blocks"]]),
+    _peer_worker,
     stateful=True,
     shape=calls.PEER,
 )
+
+
+def _backend_worker(call: Call, requests: list[int]) -> WorkerSpec:
+    variables = dict.fromkeys(ALLOCATOR_VARIABLES, calls.environment_of(call))
+    return replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
+
 
 TRANSFERS = Property(
     "transfers",
@@ -96,7 +126,7 @@ TRANSFERS = Property(
     calls.describe_transfers,
     shrink.simpler_transfers,
     facts.transfer_facts,
-    lambda call: worker_for(call, [step.get("size", step.get("by", 0)) for step in call["steps"]]),
+    lambda call: _backend_worker(call, [step.get("size", step.get("by", 0)) for step in call["steps"]]),
     stateful=True,
     shape=calls.TRANSFERS,
     script=script.write_transfers,
@@ -127,9 +157,7 @@ SNAPSHOT = Property(
 
 
 def _churn_worker(call: Call) -> WorkerSpec:
-    memory = call["threads"] * (2 * call["live"] * call["largest"] + 2**26)
-    variables = dict.fromkeys(ALLOCATOR_VARIABLES, calls.environment_of(call))
-    return WorkerSpec(variables, memory=memory, before_import="backend" in call)
+    return _backend_worker(call, [2 * call["live"] * call["largest"] + 2**26] * call["threads"])
 
 
 CHURN = Property(
@@ -179,7 +207,7 @@ def lane(case: str, profile: str) -> str:
 
 
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]
-_PROPERTIES += [SNAPSHOT, CHURN, STREAMS]
+_PROPERTIES += [REPEATS, SNAPSHOT, CHURN, STREAMS]
 SUBSYSTEM = Subsystem(
     "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
 )

@@ -7,12 +7,19 @@ from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
 from gpucts.host import Call
-from gpucts_cases.allocator.calls import ROUTES
 from gpucts_cases.allocator.generate.checkpoints import Branches
-from gpucts_cases.allocator.generate.programs import THEMES, Crowded, Programs
+from gpucts_cases.allocator.generate.programs import THEMES, Crowded, Programs, Thorough
 from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
 from gpucts_cases.allocator.generate.transfers import Reuse, Transfers, deep_backlog
-from gpucts_cases.allocator.subsystem import CHECKPOINTS, CHURN, RELEASE, SEQUENCE, STREAMS, TRANSFERS
+from gpucts_cases.allocator.subsystem import (
+    CHECKPOINTS,
+    CHURN,
+    RELEASE,
+    REPEATS,
+    SEQUENCE,
+    STREAMS,
+    TRANSFERS,
+)
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.sequences import SEEDS
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
@@ -90,16 +97,19 @@ def _churns(mode: str, **fixed: object) -> st.SearchStrategy[Call]:
 def test_concurrent(check: Check, mode: str) -> None:
     """Threads that run at once get blocks of their own, while another takes snapshots."""
     check.needs("concurrency")
-    for largest in MIB, 9 * MIB:
-        check(CHURN, _churns(mode, threads=4, requests=300, live=12, largest=largest), Examples(1, 10))
+    cut = {"history": 16 + check.seed % 200} if "programs" in check.support.can else {}
+    for largest, more in (MIB, cut), (9 * MIB, {}):
+        check(
+            CHURN, _churns(mode, threads=4, requests=300, live=12, largest=largest, **more), Examples(1, 10)
+        )
 
 
 @each_mode
 def test_large_model(check: Check, mode: str) -> None:
-    """Thousands of live blocks, in hundreds of adjacent chunks or, in the nightly, thousands."""
+    """Thousands of live blocks, in more than a thousand adjacent chunks."""
     check.needs("concurrency")
-    live = 1500 if check.profile == "smoke" else 7000
-    check(CHURN, _churns(mode, threads=1, requests=2 * live, live=live, largest=MIB), Examples(1, 1))
+    live = 4000 if check.profile == "smoke" else 7000
+    check(CHURN, _churns(mode, threads=1, requests=live + 1000, live=live, largest=MIB), Examples(1, 1))
 
 
 @each_mode
@@ -112,19 +122,22 @@ def test_release_by_another_thread(check: Check, mode: str) -> None:
 
 @each_mode
 def test_release_by_other_routes(check: Check, mode: str) -> None:
-    """So does what was pinned, pooled or captured, freed from another card, or taken under a refusal."""
+    """So does all that a program has taken: pinned, pooled, captured, regrown or under a shortage."""
     check.needs("programs")
-    needed = {"refusal": "refusals", "peer": "peer access", "full card": "exhaustion"}
-    routes = [route for route in ROUTES if needed.get(route) not in check.support.cannot]
-    call = {"settings": MODES[mode], "sizes": [1000, 21 * MIB], "routes": routes}
-    check(RELEASE, fixed=[call | {"rounds": LEAST_ROUNDS}])
+    plan = partial(Thorough.calls, MODES[mode], 100)
+    check(REPEATS, plan(lacking=check.support.cannot), Examples(1, 12, 3))
+    manners = {"crowded": "exhaustion", "other_card": "peer access"}
+    if more := {manner: True for manner, feature in manners.items() if feature in check.support.can}:
+        check(REPEATS, plan(lacking={*check.support.cannot, "refusals"}).map(more.__or__), Examples(1, 6))
 
 
 def test_async_backend(check: Check) -> None:
-    """With backend:cudaMallocAsync too, blocks are apart and whole, and all memory is given back."""
+    """With backend:cudaMallocAsync too, blocks are apart, whole and capped, and all memory is given back."""
     check.needs("concurrency", "async backend")
     sizes = {"threads": 3, "requests": 300, "live": 12, "largest": 5 * MIB}
     check(CHURN, _churns("classic", backend="cudaMallocAsync", **sizes), Examples(1, 10))
+    calls = Transfers.calls(MODES["classic"], 80, lacking={"peer access"})
+    check(TRANSFERS, calls.map({"backend": "cudaMallocAsync"}.__or__), Examples(3, 40))
 
 
 @each_mode

@@ -20,7 +20,7 @@ _STEPS: dict[str, Keys] = {
     **{op: {"tensor": Whole} for op in ("receive", "discard")},
     "drop": {"tensor": Whole, "late_write?": bool},
     **{op: {"side": Side} for op in ("collect", "fork", "exit", "kill")},
-    "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS)},
+    "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS), "borrowed?": bool},
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
     "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool},
     "export": {"tensor": Whole, "as": Whole, **_VIEW},
@@ -39,7 +39,11 @@ _SETTINGS = SETTINGS | {f"{habit}?": bool for habit in HABITS}
 
 SEQUENCE = shape(_SETTINGS | {"steps": list_of(step_shape(_STEPS), 0)})
 _ROUNDS = {"words": list_of(Positive), "owner": Literal[0, 1], "rounds": Positive, "whole_card": bool}
-ROUNDS = shape(_SETTINGS | _ROUNDS | {"twice?": bool})
+ROUNDS = shape(_SETTINGS | _ROUNDS)
+REPEATABLE = ("allocate", "export", "share", "receive", "drop", "collect")
+"""The others write, or may leave memory behind for good."""
+_REPEATED = step_shape({op: _STEPS[op] for op in REPEATABLE})
+REPEATS = shape(_SETTINGS | {"steps": list_of(_REPEATED), "rounds": Positive})
 
 
 def _manner(call: Call) -> str:
@@ -47,12 +51,11 @@ def _manner(call: Call) -> str:
 
 
 def describe_sequence(call: Call) -> str:
-    return show_steps(f"ipc steps with {_manner(call)}", call)
+    return show_steps(f"ipc steps{', round after round,' * ('rounds' in call)} with {_manner(call)}", call)
 
 
 def describe_rounds(call: Call) -> str:
     return (
         f"ipc, at least {call['rounds']} rounds with {_manner(call)}\n"
-        f"process {call['owner']} shares new tensors of {call['words']} words"
-        f"{', and again once they are dropped' * call.get('twice', False)}, then both drop them"
+        f"process {call['owner']} shares new tensors of {call['words']} words, then both drop them"
     )

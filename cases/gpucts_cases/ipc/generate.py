@@ -4,13 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from gpucts.host import Call
-from gpucts_cases.ipc.calls import WAITS
+from gpucts_cases.ipc.calls import REPEATABLE, WAITS
 from gpucts_cases.kits.segments import any_size, sizes
 from gpucts_cases.kits.sequences import Moves, StepPlanner
+from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
 from gpucts_reference.allocator import MIB
 from gpucts_reference.ipc import KINDS, LAYOUTS, PER_WORD, SIDES, Model, Step, View
 
 words = sizes.map(lambda size: -(-size // 8))
+_HABITS = "side_streams", "receiving_streams", "resizing_storages", "dropping_threads"
 _VIEWS = 10
 _ALLOCATIONS = 40  # so that a sequence can share the card
 
@@ -95,6 +97,35 @@ class Sharing(StepPlanner):
             self.take(collect(owner))
 
 
+class Repeatable(Sharing):
+    """For rounds that must leave nothing behind. Nothing is written, so tensors may be large."""
+
+    def plan(self, length: int) -> Call:
+        habits = {habit: True for habit in _HABITS if self.chance(0.5)} | {"dropping_threads": True}
+        return super().plan(length) | habits | {"rounds": LEAST_ROUNDS}
+
+    def take(self, step: Step) -> None:
+        if step["op"] in REPEATABLE:
+            super().take(step)
+
+    def words(self) -> int:
+        return super().words() if len(self.model.memories) % 3 else self.random.randint(25 * MIB, 50 * MIB)
+
+    def lateness(self, op: str) -> Step:
+        return {"elsewhere": self.chance(0.3)} if op == "share" else {}
+
+    def drop(self) -> None:
+        """Often a reader lets go of a storage altogether, and is then sent it again."""
+        view = self.model.views[self.pick(self.names(lambda view: view.side is not None))]
+        if view.is_own or self.chance(0.4):
+            return super().drop()
+        for name in self.names(lambda other: other.memory is view.memory and other.side == view.side):
+            self.take(on(name, "drop"))
+        for name in self.names(lambda other: other.memory is view.memory and other.is_own):
+            self.take(send("share", name, self.vacancy()))
+        return None
+
+
 class Group(Sharing):
     """Three processes, with events between them. Messages get lost or doubled, and processes end."""
 
@@ -105,8 +136,7 @@ class Group(Sharing):
         self.doubles = self.chance(0.2)  # which a known defect keeps from running
 
     def plan(self, length: int) -> Call:
-        habits = "side_streams", "receiving_streams", "resizing_storages", "dropping_threads"
-        return super().plan(length) | {habit: True for habit in habits if self.chance(0.5)}
+        return super().plan(length) | {habit: True for habit in _HABITS if self.chance(0.5)}
 
     def moves(self) -> Moves:
         moves, letters = super().moves(), self.names(lambda view: view.side is None)
@@ -130,7 +160,7 @@ class Group(Sharing):
         view = self.model.views[name := self.pick(self.names(lambda view: view.side is not None))]
         waiting = self.pick(other.side for other in self.model.views.values() if other.memory is view.memory)
         signal = {} if waiting in (None, view.side) else {"signal": waiting, "wait": self.pick(WAITS)}
-        self.take(on(name, "add") | signal)
+        self.take(on(name, "add") | signal | ({"borrowed": True} if signal and self.chance(0.4) else {}))
 
     def drop(self) -> None:
         """Often the last reader lets go with a write queued, and the owner at once asks for as much."""
@@ -176,6 +206,7 @@ GROUP_TOUR = [
         send("share", 0, 2, count=1000, to=0, late_write=True, elsewhere=True),
     ),
     *(on(name, "add") | {"signal": name, "wait": wait} for wait in (*WAITS, "wait") for name in (1, 0)),
+    *(on(0, "add") | {"signal": 2, "wait": wait, "borrowed": True} for wait in WAITS),
     *(allocate(3, 1, 1000), send("share", 3, 4, count=1000, to=2), on(3, "drop")),
     *({"op": "fork", "side": 2}, collect(1), allocate(3, 1, 1000), send("share", 3, 5, count=1000, to=2)),
     *(on(name, "drop") for name in (3, 5)),

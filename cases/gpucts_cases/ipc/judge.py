@@ -28,3 +28,8 @@ def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None
     allowed = Interval.between(sum(sizes), 0, import_space(sizes))
     verdict.within("address space of the imports", max(0, taken), allowed, facts, unit=None, in_bytes=True)
     judge_leaks(observation, verdict, "leak")
+
+
+def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
+    prove_settings(call, observation, verdict)
+    judge_leaks(observation, verdict, "leak")

@@ -107,7 +107,7 @@ def write_sequence(listing: Listing) -> None:
 
 def write_rounds(listing: Listing) -> None:
     call = listing.call
-    if (allowed := listing.mismatch.allowed) is None or call.get("twice"):
+    if (allowed := listing.mismatch.allowed) is None:
         raise NoListing
     writer, owner, count = _Writer(), call["owner"], len(call["words"])
     writer.lines.append((1 - owner, f"before = {_ADDRESS_SPACE}"))

@@ -15,6 +15,7 @@ _PLAIN = {
     "dtype": "int64",
     "late_write": False,
     "elsewhere": False,
+    "borrowed": False,
     "kind": "plain",
     "times": 1,
     "empty_view": False,

@@ -63,6 +63,17 @@ ROUNDS = Property(
 )
 
 
+REPEATS = replace(
+    SEQUENCE,
+    name="repeats",
+    run="gpucts_cases.ipc.worker.group:repeat_sequence",
+    judge=judge.judge_repeats,
+    worker=lambda call: replace(_sequence_worker(call), exclusive=True, patience=LEAK_PATIENCE),
+    shape=calls.REPEATS,
+    script=None,
+)
+
+
 def _sharing_refusal(probe: Prober, mode: str, lacking: dict[str, str], **variables: str) -> str:
     call = {"settings": MODES[mode], "steps": [allocate(0, 0, 1), send("share", 0, 1)], "cannot": lacking}
     spec = SEQUENCE.worker(call)
@@ -101,5 +112,11 @@ def lane(case: str, profile: str) -> str:
 
 
 SUBSYSTEM = Subsystem(
-    "ipc", [SEQUENCE, ROUNDS], survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
+    "ipc",
+    [SEQUENCE, ROUNDS, REPEATS],
+    survey,
+    facts.FACTS,
+    features=FEATURES,
+    quantities=_QUANTITIES,
+    lane=lane,
 )

@@ -6,6 +6,7 @@ from gpucts_cases.ipc.generate import (
     GROUP_TOUR,
     TOUR,
     Group,
+    Repeatable,
     Sharing,
     far_into_a_segment,
     flat_buffer,
@@ -13,7 +14,7 @@ from gpucts_cases.ipc.generate import (
     many_tensors,
     words,
 )
-from gpucts_cases.ipc.subsystem import ROUNDS, SEQUENCE
+from gpucts_cases.ipc.subsystem import REPEATS, ROUNDS, SEQUENCE
 from gpucts_cases.kits.leaks import quiet_rounds
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
@@ -65,10 +66,9 @@ def test_release(check: Check, mode: str) -> None:
 
 @each_mode
 def test_release_by_another_thread(check: Check, mode: str) -> None:
-    """So it does if other threads drop it, as a data loader's do, if it is imported anew, or is large."""
+    """So it does after any sequence, if other threads drop the tensors, as a data loader's do."""
     check.needs("groups")
-    call = {"settings": MODES[mode], "words": [100, MIB, 32 * MIB], "owner": 0, "whole_card": True}
-    check(ROUNDS, fixed=[call | {"rounds": LEAST_ROUNDS, "dropping_threads": True, "twice": True}])
+    check(REPEATS, Repeatable.calls(MODES[mode], 40), Examples(1, 8, 3))
 
 
 @each_mode

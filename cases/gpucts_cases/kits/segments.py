@@ -43,6 +43,8 @@ OPTION_KEYS = {
     "roundup_power2_divisions?": Positive | None,
     "garbage_collection_threshold?": Annotated[float, msgspec.Meta(gt=0, lt=1)] | None,
     "release_lock_on_cudamalloc?": bool | None,
+    "pinned_use_cuda_host_register?": bool | None,
+    "pinned_num_register_threads?": Positive | None,
 }
 SETTINGS = {"settings": shape(OPTION_KEYS)}
 

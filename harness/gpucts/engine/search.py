@@ -22,6 +22,7 @@ from gpucts.subsystem import Property
 
 _RECIPE_SHARE = 0.3
 """Of the time for shrinking, Hypothesis gets this much for the recipe; the rest goes to the concrete call."""
+_DRAWS = 3
 _RECIPE_TRIES = 100
 _LEAST_OF_A_TURN = 3
 """Hypothesis begins each search with the same, plainest example."""
@@ -83,9 +84,16 @@ class Search:
         return bool(self._turn.number) and not self._first and (turn_is_over or self._turn.left < 0)
 
     def generate(self, source: Source, examples: int, steps: int, seed: int) -> None:
-        if self._first:
-            return
+        """Calls that are steered away are made up for, as far as a few more draws allow."""
         self._stop_at = time.monotonic() + self._turn.length
+        for draw in range(_DRAWS):
+            if self._first or not examples:
+                return
+            steered = self._tally.steered.total()
+            self._draw(source, examples, steps, seed + (draw << 128))
+            examples = self._tally.steered.total() - steered
+
+    def _draw(self, source: Source, examples: int, steps: int, seed: int) -> None:
         # Nothing is inherited: with CI set, Hypothesis's own profile would repeat the same examples.
         settings = hypothesis.settings(
             max_examples=examples,

@@ -56,6 +56,8 @@ class Settings:
     roundup_power2_divisions: int | None = None
     garbage_collection_threshold: float | None = None
     release_lock_on_cudamalloc: bool | None = None
+    pinned_use_cuda_host_register: bool | None = None
+    pinned_num_register_threads: int | None = None
 
     def __str__(self) -> str:
         return ",".join(f"{name}:{value}" for name, value in vars(self).items() if value is not None)
@@ -127,6 +129,7 @@ class Model:
         self.pools: dict[int, int] = {}
         self.kinds: dict[int | None, str] = {}
         """By the number of a pool that is not a plain one."""
+        self.unsplit: set[int | None] = set()
         self.entered: defaultdict[int, list[int]] = defaultdict(list)
         """By thread, the pools that it is in, the innermost last."""
         self.graphs: dict[int, Graph] = {}
@@ -264,6 +267,8 @@ class Model:
     def _apply_to_pool(self, step: Step) -> None:
         if step["op"] == "new_pool":
             self.kinds[self._pool(step)] = step["kind"]
+            if step["kind"] == "no_split" or step.get("no_split"):
+                self.unsplit.add(self._pool(step))
         elif step["op"] == "enter_pool":
             self.entered[step.get("thread", 0)].append(self._pool(step))
         elif step["op"] == "leave_pool":

@@ -78,7 +78,8 @@ class Audit(Findings):
         self.torchs_own: set[int] = set()  # a capture allocates state for the random number generator
         self.mem_pools: set[int] = set()
         self.unpooled: list[tuple[int, int]] = []  # the segments outside private pools, before the step
-        self.unserved: set[object] = set()  # kinds of request, whose segments may have address space alone
+        self.unserved: set[tuple[int, int | None, bool]] = set()
+        """Stream, pool and size class of failed requests, whose segments may have address space alone."""
         self.miscounts: set[str] = set()
         self.pinned_peak = 0
         self.history: Seen = {}
@@ -208,15 +209,15 @@ class Audit(Findings):
         for segment in seen["segments"]:
             sizes[self.model.kinds.get(segment["pool"]) == "pluggable"] += segment["size"]
         right = {"the driver's memory": sizes[False], "the pluggable allocator's memory": sizes[True]}
-        right |= (
-            {"the driver's address space": 0}
-            if step["op"] == "finish" and not sizes and not self.unserved
-            else {}
-        )
-        for what, amount in seen.get("holds", {}).items():
+        for what, amount in (holds := seen.get("holds", {})).items():
             if amount != right.get(what, amount):
                 text = f"torch holds {amount} bytes of {what}, and knows of {right[what]}"
                 yield Problem("holdings", text, ("holds", what), f"got != {right[what]}")
+        reusable = sum(pool is None for _, pool, _ in self.unserved)
+        if step["op"] == "finish" and not sizes and (count := holds.get("reservations", 0)) > reusable:
+            text = f"torch holds {count} reservations of address space, and can use {reusable}"
+            text += "; requests that failed in pools have left the rest" * (count <= len(self.unserved))
+            yield Problem("holdings", text, ("holds", "reservations"), f"got > {reusable}")
 
     def _settings(self, step: Step, seen: Seen) -> Iterator[Problem]:
         if step["op"] == "configure":
@@ -280,7 +281,7 @@ class Audit(Findings):
                 sizes = replace(self.settings, expandable_segments=segment["expandable"]).block_sizes(
                     block.size
                 )
-                if kind == "no_split":
+                if segment["pool"] in self.model.unsplit:
                     sizes = range(
                         sizes.start if segment["expandable"] else segment["size"], segment["size"] + 1
                     )

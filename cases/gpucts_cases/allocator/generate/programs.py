@@ -1,19 +1,23 @@
 """Plans what real programs do, on several threads: each sequence mixes a few themes, or all."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from gpucts.host import Call
 from gpucts_cases.allocator.calls import CAPTURE_MODES, POOL_KINDS
+from gpucts_cases.allocator.facts import courts_a_defect
 from gpucts_cases.allocator.generate.steps import Everything
 from gpucts_cases.kits.sequences import Moves
 from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY
-from gpucts_reference.allocator import MIB
+from gpucts_reference.allocator import LARGE_CHUNK, MIB, Step
 
 THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "endings")
 _HABITS = ("enters twice", "drops early", "drops anywhere", "abandons", "disturbs")
 """Each may end a sequence on a known defect, so most sequences go without."""
 _OPTIONS: list[dict[str, Any]] = [{"max_split_size_mb": 24}, {"garbage_collection_threshold": 0.5}]
+_REGISTERING = {"pinned_use_cuda_host_register": True, "pinned_num_register_threads": 2}
 _CHANGES: dict[str, list[Any]] = {
     "expandable_segments": [False, True],
     "max_split_size_mb": [24, 40],
@@ -23,7 +27,7 @@ _CHANGES: dict[str, list[Any]] = {
 
 
 class Programs(Everything):
-    most_blocks, largest = 7, 45 * MIB
+    most_blocks, largest, largest_pinned = 7, 45 * MIB, 2 * MIB
 
     def __init__(
         self, seed: int, settings: dict[str, Any], theme: str, lacking: Collection[str], tame: bool = False
@@ -36,7 +40,7 @@ class Programs(Everything):
         self.habits = {habit for habit in _HABITS if not tame and self.chance(0.2)}
         self.thread = 0
         if not tame and self.chance(0.3):
-            self.settings = settings | self.pick(_OPTIONS)
+            self.settings = settings | self.pick(_OPTIONS + [_REGISTERING] * 4 * (theme == "pinned"))
 
     def plan(self, length: int) -> Call:
         call = super().plan(length)
@@ -64,13 +68,13 @@ class Programs(Everything):
             "captures": [self.begin_capture] * 3
             + [self.run_short] * bool(model.capture)
             + [self.replay, self.drop_graph, self.reset_graph] * bool(model.graphs),
-            "shortage": [self.run_short] * 4,
+            "shortage": [*[self.run_short] * 4, self.run_short_in_growth],
             "threads": [],
             "settings": [self.configure, self.reset],
             "pinned": [self.pin] * 3 + [self.upload, self.unpin, *[self.unpin_busy] * 2] * bool(model.pinned),
             "endings": [lambda: self.take("fork")],
         }
-        moves: Moves = [self.allocate] * 6 + [self.allocate_raw, self.empty_cache]
+        moves: Moves = [self.allocate] * 6 + [self.allocate_raw, self.empty_cache, self.refill_a_hole]
         moves += [*[self.free] * 4, self.touch, *[self.record_stream, self.free_busy] * 2] * bool(
             model.blocks
         )
@@ -97,6 +101,25 @@ class Programs(Everything):
                 "allocate", block=100 + len(self.steps), size=self.size(), stream=self.stream(), raw=True
             )
 
+    def refill_a_hole(self) -> None:
+        """Whole chunks between two live blocks go back to the driver, and are asked for again."""
+        size, stream = self.random.randint(2 * LARGE_CHUNK, self.largest), self.stream()
+        names = range(first := 100 + len(self.steps), first + 4)
+        for name in names:
+            if name == names[-1]:
+                self.take("free", block=names[1])
+                self.empty_cache()
+            self.take("allocate", block=name, size=size, stream=stream)
+        for name in self.random.sample([names[0], *names[2:]], 3):
+            self.take("free", block=name)
+
+    def run_short_in_growth(self) -> None:
+        """The first chunk of a request is there, and a later one is not."""
+        self.empty_cache()
+        with self.shortage(spare=LARGE_CHUNK + 2 * MIB, nth=2):
+            self.take("allocate", block=(name := 100 + len(self.steps)), size=5 * LARGE_CHUNK, stream=0)
+        self.take("free", block=name)
+
     def reset(self) -> None:
         """Each kind leaves the other's figures alone, so they are made to differ first."""
         if self.model.blocks:
@@ -108,7 +131,10 @@ class Programs(Everything):
     def new_pool(self) -> None:
         kinds = [kind for kind in POOL_KINDS if kind not in self.lacking]
         if kinds and (names := {0, 1, 2} - self.model.pools.keys()):
-            self.take("new_pool", pool=min(names), kind=self.pick(kinds))
+            also = {"no_split": True} if "no_split" in kinds and self.chance(0.4) else {}
+            self.take("new_pool", pool=min(names), kind=self.pick(kinds), **also)
+            for _ in range(self.pick([0, 1, 2])):
+                self.request(self.size(), self.stream(), min(names))
 
     def enter_pool(self) -> None:
         self.take("enter_pool", pool=self.pick({0, *self.model.pools}))
@@ -160,27 +186,34 @@ class Programs(Everything):
             self.take("free", block=name)
             for share in 3, 2:
                 self.request(whole.size // share + 1, whole.stream, None)
-        by_cap = "refusals" in self.lacking or self.chance(0.7)
+        with self.shortage(spare=self.pick([0, 0, 2 * MIB, self.size()]), nth=self.pick([1, 1, 2])):
+            for _ in range(self.pick([1, 2, 3])):
+                self.request_when_short()
+
+    @contextmanager
+    def shortage(self, spare: int, nth: int) -> Iterator[None]:
+        by_cap = "refusals" in self.lacking or self.chance(0.7 if nth == 1 else 0.3)
         if by_cap:
-            self.take("cap", spare=self.pick([0, 0, 2 * MIB, self.size()]))
+            self.take("cap", spare=spare)
         else:
             function = "cuMemCreate" if self.settings["expandable_segments"] else "cudaMalloc"
-            plan = {"nth": self.pick([1, 1, 2]), "error": OUT_OF_MEMORY, "lasting": self.chance(0.5)}
-            self.take("refuse", function=function, **plan)
-        for _ in range(self.pick([1, 2, 3])):
-            if self.model.blocks and self.chance(0.6):
-                block = self.model.blocks[name := self.pick([*self.model.blocks, [*self.model.blocks][-1]])]
-                if self.model.capture or self.chance(0.4):
-                    self.take("free", block=name)
-                else:
-                    self.take("free_busy", block=name, stream=self.pick([block.stream, *range(3)]))
-                if self.chance(0.7):  # the same again, or what only the same memory elsewhere can serve
-                    self.request_like(block) if self.chance(0.6) else self.request(
-                        block.size, self.stream(), None
-                    )
-                    continue
-            self.request(self.size(), self.stream(), self.some_pool())
+            self.take("refuse", function=function, nth=nth, error=OUT_OF_MEMORY, lasting=self.chance(0.5))
+        yield
         self.take("cap" if by_cap else "refuse")
+
+    def request_when_short(self) -> None:
+        if self.model.blocks and self.chance(0.6):
+            block = self.model.blocks[name := self.pick([*self.model.blocks, [*self.model.blocks][-1]])]
+            if self.model.capture or self.chance(0.4):
+                self.take("free", block=name)
+            else:
+                self.take("free_busy", block=name, stream=self.pick([block.stream, *range(3)]))
+            if self.chance(0.7):  # the same again, or what only the same memory elsewhere can serve
+                self.request_like(block) if self.chance(0.6) else self.request(
+                    block.size, self.stream(), None
+                )
+                return
+        self.request(self.size(), self.stream(), self.some_pool())
 
     def configure(self) -> None:
         name = self.pick(
@@ -190,7 +223,7 @@ class Programs(Everything):
 
     def pin(self, size: int | None = None) -> None:
         if names := {0, 1, 2} - self.model.pinned.keys():
-            self.take("pin", pinned=min(names), size=size or 8 + self.size() % (2 * MIB))
+            self.take("pin", pinned=min(names), size=size or 8 + self.size() % self.largest_pinned)
 
     def upload(self) -> None:
         self.take("upload", pinned=self.pick(self.model.pinned), stream=self.pick(range(3)))
@@ -215,3 +248,29 @@ class Crowded(Programs):
 
     def moves(self) -> Moves:
         return super().moves() + [self.run_short] * 8
+
+
+class Thorough(Programs):
+    """It prefers the moves that it has not made yet, and stays clear of every known defect's region."""
+
+    largest_pinned = 16 * MIB
+
+    def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
+        super().__init__(seed, settings, "everything", lacking, tame=True)
+        self.themes = {"pools", "captures", "shortage", "threads", "pinned"}
+        self.made: set[object] = set()
+
+    def moves(self) -> Moves:
+        moves = super().moves()
+        new = [move for move in moves if move not in self.made]
+        return [partial(self.make, move) for move in (new if new and self.chance(0.7) else moves)]
+
+    def allows(self, step: Step) -> bool:
+        call = {"settings": self.settings, "steps": [*self.steps, step], "other_card": True}
+        return super().allows(step) and not courts_a_defect(call)
+
+    def make(self, move: Callable[[], None]) -> None:
+        before, capturing = len(self.steps), self.model.capture
+        move()
+        if len(self.steps) > before and not capturing:
+            self.made.add(move)

@@ -57,10 +57,13 @@ class Blocks(StepPlanner):
         """Leaves out a step that the contract does not allow here."""
         step = {"op": op, **fields}
         step = without_pools([step])[0] if pools_for(self.settings) in self.lacking else step
-        if not self.model.objection(step):
+        if self.allows(step):
             self.steps.append(step)
             made = self.model.apply(step).allocated
             self.spent += sum(Settings(**self.settings).footprint(block.size) for block in made)
+
+    def allows(self, step: Step) -> bool:
+        return not self.model.objection(step)
 
     def size(self) -> int:
         return any_size(self.random, self.largest)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
+from gpucts_cases.allocator.worker.snapshots import restart_trace
 from gpucts_cases.kits.worker.card import all_segments, select_card
 from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, held
 
@@ -22,12 +23,14 @@ class Churn:
         self.ends = torch.zeros(2 * call["threads"] * call["requests"], dtype=torch.int64, device="cuda")
         self.events: list[tuple[int, int]] = []
         """Address and size; 0 for a free. Noted after the request and before the free."""
+        self.left: list[tuple[torch.cuda.Stream, list[tuple[int, torch.Tensor]]]] = []
         torch.cuda.synchronize()
 
     def run_thread(self, thread: int) -> None:
         call, live = self.call, list[tuple[int, torch.Tensor]]()
         draw = random.Random(call["seed"] + thread)
-        with torch.cuda.stream(torch.cuda.Stream()):
+        self.left.append((stream := torch.cuda.Stream(), live))
+        with torch.cuda.stream(stream):
             for number in range(thread * call["requests"], (thread + 1) * call["requests"]):
                 most = draw.choice([call["largest"]] * 3 + [2048]) // 8
                 live.append(
@@ -38,8 +41,12 @@ class Churn:
                     self._free(*live.pop(draw.randrange(len(live))), elsewhere=draw.random() < 0.2)
                 if draw.random() < 0.005:
                     torch.cuda.empty_cache()
-            while live:
-                self._free(*live.pop(), elsewhere=False)
+
+    def free_the_rest(self) -> None:
+        for stream, live in self.left:
+            with torch.cuda.stream(stream):
+                while live:
+                    self._free(*live.pop(), elsewhere=False)
 
     def _mark(self, number: int, block: torch.Tensor) -> None:
         self.events.append((block.data_ptr(), block.nbytes))
@@ -61,10 +68,34 @@ def _untiled(segment: dict[str, Any]) -> bool:
     return bool(sum(block["size"] for block in segment["blocks"]) != segment["total_size"])
 
 
+def _end_of_history() -> dict[str, Any]:
+    for size in 8, 16, 24:
+        torch.empty(size, dtype=torch.uint8, device="cuda")
+    trace = torch.cuda.memory._snapshot()["device_traces"][torch.cuda.current_device()]
+    torch.cuda.memory._record_memory_history(None)
+    requests = [event["size"] for event in trace if event["action"] == "alloc"]
+    return {"entries": len(trace), "last requests": requests[-3:]}
+
+
+def _is_granted(size: int, spare: int | None) -> bool:
+    """With so many bytes to `spare` under the cap, or without one."""
+    card = torch.cuda.mem_get_info()[1]
+    torch.cuda.set_per_process_memory_fraction(
+        (torch.cuda.memory_allocated() + spare) / card if spare else 1.0
+    )
+    try:
+        return len(torch.empty(size, dtype=torch.uint8, device="cuda")) == size
+    except torch.cuda.OutOfMemoryError:
+        return False
+
+
 def churn(call: Call, host: Host) -> Observation:
     native = "backend" not in call
     host.need(*["async backend"] * (not native))
     select_card(call, host)
+    if "history" in call:
+        host.need("programs")
+        restart_trace(max_entries=call["history"])
     work, untiled, kinds = Churn(call), 0, set[bool]()
     with ThreadPoolExecutor(
         call["threads"], initializer=torch.cuda.set_device, initargs=(host.index,)
@@ -86,7 +117,15 @@ def churn(call: Call, host: Host) -> Observation:
     for each in threads:
         each.result()
     torch.cuda.synchronize()
-    seen = {"ends": work.ends.cpu(), "events": work.events, "untiled": untiled, "expandable": sorted(kinds)}
+    live = sum(block.nbytes for _, blocks in work.left for _, block in blocks)
+    seen: Observation = {"live": live, "allocated": torch.cuda.memory_allocated()}
+    if "history" in call:
+        seen["history"] = _end_of_history()
+    if not native:  # the sequences do more of this on the other backend
+        seen["granted"] = [_is_granted(2**27, spare) for spare in (2**26, 2**28, 2**26, None)]
+    work.free_the_rest()
+    torch.cuda.synchronize()
+    seen |= {"ends": work.ends.cpu(), "events": work.events, "untiled": untiled, "expandable": sorted(kinds)}
     del work.ends
     torch.cuda.synchronize()
     torch.cuda.empty_cache()

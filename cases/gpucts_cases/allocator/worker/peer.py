@@ -1,5 +1,7 @@
 """Worker side: memory that a second card writes."""
 
+from functools import partial
+
 import torch
 
 from gpucts.host import Call, Host, Observation
@@ -19,14 +21,18 @@ def _card_of(driver: Driver, block: torch.Tensor) -> int:
 
 
 def pass_through(call: Call, host: Host) -> Observation:
-    """The peer copies a pattern into each new block and reads it back. Some go while that is queued."""
+    """The peer copies a pattern into each block, old or new, and reads it back. Some go under that work."""
     host.need("peer access")
     select_card(call, host)
     driver, other = Driver(host.backend, str(host.library), host.index), int(host.findings["peer_card"])
     kernels = kernels_of(host)
     kept, blocks, expandable = [], [], set()
-    for pattern, entry in enumerate(call["blocks"], 1):
-        block = torch.empty(entry["size"], dtype=torch.uint8, device=host.torch_device)
+    new, before = partial(torch.empty, dtype=torch.uint8, device=host.torch_device), call.get("before", ())
+    older = [new(entry["size"]) for entry in before]
+    older = [block for block, entry in zip(older, before, strict=True) if entry["keep"]]
+    torch.cuda.empty_cache()
+    for pattern, entry in enumerate([*(entry for entry in before if entry["keep"]), *call["blocks"]], 1):
+        block = older.pop(0) if older else new(entry["size"])
         with torch.cuda.device(other):
             source, echo = (torch.zeros(entry["size"], dtype=torch.uint8, device="cuda") for _ in range(2))
             write(kernels, source, pattern)

@@ -22,24 +22,30 @@ class Lender:
 
     def __init__(self, backend: str, library: str, index: int) -> None:
         self._driver = Driver(backend, library, index)
-        self.lent: dict[int, int] = {}
+        self.lent: dict[int, tuple[int, int, int]] = {}
+        """By address: the size, the card and the stream."""
+        self.complaints: list[str] = []
         self._callbacks = _CALLBACK(self._lend), _CALLBACK(self._take_back)
         pointers = (ctypes.cast(each, ctypes.c_void_p).value for each in self._callbacks)
         self.allocator = torch._C._cuda_customAllocator(*pointers)  # type: ignore[arg-type]
 
-    def _lend(self, size: int, *unused: int) -> int:
+    def _lend(self, size: int, card: int, stream: int, unused: int) -> int:
         try:
             with self._despite_captures():
                 address = self._driver.malloc(size)
         except DriverError:
             return 0
-        self.lent[address] = size
+        self.lent[address] = size, card % 2**32, stream
         return address
 
-    def _take_back(self, address: int, *unused: int) -> int:
+    def _take_back(self, address: int, size: int, card: int, stream: int) -> int:
         with self._despite_captures():
             self._driver.free(address)
-        return self.lent.pop(address)
+        if (told := (size, card % 2**32, stream)) != (lent := self.lent.pop(address)):
+            self.complaints.append(
+                f"a pluggable allocator lent size, card and stream {lent}, and got {told} back"
+            )
+        return 0
 
     @contextmanager
     def _despite_captures(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from gpucts_cases.allocator.worker.pools import Pool, Threads, lender_of, raw_bl
 from gpucts_cases.allocator.worker.readings import Reader
 from gpucts_cases.allocator.worker.snapshots import SMALL_CHUNK, Snapshots, current_settings
 from gpucts_cases.allocator.worker.trap import Trap
-from gpucts_cases.kits.worker.kernels import Kernels, kernels_of
+from gpucts_cases.kits.worker.kernels import Kernels, Token, kernels_of
 
 STREAMS = 3  # for steps; one more holds the row sums
 REPLAYED = 1_000_003  # added to the pattern that a graph writes; odd, so that no checksum loses it
@@ -60,11 +60,13 @@ def _span(data: torch.Tensor) -> range:
 class Program:
     """Each kind of step is a method. Patterns, pools and graphs are numbered by the step that made them."""
 
-    def __init__(self, call: Call, host: Host, trap: Trap | None) -> None:
+    def __init__(self, call: Call, host: Host, trap: Trap | None, brief: bool) -> None:
+        """If `brief`, nobody will look at the contents."""
         self.crowded, self.ballast = call.get("crowded", False), list[int]()
         self.writes = not call.get("untouched")
         self.bystander = int(host.findings["peer_card"]) if call.get("other_card") else -1
-        self.host, self.trap, self.kernels = host, trap, kernels_of(host)
+        self.host, self.trap, self.kernels = host, trap, Token() if brief else kernels_of(host)
+        self.host_kernels = Token() if brief else Kernels()
         self.streams = [torch.cuda.default_stream(), *(torch.cuda.Stream() for _ in range(STREAMS))]
         # An exit frees these in this order, and torch requires a pool's graphs to go first.
         self.blocks: dict[int, Block] = {}
@@ -215,9 +217,8 @@ class Program:
         while self.ballast:
             driver.release(self.ballast.pop())
         if spare is not None:
-            self.ballast.append(
-                driver.create(-((spare - driver.memory_info()[0]) // SMALL_CHUNK) * SMALL_CHUNK)
-            )
+            free = torch.cuda.mem_get_info(self.host.index)[0]
+            self.ballast.append(driver.create(-((spare - free) // SMALL_CHUNK) * SMALL_CHUNK))
 
     def refuse(self, **plan: Any) -> None:
         if self.trap:
@@ -248,11 +249,12 @@ class Program:
             self.new_pool(name)
         return self.pools[name]
 
-    def new_pool(self, pool: int, kind: str | None = None) -> None:
+    def new_pool(self, pool: int, kind: str | None = None, no_split: bool = False) -> None:
         options: dict[str, Any] = {kind: True} if kind else {}
         if kind == "pluggable":
             lender = lender_of(self.host.backend, str(self.host.library), self.host.index)
             options, self.has_lent = {"allocator": lender.allocator}, True
+        options |= {"no_split": True} if no_split else {}
         self.pools[pool] = Pool(made := torch.cuda.MemPool(**options), self.number)
         self.snapshots.pools[made.id] = self.number
 
@@ -384,7 +386,9 @@ class Program:
 
     def pin(self, pinned: int, size: int) -> None:
         self.pinned[pinned] = torch.empty(size, dtype=torch.uint8, pin_memory=True)
-        write(Kernels(), self.pinned[pinned], self.number)
+        write(self.host_kernels, self.pinned[pinned], self.number)
+        if not self.capture and not self.pinned[pinned].is_pinned():
+            self.seen["side effect"] = "memory that was asked for as pinned is pageable"
 
     def upload(self, pinned: int, stream: int) -> None:
         with torch.cuda.stream(self.streams[stream]):

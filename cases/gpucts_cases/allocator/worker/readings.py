@@ -28,7 +28,7 @@ class Reader:
         self._busy = [not done.query() for _, _, done in self._queued]
 
     def queue_sums(self, name: int, data: torch.Tensor) -> None:
-        torch.cuda._sleep(BUSY_CYCLES)
+        self._kernels.linger(BUSY_CYCLES)
         self._kernels.reduce(sum_rows, words(data), self._rows(self.sums, ("block", name), len(data)))
         self._queued.append((("block", name), len(data), torch.cuda.current_stream().record_event()))
 
@@ -36,7 +36,7 @@ class Reader:
         """An upload takes the block's last word, and a download spoils it."""
         ends = [self._rows(self.sums, ("pinned", name), 8), words(pinned)[-1:]]
         target, source = ends if direction == "upload" else reversed(ends)
-        torch.cuda._sleep(BUSY_CYCLES * late)
+        self._kernels.linger(BUSY_CYCLES * late)
         target.copy_(source, non_blocking=True)
         if late:
             self._queued.append((("pinned", name), 8, torch.cuda.current_stream().record_event()))

@@ -1,14 +1,13 @@
 """Worker side: the same few steps, round after round."""
 
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.pools import Threads
-from gpucts_cases.allocator.worker.routes import ROUTES
+from gpucts_cases.allocator.worker.sequence import Observer, play
 from gpucts_cases.kits.worker.card import all_segments, segment_kinds, select_card
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, held
 from gpucts_cases.kits.worker.leaks import find_leaks
@@ -43,13 +42,16 @@ def repeat_cycle(call: Call, host: Host) -> Observation:
     return {"reserved": reserved, "free": free, "expandable": expandable}
 
 
+def _gauges() -> dict[str, int]:
+    free, total = torch.cuda.mem_get_info()
+    return held() | {DEVICE_MEMORY: total - free}
+
+
 class ReleaseRounds:
     """Each allocates the blocks, on two streams in turn, and gives them back to the driver."""
 
     def __init__(self, call: Call, host: Host) -> None:
-        host.need(*["programs"] * bool(call.get("routes")))
         select_card(call, host)
-        self._routes = [partial(ROUTES[route], call, host) for route in call.get("routes", ())]
         self._sizes, self._streams = call["sizes"], [torch.cuda.default_stream(), torch.cuda.Stream()]
         self._host, self._threads, self._freeing_thread = host, Threads(host), call.get("thread", 0)
         self.moments: list[dict[str, Any]] = []
@@ -59,8 +61,6 @@ class ReleaseRounds:
         self.run_round(scale=2)
 
     def run_round(self, scale: int = 1) -> None:
-        for route in self._routes:
-            route()
         before = held()
         blocks: list[torch.Tensor] = []
 
@@ -76,8 +76,7 @@ class ReleaseRounds:
             self._threads.run(self._freeing_thread, action)
 
     def read_gauges(self) -> dict[str, int]:
-        free, total = torch.cuda.mem_get_info()
-        return held() | {DEVICE_MEMORY: total - free}
+        return _gauges()
 
     def close(self) -> None:
         self._threads.close()
@@ -87,3 +86,32 @@ def fill_and_release(call: Call, host: Host) -> Observation:
     with closing(ReleaseRounds(call, host)) as rounds:
         leaks = find_leaks(rounds, call, host)
     return {"leaks": leaks, "process": rounds.moments, "expandable": sorted(rounds.expandable)}
+
+
+class SequenceRounds:
+    """Each takes the steps, with nothing looked at, and gives everything back."""
+
+    def __init__(self, call: Call, host: Host) -> None:
+        self._call, self._host = call, host
+
+    def run_round(self) -> None:
+        observer = Observer(self._call, self._host, brief=True)
+        for step in self._call["steps"]:
+            if step["op"] in ("replay", "end_capture"):  # a graph is not replayed without its memory
+                observer.program.snapshots.read(totals=False)
+            observer.attempt(step)
+            if observer.may_wait(step):
+                torch.cuda.synchronize()
+        observer.finish()
+
+    def read_gauges(self) -> dict[str, int]:
+        return _gauges()
+
+    def close(self) -> None:
+        pass
+
+
+def repeat_sequence(call: Call, host: Host) -> Observation:
+    """What torch itself knows to be left is for the first pass to report."""
+    seen = play(call, host)
+    return seen | {"leaks": {} if host.retired else find_leaks(SequenceRounds(call, host), call, host)}

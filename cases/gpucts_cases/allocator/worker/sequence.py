@@ -34,13 +34,13 @@ def _out_of_memory_events() -> list[object]:
 
 
 class Observer:
-    def __init__(self, call: Call, host: Host) -> None:
+    def __init__(self, call: Call, host: Host, brief: bool = False) -> None:
         select_card(call, host)
         self.steps, self.host = call["steps"], host
         self.ops = {step["op"] for step in self.steps}
         refused = {step["function"] for step in self.steps if "function" in step}
         torch.cuda.synchronize()  # the trap needs a driver that has started
-        self.program = Program(call, host, Trap(refused) if refused else None)
+        self.program = Program(call, host, Trap(refused) if refused else None, brief)
         self.refusals = 0
         _out_of_memory_events().clear()
 
@@ -62,15 +62,22 @@ class Observer:
         torch.cuda.memory._record_memory_history(None)
         return closing
 
-    def _take(self, step: dict[str, Any]) -> dict[str, Any]:
-        program = self.program
+    def attempt(self, step: dict[str, Any]) -> None:
+        trap = self.program.trap
+        self.refusals = trap.refusals if trap else 0
         try:
-            program.take(step)
+            self.program.take(step)
         except RuntimeError as error:
             self._explain(step, error)
-        seen = program.seen
-        # Queued work must last into the next step, and a capture forbids waiting for the card.
-        if not (step["op"].endswith("_busy") or program.capture or "stopped" in seen):
+
+    def may_wait(self, step: dict[str, Any]) -> bool:
+        """Queued work must last into the next step, and a capture forbids waiting for the card."""
+        return not (step["op"].endswith("_busy") or self.program.capture or "stopped" in self.program.seen)
+
+    def _take(self, step: dict[str, Any]) -> dict[str, Any]:
+        self.attempt(step)
+        program, seen = self.program, self.program.seen
+        if self.may_wait(step):
             seen["queued"] = seen.get("queued", []) + program.reader.read_queued()
             blocks = {name: block.data for name, block in program.blocks.items() if program.writes}
             seen["contents"] = program.reader.read_blocks(blocks, program.number, step.get("block"))
@@ -100,10 +107,14 @@ class Observer:
         events.clear()
         if program.trap:
             seen["holds"] = program.trap.holdings()
-            seen["refusals"], self.refusals = program.trap.refusals - self.refusals, program.trap.refusals
+            seen["refusals"] = program.trap.refusals - self.refusals
         if program.has_lent:
-            lent = lender_of(host.backend, str(host.library), host.index).lent
-            seen["holds"]["the pluggable allocator's memory"] = sum(lent.values())
+            lender = lender_of(host.backend, str(host.library), host.index)
+            seen["holds"]["the pluggable allocator's memory"] = sum(
+                size for size, _, _ in lender.lent.values()
+            )
+            if lender.complaints:
+                seen["side effect"] = lender.complaints.pop()
         if "pin" in self.ops and "pinned statistics" not in host.cannot:
             with suppress(KeyError):  # there are none before the first pinned block
                 seen["pinned bytes"] = pinned_bytes()
@@ -114,7 +125,9 @@ class Observer:
 def _require_features(call: Call, host: Host) -> None:
     host.need(*["exhaustion"] * call.get("crowded", False), *["peer access"] * call.get("other_card", False))
     for step in call["steps"]:
-        host.need(step.get("kind", ""), *step.get("settings", ()))
+        host.need(
+            step.get("kind", ""), *["no_split"] * step.get("no_split", False), *step.get("settings", ())
+        )
         host.need(*[pools_for(call["settings"])] * (step.get("pool") is not None))
         host.need(
             *["invalid captures"] * (step.get("failure") == "synchronize" or step.get("mode") == "global")

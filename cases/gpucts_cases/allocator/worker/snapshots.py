@@ -31,9 +31,9 @@ def access(driver: Driver, address: int, card: int | None = None) -> int | None:
         return None
 
 
-def restart_trace() -> None:
+def restart_trace(**limit: Any) -> None:
     torch.cuda.memory._record_memory_history(None)
-    torch.cuda.memory._record_memory_history("all", context=None, stacks="python")
+    torch.cuda.memory._record_memory_history("all", context=None, stacks="python", **limit)
 
 
 def current_settings() -> dict[str, Any]:
@@ -113,7 +113,9 @@ class Snapshots:
         """What would be reserved, in whole chunks, had the refused request been granted."""
         trace = torch.cuda.memory._snapshot()["device_traces"][self.card]
         # Unless torch got as far as tracing the rounded size, allow for the most that rounding adds.
-        size: int = next((event["size"] for event in trace if event["action"] == "oom"), request * 3 // 2)
+        size: int = next(
+            (event["size"] for event in trace[::-1] if event["action"] == "oom"), request * 3 // 2
+        )
         chunk = SMALL_CHUNK if size <= SMALL_CHUNK // 2 else LARGE_CHUNK
         return torch.cuda.memory_reserved() + -(-size // chunk) * chunk
 

@@ -17,7 +17,7 @@ REFUSABLE = (
     *("cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess", "cudaMalloc"),
     *("cuMemAddressFree", "cuMemRelease", "cuMemUnmap", "cudaFree"),
 )
-_MEMORY, _ADDRESS_SPACE = "the driver's memory", "the driver's address space"
+_MEMORY, _ADDRESS_SPACE = "the driver's memory", "reservations"
 _TAKES = {"cuMemCreate": _MEMORY, "cudaMalloc": _MEMORY, "cuMemAddressReserve": _ADDRESS_SPACE}
 _GIVES_BACK = {
     "cuMemRelease": "cuMemCreate",
@@ -73,7 +73,7 @@ class Trap:
     def holdings(self) -> dict[str, int]:
         held = dict.fromkeys(_TAKES.values(), 0)
         for (name, _), size in self._taken.items():
-            held[_TAKES[name]] += size
+            held[_TAKES[name]] += size if _TAKES[name] == _MEMORY else 1
         return held
 
     def close(self) -> None:

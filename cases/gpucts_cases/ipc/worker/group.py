@@ -45,8 +45,10 @@ class Group:
                 )
             case "add" if "signal" in step:
                 waiting, writing = self._ready(step["signal"]), self.side(self.homes[name])
+                lent = waiting.event() if step.get("borrowed") else None
                 writing.add(name, number, delay=1)
-                waiting.wait(writing.signal(), step.get("wait", "wait"))
+                event = writing.signal(lent)
+                waiting.wait(None if lent else event, step.get("wait", "wait"))
             case "add":
                 self.side(self.homes[name]).add(name, number)
             case "export" | "share":
@@ -178,23 +180,41 @@ class SharingRounds(Group):
         for name, words in enumerate(scale * words for words in self.call["words"]):
             self.take({"op": "allocate", "tensor": name, "side": self.call["owner"], "words": words}, 1)
             whole = {"start": 0, "count": words, "stride": 1, "dtype": "int64"}
-            share = {"op": "share", "tensor": name, "as": len(self.call["words"]) + name, **whole}
-            for step in [share, {"op": "drop", "tensor": share["as"]}] * self.call.get("twice", False) + [
-                share
-            ]:
-                self.take(step, 1)
+            self.take({"op": "share", "tensor": name, "as": len(self.call["words"]) + name, **whole}, 1)
         self.moments.append({"before": before, "holding": importer.measure()})
         self.expandable = self.expandable or owner.look()["expandable"]
         self.clear()
 
     def read_gauges(self) -> dict[str, int]:
-        own = {
-            f"{gauge} of the {role}": level
-            for role, side in self.roles.items()
-            for gauge, level in side.measure().items()
-        }
-        free, total = torch.cuda.mem_get_info()
-        return own | ({DEVICE_MEMORY: total - free} if self.call["whole_card"] else {})
+        return _gauges({f"the {role}": side for role, side in self.roles.items()}, self.call["whole_card"])
+
+
+class SequenceRounds(Group):
+    """Each takes the steps, with nothing looked at, and lets go of everything."""
+
+    def __init__(self, call: Call, host: Host) -> None:
+        super().__init__(call | {"brief": True}, host)
+
+    def run_round(self) -> None:
+        for number, step in enumerate(self.call["steps"], 1):
+            self.take(step, number)
+        self.clear()
+
+    def read_gauges(self) -> dict[str, int]:
+        return _gauges({f"process {number}": side for number, side in self.sides.items()}, whole_card=True)
+
+
+def _gauges(sides: dict[str, Side], whole_card: bool) -> dict[str, int]:
+    own = {f"{gauge} of {name}": level for name in sides for gauge, level in sides[name].measure().items()}
+    free, total = torch.cuda.mem_get_info()
+    return own | ({DEVICE_MEMORY: total - free} if whole_card else {})
+
+
+def repeat_sequence(call: Call, host: Host) -> Observation:
+    with closing(SequenceRounds(call, host)) as rounds:
+        leaks = find_leaks(rounds, call, host)
+        rounds.take({"op": "allocate", "tensor": 0, "side": 0, "words": 1}, 1)
+        return {"leaks": leaks, "expandable": rounds.side(0).look([0])["expandable"]}
 
 
 def share_and_release(call: Call, host: Host) -> Observation:

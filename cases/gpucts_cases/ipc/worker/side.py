@@ -16,10 +16,12 @@ import torch.multiprocessing  # registers how tensors are pickled
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.worker.card import all_segments, select_card
 from gpucts_cases.kits.worker.gauges import held
-from gpucts_cases.kits.worker.kernels import kernels_of
+from gpucts_cases.kits.worker.kernels import Token, kernels_of
 
 SAMPLE_STRIDE = 1 << 18  # words: one sample in every 2 MiB
 BUSY_CYCLES = 40_000_000  # tens of milliseconds: longer than an import takes
+
+Event = tuple[int, bytes]
 
 
 class Side:
@@ -34,12 +36,13 @@ class Side:
             self.dropper = ThreadPoolExecutor(1, "", torch.cuda.set_stream, (torch.cuda.current_stream(),))
         self.receiving_stream = torch.cuda.Stream() if call.get("receiving_streams") else None
         self.receiving_card = int(host.findings.get("peer_card", -1)) if call.get("other_card") else -1
-        self.kernels, self.sends_empty = kernels_of(host), "empty tensors" not in host.cannot
+        self.kernels = Token() if call.get("brief") else kernels_of(host)
+        self.sends_empty = "empty tensors" not in host.cannot
         self.tensors: dict[int, torch.Tensor] = {}
         self.resizes = call.get("resizing_storages")
         self.storages: dict[int, torch.UntypedStorage] = {}
         """If it resizes: its own, which outlive their memory, as a sharded model's do."""
-        self.events: dict[tuple[int, bytes] | None, torch.cuda.Event] = {}
+        self.events: dict[Event | None, torch.cuda.Event] = {}
         """Its own, and one of each other process. Each is used again and again."""
 
     def allocate(self, tensor: int, words: int, pattern: int | None) -> dict[str, Any]:
@@ -61,16 +64,25 @@ class Side:
         if not delay:
             torch.cuda.synchronize()
 
-    def signal(self) -> tuple[int, bytes]:
-        (event := self.events.setdefault(None, torch.cuda.Event(interprocess=True))).record()
+    def event(self) -> Event:
+        """Its own, as a message."""
+        event = self._opened(None)
         with torch.cuda.stream(self.receiving_stream):
             return os.getpid(), bytes(ForkingPickler.dumps(event))
 
-    def wait(self, signal: tuple[int, bytes], method: str) -> None:
-        if signal not in self.events:
-            self.events[signal] = pickle.loads(signal[1])
-        while getattr(self.events[signal], method)() is False:  # as only a query answers
+    def signal(self, event: Event | None = None) -> Event:
+        """Records another's event, or its own."""
+        self._opened(event).record()
+        return event or self.event()
+
+    def wait(self, event: Event | None, method: str) -> None:
+        while getattr(self._opened(event), method)() is False:  # as only a query answers
             pass
+
+    def _opened(self, event: Event | None) -> torch.cuda.Event:
+        if event not in self.events:
+            self.events[event] = pickle.loads(event[1]) if event else torch.cuda.Event(interprocess=True)
+        return self.events[event]
 
     def send(self, step: dict[str, Any], amount: int) -> dict[str, Any]:
         """A late write and the export share a stream, which `elsewhere` is not the usual one."""

@@ -23,6 +23,9 @@ class Kernels:
             torch.cuda._sleep(after_cycles)
         target.add_(amount)
 
+    def linger(self, cycles: int) -> None:
+        torch.cuda._sleep(cycles)
+
     def readable(self, source: torch.Tensor) -> torch.Tensor:
         """The same words where operators can read them, good until the next call."""
         return source
@@ -32,6 +35,22 @@ class Kernels:
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
+
+
+class Token(Kernels):
+    """For rounds in which only the memory counts: one word is written, none is read, and work is short."""
+
+    def count(self, target: torch.Tensor, first: int) -> None:
+        target[:1].fill_(first)
+
+    def add(self, target: torch.Tensor, amount: int, after_cycles: int) -> None:
+        self.count(target, amount)
+
+    def linger(self, cycles: int) -> None:
+        torch.cuda._sleep(cycles // 16)
+
+    def reduce(self, reduction: Reduction, source: torch.Tensor, result: torch.Tensor) -> None:
+        pass
 
 
 class Copies(Kernels):
