@@ -27,7 +27,7 @@ _CHANGES: dict[str, list[Any]] = {
 
 
 class Programs(Everything):
-    most_blocks, largest, largest_pinned = 7, 45 * MIB, 2 * MIB
+    most_blocks, largest = 7, 45 * MIB
 
     def __init__(
         self, seed: int, settings: dict[str, Any], theme: str, lacking: Collection[str], tame: bool = False
@@ -223,7 +223,7 @@ class Programs(Everything):
 
     def pin(self, size: int | None = None) -> None:
         if names := {0, 1, 2} - self.model.pinned.keys():
-            self.take("pin", pinned=min(names), size=size or 8 + self.size() % self.largest_pinned)
+            self.take("pin", pinned=min(names), size=size or 8 + self.size() % (2 * MIB))
 
     def upload(self) -> None:
         self.take("upload", pinned=self.pick(self.model.pinned), stream=self.pick(range(3)))
@@ -253,8 +253,6 @@ class Crowded(Programs):
 class Thorough(Programs):
     """It prefers the moves that it has not made yet, and stays clear of every known defect's region."""
 
-    largest_pinned = 16 * MIB
-
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
         super().__init__(seed, settings, "everything", lacking, tame=True)
         self.themes = {"pools", "captures", "shortage", "threads", "pinned"}
@@ -268,6 +266,11 @@ class Thorough(Programs):
     def allows(self, step: Step) -> bool:
         call = {"settings": self.settings, "steps": [*self.steps, step], "other_card": True}
         return super().allows(step) and not courts_a_defect(call)
+
+    def pin(self, size: int | None = None) -> None:
+        """The first is large, so that the rounds add up to what a data loader pins."""
+        first = all(step["op"] != "pin" for step in self.steps)
+        super().pin(self.random.randint(12 * MIB, 32 * MIB) if first else size)
 
     def make(self, move: Callable[[], None]) -> None:
         before, capturing = len(self.steps), self.model.capture
