@@ -115,6 +115,7 @@ PEER = Property(
 
 
 def _backend_worker(call: Call, requests: list[int]) -> WorkerSpec:
+    """With as many connections to the card as programs have."""
     variables = dict.fromkeys(ALLOCATOR_VARIABLES, calls.environment_of(call))
     return replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
 

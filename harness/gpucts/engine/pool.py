@@ -161,7 +161,7 @@ class Workers:
         owner: str = "",
     ) -> Observation:
         """Each `owner` has its own workers, so that one subsystem's leftovers never meet another's calls."""
-        key = (owner, host.backend, host.index, with_torch, *sorted(spec.environment.items()))
+        key = (owner, frozenset(spec.environment.items()), host.backend, host.index, with_torch)
         once = spec.fresh or spec.exclusive or spec.is_large
         worker = None if once else self._idle.pop(key, None)
         if worker is None:
@@ -176,8 +176,9 @@ class Workers:
             else:
                 self._idle[key] = worker
 
-    def retire(self, owner: str) -> None:
-        for key in [key for key in self._idle if key[0] == owner]:
+    def retire(self, owner: str, spec: WorkerSpec) -> None:
+        """Those that would serve such a call. The others may have been dear to start."""
+        for key in [key for key in self._idle if key[:2] == (owner, frozenset(spec.environment.items()))]:
             self._idle.pop(key).close()
 
     def shed(self) -> None:

@@ -196,7 +196,7 @@ class Search:
 
     def _confirm(self, failure: Failure) -> Finding:
         """Runs the call again, starting from a new worker as a replay would."""
-        self._tester.retire_workers()
+        self._tester.retire_worker(self._property, failure.call)
         hits, tries, others = 1, 1, 0
         started = time.monotonic()
         while tries <= (_RETRIES_IF_STEADY if hits == tries else _RETRIES_IF_FLAKY):

@@ -48,7 +48,7 @@ class Tester:
         self.known = [d for d in self.known if d.subsystem == self.subsystem.name and d.covers(self.device)]
         shared = self.scratch and self.scratch / f"witnesses-{self.device.slug}-{self.subsystem.name}"
         self.witnesses = Witnesses(
-            self.subsystem, self.known, self._judge_witness, self.retire_workers, shared
+            self.subsystem, self.known, self._judge_witness, self.retire_worker, shared
         )
         self.health = Health(self.workers, self.device, self.call_timeout)
         self._hangs = 0
@@ -96,8 +96,8 @@ class Tester:
         verdict = self._verdict(checked, call)()
         return self._steered(checked, call) or self._judge(checked, call, verdict, seconds)
 
-    def retire_workers(self) -> None:
-        self.workers.retire(self.subsystem.name)
+    def retire_worker(self, checked: Property, call: Call) -> None:
+        self.workers.retire(self.subsystem.name, checked.worker(call))
 
     def _steered(self, checked: Property, call: Call) -> CallResult | None:
         facts = LazyFacts(checked.facts(call))
@@ -136,7 +136,7 @@ class Tester:
         except WorkerFailure as failure:
             kind, output = failure.kind, failure.output
             if checked.stateful:
-                self.retire_workers()
+                self.retire_worker(checked, call)
             if kind == "crash" and checked.on_crash:
                 checked.on_crash(call, str(failure), verdict)
             else:
@@ -154,7 +154,7 @@ class Tester:
         if not verdict.mismatches:
             return CallResult(verdict.tally)
         if checked.stateful:
-            self.retire_workers()
+            self.retire_worker(checked, call)
         failed = Failure(call, kind, verdict.mismatches, output, observation, sorted(verdict.inactive))
         return CallResult(verdict.tally, failed)
 

@@ -41,12 +41,12 @@ class Witnesses:
         subsystem: Subsystem,
         known: Sequence[KnownDefect],
         judge: Callable[[Property, Call, Callable[[], Verdict]], CallResult],
-        retire_workers: Callable[[], None],
+        retire_worker: Callable[[Property, Call], None],
         folder: Path | None = None,
     ) -> None:
         """Through `folder`, a run's processes share their results, since many a witness costs a context."""
         self._subsystem, self._known, self._folder = subsystem, known, folder
-        self._judge, self._retire_workers = judge, retire_workers
+        self._judge, self._retire_worker = judge, retire_worker
         self._results: dict[str, CallResult | Unsupported] = {}
         self._running: set[str] = set()
 
@@ -85,7 +85,7 @@ class Witnesses:
         result = self._try(defect)
         if defect.ceiling.steer and not result.failure and defect.id not in result.tally.excused:
             # What a stray access does depends on the heap, and this worker's has a history.
-            self._retire_workers()
+            self._retire_worker(self._subsystem.property_named(defect.witness_property), defect.witness)
             result = self._try(defect)
         if path:
             with suppress(OSError):  # on a full disk, each runs its own

@@ -1,6 +1,7 @@
 """The steps of a sequence, as a user's program would take them on torch's allocator."""
 
 import contextlib
+import functools
 import os
 import warnings
 from dataclasses import dataclass, field
@@ -53,6 +54,12 @@ class Capture:
     disturbed: bool = False
 
 
+@functools.cache
+def _streams_of(card: int) -> list[torch.cuda.Stream]:
+    """The same for every call, since later ones would share the default stream's connection."""
+    return [torch.cuda.default_stream(card), *(torch.cuda.Stream(card) for _ in range(STREAMS))]
+
+
 def _span(data: torch.Tensor) -> range:
     return range(data.data_ptr(), data.data_ptr() + len(data))
 
@@ -67,7 +74,7 @@ class Program:
         self.bystander = int(host.findings["peer_card"]) if call.get("other_card") else -1
         self.host, self.trap, self.kernels = host, trap, Token() if brief else kernels_of(host)
         self.host_kernels = Token() if brief else Kernels()
-        self.streams = [torch.cuda.default_stream(), *(torch.cuda.Stream() for _ in range(STREAMS))]
+        self.streams = _streams_of(host.index)
         # An exit frees these in this order, and torch requires a pool's graphs to go first.
         self.blocks: dict[int, Block] = {}
         self.pinned: dict[int, torch.Tensor] = {}

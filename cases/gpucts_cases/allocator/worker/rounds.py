@@ -100,6 +100,8 @@ class SequenceRounds:
             if step["op"] in ("replay", "end_capture"):  # a graph is not replayed without its memory
                 observer.program.snapshots.read(totals=False)
             observer.attempt(step)
+            if effect := observer.program.seen.get("side effect"):
+                raise RuntimeError(effect)
             if observer.may_wait(step):
                 torch.cuda.synchronize()
         observer.finish()

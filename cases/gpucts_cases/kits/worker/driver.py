@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 ONE_STREAM = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 """For workers that use one stream: such a context is made in less than half the time."""
+FOUR_STREAMS = {"CUDA_DEVICE_MAX_CONNECTIONS": "4"}
 
 
 class Location(ctypes.Structure):
