@@ -178,7 +178,7 @@ STREAMS = Property(
     "gpucts_cases.allocator.worker.churn:use_streams",
     judge.judge_streams,
     lambda call: f"allocator, two blocks on each of several streams with {calls.environment_of(call)}",
-    worker=lambda call: worker_for(call, ()),
+    worker=lambda call: _backend_worker(call, []),
     shape=calls.STREAMS,
 )
 
@@ -204,7 +204,7 @@ def survey(device: Device, probe: Prober) -> Support:
 
 
 def lane(case: str, profile: str) -> str:
-    return WHOLE_CARD * case.startswith(("release", "full_card"))
+    return WHOLE_CARD if case.startswith(("release", "full_card")) else "classic" * ("classic" in case)
 
 
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]

@@ -16,6 +16,7 @@ from gpucts.subsystem import Property
 from gpucts.verdict import Verdict
 from gpucts.workers import WorkerSpec
 from gpucts_cases.kits.shapes import Whole, one_of, require
+from gpucts_cases.kits.worker.driver import ONE_STREAM
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ def extended(eager: Property) -> Property:
 
     def worker(call: Call) -> WorkerSpec:
         if not (about := MODES.get(call.get("mode", ""), Mode())).loads_dynamo:
-            return eager.worker(call)
+            spec = eager.worker(call)  # a ruined capture costs its context, so that is a cheap one
+            return replace(spec, environment={**spec.environment, **ONE_STREAM}) if about.captures else spec
         return WorkerSpec(_TRACING, patience=_COMPILING if about.generates_code else 1)
 
     return replace(

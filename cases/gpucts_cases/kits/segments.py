@@ -16,7 +16,7 @@ from gpucts.subsystem import Prober
 from gpucts.verdict import Verdict
 from gpucts.workers import Run, WorkerFailure, WorkerSpec
 from gpucts_cases.kits.shapes import Positive, shape
-from gpucts_cases.kits.worker.driver import FOUR_STREAMS, ONE_STREAM
+from gpucts_cases.kits.worker.driver import ONE_STREAM, THREE_STREAMS
 from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
 from gpucts_reference.allocator import EDGES, MIB, QUANTUM, Settings
 
@@ -57,7 +57,7 @@ def worker_for(call: Call, requests: Iterable[int]) -> WorkerSpec:
     """It allows for as much memory as the requests could take, were nothing reused."""
     settings = settings_of(call)
     memory = sum(map(settings.footprint, requests))
-    environment = dict.fromkeys(ALLOCATOR_VARIABLES, str(settings)) | FOUR_STREAMS
+    environment = dict.fromkeys(ALLOCATOR_VARIABLES, str(settings)) | THREE_STREAMS
     return WorkerSpec(environment, memory=memory)
 
 

@@ -270,7 +270,7 @@ class Thorough(Programs):
     def pin(self, size: int | None = None) -> None:
         """The first is large, so that the rounds add up to what a data loader pins."""
         first = all(step["op"] != "pin" for step in self.steps)
-        super().pin(self.random.randint(12 * MIB, 32 * MIB) if first else size)
+        super().pin(self.random.randint(12 * MIB, 16 * MIB) if first else size)
 
     def make(self, move: Callable[[], None]) -> None:
         before, capturing = len(self.steps), self.model.capture

@@ -1,4 +1,4 @@
-"""MemPools of each kind, raw requests, and the threads that take steps inside them."""
+"""MemPools of each kind, raw requests, and the streams and threads that take steps inside them."""
 
 import ctypes
 import functools
@@ -14,6 +14,7 @@ import torch
 from gpucts.host import Host
 from gpucts_cases.kits.worker.driver import RELAXED, Driver, DriverError
 
+STREAMS = 3  # for steps; one more holds the row sums
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_uint64] * 4)
 
 
@@ -59,6 +60,12 @@ class Lender:
 
 lender_of = functools.cache(Lender)
 """It must outlive whatever it has lent."""
+
+
+@functools.cache
+def streams_of(card: int) -> list[torch.cuda.Stream]:
+    """The same for every call, so that a worker has no more busy streams than connections to the card."""
+    return [torch.cuda.default_stream(card), *(torch.cuda.Stream(card) for _ in range(STREAMS))]
 
 
 def raw_block(size: int, elsewhere: torch.cuda.Stream) -> torch.Tensor:

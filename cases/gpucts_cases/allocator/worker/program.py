@@ -1,7 +1,6 @@
 """The steps of a sequence, as a user's program would take them on torch's allocator."""
 
 import contextlib
-import functools
 import os
 import warnings
 from dataclasses import dataclass, field
@@ -11,13 +10,12 @@ import torch
 
 from gpucts.host import Call, Host
 from gpucts_cases.allocator.worker.contents import stretches, write
-from gpucts_cases.allocator.worker.pools import Pool, Threads, lender_of, raw_block
+from gpucts_cases.allocator.worker.pools import STREAMS, Pool, Threads, lender_of, raw_block, streams_of
 from gpucts_cases.allocator.worker.readings import Reader
 from gpucts_cases.allocator.worker.snapshots import SMALL_CHUNK, Snapshots, current_settings
 from gpucts_cases.allocator.worker.trap import Trap
 from gpucts_cases.kits.worker.kernels import Kernels, Token, kernels_of
 
-STREAMS = 3  # for steps; one more holds the row sums
 REPLAYED = 1_000_003  # added to the pattern that a graph writes; odd, so that no checksum loses it
 _FROM_ANY_CARD = ("free", "record_stream", "empty_cache", "cap", "reset", "drop_graph", "drop_pool", "unpin")
 
@@ -54,12 +52,6 @@ class Capture:
     disturbed: bool = False
 
 
-@functools.cache
-def _streams_of(card: int) -> list[torch.cuda.Stream]:
-    """The same for every call, since later ones would share the default stream's connection."""
-    return [torch.cuda.default_stream(card), *(torch.cuda.Stream(card) for _ in range(STREAMS))]
-
-
 def _span(data: torch.Tensor) -> range:
     return range(data.data_ptr(), data.data_ptr() + len(data))
 
@@ -74,7 +66,7 @@ class Program:
         self.bystander = int(host.findings["peer_card"]) if call.get("other_card") else -1
         self.host, self.trap, self.kernels = host, trap, Token() if brief else kernels_of(host)
         self.host_kernels = Token() if brief else Kernels()
-        self.streams = _streams_of(host.index)
+        self.streams = streams_of(host.index)
         # An exit frees these in this order, and torch requires a pool's graphs to go first.
         self.blocks: dict[int, Block] = {}
         self.pinned: dict[int, torch.Tensor] = {}
@@ -232,7 +224,8 @@ class Program:
             self.trap.refuse(**plan)
 
     def configure(self, settings: dict[str, Any]) -> None:
-        torch.cuda.memory._set_allocator_settings(",".join(f"{name}:{settings[name]}" for name in settings))
+        given = (f"{name}:{value}" for name, value in settings.items() if value is not None)
+        torch.cuda.memory._set_allocator_settings(",".join(given))
         self.seen["settings"] = current_settings()
 
     def reset(self, statistics: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.allocator.worker.pools import Threads
+from gpucts_cases.allocator.worker.pools import Threads, streams_of
 from gpucts_cases.allocator.worker.sequence import Observer, play
 from gpucts_cases.kits.worker.card import all_segments, segment_kinds, select_card
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, held
@@ -16,7 +16,7 @@ from gpucts_cases.kits.worker.leaks import find_leaks
 def repeat_cycle(call: Call, host: Host) -> Observation:
     """Each entry of the cycle allocates a block that lives for `span` more entries, or is "kept"."""
     select_card(call, host)
-    streams = [torch.cuda.default_stream(), torch.cuda.Stream()]
+    streams = streams_of(host.index)
     kept, reserved, free = [], [], []
     for _ in range(call["rounds"]):
         passing: list[tuple[int, torch.Tensor]] = []
@@ -52,7 +52,7 @@ class ReleaseRounds:
 
     def __init__(self, call: Call, host: Host) -> None:
         select_card(call, host)
-        self._sizes, self._streams = call["sizes"], [torch.cuda.default_stream(), torch.cuda.Stream()]
+        self._sizes, self._streams = call["sizes"], streams_of(host.index)
         self._host, self._threads, self._freeing_thread = host, Threads(host), call.get("thread", 0)
         self.moments: list[dict[str, Any]] = []
         self.expandable: set[bool] = set()

@@ -14,6 +14,7 @@ from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.pools import lender_of
 from gpucts_cases.allocator.worker.program import Program
 from gpucts_cases.allocator.worker.readings import host_checksum, pinned_bytes
+from gpucts_cases.allocator.worker.snapshots import current_settings
 from gpucts_cases.allocator.worker.trap import Trap
 from gpucts_cases.kits.worker.card import select_card
 from gpucts_cases.kits.worker.options import pools_for
@@ -144,13 +145,17 @@ def play(call: Call, host: Host) -> Observation:
     if call.get("exit"):
         return _play_and_exit(call, host)
     _abandoned.append(observer := Observer(call, host))
+    settings = current_settings() if "configure" in observer.ops else None
     seen = observer.play()
     if not any("stopped" in after for after in seen["steps"]):
         seen["closing"] = observer.finish()
         _abandoned.clear()
         failed = any(after["outcome"] == "capture failed" for after in (*seen["steps"], seen["closing"]))
         invalid = failed and any(s.get("failure") == "synchronize" or "mode" in s for s in call["steps"])
-        host.retired = bool(seen["closing"]["segments"]) or invalid or "configure" in observer.ops
+        host.retired = bool(seen["closing"]["segments"]) or invalid
+        if settings:  # a new worker would cost a context
+            observer.program.configure(call["settings"])
+            host.retired |= current_settings() != settings
     return seen
 
 

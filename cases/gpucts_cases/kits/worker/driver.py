@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 ONE_STREAM = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 """For workers that use one stream: such a context is made in less than half the time."""
-FOUR_STREAMS = {"CUDA_DEVICE_MAX_CONNECTIONS": "4"}
+THREE_STREAMS = {"CUDA_DEVICE_MAX_CONNECTIONS": "3", "CUDA_DEVICE_MAX_COPY_CONNECTIONS": "1"}
+"""Half the time too. The kernels of three streams mostly run side by side; their copies do not."""
 
 
 class Location(ctypes.Structure):
