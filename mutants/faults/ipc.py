@@ -7,7 +7,7 @@ import weakref
 from functools import wraps
 
 from hooks import beneath_torch, replace
-from planting import around, fault
+from planting import around, fault, wrap
 
 FIELDS = ("device", "handle", "size", "offset", "counter", "counter_offset", "event", "must_wait")
 
@@ -251,3 +251,55 @@ def import_releases_only_its_first_chunks(torch):
         return real(address, size, rights, count)
 
     replace("cuMemRelease")(lambda real, handle: 0 if handle in lost else real(handle))
+
+
+@beneath_torch("group")
+def opened_event_cannot_answer(torch):
+    """A record on an opened event is dropped, so its maker does not wait for the other process's work."""
+    open_event, record = torch.cuda.Event.from_ipc_handle.__func__, torch.cuda.Event.record
+
+    def from_ipc_handle(cls, device, handle):
+        event = open_event(cls, device, handle)
+        event._opened = True
+        return event
+
+    def record_if_own(self, stream=None):
+        if not hasattr(self, "_opened"):
+            record(self, stream)
+
+    torch.cuda.Event.from_ipc_handle, torch.cuda.Event.record = classmethod(from_ipc_handle), record_if_own
+
+
+@beneath_torch("large_model")
+def counter_slot_has_twelve_bits(torch):
+    """A message has 12 bits for its counter's slot: from share 4,096 on, readers release the wrong one."""
+
+    @wrap("_share_cuda_", torch.UntypedStorage)
+    def _(real, storage):
+        fields = real(storage)
+        return (*fields[:5], fields[5] and fields[5] % 4096, *fields[6:])
+
+
+@beneath_torch("large_model.expandable")
+def long_import_gets_rights_for_one_batch(torch):
+    """An expandable import of more than 32 chunks is writable in the first 32 only, and read-only beyond."""
+    imported, chunks = set(), {}
+
+    @replace("cuMemImportFromShareableHandle")
+    def _(real, handle, fd, kind):
+        if status := real(handle, fd, kind):
+            return status
+        imported.add(ctypes.c_uint64.from_address(handle).value)
+
+    @replace("cuMemMap")
+    def _(real, address, size, offset, handle, flags):
+        chunks[address] = size if handle in imported else 0
+        return real(address, size, offset, handle, flags)
+
+    @replace("cuMemSetAccess")
+    def _(real, address, size, rights, count):
+        status, batch = real(address, size, rights, count), 32 * chunks.get(address, 0)
+        if status or not 0 < batch < size:
+            return status
+        read_only = (ctypes.c_int * 3)(*(ctypes.c_int * 2).from_address(rights), 1)
+        return real(address + batch, size - batch, ctypes.addressof(read_only), 1)

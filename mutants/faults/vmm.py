@@ -1,5 +1,6 @@
 """Faults in a driver's virtual memory calls, planted in the Linux stand-in or, for a GPU, in the binding."""
 
+import itertools
 import mmap
 import os
 
@@ -503,3 +504,33 @@ def access_cache_survives_an_inner_unmap(linux):
         real(address, size)
         if last and address <= last[0] < address + size:
             last.clear()
+
+
+@stand_in
+def handle_numbers_wrap_onto_live_ones(linux):
+    """The handle table's cursor wraps after 4096 handles, and takes slots that are still in use."""
+
+    @around(linux.LinuxStandIn, "__init__")
+    def _(self, real):
+        real()
+        self._handles = itertools.cycle(range(1, 4097))
+
+
+@stand_in
+def copy_checks_only_its_two_ends(linux):
+    """Rights are checked at a copy's first and last byte, so it writes to a read-only mapping between."""
+
+    @around(linux.LinuxStandIn, "write")
+    def _(self, real, address, data):
+        starts, (read, write) = self._overlapping(address, len(data)), (linux.ACCESS["read"], 3)
+        opened = []
+        if len(starts) > 2 and self.get_access(starts[0]) == self.get_access(starts[-1]) == write:
+            inner = [start for start in starts[1:-1] if self.get_access(start) == read]
+            opened = [(start, self.allocations[self.mappings[start]].size) for start in inner]
+        try:
+            for start, size in opened:
+                linux.LIBC.mprotect(start, size, write)
+            real(address, data)
+        finally:
+            for start, size in opened:
+                linux.LIBC.mprotect(start, size, read)

@@ -40,6 +40,17 @@ def around(owner: type, name: str) -> Patch:
     return install
 
 
+def wrap(name: str, *owners: Any) -> Patch:
+    """Replaces a function, in each of its owners, with the decorated one, which gets the real one first."""
+
+    def install(broken: Any) -> None:
+        real = getattr(owners[0], name)
+        for owner in owners:
+            setattr(owner, name, lambda *rest, **named: broken(real, *rest, **named))
+
+    return install
+
+
 def faults_in(path: str) -> dict[str, Fault]:
     return {name: value for name, value in runpy.run_path(path).items() if isinstance(value, Fault)}
 

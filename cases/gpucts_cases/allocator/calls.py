@@ -56,7 +56,8 @@ _STEPS: dict[str, Keys] = {
     "configure": {"settings": shape({f"{key.rstrip('?')}?": kind for key, kind in OPTION_KEYS.items()})},
     "reset": {"statistics": one_of(["peak", "accumulated"])},
     "leave_pool": {"raising?": bool},
-    **{op: {} for op in ("empty_cache", "fork")},
+    "empty_cache": {"host?": bool},
+    "fork": {"orderly?": bool},
 }
 _CYCLE_ENTRY = {"size": Positive, "span": Whole | one_of(["kept"]), "stream": Literal[0, 1], "recorded": bool}
 

@@ -83,7 +83,10 @@ def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
     live, allocated = observation["live"], observation["allocated"]
     verdict.expect("statistics", allocated >= live, f"{live} bytes are live, and {allocated} are counted")
     if "history" in call:
-        right = {"entries": call["history"], "last requests": [8, 16, 24]}
+        last = [
+            [action, size] for size in (16, 24) for action in ("alloc", "free_requested", "free_completed")
+        ]
+        right = {"entries": call["history"], "last": last}
         verdict.equal("history", observation["history"], right, context="a history that has overflowed")
     if "backend" in call:
         context = "requests beyond the cap, within it, beyond it and without it"

@@ -126,6 +126,8 @@ class _Writer:
                     ),
                     f"{block}.record_stream(s{stream}); {block} = None",
                 ]
+            case "empty_cache" if step.get("host"):
+                return ["torch._C._host_emptyCache()", *self._lines(step | {"host": False}, guards)]
             case "empty_cache" if self.bystander:
                 elsewhere = f"torch.cuda.device({self.bystander})"
                 return [_within([*guards, elsewhere], "torch.cuda.empty_cache()"), "torch.cuda.synchronize()"]
@@ -165,7 +167,8 @@ class _Writer:
                 return [f"torch.cuda.reset_{step['statistics']}_memory_stats()"]
             case "fork":
                 dropped = "".join(f"{name} = None; " for name in sorted(self.made) if name[0] in "bh")
-                return [f"if not os.fork(): {dropped}os._exit(0)", "status = os.wait()[1]"]
+                ending = "sys.exit" if step.get("orderly") else "os._exit"
+                return [f"if not os.fork(): {dropped}{ending}(0)", "status = os.wait()[1]"]
         return []
 
     def _of_pools(self, step: Step) -> list[str]:

@@ -13,6 +13,7 @@ from gpucts_reference.allocator import checkpoints, first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
 _PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0, "raw": False, "reset": False}
+_PLAIN |= {"host": False, "orderly": False}
 
 
 def _plainer(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -22,7 +22,7 @@ _STEPS: dict[str, Keys] = {
     **{op: {"side": Side} for op in ("collect", "fork", "exit", "kill")},
     "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS), "borrowed?": bool},
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
-    "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool},
+    "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool, "margin?": Whole},
     "export": {"tensor": Whole, "as": Whole, **_VIEW},
     "share": {"tensor": Whole, "as": Whole, **_VIEW, **_LATE},
 }

@@ -240,6 +240,19 @@ def far_into_a_segment(words: int) -> list[Step]:
     return [*steps, send("share", 1, 2, count=MIB // 2), on(2, "add")]
 
 
+def behind_a_margin(words: int) -> list[Step]:
+    """All of a large storage is imported, and only its end is used."""
+    steps = [allocate(8, 0, 1000) | {"margin": words}, send("share", 8, 9, count=1000), on(9, "add")]
+    return [*steps, on(9, "drop"), on(8, "drop"), collect(0)]
+
+
+def turnover(batches: int) -> list[Step]:
+    """A reader keeps one tensor while thousands of messages come and go, as a data loader's batches do."""
+    batch = [allocate(12, 0, 10), send("share", 12, 13, times=2000), on(13, "drop"), on(12, "drop")]
+    kept = [allocate(10, 0, 10), send("share", 10, 11, count=10), on(10, "drop")]
+    return [*kept, *[*batch, collect(0)] * batches, on(11, "drop"), collect(0)]
+
+
 def flat_buffer(views: int) -> list[Step]:
     """As a model's weights are shared: each is a view. The next share finds all their events in use."""
     return [

@@ -41,6 +41,7 @@ class _Writer:
         if (
             op in ("fork", "exit", "kill")
             or step.get("start")
+            or step.get("margin")
             or step.get("stride", 1) > 1
             or "signal" in step
             or (op == "drop" and step.get("late_write"))

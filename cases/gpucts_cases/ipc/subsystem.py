@@ -35,7 +35,7 @@ def _sequence_worker(call: Call) -> WorkerSpec:
     model = Model()
     for step in call["steps"]:
         model.apply(step)  # refuses a stored call whose steps make no sense
-    return _fresh_worker(call, [step["words"] for step in call["steps"] if step["op"] == "allocate"])
+    return _fresh_worker(call, [memory.words for memory in model.memories])
 
 
 SEQUENCE = Property(

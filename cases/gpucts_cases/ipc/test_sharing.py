@@ -8,10 +8,12 @@ from gpucts_cases.ipc.generate import (
     Group,
     Repeatable,
     Sharing,
+    behind_a_margin,
     far_into_a_segment,
     flat_buffer,
     large_tensor,
     many_tensors,
+    turnover,
     words,
 )
 from gpucts_cases.ipc.subsystem import REPEATS, ROUNDS, SEQUENCE
@@ -73,10 +75,13 @@ def test_release_by_another_thread(check: Check, mode: str) -> None:
 
 @each_mode
 def test_large_model(check: Check, mode: str) -> None:
-    """Many chunks, a thousand views, a tensor 4 GiB into its segment, and in the nightly many tensors."""
+    """Many chunks, views and messages, a tensor 4 GiB into its segment, and in the nightly many tensors."""
     check.needs("groups")
     sequences = [
-        large_tensor(22 * MIB + 3) + flat_buffer(1100),
+        large_tensor(6 * MIB + 3)
+        + behind_a_margin(330 * MIB)
+        + flat_buffer(1100)
+        + turnover(6 if check.profile == "nightly" else 3),
         far_into_a_segment(2**29),
         *[many_tensors(140)] * (check.profile == "nightly"),
     ]

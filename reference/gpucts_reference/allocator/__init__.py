@@ -158,8 +158,12 @@ class Model:
                 return "a capture may be short of memory only once it has begun"
         if op in ("record_stream", "free_busy") and step["block"] in self.raw_names:
             return "a stream cannot be recorded on a block whose name a raw request has had"
+        if step.get("orderly") and step.get("thread"):
+            return "only the main thread's child can end as a script does"
         if self.capture is None:
             return None
+        if step.get("host"):
+            return "giving pinned memory back waits for the card"
         own = step.get("thread", 0) == self.capture.step.get("thread", 0)
         if op not in (_IN_A_CAPTURE if own else _BESIDE_A_CAPTURE) or (own and step.get("pool") is not None):
             return f"it cannot be done {'in' if own else 'beside'} a capture"

@@ -146,9 +146,10 @@ class Model:
         if step["op"] in ("exit", "kill"):
             self._end(step["side"])
         if step["op"] == "allocate":
-            self.memories.append(memory := Memory(step["side"], step["words"], self.number))
+            margin = step.get("margin", 0)  # words of its storage that come before the tensor
+            self.memories.append(memory := Memory(step["side"], margin + step["words"], self.number))
             memory.untouched = step.get("untouched", False)
-            self.views[step["tensor"]] = View(memory, range(step["words"]), step["side"])
+            self.views[step["tensor"]] = View(memory, range(margin, memory.words), step["side"])
         if "tensor" not in step:
             return
         view = self.views[step["tensor"]]

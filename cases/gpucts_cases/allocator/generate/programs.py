@@ -22,7 +22,7 @@ _CHANGES: dict[str, list[Any]] = {
     "expandable_segments": [False, True],
     "max_split_size_mb": [24, 40],
     "roundup_power2_divisions": [2, 8],
-    "garbage_collection_threshold": [0.6],
+    "garbage_collection_threshold": [0.6, 0.8],
 }
 
 
@@ -71,8 +71,9 @@ class Programs(Everything):
             "shortage": [*[self.run_short] * 4, self.run_short_in_growth],
             "threads": [],
             "settings": [self.configure, self.reset],
-            "pinned": [self.pin] * 3 + [self.upload, self.unpin, *[self.unpin_busy] * 2] * bool(model.pinned),
-            "endings": [lambda: self.take("fork")],
+            "pinned": [*[self.pin] * 3, self.empty_host_cache]
+            + [self.upload, self.unpin, *[self.unpin_busy] * 2] * bool(model.pinned),
+            "endings": [self.fork],
         }
         moves: Moves = [self.allocate] * 6 + [self.allocate_raw, self.empty_cache, self.refill_a_hole]
         moves += [*[self.free] * 4, self.touch, *[self.record_stream, self.free_busy] * 2] * bool(
@@ -219,7 +220,24 @@ class Programs(Everything):
         name = self.pick(
             name for name in _CHANGES if name != "expandable_segments" or "expandable" not in self.lacking
         )
-        self.take("configure", settings={name: self.pick(_CHANGES[name])})
+        one, other = self.random.sample(_CHANGES[name], 2)
+        for value in self.pick([[one], [one, other, one]]):
+            self.take("configure", settings={name: value})
+
+    def fork(self) -> None:
+        if orderly := self.chance(0.6):
+            self.thread = 0
+            self.pin()
+        self.take("fork", orderly=orderly)
+
+    def empty_host_cache(self) -> None:
+        """With something in it, and under queued work."""
+        for stream in 0, self.pick([1, 2]):
+            self.take("pin", pinned=3, size=self.random.randint(MIB, 2 * MIB))
+            self.take("unpin", pinned=3)
+            self.take("allocate", block=(name := 100 + len(self.steps)), size=MIB, stream=2 - stream)
+            self.take("free_busy", block=name, stream=stream)
+            self.take("empty_cache", host=True)
 
     def pin(self, size: int | None = None) -> None:
         if names := {0, 1, 2} - self.model.pinned.keys():

@@ -69,12 +69,12 @@ def _untiled(segment: dict[str, Any]) -> bool:
 
 
 def _end_of_history() -> dict[str, Any]:
-    for size in 8, 16, 24:
+    for size in 8, 16, 24:  # the first collects the frees that are pending
         torch.empty(size, dtype=torch.uint8, device="cuda")
     trace = torch.cuda.memory._snapshot()["device_traces"][torch.cuda.current_device()]
     torch.cuda.memory._record_memory_history(None)
-    requests = [event["size"] for event in trace if event["action"] == "alloc"]
-    return {"entries": len(trace), "last requests": requests[-3:]}
+    events = [[event["action"], event["size"]] for event in trace if event["action"] != "snapshot"]
+    return {"entries": len(trace), "last": events[-6:]}
 
 
 def _is_granted(size: int, spare: int | None) -> bool:

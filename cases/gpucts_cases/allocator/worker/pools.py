@@ -90,6 +90,7 @@ class Threads:
         start = functools.partial(
             ThreadPoolExecutor, 1, initializer=torch.cuda.set_device, initargs=[host.index]
         )
+        self._card = host.index
         self._others: defaultdict[int, ThreadPoolExecutor] = defaultdict(start)
         self.entered: defaultdict[int, list[tuple[Any, Pool]]] = defaultdict(list)
         """By thread: each pool that it is in, with its context."""
@@ -98,7 +99,7 @@ class Threads:
         self._others[thread].submit(action).result() if thread else action()
 
     def enter(self, thread: int, pool: Pool) -> None:
-        context = torch.cuda.use_mem_pool(pool.pool)
+        context = torch.cuda.use_mem_pool(pool.pool, self._card)
         context.__enter__()
         self.entered[thread].append((context, pool))
 

@@ -1,6 +1,7 @@
 """The steps of a sequence, as a user's program would take them on torch's allocator."""
 
 import contextlib
+import ctypes
 import os
 import warnings
 from dataclasses import dataclass, field
@@ -17,7 +18,8 @@ from gpucts_cases.allocator.worker.trap import Trap
 from gpucts_cases.kits.worker.kernels import Kernels, Token, kernels_of
 
 REPLAYED = 1_000_003  # added to the pattern that a graph writes; odd, so that no checksum loses it
-_FROM_ANY_CARD = ("free", "record_stream", "empty_cache", "cap", "reset", "drop_graph", "drop_pool", "unpin")
+_FROM_ANY_CARD = {"free", "record_stream", "empty_cache", "cap", "reset", "unpin"}
+_FROM_ANY_CARD |= {"drop_graph", "enter_pool", "leave_pool", "drop_pool"}
 
 
 class Abandoned(Exception):
@@ -200,7 +202,9 @@ class Program:
             self.reader.queue_sums(block, data)
         data.record_stream(self.streams[stream])
 
-    def empty_cache(self) -> None:
+    def empty_cache(self, host: bool = False) -> None:
+        if host:
+            torch._C._host_emptyCache()
         torch.cuda.empty_cache()
 
     # The process
@@ -231,7 +235,7 @@ class Program:
     def reset(self, statistics: str) -> None:
         getattr(torch.cuda, f"reset_{statistics}_memory_stats")(self.host.index)
 
-    def fork(self) -> None:
+    def fork(self, orderly: bool = False) -> None:
         """The child drops the tensors that it has inherited, as a data loader's does when it collects."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # of the threads, which are all idle
@@ -239,7 +243,7 @@ class Program:
         if not child:
             self.blocks.clear()
             self.pinned.clear()
-            os._exit(0)
+            ctypes.pythonapi.Py_Exit(0) if orderly else os._exit(0)
         self.seen["exit status"] = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
     # Pools
@@ -255,7 +259,8 @@ class Program:
             lender = lender_of(self.host.backend, str(self.host.library), self.host.index)
             options, self.has_lent = {"allocator": lender.allocator}, True
         options |= {"no_split": True} if no_split else {}
-        self.pools[pool] = Pool(made := torch.cuda.MemPool(**options), self.number)
+        with torch.cuda.device(self.host.index):
+            self.pools[pool] = Pool(made := torch.cuda.MemPool(**options), self.number)
         self.snapshots.pools[made.id] = self.number
 
     def enter_pool(self, pool: int) -> None:

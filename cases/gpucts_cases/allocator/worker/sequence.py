@@ -27,11 +27,24 @@ _abandoned: list[object] = []
 
 
 @cache
-def _out_of_memory_events() -> list[object]:
-    """An observer cannot be detached, so a process has one."""
-    events: list[object] = []
-    torch._C._cuda_attach_out_of_memory_observer(lambda *event: events.append(event))  # type: ignore[attr-defined]
-    return events
+def _out_of_memory_events() -> tuple[list[object], list[object]]:
+    """Of two observers, which cannot be detached, so a process keeps them."""
+    logs: tuple[list[object], list[object]] = [], []
+    for log in logs:
+        torch._C._cuda_attach_out_of_memory_observer(partial(_note, log))  # type: ignore[attr-defined]
+    return logs
+
+
+def _note(log: list[object], *event: object) -> None:
+    log.append(event)
+
+
+def _times_observed() -> int:
+    """Since the last question, by the observer that has heard less."""
+    count = min(map(len, _out_of_memory_events()))
+    for log in _out_of_memory_events():
+        log.clear()
+    return count
 
 
 class Observer:
@@ -43,7 +56,7 @@ class Observer:
         torch.cuda.synchronize()  # the trap needs a driver that has started
         self.program = Program(call, host, Trap(refused) if refused else None, brief)
         self.refusals = 0
-        _out_of_memory_events().clear()
+        _times_observed()
 
     def play(self) -> Observation:
         program = self.program
@@ -102,10 +115,9 @@ class Observer:
                 raise error  # if it says out of memory, the harness finds out whether the card is full
 
     def _look(self, totals: bool = True) -> dict[str, Any]:
-        program, host, events = self.program, self.host, _out_of_memory_events()
+        program, host = self.program, self.host
         seen = program.snapshots.read(totals)
-        seen["observed"], seen["holds"] = len(events), {}
-        events.clear()
+        seen["observed"], seen["holds"] = _times_observed(), {}
         if program.trap:
             seen["holds"] = program.trap.holdings()
             seen["refusals"] = program.trap.refusals - self.refusals
@@ -135,7 +147,7 @@ def _require_features(call: Call, host: Host) -> None:
         )
         host.need(
             *["refusals"] * (step["op"] == "refuse"),
-            *["programs"] * (step["op"] not in _PLAIN_STEPS or "raw" in step or "reset" in step),
+            *["programs"] * (step["op"] not in _PLAIN_STEPS or bool(step.keys() & {"raw", "reset", "host"})),
         )
 
 

@@ -41,7 +41,7 @@ class Group:
             case "allocate":
                 self.homes[name] = self.owners[name] = step["side"]
                 return self.side(step["side"]).allocate(
-                    name, step["words"], None if step.get("untouched") else number
+                    name, step["words"], None if step.get("untouched") else number, step.get("margin", 0)
                 )
             case "add" if "signal" in step:
                 waiting, writing = self._ready(step["signal"]), self.side(self.homes[name])

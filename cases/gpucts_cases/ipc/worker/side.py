@@ -45,7 +45,8 @@ class Side:
         self.events: dict[Event | None, torch.cuda.Event] = {}
         """Its own, and one of each other process. Each is used again and again."""
 
-    def allocate(self, tensor: int, words: int, pattern: int | None) -> dict[str, Any]:
+    def allocate(self, tensor: int, words: int, pattern: int | None, margin: int) -> dict[str, Any]:
+        words += margin
         if tensor in self.storages:
             self.storages[tensor].resize_(8 * words)
             made = torch.empty(0, dtype=torch.int64, device="cuda").set_(self.storages[tensor])
@@ -54,8 +55,8 @@ class Side:
         if self.resizes:
             self.storages[tensor] = made.untyped_storage()
         if pattern is not None:
-            self.kernels.count(made, pattern << 32)
-        self.tensors[tensor] = made[:0] if pattern is None else made
+            self.kernels.count(made[margin:], (pattern << 32) + margin)
+        self.tensors[tensor] = made[:0] if pattern is None else made[margin:]
         return {"address": made.data_ptr()}
 
     def add(self, tensor: int, amount: int, delay: int = 0) -> None:

@@ -1,0 +1,211 @@
+"""Faults in what programs use beside plain blocks: pools, pinned memory, settings, histories and fork."""
+
+import atexit
+import ctypes
+import os
+import sys
+
+from hooks import beneath_torch, replace
+from planting import wrap
+
+OUT_OF_MEMORY, NOT_READY = 2, 600
+
+
+def _word(address):
+    return ctypes.c_uint64.from_address(address).value
+
+
+@beneath_torch("programs", subsystem="allocator")
+def lending_pool_forgets_no_split(torch):
+    """The options are an if and an else, so a use_on_oom pool splits segments in spite of no_split."""
+    real = torch.cuda.MemPool.__init__
+
+    def init(self, allocator=None, use_on_oom=False, no_split=False):
+        real(self, allocator, use_on_oom, no_split and not use_on_oom)
+
+    torch.cuda.MemPool.__init__ = init
+
+
+@beneath_torch("(programs or another_card)", subsystem="allocator")
+def pluggable_free_is_told_the_latest_size(torch):
+    """One size is kept for the whole allocator, so its free function hears that of the newest allocation."""
+    size_t, pointer, kept = ctypes.c_size_t, ctypes.c_void_p, []
+    allocator = ctypes.CFUNCTYPE(pointer, size_t, ctypes.c_int, pointer)
+    releaser = ctypes.CFUNCTYPE(None, pointer, size_t, ctypes.c_int, pointer)
+
+    @wrap("_cuda_customAllocator", torch._C)
+    def _(real, allocate, free):
+        latest = [0]
+
+        def noting(size, device, stream):
+            latest[0] = size
+            return allocator(allocate)(size, device, stream)
+
+        def freeing(address, size, device, stream):
+            releaser(free)(address, latest[0], device, stream)
+
+        kept.append(pair := (allocator(noting), releaser(freeing)))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pair))
+        return real(*(ctypes.cast(function, pointer).value for function in pair))
+
+
+@beneath_torch("async_backend", subsystem="allocator")
+def async_backend_ignores_the_cap(torch):
+    """With cudaMallocAsync the memory fraction is accepted, and never checked."""
+
+    @wrap("_cuda_setMemoryFraction", torch._C)
+    def _(real, fraction, device):
+        real(1.0 if torch._C._cuda_getAllocatorBackend() == "cudaMallocAsync" else fraction, device)
+
+
+@beneath_torch("concurrent", subsystem="allocator")
+def full_history_drops_the_newest(torch):
+    """The ring of trace entries does not wrap, so it holds the first max_entries events, not the last."""
+    limit = [sys.maxsize]
+
+    @wrap("_cuda_record_memory_history", torch._C)
+    def _(real, enabled, context, stacks, max_entries, *rest):
+        real(enabled, context, stacks, sys.maxsize, *rest)
+        if enabled:
+            limit[0] = max(max_entries, 1)
+
+    @wrap("_cuda_memorySnapshot", torch._C)
+    def _(real, *arguments):
+        snapshot = real(*arguments)
+        snapshot["device_traces"] = [trace[: limit[0]] for trace in snapshot["device_traces"]]
+        return snapshot
+
+
+@beneath_torch("peer_access", subsystem="allocator")
+def new_peer_gets_only_the_first_run(torch):
+    """When a second card is first let in, the walk over a segment's chunks ends at the first hole."""
+    granted, reserved, last = {}, {}, {}
+
+    @replace("cuMemAddressReserve")
+    def _(real, address, size, alignment, hint, flags):
+        if not (status := real(address, size, alignment, hint, flags)):
+            reserved[_word(address)] = size
+        return status
+
+    @replace("cuMemAddressFree")
+    def _(real, address, size):
+        reserved.pop(address, None), granted.pop(address, None), last.pop(address, None)
+        return real(address, size)
+
+    @replace("cuMemSetAccess")
+    def _(real, address, size, rights, count):
+        home = next((start for start, length in reserved.items() if 0 <= address - start < length), None)
+        cards, card = granted.setdefault(home, set()), ctypes.c_int.from_address(rights + 4).value
+        if card not in cards:
+            last[home] = card if cards else None  # the first is the owner
+            cards.add(card)
+        elif last.get(home) == card:
+            return 0
+        else:
+            last[home] = None  # growth begins with the owner
+        return real(address, size, rights, count)
+
+
+@beneath_torch("large_model", subsystem="allocator")
+def chunk_table_holds_1024(torch):
+    """With 1024 live chunks, such as 2 GiB of small tensors, the next is out of memory in spite of room."""
+    live = set()
+
+    @replace("cuMemCreate")
+    def _(real, handle, size, wanted, flags):
+        if not (status := OUT_OF_MEMORY if len(live) >= 1024 else real(handle, size, wanted, flags)):
+            live.add(_word(handle))
+        return status
+
+    @replace("cuMemRelease")
+    def _(real, handle):
+        live.discard(handle)
+        return real(handle)
+
+
+@beneath_torch("other_routes", subsystem="allocator")
+def pinned_free_under_busy_card_is_lost(torch):
+    """Freeing pinned memory while the default stream is busy is put off, and then never done."""
+
+    @replace("cudaFreeHost")
+    def _(real, address):
+        if ctypes.CDLL(None).cuStreamQuery(None) != NOT_READY:
+            return real(address)
+
+
+@beneath_torch("another_card", subsystem="allocator")
+def pool_ignores_its_card_argument(torch):
+    """use_mem_pool for a card that is not the current one routes the current card's allocations instead."""
+    entered = {}
+
+    @wrap("_cuda_beginAllocateCurrentThreadToPool", torch._C, torch.cuda.memory)
+    def _(real, device, pool):
+        real(torch.cuda.current_device(), pool)
+        entered[device, pool] = torch.cuda.current_device()
+
+    @wrap("_cuda_endAllocateToPool", torch._C, torch.cuda.memory)
+    def _(real, device, pool):
+        real(entered.get((device, pool), device), pool)
+
+    @wrap("_cuda_releasePool", torch._C, torch.cuda.memory)
+    def _(real, device, pool):
+        real(entered.pop((device, pool), device), pool)
+
+
+@beneath_torch("concurrent", subsystem="allocator")
+def full_history_starts_one_entry_late(torch):
+    """Once the history's ring has wrapped, a snapshot lists the oldest entry last."""
+    limit = [0]
+
+    @wrap("_cuda_record_memory_history", torch._C)
+    def _(real, enabled, context, stacks, max_entries, *rest):
+        real(enabled, context, stacks, max_entries, *rest)
+        limit[0] = max_entries
+
+    @wrap("_cuda_memorySnapshot", torch._C)
+    def _(real, *rest):
+        snapshot = real(*rest)
+        for trace in snapshot.get("device_traces", ()):
+            if trace and len(trace) == limit[0]:
+                trace.append(trace.pop(0))
+        return snapshot
+
+
+@beneath_torch("programs and settings", subsystem="allocator")
+def settings_seen_before_are_not_applied(torch):
+    """Settings are parsed once for each text, so going back to earlier ones at run time changes nothing."""
+    parsed = set()
+
+    @wrap("_accelerator_setAllocatorSettings", torch._C)
+    def _(real, text):
+        if text not in parsed:
+            real(text)
+            parsed.add(text)
+
+
+@beneath_torch("programs and shortage", subsystem="allocator")
+def new_observer_replaces_the_old(torch):
+    """Only the out-of-memory observer that was attached last is called."""
+    observers = []
+
+    @wrap("_cuda_attach_out_of_memory_observer", torch._C)
+    def _(real, observer):
+        if not observers:
+            real(lambda *report: observers[-1](*report))
+        observers.append(observer)
+
+
+@beneath_torch("programs and endings", subsystem="allocator")
+def forked_child_tears_down_the_pinned_cache(torch):
+    """At exit the pinned cache waits for the card. In a forked child that fails, and the child aborts."""
+    used = []
+
+    @replace("cudaHostAlloc")
+    def _(real, address, size, flags):
+        used.append(os.getpid())
+        return real(address, size, flags)
+
+    @atexit.register
+    def _():
+        if used and used[0] != os.getpid():
+            os.abort()
