@@ -131,6 +131,7 @@ def pinned_free_under_busy_card_is_lost(torch):
     def _(real, address):
         if ctypes.CDLL(None).cuStreamQuery(None) != NOT_READY:
             return real(address)
+        return None
 
 
 @beneath_torch("another_card", subsystem="allocator")

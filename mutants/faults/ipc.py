@@ -290,6 +290,7 @@ def long_import_gets_rights_for_one_batch(torch):
         if status := real(handle, fd, kind):
             return status
         imported.add(ctypes.c_uint64.from_address(handle).value)
+        return None
 
     @replace("cuMemMap")
     def _(real, address, size, offset, handle, flags):
