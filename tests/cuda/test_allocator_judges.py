@@ -242,6 +242,10 @@ def the_last_empty_cache_keeps_memory(call, seen):
     }
 
 
+def one_more_reservation_is_kept(call, seen):
+    seen["closing"]["holds"]["reservations"] += 1
+
+
 def the_default_pool_is_classic(call, seen):
     seen["opening"]["segments"][0]["expandable"] = False
     seen["opening"] |= {"statistics": {}, "access": []}
@@ -273,6 +277,7 @@ def the_default_pool_is_classic(call, seen):
         ("abandoned-capture-goes-on", {}, changed(2, "outcome", "capture failed"), "outcome"),
         ("one-option-resets-the-rest", {}, changed(0, "settings", {"max_split_size_mb": 32}), "settings"),
         ("forked-child-aborts", {}, changed(2, "exit status", -11), "exit"),
+        ("failed-request-keeps-address-space", {}, one_more_reservation_is_kept, "holdings"),
         ("pinned-statistics-miss-frees", {}, changed(2, "pinned bytes", [0, 4096]), "pinned statistics"),
     ],
 )

@@ -80,7 +80,9 @@ def sequence_facts(call: Call) -> Facts:
         found["reenters_pool"] += pool in model.pools_in_use() and op != "drop_pool"
         bereft = found["invalid_capture"] or all(graph.pool != pool for graph in model.graphs.values())
         found["recaptures_pool"] += op == "begin_capture" and pool in captured and bool(bereft)
-        enters = op in ("capture", "begin_capture", "enter_pool") or (op == "allocate" and "pool" in step)
+        enters = op in ("capture", "begin_capture", "enter_pool") or (
+            op == "allocate" and step.get("pool") is not None
+        )
         found["nests_pools"] += enters and bool(model.entered[step.get("thread", 0)])
         short = op == "allocate" and (model.limit is not None or model.refusal is not None)
         releases = short or op in ("empty_cache", "drop_pool", "leave_pool")

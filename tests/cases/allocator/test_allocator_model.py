@@ -4,9 +4,10 @@ import torch
 from gpucts.errors import BadInput
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Mismatch
+from gpucts_cases.allocator.facts import courts_a_defect
 from gpucts_cases.allocator.generate import fixed, refusals
 from gpucts_cases.allocator.generate import steps as generate
-from gpucts_cases.allocator.generate.programs import THEMES, Programs
+from gpucts_cases.allocator.generate.programs import THEMES, Programs, Thorough, plain_program
 from gpucts_cases.allocator.subsystem import SEQUENCE
 from gpucts_cases.allocator.worker import contents
 from gpucts_cases.kits.segments import MODES
@@ -84,8 +85,16 @@ def test_programs_hold_every_kind_of_step_and_habit_and_are_valid_calls():
 
 @pytest.mark.parametrize("lacking", [(), ("refusals", "invalid captures", "use_on_oom", "no_split")])
 def test_the_fixed_programs_alone_hold_every_kind_of_step(lacking):
-    plans = [Programs(1, MODES["classic"], theme, lacking, tame=True).plan(40) for theme in THEMES]
+    plans = [plain_program(MODES["classic"], theme, lacking) for theme in THEMES]
+    plans = [call for call in plans if not SEQUENCE.facts(call)["nests_pools"]]  # steered up to torch 2.9
     assert {step["op"] for call in plans for step in call["steps"]} >= set(PROGRAM_STEP_KINDS)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_rounds_of_a_leak_case_are_never_steered_away(seed):
+    call = Thorough(seed, MODES["expandable"], ()).plan(70)
+    assert not courts_a_defect(call | {"other_card": True})
+    assert {"allocate", "pin", "begin_capture"} <= {step["op"] for step in call["steps"]}
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,15 @@ def test_a_region_that_crashes_is_steered_around_and_counted(site):
     assert site.results()[SINGLE]["steered"]["large-x"] >= 1
 
 
+def test_other_calls_are_drawn_in_place_of_steered_ones(site):
+    site.run(status=0)
+    unsteered = site.results()[SINGLE]["examples"]
+    site.plant("if 33 <= x.numel() <= 60: os.abort()")
+    run(site, region="{ size = { above = 32, below = 61 } }", ceiling='{ steer = ["crash"] }', status=0)
+    result = site.results()[SINGLE]
+    assert result["examples"] > unsteered - result["steered"]["large-x"]
+
+
 def test_a_crash_that_a_used_worker_hides_is_not_called_fixed(site):
     site.plant("if x.numel() == 33 and not hasattr(torch, 'used'): os.abort()\ntorch.used = True")
     assert run(site, region="{ size = 33 }", ceiling='{ steer = ["crash"] }', status=0) == ("known", "passed")

@@ -27,7 +27,7 @@ _CHANGES: dict[str, list[Any]] = {
 
 
 class Programs(Everything):
-    most_blocks, largest = 7, 45 * MIB
+    most_blocks, largest, curiosity = 7, 45 * MIB, 0.6
 
     def __init__(
         self, seed: int, settings: dict[str, Any], theme: str, lacking: Collection[str], tame: bool = False
@@ -38,7 +38,7 @@ class Programs(Everything):
             name for name in THEMES if name == theme or self.chance(others if theme in THEMES else 0.7)
         }
         self.habits = {habit for habit in _HABITS if not tame and self.chance(0.2)}
-        self.thread = 0
+        self.thread, self.made = 0, set[object]()
         if not tame and self.chance(0.3):
             self.settings = settings | self.pick(_OPTIONS + [_REGISTERING] * 4 * (theme == "pinned"))
 
@@ -57,6 +57,18 @@ class Programs(Everything):
             super().take(op, **fields, **({"thread": self.thread} if self.thread else {}))
 
     def moves(self) -> Moves:
+        """Those that it has not made yet come first, since a sequence is short."""
+        moves = self.possible_moves()
+        new = [move for move in moves if move not in self.made]
+        return [partial(self.make, move) for move in (new if new and self.chance(self.curiosity) else moves)]
+
+    def make(self, move: Callable[[], None]) -> None:
+        before, capturing = len(self.steps), self.model.capture
+        move()
+        if len(self.steps) > before and not capturing:
+            self.made.add(move)
+
+    def possible_moves(self) -> Moves:
         model = self.model
         if "threads" in self.themes and self.chance(0.4):
             self.thread = self.pick(range(3))
@@ -75,7 +87,7 @@ class Programs(Everything):
             + [self.upload, self.unpin, *[self.unpin_busy] * 2] * bool(model.pinned),
             "endings": [self.fork],
         }
-        moves: Moves = [self.allocate] * 6 + [self.allocate_raw, self.empty_cache, self.refill_a_hole]
+        moves: Moves = [self.allocate] * 6 + [self.allocate_raw, self.empty_cache]
         moves += [*[self.free] * 4, self.touch, *[self.record_stream, self.free_busy] * 2] * bool(
             model.blocks
         )
@@ -101,18 +113,6 @@ class Programs(Everything):
             self.take(
                 "allocate", block=100 + len(self.steps), size=self.size(), stream=self.stream(), raw=True
             )
-
-    def refill_a_hole(self) -> None:
-        """Whole chunks between two live blocks go back to the driver, and are asked for again."""
-        size, stream = self.random.randint(2 * LARGE_CHUNK, self.largest), self.stream()
-        names = range(first := 100 + len(self.steps), first + 4)
-        for name in names:
-            if name == names[-1]:
-                self.take("free", block=names[1])
-                self.empty_cache()
-            self.take("allocate", block=name, size=size, stream=stream)
-        for name in self.random.sample([names[0], *names[2:]], 3):
-            self.take("free", block=name)
 
     def run_short_in_growth(self) -> None:
         """The first chunk of a request is there, and a later one is not."""
@@ -231,13 +231,7 @@ class Programs(Everything):
         self.take("fork", orderly=orderly)
 
     def empty_host_cache(self) -> None:
-        """With something in it, and under queued work."""
-        for stream in 0, self.pick([1, 2]):
-            self.take("pin", pinned=3, size=self.random.randint(MIB, 2 * MIB))
-            self.take("unpin", pinned=3)
-            self.take("allocate", block=(name := 100 + len(self.steps)), size=MIB, stream=2 - stream)
-            self.take("free_busy", block=name, stream=stream)
-            self.take("empty_cache", host=True)
+        self.take("empty_cache", host=True)
 
     def pin(self, size: int | None = None) -> None:
         if names := {0, 1, 2} - self.model.pinned.keys():
@@ -257,6 +251,11 @@ class Programs(Everything):
         self.pin(block.size)
 
 
+def plain_program(settings: dict[str, Any], theme: str, lacking: Collection[str]) -> Call:
+    """The same in every run. Between them, the themes take every kind of step without being steered away."""
+    return Programs(5, settings, theme, lacking, tame=True).plan(40)
+
+
 class Crowded(Programs):
     """Another tenant fills the card, in place of each cap."""
 
@@ -264,22 +263,21 @@ class Crowded(Programs):
         self.lacking, self.themes = {*self.lacking, "refusals"}, self.themes - {"endings"}
         return super().plan(length) | {"crowded": True}
 
-    def moves(self) -> Moves:
-        return super().moves() + [self.run_short] * 8
+    def possible_moves(self) -> Moves:
+        return super().possible_moves() + [self.run_short] * 8
 
 
 class Thorough(Programs):
-    """It prefers the moves that it has not made yet, and stays clear of every known defect's region."""
+    """For rounds that must leave nothing behind. It stays clear of every known defect's region."""
+
+    curiosity = 0.95
 
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
         super().__init__(seed, settings, "everything", lacking, tame=True)
         self.themes = {"pools", "captures", "shortage", "threads", "pinned"}
-        self.made: set[object] = set()
 
-    def moves(self) -> Moves:
-        moves = super().moves()
-        new = [move for move in moves if move not in self.made]
-        return [partial(self.make, move) for move in (new if new and self.chance(0.7) else moves)]
+    def possible_moves(self) -> Moves:
+        return [*super().possible_moves(), self.refill_a_hole]
 
     def allows(self, step: Step) -> bool:
         call = {"settings": self.settings, "steps": [*self.steps, step], "other_card": True}
@@ -290,8 +288,23 @@ class Thorough(Programs):
         first = all(step["op"] != "pin" for step in self.steps)
         super().pin(self.random.randint(12 * MIB, 16 * MIB) if first else size)
 
-    def make(self, move: Callable[[], None]) -> None:
-        before, capturing = len(self.steps), self.model.capture
-        move()
-        if len(self.steps) > before and not capturing:
-            self.made.add(move)
+    def refill_a_hole(self) -> None:
+        """Whole chunks between two live blocks go back to the driver, and are asked for again."""
+        size, stream = self.random.randint(2 * LARGE_CHUNK, self.largest), self.stream()
+        names = range(first := 100 + len(self.steps), first + 4)
+        for name in names:
+            if name == names[-1]:
+                self.take("free", block=names[1])
+                self.empty_cache()
+            self.take("allocate", block=name, size=size, stream=stream)
+        for name in self.random.sample([names[0], *names[2:]], 3):
+            self.take("free", block=name)
+
+    def empty_host_cache(self) -> None:
+        """With something in it, and under queued work."""
+        for stream in 0, self.pick([1, 2]):
+            self.take("pin", pinned=3, size=self.random.randint(MIB, 2 * MIB))
+            self.take("unpin", pinned=3)
+            self.take("allocate", block=(name := 100 + len(self.steps)), size=MIB, stream=2 - stream)
+            self.take("free_busy", block=name, stream=stream)
+            self.take("empty_cache", host=True)
