@@ -12,7 +12,7 @@ from gpucts.subsystem import WHOLE_CARD
 
 DURATIONS_FILE = "durations.json"
 _LEAST_SECONDS = 0.01
-_FIRST_DIVISOR = 1 / 3
+_FIRST_DIVISOR = 1 / 5
 """Below one, so that a short lane begins early: in the end others would join it, each with new workers."""
 
 

@@ -275,9 +275,7 @@ class Thorough(Programs):
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
         super().__init__(seed, settings, "everything", lacking, tame=True)
         self.themes = {"pools", "captures", "shortage", "threads", "pinned"}
-
-    def possible_moves(self) -> Moves:
-        return [*super().possible_moves(), self.refill_a_hole]
+        self.refill_a_hole()  # first, since later the cache may have a better place
 
     def allows(self, step: Step) -> bool:
         call = {"settings": self.settings, "steps": [*self.steps, step], "other_card": True}

@@ -83,15 +83,20 @@ class Pool(NamedTuple):
     number: int
 
 
+def _new_threads(card: int) -> defaultdict[int, ThreadPoolExecutor]:
+    return defaultdict(lambda: ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=[card]))
+
+
+_lasting_threads = functools.cache(_new_threads)
+
+
 class Threads:
     """They take turns, one step at a time, so an interleaving is data. Thread 0 is the worker's own."""
 
-    def __init__(self, host: Host) -> None:
-        start = functools.partial(
-            ThreadPoolExecutor, 1, initializer=torch.cuda.set_device, initargs=[host.index]
-        )
-        self._card = host.index
-        self._others: defaultdict[int, ThreadPoolExecutor] = defaultdict(start)
+    def __init__(self, host: Host, lasting: bool = False) -> None:
+        """`lasting` ones serve round after round: the heaps of new ones would look like a leak."""
+        self._card, self._lasting = host.index, lasting
+        self._others = (_lasting_threads if lasting else _new_threads)(host.index)
         self.entered: defaultdict[int, list[tuple[Any, Pool]]] = defaultdict(list)
         """By thread: each pool that it is in, with its context."""
 
@@ -112,6 +117,6 @@ class Threads:
         for thread, pools in self.entered.items():
             while pools:
                 self.run(thread, functools.partial(self.leave, thread))
-        for other in self._others.values():
+        for other in () if self._lasting else self._others.values():
             other.shutdown()
         del kept

@@ -76,7 +76,7 @@ class Program:
         self.graphs: dict[int, Graph] = {}
         self.husks: list[torch.cuda.CUDAGraph] = []
         self.spares: list[torch.cuda.CUDAGraph] = []
-        self.threads = Threads(host)
+        self.threads = Threads(host, lasting=brief)
         self.pools: dict[int, Pool] = {}
         self.limit: int | None = None
         self.number, self.thread, self.has_lent = 0, 0, False

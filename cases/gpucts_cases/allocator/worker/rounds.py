@@ -96,7 +96,7 @@ class SequenceRounds:
 
     def run_round(self) -> None:
         observer = Observer(self._call, self._host, brief=True)
-        for step in self._call["steps"]:
+        for step in (step for step in self._call["steps"] if step["op"] != "read"):
             if step["op"] in ("replay", "end_capture"):  # a graph is not replayed without its memory
                 observer.program.snapshots.read(totals=False)
             observer.attempt(step)
