@@ -84,7 +84,7 @@ class Pool(NamedTuple):
 
 
 def _new_threads(card: int) -> defaultdict[int, ThreadPoolExecutor]:
-    return defaultdict(lambda: ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=[card]))
+    return defaultdict(lambda: ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(card,)))
 
 
 _lasting_threads = functools.cache(_new_threads)
