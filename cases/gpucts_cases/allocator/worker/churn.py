@@ -86,6 +86,8 @@ def _is_granted(size: int, spare: int | None) -> bool:
     try:
         return len(torch.empty(size, dtype=torch.uint8, device="cuda")) == size
     except torch.cuda.OutOfMemoryError:
+        if not spare or spare > size:
+            raise  # the harness finds out whether the card is full
         return False
 
 
