@@ -13,9 +13,11 @@ import pytest
 
 from gpucts.devices import Device
 from gpucts.engine.results import Failure
+from gpucts.host import Host
 from gpucts.repro.evidence import opinions
 from gpucts.verdict import Mismatch, Verdict
 from gpucts_cases.kits import modes
+from gpucts_cases.kits.worker import modes as in_worker
 from gpucts_cases.segment_reduce.subsystem import REDUCTION
 from gpucts_reference.igamma import curvature
 
@@ -91,3 +93,11 @@ def test_another_defect_of_the_same_input_does_not_count_for_eager(in_eager, wor
 
     tester = SimpleNamespace(attempt=lambda checked, call: SimpleNamespace(failure=wrong(in_eager)))
     assert opinions(REDUCTION, wrong("grad"), tester, None) == [f"a plain eager call is {words}"]
+
+
+@pytest.mark.parametrize(("mode", "retired"), [("reduce_overhead", True), ("inductor", False)])
+def test_a_worker_does_not_outlive_a_compiled_capture_that_failed(monkeypatch, mode, retired):
+    monkeypatch.setitem(in_worker._RUNNERS, mode, lambda program, call, seen: program.run())
+    with pytest.raises(ZeroDivisionError):
+        in_worker.run_in_mode(SimpleNamespace(run=lambda: 1 / 0), {"mode": mode}, host := Host("cpu"), {})
+    assert host.retired == retired

@@ -134,6 +134,8 @@ def run_in_mode(
     try:
         results = _RUNNERS[call["mode"]](program, call, seen)
     except Exception:
+        if call["mode"] == "reduce_overhead":  # a ruined capture leaves its stream current for the next call
+            host.retire()
         _require_mode(call, host)
         raise
     if "refusal" in seen:
