@@ -91,6 +91,7 @@ class Programs(Everything):
         moves += [*[self.free] * 4, self.touch, *[self.record_stream, self.free_busy] * 2] * bool(
             model.blocks
         )
+        moves += [self.outgrow] * 4 * ("max_split_size_mb" in self.settings)
         moves += [self.end_capture] * 4 * bool(model.capture)
         moves += [self.leave_pool] * 2 * len(model.entered[self.thread])
         return moves + [move for theme in THEMES if theme in self.themes for move in by_theme[theme]]
@@ -119,6 +120,18 @@ class Programs(Everything):
         self.empty_cache()
         with self.shortage(spare=LARGE_CHUNK + 2 * MIB, nth=2):
             self.take("allocate", block=(name := 100 + len(self.steps)), size=5 * LARGE_CHUNK, stream=0)
+        self.take("free", block=name)
+
+    def outgrow(self) -> None:
+        """A block too large to be split is freed, and a larger one is asked for while memory is short."""
+        size, stream = (
+            self.random.randint(self.settings["max_split_size_mb"] * MIB, self.largest),
+            self.stream(),
+        )
+        self.take("allocate", block=(name := 100 + len(self.steps)), size=size, stream=stream)
+        self.take("free", block=name)
+        with self.shortage(spare=size, nth=1):
+            self.take("allocate", block=name, size=size * 3 // 2, stream=stream)
         self.take("free", block=name)
 
     def reset(self) -> None:
