@@ -204,7 +204,10 @@ def survey(device: Device, probe: Prober) -> Support:
 
 
 def lane(case: str, profile: str) -> str:
-    return WHOLE_CARD if case.startswith(("release", "full_card")) else "classic" * ("classic" in case)
+    """Most witnesses cost a context. One process takes them, or at the end all would queue for the driver."""
+    if case.startswith(("release", "full_card")):
+        return WHOLE_CARD
+    return "known" if case.startswith("known") else "classic" * ("classic" in case)
 
 
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]

@@ -108,8 +108,8 @@ def test_concurrent(check: Check, mode: str) -> None:
 def test_large_model(check: Check, mode: str) -> None:
     """Thousands of live blocks, in more than a thousand adjacent chunks."""
     check.needs("concurrency")
-    live = 4000 if check.profile == "smoke" else 7000
-    check(CHURN, _churns(mode, threads=1, requests=live + 1000, live=live, largest=MIB), Examples(1, 1))
+    live, requests = (4000, 5000) if check.profile == "smoke" else (7000, 14000)
+    check(CHURN, _churns(mode, threads=1, requests=requests, live=live, largest=MIB), Examples(1, 1))
 
 
 @each_mode

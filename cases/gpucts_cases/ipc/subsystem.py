@@ -63,12 +63,18 @@ ROUNDS = Property(
 )
 
 
+def _repeats_worker(call: Call) -> WorkerSpec:
+    """A doubled round takes twice the memory."""
+    once = _sequence_worker(call)
+    return replace(once, memory=2 * once.memory, exclusive=True, patience=LEAK_PATIENCE)
+
+
 REPEATS = replace(
     SEQUENCE,
     name="repeats",
     run="gpucts_cases.ipc.worker.group:repeat_sequence",
     judge=judge.judge_repeats,
-    worker=lambda call: replace(_sequence_worker(call), exclusive=True, patience=LEAK_PATIENCE),
+    worker=_repeats_worker,
     shape=calls.REPEATS,
     script=None,
 )

@@ -77,13 +77,14 @@ def test_release_by_another_thread(check: Check, mode: str) -> None:
 def test_large_model(check: Check, mode: str) -> None:
     """Many chunks, views and messages, a tensor 4 GiB into its segment, and in the nightly many tensors."""
     check.needs("groups")
+    nightly = check.profile == "nightly"
     sequences = [
-        large_tensor(6 * MIB + 3)
+        large_tensor((22 if nightly else 6) * MIB + 3)
         + behind_a_margin(330 * MIB)
         + flat_buffer(1100)
-        + turnover(6 if check.profile == "nightly" else 3),
+        + turnover(6 if nightly else 3),
         far_into_a_segment(2**29),
-        *[many_tensors(140)] * (check.profile == "nightly"),
+        *[many_tensors(140)] * nightly,
     ]
     check(
         SEQUENCE,

@@ -39,7 +39,11 @@ def test_rare_leaks(check: Check) -> None:
     """Nor in rounds so long that a loss in one call of thousands shows, or a count that overflows."""
     check.needs("large models")
     sharing = "fd sharing" in check.support.can
-    calls = large_model(1, 70, sharing, trespass=False), crowd(1, 270, sharing, retain=False, turnover=200)
+    handles = 200 if check.profile == "nightly" else 70
+    calls = (
+        large_model(1, handles, sharing, trespass=False),
+        crowd(1, 270, sharing, retain=False, turnover=200),
+    )
     check(LEAKS, fixed=[call | {"least_chunk": TORCH_CHUNK, "gauges": _gauges(check)} for call in calls])
 
 

@@ -133,6 +133,10 @@ class Tester:
         kind, output, observation = "wrong", "", None
         try:
             observation = self._run(checked.run, call, self.host, checked.worker(call), seconds)
+        except Unsupported:
+            if checked.stateful:
+                self.retire_worker(checked, call)
+            raise
         except WorkerFailure as failure:
             kind, output = failure.kind, failure.output
             if checked.stateful:

@@ -55,10 +55,10 @@ def serve(channel: socket.socket, server: bytes) -> None:
             observation = getattr(importlib.import_module(module), function)(call, host)
             if not host.retired:
                 _synchronize(host)
-            wire.send(channel, ("observed", observation, host.retired), wire.FromWorker)
+            wire.send(channel, ("observed", observation, _is_spent(host)), wire.FromWorker)
             del call, observation
         except Unsupported as reason:
-            wire.send(channel, ("unsupported", str(reason), True))
+            wire.send(channel, ("unsupported", str(reason), _is_spent(host) or bool(_damage(host))))
         except Exception as error:
             traceback.print_exc()
             message = f"{type(error).__name__}: {error}"
@@ -66,14 +66,25 @@ def serve(channel: socket.socket, server: bytes) -> None:
             if damage:
                 wire.send(channel, ("crash", f"{damage}; {message}", True))
             else:
-                wire.send(channel, ("exception", message, host.retired))
+                wire.send(channel, ("exception", message, _is_spent(host)))
+
+
+def _cuda(host: Host) -> Any:
+    """torch.cuda, if this process uses it."""
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and host.backend != "cpu" and torch.cuda.is_initialized() else None
 
 
 def _synchronize(host: Host) -> None:
     """Makes a kernel's late error that of the call which launched it."""
-    torch = sys.modules.get("torch")
-    if torch and host.backend != "cpu" and torch.cuda.is_initialized():
-        torch.cuda.synchronize(host.index)
+    if cuda := _cuda(host):
+        cuda.synchronize(host.index)
+
+
+def _is_spent(host: Host) -> bool:
+    """If another stream has stayed current, the next call's inputs could race with their use."""
+    cuda = _cuda(host)
+    return host.retired or bool(cuda and cuda.current_stream(host.index) != cuda.default_stream(host.index))
 
 
 def _damage(host: Host) -> str | None:

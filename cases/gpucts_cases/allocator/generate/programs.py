@@ -80,7 +80,7 @@ class Programs(Everything):
             "captures": [self.begin_capture] * 3
             + [self.run_short] * bool(model.capture)
             + [self.replay, self.drop_graph, self.reset_graph] * bool(model.graphs),
-            "shortage": [*[self.run_short] * 4, self.run_short_in_growth],
+            "shortage": [*[self.run_short] * 4, self.run_short_in_growth, self.outgrow],
             "threads": [],
             "settings": [self.configure, self.reset],
             "pinned": [*[self.pin] * 3, self.empty_host_cache]
@@ -123,14 +123,16 @@ class Programs(Everything):
         self.take("free", block=name)
 
     def outgrow(self) -> None:
-        """A block too large to be split is freed, and a larger one is asked for while memory is short."""
-        size, stream = (
-            self.random.randint(self.settings["max_split_size_mb"] * MIB, self.largest),
-            self.stream(),
-        )
+        """A request fits only if a smaller block goes back: one too large to be split, or one still read."""
+        oversize = self.settings.get("max_split_size_mb")
+        size, stream = self.random.randint((oversize or 24) * MIB, self.largest), self.stream()
         self.take("allocate", block=(name := 100 + len(self.steps)), size=size, stream=stream)
-        self.take("free", block=name)
         with self.shortage(spare=size, nth=1):
+            if self.model.capture or (oversize and self.chance(0.5)):
+                self.take("free", block=name)
+            else:
+                self.take("free_busy", block=name, stream=stream)
+                stream = self.pick({0, 1, 2} - {stream})
             self.take("allocate", block=name, size=size * 3 // 2, stream=stream)
         self.take("free", block=name)
 
@@ -277,7 +279,7 @@ class Crowded(Programs):
         return super().plan(length) | {"crowded": True}
 
     def possible_moves(self) -> Moves:
-        return super().possible_moves() + [self.run_short] * 8
+        return super().possible_moves() + [self.run_short] * 8 + [self.outgrow] * 3
 
 
 class Thorough(Programs):

@@ -8,8 +8,8 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.pools import Threads, streams_of
 from gpucts_cases.allocator.worker.sequence import Observer, play
-from gpucts_cases.kits.worker.card import all_segments, segment_kinds, select_card
-from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, held
+from gpucts_cases.kits.worker.card import all_segments, card_gauge, segment_kinds, select_card
+from gpucts_cases.kits.worker.gauges import held
 from gpucts_cases.kits.worker.leaks import find_leaks
 
 
@@ -42,11 +42,6 @@ def repeat_cycle(call: Call, host: Host) -> Observation:
     return {"reserved": reserved, "free": free, "expandable": expandable}
 
 
-def _gauges() -> dict[str, int]:
-    free, total = torch.cuda.mem_get_info()
-    return held() | {DEVICE_MEMORY: total - free}
-
-
 class ReleaseRounds:
     """Each allocates the blocks, on two streams in turn, and gives them back to the driver."""
 
@@ -76,7 +71,7 @@ class ReleaseRounds:
             self._threads.run(self._freeing_thread, action)
 
     def read_gauges(self) -> dict[str, int]:
-        return _gauges()
+        return held() | card_gauge()
 
     def close(self) -> None:
         self._threads.close()
@@ -107,7 +102,7 @@ class SequenceRounds:
         observer.finish()
 
     def read_gauges(self) -> dict[str, int]:
-        return _gauges()
+        return held() | card_gauge()
 
     def close(self) -> None:
         pass

@@ -10,7 +10,7 @@ import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.ipc.worker.side import Side
-from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
+from gpucts_cases.kits.worker.card import card_gauge
 from gpucts_cases.kits.worker.leaks import find_leaks
 from gpucts_cases.kits.worker.remote import Remote
 
@@ -195,9 +195,12 @@ class SequenceRounds(Group):
     def __init__(self, call: Call, host: Host) -> None:
         super().__init__(call | {"brief": True}, host)
 
-    def run_round(self) -> None:
+    def run_doubled_round(self) -> None:
+        self.run_round(scale=2)
+
+    def run_round(self, scale: int = 1) -> None:
         for number, step in enumerate(self.call["steps"], 1):
-            self.take(step, number)
+            self.take(step | {key: scale * step[key] for key in step.keys() & {"words"}}, number)
         self.clear()
 
     def read_gauges(self) -> dict[str, int]:
@@ -206,8 +209,7 @@ class SequenceRounds(Group):
 
 def _gauges(sides: dict[str, Side], whole_card: bool) -> dict[str, int]:
     own = {f"{gauge} of {name}": level for name in sides for gauge, level in sides[name].measure().items()}
-    free, total = torch.cuda.mem_get_info()
-    return own | ({DEVICE_MEMORY: total - free} if whole_card else {})
+    return own | (card_gauge() if whole_card else {})
 
 
 def repeat_sequence(call: Call, host: Host) -> Observation:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
+from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
 from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
 
 
@@ -18,6 +19,11 @@ def select_card(call: Call, host: Host) -> None:
 def all_segments() -> list[dict[str, Any]]:
     """Not by memory_snapshot(), which can end the process: see the entry snapshot-steals-references."""
     return list(torch.cuda.memory._snapshot()["segments"])
+
+
+def card_gauge() -> dict[str, int]:
+    free, total = torch.cuda.mem_get_info()
+    return {DEVICE_MEMORY: total - free}
 
 
 def segment_kinds() -> list[bool]:

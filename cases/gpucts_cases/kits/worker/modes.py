@@ -134,7 +134,7 @@ def run_in_mode(
     try:
         results = _RUNNERS[call["mode"]](program, call, seen)
     except Exception:
-        if call["mode"] == "reduce_overhead":  # a ruined capture leaves its stream current for the next call
+        if call["mode"] == "reduce_overhead":  # torch does not clean up after a ruined capture
             host.retire()
         _require_mode(call, host)
         raise
@@ -153,6 +153,7 @@ def _require_mode(call: Call, host: Host) -> None:
         forward = replace(plainest, upstream=None) if call["mode"] == "inference" else plainest
         _RUNNERS[call["mode"]](forward, call | {"dtype": "float32"}, {})
     except Exception as error:
+        host.retire()
         cause = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
         raise Unsupported(f"{call['mode']}: here it fails for torch.neg too ({cause:.200})") from error
 
