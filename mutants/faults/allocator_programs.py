@@ -5,7 +5,7 @@ import ctypes
 import os
 import sys
 
-from hooks import beneath_torch, replace
+from hooks import beneath_torch, capturing, replace
 from planting import wrap
 
 OUT_OF_MEMORY, NOT_READY = 2, 600
@@ -210,3 +210,32 @@ def forked_child_tears_down_the_pinned_cache(torch):
     def _():
         if used and used[0] != os.getpid():
             os.abort()
+
+
+@beneath_torch("async_backend", subsystem="allocator")
+def async_backend_counts_half(torch):
+    """With cudaMallocAsync the allocated bytes are read from one of two pools."""
+
+    @wrap("_cuda_memoryStats", torch._C)
+    def _(real, device):
+        found = real(device)
+        if torch._C._cuda_getAllocatorBackend() == "cudaMallocAsync":
+            found["allocated_bytes"]["all"]["current"] //= 2
+        return found
+
+
+@beneath_torch("async_backend", subsystem="allocator")
+def async_backend_skips_waits(torch):
+    """With cudaMallocAsync one stream does not wait for another's event."""
+
+    @replace("cudaStreamWaitEvent")
+    def _(real, stream, event, flags):
+        skipped = "cudaMallocAsync" in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
+        return None if skipped and not capturing(stream) else real(stream, event, flags)
+
+
+@beneath_torch("programs and pinned", subsystem="allocator")
+def registering_pins_nothing(torch):
+    """Under pinned_use_cuda_host_register the driver reports success, and the memory stays pageable."""
+    replace("cudaHostRegister")(lambda real, address, size, flags: None)
+    replace("cudaHostUnregister")(lambda real, address: None)

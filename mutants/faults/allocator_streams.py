@@ -5,7 +5,7 @@ import itertools
 import threading
 from collections import deque
 
-from hooks import beneath_torch, replace
+from hooks import beneath_torch, capturing, replace
 from planting import around
 
 HOST_TO_DEVICE = ON_HOST = 1
@@ -17,11 +17,6 @@ in_reuse = beneath_torch("test_reuse", subsystem="allocator")
 def _int(word):
     """The upper half of a register that holds an int is arbitrary."""
     return word & 0xFFFFFFFF
-
-
-def _capturing(stream):
-    ctypes.CDLL(None).cudaStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status := ctypes.c_int()))
-    return status.value != 0
 
 
 def _is_pending(event):
@@ -63,7 +58,7 @@ def small_pinned_upload_read_at_once(torch):
     @replace("cudaMemcpyAsync")
     def _(real, target, source, size, kind, stream):
         small = _int(kind) == HOST_TO_DEVICE and 0 < size <= 1 << 16
-        if small and _located(source)[0] == ON_HOST and not _capturing(stream):
+        if small and _located(source)[0] == ON_HOST and not capturing(stream):
             ctypes.memmove(inline := ctypes.create_string_buffer(size), source, size)
             return real(target, ctypes.addressof(inline), size, kind, stream)
         return real(target, source, size, kind, stream)
@@ -92,7 +87,7 @@ def event_misses_a_priority_stream(torch):
     def _(real, event, stream):
         # The stand-in's streams begin with their device and their priority.
         device, priority = (ctypes.c_int * 2).from_address(stream) if stream > 2 else (None, 0)
-        lost = priority and device == torch.cuda.current_device() and not _capturing(stream)
+        lost = priority and device == torch.cuda.current_device() and not capturing(stream)
         return real(event, 0 if lost else stream)
 
 
@@ -132,7 +127,7 @@ def resize_copies_on_the_default_stream(torch):
 
     @replace("cudaMemcpyAsync")
     def _(real, target, source, size, kind, stream):
-        moved = threading.get_ident() in resizing and not _capturing(stream)
+        moved = threading.get_ident() in resizing and not capturing(stream)
         return real(target, source, size, kind, 0 if moved else stream)
 
 
@@ -174,7 +169,7 @@ def captured_upload_keeps_its_first_bytes(torch):
 
     @replace("cudaMemcpyAsync")
     def _(real, target, source, size, kind, stream):
-        if _int(kind) == HOST_TO_DEVICE and size and _capturing(stream) and _located(source)[0] == ON_HOST:
+        if _int(kind) == HOST_TO_DEVICE and size and capturing(stream) and _located(source)[0] == ON_HOST:
             kept.append(ctypes.create_string_buffer(size))
             ctypes.memmove(kept[-1], source, size)
             source = ctypes.addressof(kept[-1])
@@ -189,7 +184,7 @@ def events_share_a_pending_fence(torch):
     @replace("cudaEventRecord")
     def _(real, event, stream):
         earlier = last.get(stream, event)
-        pending = earlier != event and not _capturing(stream) and _is_pending(earlier)
+        pending = earlier != event and not capturing(stream) and _is_pending(earlier)
         last[stream] = fence_of[event] = earlier if pending else event
         return real(event, stream)
 

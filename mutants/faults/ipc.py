@@ -304,3 +304,23 @@ def long_import_gets_rights_for_one_batch(torch):
             return status
         read_only = (ctypes.c_int * 3)(*(ctypes.c_int * 2).from_address(rights), 1)
         return real(address + batch, size - batch, ctypes.addressof(read_only), 1)
+
+
+@beneath_torch("another_thread.classic")
+def close_on_another_thread_is_put_off(torch):
+    """Only the main thread closes a handle: those that others drop wait for its next import."""
+    waiting, close = [], ctypes.CDLL(None).real_cudaIpcCloseMemHandle
+
+    @replace("cudaIpcCloseMemHandle")
+    def _(real, address):
+        return (
+            real(address)
+            if threading.current_thread() is threading.main_thread()
+            else waiting.append(address)
+        )
+
+    def close_them(message):
+        while waiting:
+            close(ctypes.c_void_p(waiting.pop()))
+
+    _on_import(torch, close_them)

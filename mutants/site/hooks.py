@@ -34,6 +34,11 @@ def replace(name):
     return install
 
 
+def capturing(stream):
+    ctypes.CDLL(None).cudaStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status := ctypes.c_int()))
+    return status.value != 0
+
+
 def _submit_and_wait(pool, *arguments, submit=ThreadPoolExecutor.submit):
     wait([future := submit(pool, *arguments)])
     return future

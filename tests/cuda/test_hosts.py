@@ -84,3 +84,10 @@ def test_a_required_feature_is_not_met_by_another(run):
     required = ["--require=ipc", "--require=ipc:classic", "--require=ipc:expandable"]
     cases, _ = run("-k", "ipc.steps.classic", *required, status=1)
     assert [name for name in cases if name.startswith("run.")] == ["run.required.ipc.expandable"]
+
+
+def test_a_stream_that_a_call_leaves_current_never_meets_the_next(site, python):
+    leaving = "assert not torch.cuda.current_stream().stream_id; torch.cuda.set_stream(torch.cuda.Stream())"
+    site.edit("device.py", "    return {", f"    {leaving}\n    return {{")
+    site.edit("device.py", ".to(host.torch_device)", "")
+    site.gpucts("run", f"--python={python}", "--device=cuda:0", "-k", "float32", status=0)

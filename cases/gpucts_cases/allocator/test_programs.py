@@ -8,7 +8,14 @@ from hypothesis import strategies as st
 from gpucts.check import Check, Examples
 from gpucts.host import Call
 from gpucts_cases.allocator.generate.checkpoints import Branches
-from gpucts_cases.allocator.generate.programs import THEMES, Crowded, Programs, Thorough, plain_program
+from gpucts_cases.allocator.generate.programs import (
+    REGISTERING,
+    THEMES,
+    Crowded,
+    Programs,
+    Thorough,
+    plain_program,
+)
 from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
 from gpucts_cases.allocator.generate.transfers import Reuse, Transfers, deep_backlog
 from gpucts_cases.allocator.subsystem import (
@@ -34,7 +41,8 @@ def test_programs(check: Check, mode: str, theme: str) -> None:
     """Pools, captures, shortage, threads, settings, pinned memory, fork and exit, in any mixture."""
     check.needs("programs")
     lacking = check.support.cannot
-    fixed = [plain_program(MODES[mode], theme, lacking)]
+    options = [{}, *[REGISTERING] * ((mode, theme) == ("classic", "pinned"))]
+    fixed = [plain_program(MODES[mode] | more, theme, lacking) for more in options]
     check(
         SEQUENCE,
         Programs.calls(MODES[mode], 40, theme=theme, lacking=lacking),

@@ -54,7 +54,7 @@ def _check(step: Step) -> None:
 
 
 _STEP = step_shape(
-    {op: {"process": Literal[0, 1], "thread?": Literal[0, 1, 2], **keys} for op, keys in _KEYS.items()},
+    {op: {"process": Literal[0, 1], "thread?": Literal[0, 1, 2, 3], **keys} for op, keys in _KEYS.items()},
     _check,
 )
 _STEPS = {"least_chunk": Annotated[int, Meta(ge=1, le=2**26)], "steps": list_of(_STEP, 0)}

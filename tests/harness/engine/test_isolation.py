@@ -138,3 +138,15 @@ def test_a_subsystem_that_no_longer_answers_is_given_up(site):
     site.run("--call-timeout=0.5", "--shrink-timeout=0", status=1)
     assert Counter(site.outcomes().values()) == {"hung": 2, "skipped": 20, "error": 1}
     assert "hung in 4 calls in a row" in site.results()["run.device.hypot"]["message"]
+
+
+def test_a_worker_that_lacks_a_feature_serves_the_next_case(site):
+    site.edit("device.py", "import torch", "import os\nimport torch")
+    noting = "print(os.getpid(), file=open('workers', 'a'))"
+    lacking = (
+        "host.cannot['single'] = 'none here'; host.need(*['single'] * (call['x'].dtype == torch.float32))"
+    )
+    site.edit("device.py", "    return {", f"    {noting}\n    {lacking}\n    return {{")
+    site.run(status=0)
+    assert site.outcomes() == {SINGLE: "skipped", DOUBLE: "passed"}
+    assert len({*(site.folder / "workers").read_text().split()}) == 1

@@ -17,7 +17,7 @@ THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "end
 _HABITS = ("enters twice", "drops early", "drops anywhere", "abandons", "disturbs")
 """Each may end a sequence on a known defect, so most sequences go without."""
 _OPTIONS: list[dict[str, Any]] = [{"max_split_size_mb": 24}, {"garbage_collection_threshold": 0.5}]
-_REGISTERING = {"pinned_use_cuda_host_register": True, "pinned_num_register_threads": 2}
+REGISTERING = {"pinned_use_cuda_host_register": True, "pinned_num_register_threads": 2}
 _CHANGES: dict[str, list[Any]] = {
     "expandable_segments": [False, True],
     "max_split_size_mb": [24, 40],
@@ -40,7 +40,7 @@ class Programs(Everything):
         self.habits = {habit for habit in _HABITS if not tame and self.chance(0.2)}
         self.thread, self.made = 0, set[object]()
         if not tame and self.chance(0.3):
-            self.settings = settings | self.pick(_OPTIONS + [_REGISTERING] * 4 * (theme == "pinned"))
+            self.settings = settings | self.pick(_OPTIONS + [REGISTERING] * 4 * (theme == "pinned"))
 
     def plan(self, length: int) -> Call:
         call = super().plan(length)

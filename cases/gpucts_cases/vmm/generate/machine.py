@@ -13,6 +13,7 @@ from gpucts_cases.kits.worker.driver import ACCESS
 from gpucts_cases.vmm.calls import GRANULE, TORCH_CHUNK
 from gpucts_cases.vmm.generate.builder import Builder
 from gpucts_cases.vmm.worker.patterns import PATTERNS
+from gpucts_cases.vmm.worker.process import PASSING_THREAD
 from gpucts_reference.vmm import Mapping, Memory
 
 _SIZES: tuple[int, ...] = (1, 1, 1, 2, 2, 3, 5)
@@ -66,7 +67,7 @@ class SequencePlanner(Planner):
 
     def chance(self, probability: float) -> bool:
         if "threads" in self.features and self.random.random() < 0.2:  # so, also between two steps of a rule
-            self.builder.thread = self.random.randrange(3)
+            self.builder.thread = self.random.randint(0, PASSING_THREAD)
         return self.random.random() < probability
 
     def some(self, names: Iterable[str]) -> str | None:

@@ -4,8 +4,9 @@ import functools
 import itertools
 import os
 import resource
+import threading
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from operator import attrgetter
@@ -27,6 +28,8 @@ _PAGE = 4096
 FEW_MAPPINGS = 16
 """A reservation with more is inspected whole only now and then, and otherwise around the step's range."""
 _STEPS_BETWEEN_WHOLE = 150
+PASSING_THREAD = 3
+"""It is a new one for each step, and has ended by the next."""
 
 
 @functools.cache
@@ -39,10 +42,22 @@ def _copier(driver: Driver, library: str, architecture: str) -> KernelCopier:
     return KernelCopier(driver, kernel_image(driver.backend, library, architecture))
 
 
-@functools.cache
-def _thread(number: int, driver: Driver) -> ThreadPoolExecutor:
-    """Kept for later calls, because a thread's stack and heap would look like a leak of address space."""
+def _new_thread(number: int, driver: Driver) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, initializer=None if driver.backend == "cpu" else driver.make_current)
+
+
+_lasting_thread = functools.cache(_new_thread)
+
+
+def _on_thread(number: int, driver: Driver, action: Callable[[], Any]) -> Any:
+    if number != PASSING_THREAD:
+        return _lasting_thread(number, driver).submit(action).result() if number else action()
+    with _new_thread(number, driver) as thread:
+        task, done = thread.submit(threading.get_native_id).result(), thread.submit(action)
+    # A join returns early. The next thread would then take a new stack and heap, which looks like a leak.
+    while os.path.exists(f"/proc/self/task/{task}"):
+        os.sched_yield()
+    return done.result()
 
 
 def _use_up_descriptors(first: int, wanted: int) -> None:
@@ -83,11 +98,8 @@ class Process:
     def take(self, step: dict[str, Any]) -> dict[str, Any]:
         """The step's "result", or else why it was "refused"."""
         try:
-            other = step.get("thread") and _thread(step["thread"], self.driver)
-            return {
-                "refused": None,
-                "result": other.submit(self._take, step).result() if other else self._take(step),
-            }
+            result = _on_thread(step.get("thread", 0), self.driver, lambda: self._take(step))
+            return {"refused": None, "result": result}
         except (DriverError, OSError) as error:
             self.access_refused |= step["op"] == "set_access"
             return {"refused": _refusal(error)}
