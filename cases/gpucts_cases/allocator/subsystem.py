@@ -12,6 +12,7 @@ from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Sup
 from gpucts.workers import WorkerSpec
 from gpucts_cases.allocator import calls, facts, judge, script, shrink
 from gpucts_cases.allocator.generate.fixed import INVALID_CAPTURE
+from gpucts_cases.allocator.generate.steps import OPTIONS
 from gpucts_cases.kits.leaks import LEAK_PATIENCE
 from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_for, worker_on_one_connection
 from gpucts_cases.kits.worker.options import LATER_OPTIONS
@@ -207,7 +208,10 @@ def lane(case: str, profile: str) -> str:
     """Most witnesses cost a context. One process takes them, or at the end all would queue for the driver."""
     if case.startswith(("release", "full_card")):
         return WHOLE_CARD
-    return "known" if case.startswith("known") else "classic" * ("classic" in case)
+    kind, *choices = case.split(".")
+    if kind == "known":
+        return kind
+    return " ".join(name for name in choices if name in (*MODES, *OPTIONS) and name != "plain")
 
 
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]
