@@ -1,12 +1,13 @@
 """Faults in what programs use beside plain blocks: pools, pinned memory, settings, histories and fork."""
 
 import atexit
+import contextlib
 import ctypes
 import os
 import sys
 
 from hooks import beneath_torch, capturing, replace
-from planting import wrap
+from planting import around, wrap
 
 OUT_OF_MEMORY, NOT_READY = 2, 600
 
@@ -239,3 +240,66 @@ def registering_pins_nothing(torch):
     """Under pinned_use_cuda_host_register the driver reports success, and the memory stays pageable."""
     replace("cudaHostRegister")(lambda real, address, size, flags: None)
     replace("cudaHostUnregister")(lambda real, address: None)
+
+
+@beneath_torch("programs.classic", subsystem="allocator")
+def lending_pool_lends_nothing(torch):
+    """use_on_oom is accepted, and has no effect."""
+
+    @around(torch.cuda.MemPool, "__init__")
+    def _(self, real, allocator=None, use_on_oom=False, no_split=False):
+        real(allocator, False, no_split)
+
+
+@beneath_torch("programs and (captures or everything)", subsystem="allocator")
+def capture_ignores_recorded_streams(torch):
+    """record_stream does nothing in a capture, so a block is reused while another branch reads it."""
+
+    @around(torch.Tensor, "record_stream")
+    def _(self, real, stream):
+        if not (capturing(stream.cuda_stream) and torch.cuda.is_current_stream_capturing()):
+            real(stream)
+
+
+@beneath_torch("programs and (pinned or settings)", subsystem="allocator")
+def pinned_peak_reset_clears_the_totals(torch):
+    """Resetting the peaks of pinned memory also resets its accumulated figures."""
+
+    @wrap("_cuda_resetPeakHostMemoryStats", torch._C)
+    def _(real):
+        real()
+        torch._C._cuda_resetAccumulatedHostMemoryStats()
+
+
+@beneath_torch("programs and settings", subsystem="allocator")
+def settings_lift_the_cap(torch):
+    """A change of the settings at run time puts the memory fraction back to 1."""
+
+    @wrap("_accelerator_setAllocatorSettings", torch._C)
+    def _(real, settings):
+        real(settings)
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@beneath_torch("programs and endings", subsystem="allocator")
+def forked_child_empties_the_cache(torch):
+    """In a forked child, empty_cache takes CUDA for started, and calls the driver."""
+    torch.cuda.empty_cache = lambda: torch._C._cuda_emptyCache() if torch.cuda._initialized else None
+
+
+@beneath_torch("refused.cudahostalloc", subsystem="allocator")
+def refused_pinning_falls_back_to_pageable(torch):
+    """When the driver has no pinned memory to give, the request silently gets pageable memory."""
+
+    @wrap("empty", torch)
+    def _(real, *shape, **named):
+        try:
+            return real(*shape, **named)
+        except torch.AcceleratorError:
+            return real(*shape, **named | {"pin_memory": False})
+
+    @around(torch.Tensor, "pin_memory")
+    def _(self, real):
+        with contextlib.suppress(torch.AcceleratorError):
+            return real()
+        return self

@@ -324,3 +324,42 @@ def close_on_another_thread_is_put_off(torch):
             close(ctypes.c_void_p(waiting.pop()))
 
     _on_import(torch, close_them)
+
+
+@beneath_torch("group.classic")
+def orphan_is_never_closed(torch):
+    """Closing a handle whose owner has ended reports success, and keeps the mapping."""
+    owners = {}
+
+    def note(message, storage):
+        owners[storage.data_ptr() - message["offset"]] = int(message["counter"].split(b"_")[1])
+
+    _on_import(torch, after=note)
+    replace("cudaIpcCloseMemHandle")(
+        lambda real, address: real(address) if os.path.exists(f"/proc/{owners[address]}/fd/0") else None
+    )
+
+
+@beneath_torch("steps.classic")
+def received_tensor_is_sent_on_as_a_copy(torch):
+    """Sending on what was received is documented to fail, but the next reader gets a copy."""
+
+    @wrap("_share_cuda_", torch.UntypedStorage)
+    def _(real, storage):
+        try:
+            return real(storage)
+        except RuntimeError:
+            return real(storage.clone())
+
+
+@beneath_torch("steps.classic")
+def shared_block_is_counted_off_early(torch):
+    """memory_allocated falls by a shared storage as it is sent."""
+    sent = weakref.WeakKeyDictionary()
+
+    @wrap("_share_cuda_", torch.UntypedStorage)
+    def _(real, storage):
+        sent[storage] = storage.nbytes()
+        return real(storage)
+
+    wrap("memory_allocated", torch.cuda)(lambda real, *card: real(*card) - sum(sent.values()))

@@ -54,7 +54,7 @@ _STEPS: dict[str, Keys] = {
     "cap": {"limit?": Positive | None, "spare?": Whole},
     "refuse": {"function?": one_of(REFUSABLE), "nth?": Positive, "error?": Positive, "lasting?": bool},
     "configure": {"settings": shape({f"{key.rstrip('?')}?": kind for key, kind in OPTION_KEYS.items()})},
-    "reset": {"statistics": one_of(["peak", "accumulated"])},
+    "reset": {"statistics": one_of(["peak", "accumulated", "peak_host", "accumulated_host"])},
     "leave_pool": {"raising?": bool},
     "empty_cache": {"host?": bool},
     "fork": {"orderly?": bool},

@@ -168,7 +168,10 @@ class _Writer:
             case "fork":
                 dropped = "".join(f"{name} = None; " for name in sorted(self.made) if name[0] in "bh")
                 ending = "sys.exit" if step.get("orderly") else "os._exit"
-                return [f"if not os.fork(): {dropped}{ending}(0)", "status = os.wait()[1]"]
+                return [
+                    f"if not os.fork(): torch.cuda.empty_cache(); {dropped}{ending}(0)",
+                    "status = os.wait()[1]",
+                ]
         return []
 
     def _of_pools(self, step: Step) -> list[str]:

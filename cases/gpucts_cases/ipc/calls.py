@@ -19,7 +19,8 @@ _LATE = {"late_write?": bool, "delay?": Literal[1, 10], "elsewhere?": bool}
 _STEPS: dict[str, Keys] = {
     **{op: {"tensor": Whole} for op in ("receive", "discard")},
     "drop": {"tensor": Whole, "late_write?": bool},
-    **{op: {"side": Side} for op in ("collect", "fork", "exit", "kill")},
+    **{op: {"side": Side} for op in ("fork", "exit", "kill")},
+    "collect": {"side": Side, "short?": bool},
     "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS), "borrowed?": bool},
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
     "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool, "margin?": Whole},

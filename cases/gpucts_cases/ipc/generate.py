@@ -59,7 +59,7 @@ class Sharing(StepPlanner):
         return -(-any_size(self.random, 45 * MIB) // 8)
 
     def moves(self) -> Moves:
-        moves: Moves = [lambda: self.take(collect(self.pick(range(self.sides))))]
+        moves: Moves = [lambda: self.collect(self.pick(range(self.sides)))]
         has_room, letters = len(self.model.views) < _VIEWS, self.names(lambda view: view.side is None)
         moves += [self.send] * 6 * bool(has_room and self.names(lambda view: view.is_own))
         moves += [self.allocate] * 3 * (has_room and len(self.model.memories) < _ALLOCATIONS)
@@ -94,7 +94,10 @@ class Sharing(StepPlanner):
         owner = self.model.views[name].memory.owner
         self.take(on(name, "drop"))
         if self.chance(0.3):
-            self.take(collect(owner))
+            self.collect(owner)
+
+    def collect(self, side: int) -> None:
+        self.take(collect(side) | ({"short": True} if len(self.steps) % 2 else {}))
 
 
 class Repeatable(Sharing):
@@ -184,7 +187,8 @@ def _tour(owner: int) -> list[Step]:
         *(allocate(0, owner, 100), allocate(1, owner, large), send("share", 1, 2, count=large)),
         *(on(1, "add"), on(2, "add"), send("share", 1, 3, 3 * MIB, 5000, stride=3, dtype="bfloat16")),
         *(on(3, "add"), allocate(4, owner, large), send("share", 4, 5, count=large, late_write=True)),
-        *(send("export", 0, 6, 7, 50, dtype="uint8"), on(0, "drop"), on(1, "drop"), collect(owner)),
+        *(send("export", 0, 6, 7, 50, dtype="uint8"), on(0, "drop"), on(1, "drop")),
+        collect(owner) | ({"short": True} if owner else {}),
         *(allocate(0, owner, 100), allocate(1, owner, large), on(6, "receive"), on(2, "drop"), on(3, "drop")),
         *(collect(owner), allocate(2, owner, large), send("share", 2, 3, count=large), on(3, "add")),
         send("share", 0, 7, count=100, empty_view=True),  # a storage that starts inside its chunk

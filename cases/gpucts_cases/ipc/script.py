@@ -43,6 +43,7 @@ class _Writer:
             or step.get("start")
             or step.get("margin")
             or step.get("stride", 1) > 1
+            or step.get("short")
             or "signal" in step
             or (op == "drop" and step.get("late_write"))
         ):

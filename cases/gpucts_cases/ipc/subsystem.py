@@ -18,7 +18,7 @@ from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
 
 FEATURES = ("classic", "expandable", "groups", "peer access", "empty tensors")
 _QUANTITIES = (
-    *("contents", "early", "exit", "handle", "kept", "settings", "view"),
+    *("contents", "early", "exit", "handle", "kept", "settings", "statistics", "view"),
     *("expandable", "fds", "leak", "held back", "address space of the imports"),
 )
 REMEDY = (

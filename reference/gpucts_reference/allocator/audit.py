@@ -10,6 +10,7 @@ from gpucts_reference.allocator import (
     LARGE_CHUNK,
     PROGRAM_STEP_KINDS,
     QUANTUM,
+    SMALL_CHUNK,
     STEP_KINDS,
     STREAMS,
     Block,
@@ -20,7 +21,7 @@ from gpucts_reference.allocator import (
     contents,
 )
 from gpucts_reference.allocator.free_memory import idle_chunks, places_for, releasable
-from gpucts_reference.allocator.history import compare_history
+from gpucts_reference.allocator.history import compare_history, compare_pinned_history
 from gpucts_reference.allocator.ledger import (
     GROWS,
     SHRINKS,
@@ -75,13 +76,14 @@ class Audit(Findings):
         """Blocks that were freed under queued work, with the checksum that the work must find."""
         self.waited: set[int] = set()  # freed blocks whose streams have since been idle
         self.under_capture: set[int] = set()  # freed blocks for which no event could be recorded at once
+        self.in_graph: list[Block] = []  # freed in this capture, and recorded on a stream of it
         self.torchs_own: set[int] = set()  # a capture allocates state for the random number generator
         self.mem_pools: set[int] = set()
         self.unpooled: list[tuple[int, int]] = []  # the segments outside private pools, before the step
         self.unserved: set[tuple[int, int | None, bool]] = set()
         """Stream, pool and size class of failed requests, whose segments may have address space alone."""
         self.miscounts: set[str] = set()
-        self.pinned_peak = 0
+        self.pinned_history: list[int] = []
         self.history: Seen = {}
         self.invalidated = self.may_fail = False
         self.unmapped: list[tuple[int, int]] = []
@@ -220,6 +222,8 @@ class Audit(Findings):
             yield Problem("holdings", text, ("holds", "reservations"), f"got > {reusable}")
 
     def _settings(self, step: Step, seen: Seen) -> Iterator[Problem]:
+        if (limit := self.model.limit) and abs(seen.get("cap", limit) - limit) > SMALL_CHUNK:
+            yield Problem("cap", f"the cap reads as {seen['cap']} bytes, not {limit}", ("cap",))
         if step["op"] == "configure":
             self.settings = replace(self.settings, **step["settings"])
             for name, got in seen.get("settings", {}).items():
@@ -328,16 +332,20 @@ class Audit(Findings):
                 self.miscounts.add(what)  # which would show after every later step too
                 text = f"{what}: {live} pinned bytes are live, and the statistics have {in_use} of {held}"
                 yield Problem("pinned statistics", text, ("pinned bytes",), f"got == {[in_use, held]}")
-        if (peak := seen.get("pinned peak", self.pinned_peak)) < self.pinned_peak:
-            text = f"the peak of pinned memory has fallen from {self.pinned_peak} to {peak} bytes"
-            yield Problem("statistics", text, ("pinned peak",), f"got < {self.pinned_peak}")
-        self.pinned_peak = peak
+        if self.pinned_history and "pinned history" in seen:
+            reset = {"peak_host": "peak", "accumulated_host": "accumulated"}.get(step.get("statistics", ""))
+            yield from compare_pinned_history(self.pinned_history, seen["pinned history"], reset)
+        self.pinned_history = seen.get("pinned history", [])
 
     def _queued_work(self, step: Step, effects: Effects, seen: Seen) -> Iterator[Problem]:
         for block in effects.freed if step["op"] == "free_busy" else ():
             self.queued.append((block, contents.checksum(block.size, block.pattern)))
             if block.recorded and block.address not in self.ledger.draining:
                 yield Problem("early", f"{show(span(block))} are free while another stream has work on them")
+        capturing = {*self.model.capture.step["streams"]} if self.model.capture else set()
+        self.in_graph = [block for block in (*self.in_graph, *effects.freed) if block.recorded & capturing]
+        for block in (block for block in self.in_graph if block.address not in self.ledger.draining):
+            yield Problem("early", f"{show(span(block))} are free while a capturing stream may use them")
         if "queued" not in seen:
             return
         for place, ((block, right), read) in enumerate(zip(self.queued, seen["queued"], strict=True)):
@@ -374,7 +382,12 @@ class Audit(Findings):
             releasable(seen["segments"], model.open_pools()),
             self.settings.footprint(request.size),
         )
-        causes = [f"{show(place)} are free" for place in places_for(request, seen["segments"], self.settings)]
+        lenders = [pool for pool in model.pools.values() if model.kinds.get(pool) == "use_on_oom"]
+        causes = [
+            f"{show(place)} are free" + " in a use_on_oom pool" * (pool != request.pool)
+            for pool in (*lenders * (request.pool is None), request.pool)
+            for place in places_for(replace(request, pool=pool), seen["segments"], self.settings)
+        ]
         lasting = seen.get("refusals") and model.refusal and model.refusal["lasting"]
         # Strictly below, because the cap is set as a fraction, and may so come out a byte lower.
         if not lasting and (model.limit is None or self.ledger.reserved - idle + footprint < model.limit):

@@ -34,13 +34,28 @@ def compare_history(
             old.allocated + rise,
             old.freed + rise + old.current - new.current,
         )
-        if reset:
-            right = right._replace(
-                **({"peak": new.current} if reset == "peak" else {"allocated": 0, "freed": 0})
-            )
-        elif (falls_back or not name.startswith(_OF_BLOCKS)) and right.peak < new.peak <= old.current + rise:
+        if (falls_back or not name.startswith(_OF_BLOCKS)) and right.peak < new.peak <= old.current + rise:
             right = right._replace(peak=new.peak)
-        for place, (got, value) in enumerate(zip(new, right, strict=True)):
-            if got != value:
-                text = f"{name}.{Figures._fields[place]} is {got}, not {value}"
-                yield Problem("statistics", text, ("history", name, place), f"got != {value}")
+        yield from _differences(name, new, _after(reset, right), "history", name)
+
+
+def compare_pinned_history(before: list[int], after: list[int], reset: str | None) -> Iterator[Problem]:
+    """Its peak is the sum of those of the size classes, and so is only bounded."""
+    old, new = Figures(*before), Figures(*after)
+    rise = max(new.allocated - old.allocated, 0)
+    peak = max(old.peak, new.current, min(new.peak, old.peak + rise))
+    right = Figures(new.current, peak, old.allocated + rise, old.freed + rise + old.current - new.current)
+    yield from _differences("pinned bytes", new, _after(reset, right), "pinned history")
+
+
+def _after(reset: str | None, figures: Figures) -> Figures:
+    if reset == "peak":
+        return figures._replace(peak=figures.current)
+    return figures._replace(allocated=0, freed=0) if reset == "accumulated" else figures
+
+
+def _differences(name: str, found: Figures, right: Figures, *at: str) -> Iterator[Problem]:
+    for place, (got, value) in enumerate(zip(found, right, strict=True)):
+        if got != value:
+            text = f"{name}.{Figures._fields[place]} is {got}, not {value}"
+            yield Problem("statistics", text, (*at, place), f"got != {value}")

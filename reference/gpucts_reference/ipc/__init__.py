@@ -212,6 +212,7 @@ def right_arrival(view: View) -> dict[str, Any]:
         "requires_grad": trained and "float" in view.dtype,
         "empty companion": [view.dtype, [0, per_word], True],
         "on its card": True,
+        "can be sent on": False,
         "card and stream as before": True,
     }
 

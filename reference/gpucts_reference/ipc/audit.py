@@ -68,6 +68,9 @@ class Audit(Findings):
         if seen.get("exit status", 0):
             text = f"process {step['side']} was to exit with status 0, and ended with {seen['exit status']}"
             yield Problem("exit", text, ("exit status",), "got")
+        if (mapped := seen.get("mapped", [True, False])) != [True, False]:
+            text = f"before and after the last import goes, the driver calls it mapped: {mapped}"
+            yield Problem("kept", text, ("mapped",), "got != [True, False]")
         if step["op"] == "allocate":
             memory = views[step["tensor"]].memory
             memory.address = seen["address"]
@@ -114,6 +117,9 @@ class Audit(Findings):
             if any(expandable != self.expandable for expandable in look["expandable"]):
                 text = f"expandable_segments:{self.expandable} is not in effect in process {side}"
                 yield Problem("settings", text)
+            if look.get("uncounted"):
+                text = f"memory_allocated() of process {side} misses {look['uncounted']} bytes of its blocks"
+                yield Problem("statistics", text, ("sides", side, "uncounted"), "got")
             live = {(address, address + size) for address, size in look["live"]}
             for span in sorted({memory.span for memory in self.model.held(side)} - live):
                 yield Problem("early", f"process {side} has freed {show(span)} that are in use")

@@ -83,7 +83,7 @@ class Programs(Everything):
             "shortage": [*[self.run_short] * 4, self.run_short_in_growth, self.outgrow],
             "threads": [],
             "settings": [self.configure, self.reset],
-            "pinned": [*[self.pin] * 3, self.empty_host_cache]
+            "pinned": [*[self.pin] * 3, self.empty_host_cache, self.reset]
             + [self.upload, self.unpin, *[self.unpin_busy] * 2] * bool(model.pinned),
             "endings": [self.fork],
         }
@@ -141,7 +141,11 @@ class Programs(Everything):
         if self.model.blocks:
             self.take("free", block=self.pick(self.model.blocks))
         self.empty_cache()
-        for statistics in self.random.sample(["peak", "accumulated"], 2):
+        kinds = ["peak", "accumulated"]
+        if "pinned statistics" not in self.lacking and self.chance(0.7):
+            self.pass_through_the_host_cache()
+            kinds += [f"{kind}_host" for kind in kinds]
+        for statistics in self.random.sample(kinds, len(kinds)):
             self.take("reset", statistics=statistics)
 
     def new_pool(self) -> None:
@@ -172,6 +176,15 @@ class Programs(Everything):
             streams = self.pick([[1], [2], [1, 2], [2, 1]])
             self.take("begin_capture", graph=min(names), streams=streams, mode=mode, pool=self.some_pool())
             self.allocate()
+            if self.model.blocks and self.chance(0.6):
+                self.hand_over(streams)
+
+    def hand_over(self, streams: list[int]) -> None:
+        """Another stream uses the newest block, which is then freed and asked for again."""
+        block = self.model.blocks[name := [*self.model.blocks][-1]]
+        self.take("record_stream", block=name, stream=self.pick({*streams} - {block.stream} or {0}))
+        self.take("free", block=name)
+        self.request(block.size, block.stream, None)
 
     def reset_graph(self) -> None:
         self.drop_graph(reset=True, again=(again := self.chance(0.6)))
@@ -204,6 +217,8 @@ class Programs(Everything):
                 self.request(whole.size // share + 1, whole.stream, None)
         with self.shortage(spare=self.pick([0, 0, 2 * MIB, self.size()]), nth=self.pick([1, 1, 2])):
             for _ in range(self.pick([1, 2, 3])):
+                if self.chance(0.2):
+                    self.pick(self.possible_moves())()
                 self.request_when_short()
 
     @contextmanager
@@ -236,8 +251,12 @@ class Programs(Everything):
             name for name in _CHANGES if name != "expandable_segments" or "expandable" not in self.lacking
         )
         one, other = self.random.sample(_CHANGES[name], 2)
+        if capped := self.model.limit is None and self.chance(0.5):
+            self.take("cap", spare=self.size())
         for value in self.pick([[one], [one, other, one]]):
             self.take("configure", settings={name: value})
+        if capped:
+            self.take("cap")
 
     def fork(self) -> None:
         if orderly := self.chance(0.6):
@@ -246,6 +265,11 @@ class Programs(Everything):
         self.take("fork", orderly=orderly)
 
     def empty_host_cache(self) -> None:
+        self.take("empty_cache", host=True)
+
+    def pass_through_the_host_cache(self) -> None:
+        self.take("pin", pinned=3, size=self.random.randint(MIB, 2 * MIB))
+        self.take("unpin", pinned=3)
         self.take("empty_cache", host=True)
 
     def pin(self, size: int | None = None) -> None:

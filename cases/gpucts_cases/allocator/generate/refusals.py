@@ -19,6 +19,16 @@ _GROW_AND_SHRINK = [
     *(allocate(0, 21 * MIB), allocate(1, 1000), allocate(2, 22 * MIB), on(0, "free"), EMPTY),
     *(allocate(0, 3 * MIB, stream=1), on(2, "free"), EMPTY),
 ]
+_PIN_AND_UNPIN: list[Step] = [
+    *({"op": "pin", "pinned": name, "size": size} for name, size in enumerate([1000, MIB + 1])),
+    {"op": "unpin_busy", "pinned": 0, "stream": 1, "copy": "upload"},
+    {"op": "pin", "pinned": 2, "size": 3 * MIB},
+    allocate(0, 1000),
+]
+
+
+def _steps_for(function: str, steps: list[Step]) -> list[Step]:
+    return _PIN_AND_UNPIN if function == "cudaHostAlloc" else steps
 
 
 def _most_calls(function: str, steps: list[Step]) -> int:
@@ -28,7 +38,8 @@ def _most_calls(function: str, steps: list[Step]) -> int:
 
 def _under_refusal(function: str, steps: list[Step], **plan: Any) -> Call:
     """Afterwards the driver relents, and the same requests must be granted."""
-    again = [step | {"block": 20 + n} for n, step in enumerate(steps) if step["op"] == "allocate"]
+    names = {"allocate": "block", "pin": "pinned"}
+    again = [step | {names[step["op"]]: 20 + n} for n, step in enumerate(steps) if step["op"] in names]
     settings = MODES["classic" if function.startswith("cuda") else "expandable"]
     return {
         "settings": settings,
@@ -39,13 +50,14 @@ def _under_refusal(function: str, steps: list[Step], **plan: Any) -> Call:
 def every_refusal(function: str, thorough: bool) -> Iterator[Call]:
     """For every n. Unless `thorough`, the ways of refusing take turns."""
     ways = [{"error": e, "lasting": on} for on, e in product((False, True), (OUT_OF_MEMORY, INVALID_VALUE))]
-    for nth in range(1, _most_calls(function, _GROW_AND_SHRINK) + 1):
+    steps = _steps_for(function, _GROW_AND_SHRINK)
+    for nth in range(1, _most_calls(function, steps) + 1):
         for way in ways if thorough else [ways[nth % len(ways)]]:
-            yield _under_refusal(function, _GROW_AND_SHRINK, nth=nth, **way)
+            yield _under_refusal(function, steps, nth=nth, **way)
 
 
 def any_refusal(function: str, seed: int) -> Call:
-    draw, steps = Random(seed), Blocks(seed, MODES["classic"]).plan(14)["steps"]
+    draw, steps = Random(seed), _steps_for(function, Blocks(seed, MODES["classic"]).plan(14)["steps"])
     nth = draw.randint(1, max(1, _most_calls(function, steps) // 2))
     error = draw.choice([OUT_OF_MEMORY, INVALID_VALUE])
     return _under_refusal(function, steps, nth=nth, error=error, lasting=draw.random() < 0.5)

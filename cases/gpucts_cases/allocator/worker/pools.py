@@ -72,7 +72,7 @@ def raw_block(size: int, elsewhere: torch.cuda.Stream) -> torch.Tensor:
     """As another library asks torch: for the current stream, but from another if a capture allows."""
     stream = torch.cuda.current_stream()
     with torch.cuda.stream(stream if torch.cuda.is_current_stream_capturing() else elsewhere):
-        address = torch.cuda.caching_allocator_alloc(size, stream=stream)
+        address = torch.cuda.caching_allocator_alloc(size, stream=stream.cuda_stream if size % 2 else stream)
     storage = torch._C._construct_storage_from_data_pointer(address, stream.device, size)
     weakref.finalize(storage, torch.cuda.caching_allocator_delete, address).atexit = False
     return torch.empty(0, dtype=torch.uint8, device="cuda").set_(storage)

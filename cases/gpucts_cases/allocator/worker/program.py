@@ -233,14 +233,20 @@ class Program:
         self.seen["settings"] = current_settings()
 
     def reset(self, statistics: str) -> None:
-        getattr(torch.cuda, f"reset_{statistics}_memory_stats")(self.host.index)
+        card = [] if statistics.endswith("_host") else [self.host.index]
+        getattr(torch.cuda, f"reset_{statistics}_memory_stats")(*card)
 
     def fork(self, orderly: bool = False) -> None:
-        """The child drops the tensors that it has inherited, as a data loader's does when it collects."""
+        """The child tidies up and drops the tensors that it has inherited, as a data loader's may."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # of the threads, which are all idle
             child = os.fork()
         if not child:
+            try:
+                torch.cuda.memory_allocated()
+                torch.cuda.empty_cache()
+            except RuntimeError:
+                os._exit(1)
             self.blocks.clear()
             self.pinned.clear()
             ctypes.pythonapi.Py_Exit(0) if orderly else os._exit(0)
@@ -390,8 +396,10 @@ class Program:
     # Pinned memory
 
     def pin(self, pinned: int, size: int) -> None:
-        self.pinned[pinned] = torch.empty(size, dtype=torch.uint8, pin_memory=True)
-        write(self.host_kernels, self.pinned[pinned], self.number)
+        """A block of odd size is pinned only once it has been written, as a data loader's batch is."""
+        data = torch.empty(size, dtype=torch.uint8, pin_memory=not size % 2 or bool(self.capture))
+        write(self.host_kernels, data, self.number)
+        self.pinned[pinned] = data if self.capture else data.pin_memory()
         if not self.capture and not self.pinned[pinned].is_pinned():
             self.seen["side effect"] = "memory that was asked for as pinned is pageable"
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from gpucts_cases.allocator.worker.contents import checksum, row_count, sample, sum_rows, words
+from gpucts_cases.allocator.worker.snapshots import FIGURES
 from gpucts_cases.kits.worker.kernels import Kernels
 
 BUSY_CYCLES = 8_000_000  # some milliseconds: long enough to outlast the next step's start
@@ -77,3 +78,10 @@ def pinned_bytes() -> list[int]:
         found.get(f"{name}_bytes.current", found["allocated_bytes.current"])
         for name in ("active", "reserved")
     ]
+
+
+def pinned_history() -> list[int]:
+    """Of the bytes that are held."""
+    found = torch.cuda.host_memory_stats()
+    name = "reserved_bytes" if "reserved_bytes.peak" in found else "allocated_bytes"
+    return [found[f"{name}.{figure}"] for figure in FIGURES]

@@ -13,7 +13,7 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.pools import lender_of
 from gpucts_cases.allocator.worker.program import Program
-from gpucts_cases.allocator.worker.readings import host_checksum, pinned_bytes
+from gpucts_cases.allocator.worker.readings import host_checksum, pinned_bytes, pinned_history
 from gpucts_cases.allocator.worker.snapshots import current_settings
 from gpucts_cases.allocator.worker.trap import Trap
 from gpucts_cases.kits.worker.card import select_card
@@ -36,7 +36,8 @@ def _out_of_memory_events() -> tuple[list[object], list[object]]:
 
 
 def _note(log: list[object], *event: object) -> None:
-    log.append(event)
+    """An observer is there to look at the allocator, so no lock may keep it out."""
+    log.append((*event, torch.cuda.memory_allocated()))
 
 
 def _times_observed() -> int:
@@ -78,11 +79,14 @@ class Observer:
 
     def attempt(self, step: dict[str, Any]) -> None:
         trap = self.program.trap
-        self.refusals = trap.refusals if trap else 0
+        if trap:
+            self.refusals, trap.armed = trap.refusals, True
         try:
             self.program.take(step)
         except RuntimeError as error:
             self._explain(step, error)
+        if trap:
+            trap.armed = False
 
     def may_wait(self, step: dict[str, Any]) -> bool:
         """Queued work must last into the next step, and a capture forbids waiting for the card."""
@@ -131,7 +135,11 @@ class Observer:
         if "pin" in self.ops and "pinned statistics" not in host.cannot:
             with suppress(KeyError):  # there are none before the first pinned block
                 seen["pinned bytes"] = pinned_bytes()
-                seen["pinned peak"] = torch.cuda.host_memory_stats()["allocated_bytes.peak"]
+                seen["pinned history"] = pinned_history()
+        if program.limit and not program.crowded and "programs" not in host.cannot:
+            seen["cap"] = round(
+                torch.cuda.get_per_process_memory_fraction(host.index) * program.snapshots.capacity
+            )
         return seen
 
 
@@ -141,6 +149,7 @@ def _require_features(call: Call, host: Host) -> None:
         host.need(
             step.get("kind", ""), *["no_split"] * step.get("no_split", False), *step.get("settings", ())
         )
+        host.need(*["pinned statistics"] * step.get("statistics", "").endswith("_host"))
         host.need(*[pools_for(call["settings"])] * (step.get("pool") is not None))
         host.need(
             *["invalid captures"] * (step.get("failure") == "synchronize" or step.get("mode") == "global")

@@ -117,7 +117,8 @@ class Snapshots:
             (event["size"] for event in trace[::-1] if event["action"] == "oom"), request * 3 // 2
         )
         chunk = SMALL_CHUNK if size <= SMALL_CHUNK // 2 else LARGE_CHUNK
-        return torch.cuda.memory_reserved() + -(-size // chunk) * chunk
+        before = sum(segment["size"] for segment in self.segments)  # torch may give up after freeing some
+        return max(before, torch.cuda.memory_reserved()) + -(-size // chunk) * chunk
 
     def _segment(self, segment: dict[str, Any]) -> dict[str, Any]:
         pool = segment["segment_pool_id"]

@@ -15,7 +15,7 @@ from gpucts.host import Unsupported
 
 REFUSABLE = (
     *("cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess", "cudaMalloc"),
-    *("cuMemAddressFree", "cuMemRelease", "cuMemUnmap", "cudaFree"),
+    *("cuMemAddressFree", "cuMemRelease", "cuMemUnmap", "cudaFree", "cudaHostAlloc"),
 )
 _MEMORY, _ADDRESS_SPACE = "the driver's memory", "reservations"
 _TAKES = {"cuMemCreate": _MEMORY, "cudaMalloc": _MEMORY, "cuMemAddressReserve": _ADDRESS_SPACE}
@@ -36,30 +36,39 @@ def _addresses_of(name: str) -> set[int]:
 
 
 @functools.cache
-def find_slots() -> dict[str, list[ctypes.c_uint64]]:
-    """By function. The list is empty where this build of torch calls it in another way."""
+def _data_of(library: str) -> dict[int, bytes]:
+    """By address. The large mappings are code and kernels."""
     maps = Path("/proc/self/maps").read_text()
-    mapped = re.findall(r"^(\w+)-(\w+) r[-w]-p .* (/.*/libc10_cuda\.so)$", maps, re.MULTILINE)
-    spans = [(int(start, 16), int(end, 16)) for start, end, _ in mapped[-2:]]  # relocated, and plain, data
+    mapped = re.findall(rf"^(\w+)-(\w+) r[-w]-p .* (/.*/lib{library}\.so)$", maps, re.MULTILINE)
+    spans = [(int(start, 16), int(end, 16)) for start, end, _ in mapped[1:]]
     if table := mapped and getattr(ctypes.CDLL(mapped[0][2]), "_ZN3c104cuda9DriverAPI3getEv", None):
         table.restype = ctypes.c_uint64
         spans.append((start := table(), start + 8 * _TABLE_WORDS))
-    words = [ctypes.c_uint64.from_address(at) for at in {at for span in spans for at in range(*span, 8)}]
-    addresses = {name: _addresses_of(name) for name in REFUSABLE}
-    return {name: [word for word in words if word.value in addresses[name]] for name in REFUSABLE}
+    return {start: ctypes.string_at(start, end - start) for start, end in spans if end - start < 2**24}
+
+
+@functools.cache
+def find_slots(name: str) -> list[ctypes.c_uint64]:
+    """There are none where this build of torch calls the function in another way."""
+    data = _data_of("torch_cuda" if name == "cudaHostAlloc" else "c10_cuda")
+    words = [re.escape(bytes(ctypes.c_uint64(address))) for address in _addresses_of(name)]
+    places = {start + at.start() for word in words for start in data for at in re.finditer(word, data[start])}
+    return [ctypes.c_uint64.from_address(place) for place in places if not place % 8]
 
 
 class Trap:
     def __init__(self, functions: set[str]) -> None:
         """It must be able to refuse these."""
-        if missing := [name for name in functions if not find_slots()[name]]:
+        if missing := [name for name in functions if not find_slots(name)]:
             raise Unsupported(f"this build of torch does not call {missing[0]} through a pointer of its own")
         self.refusals = 0
+        self.armed = False
+        """Only during a step, since looking at a block takes pinned memory too."""
         self._plan: dict[str, Any] = {}
         self._taken: dict[tuple[str, int], int] = {}
         self._replaced: list[tuple[ctypes.c_uint64, int, object]] = []
-        for name, slots in find_slots().items():
-            for slot in slots:
+        for name in {*functions, *_TAKES, *_GIVES_BACK}:
+            for slot in find_slots(name):
                 page = ctypes.c_void_p(ctypes.addressof(slot) & -mmap.PAGESIZE)
                 ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE)
                 callback = _SIGNATURE(functools.partial(self._call, name, _SIGNATURE(slot.value)))
@@ -83,7 +92,7 @@ class Trap:
 
     def _call(self, name: str, real: Any, *arguments: int) -> int:
         plan = self._plan
-        if name == plan.get("function"):
+        if self.armed and name == plan.get("function"):
             plan["nth"] -= 1
             if plan["nth"] == 0 or (plan["nth"] < 0 and plan["lasting"]):
                 self.refusals += 1

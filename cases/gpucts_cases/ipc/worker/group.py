@@ -65,8 +65,10 @@ class Group:
                 self._writing.drop(name)
                 owner.collect(empty_cache=False)
             case "drop":
-                self.side(self.homes.pop(name)).drop(name)
+                return self._drop(name)
             case "collect":
+                if step.get("short"):
+                    self.side(step["side"]).run_short()
                 self.side(step["side"]).collect()
             case "fork":
                 return self.side(step["side"]).fork()
@@ -96,6 +98,17 @@ class Group:
             self._end(number, orderly=False)
         for path in self._left_behind + _event_files(os.getpid()):
             Path(path).unlink(missing_ok=True)
+
+    def _drop(self, name: int) -> dict[str, Any] | None:
+        """Imports from one owner may share a mapping."""
+        home, owner = self.homes.pop(name), self.owners[name]
+        others = (
+            self.owners[other] for other in self.homes.keys() - self.letters if self.homes[other] == home
+        )
+        if owner not in (home, *others) and self.host.backend == "cuda" and not self.call.get("brief"):
+            return self.side(home).drop_last_import(name)
+        self.side(home).drop(name)
+        return None
 
     def _settle(self) -> None:
         if self._writing:

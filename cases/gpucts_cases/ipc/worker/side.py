@@ -7,6 +7,7 @@ import pickle
 import warnings
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch.multiprocessing  # registers how tensors are pickled
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.worker.card import all_segments, select_card
+from gpucts_cases.kits.worker.driver import Driver
 from gpucts_cases.kits.worker.gauges import held
 from gpucts_cases.kits.worker.kernels import Token, kernels_of
 
@@ -29,6 +31,7 @@ class Side:
 
     def __init__(self, call: Call, host: Host) -> None:
         select_card(call, host)
+        self.driver = Driver(host.backend, str(host.library), host.index)
         if call.get("side_streams"):
             torch.cuda.set_stream(torch.cuda.Stream())
         self.dropper = None
@@ -135,6 +138,7 @@ class Side:
             "shape": list(received.shape),
             "strides": [received.stride(axis) for axis, size in enumerate(received.shape) if size > 1],
             "storage": received.untyped_storage().data_ptr(),
+            "can be sent on": _can_be_sent(received),
             "allocations": torch.cuda.memory_stats()["allocation.all.allocated"],
         }
 
@@ -145,6 +149,21 @@ class Side:
                 self.storages[tensor].resize_(0)
 
         self.dropper.submit(drop).result() if self.dropper else drop()
+
+    def drop_last_import(self, tensor: int) -> dict[str, Any]:
+        """Whether the driver has a mapping there, before and after. torch may keep it until it collects."""
+        before = self.driver.is_mapped(address := self.tensors[tensor].data_ptr())
+        self.drop(tensor)
+        if self.driver.is_mapped(address):
+            self.collect()
+        return {"mapped": [before, self.driver.is_mapped(address)]}
+
+    def run_short(self) -> None:
+        """torch then collects by itself. No request reaches the driver."""
+        torch.cuda.set_per_process_memory_fraction(1e-9)
+        with suppress(torch.cuda.OutOfMemoryError):
+            torch.empty(2**40, dtype=torch.uint8, device="cuda")
+        torch.cuda.set_per_process_memory_fraction(1.0)
 
     def fork(self) -> dict[str, Any]:
         """The child inherits every tensor, uses none and ends, as a data loader's worker does."""
@@ -189,6 +208,8 @@ class Side:
             "contents": contents,
             "expandable": sorted({segment["is_expandable"] for segment in segments}),
             "reserved": sum(segment["total_size"] for segment in segments),
+            "uncounted": sum(segment["allocated_size"] for segment in segments)
+            - torch.cuda.memory_allocated(),
             "live": [
                 [block["address"], block["requested_size"]]
                 for segment in segments
@@ -201,6 +222,13 @@ class Side:
 def make_empty_storage(call: Call, host: Host) -> Observation:
     torch.storage.TypedStorage(0, dtype=torch.int64, _internal=True)
     return {}
+
+
+def _can_be_sent(tensor: torch.Tensor) -> bool:
+    try:
+        return bool(ForkingPickler.dumps(tensor))
+    except RuntimeError:
+        return False
 
 
 def _name(dtype: torch.dtype) -> str:

@@ -130,6 +130,7 @@ FUNCTIONS = {
     "exchange_capture_mode": _same("ThreadExchangeStreamCaptureMode", POINTER(c_int)),
     "memory_info": _v2("MemGetInfo", _Out, _Out),
     "malloc": Function("cuMemAlloc_v2", "hipMalloc", (_Out, c_size_t)),
+    "address_range": Function("cuMemGetAddressRange_v2", "", (_Out, _Out, _Word)),
     "free": Function("cuMemFree_v2", "hipFree", (_Word,)),
     "write": _v2("MemcpyHtoD", _Word, c_void_p, c_size_t),
     "read": _v2("MemcpyDtoH", c_void_p, _Word, c_size_t),
@@ -320,6 +321,10 @@ class Driver:
 
     def set_access(self, address: int, size: int, access: int, device: int | None = None) -> None:
         self.call("set_access", address, size, AccessDescriptor(self._location(device), access), 1)
+
+    def is_mapped(self, address: int) -> bool:
+        """On CUDA only."""
+        return not self._status("address_range", _Word(), _Word(), address)
 
     def get_access(self, address: int, device: int | None = None) -> int:
         return self._result("get_access", self._location(device), address)
