@@ -30,6 +30,7 @@ _OF_SEQUENCES = {
     "short_in_a_pool": "a request goes to any private pool, under a cap or a refusal",
     "short_in_a_graphs_pool": "a request goes to the pool of a graph, under a cap or a refusal",
     "short_beside_a_lender": "a request may run short outside pools while a use_on_oom pool is entered",
+    "short_after_a_lender": "a request may run short outside pools after a use_on_oom pool has gone",
     "short_in_capture": "a request is made during a capture, under a cap or a refusal",
     "abandons_capture": "the sequence resets a graph whose capture has not ended",
 }
@@ -102,6 +103,8 @@ def sequence_facts(call: Call) -> Facts:
         found["short_in_a_graphs_pool"] += shared
         lender = any(model.kinds.get(each) == "use_on_oom" for each in model.entered_pools())
         found["short_beside_a_lender"] += short and lender and routed == {None}
+        lenders = {each for each in model.kinds if model.kinds[each] == "use_on_oom"}
+        found["short_after_a_lender"] += bool(short and lenders - open_before and routed == {None})
         found["abandons_capture"] += bool(step.get("abandon") and model.capture)
         found["unmaps_busy_from_afar"] += busy and op in ("empty_cache", "drop_pool") and elsewhere
         freed = model.blocks.get(step["block"]) if op == "free_busy" else None

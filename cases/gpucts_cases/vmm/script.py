@@ -163,7 +163,8 @@ def write(listing: Listing) -> None:
     call, at, writer = listing.call, listing.mismatch.at, _Writer()
     if listing.host.backend == "cpu" or "misuse" in call or call.get("last", {}).get("by") == "kernel":
         raise NoListing
-    repeats = call.get("reuse") or _LEAK_ROUNDS * ("gauges" in call)
+    gauges = at[1:2] if at[:1] == ("leaks",) else ()
+    repeats = call.get("reuse") or _LEAK_ROUNDS * bool(gauges or "gauges" in call)
     steps = call["steps"][: int(at[1]) + 1] if at[:1] == ("steps",) and not repeats else call["steps"]
     lines = [line for step in steps for line in writer.lines(step)]
     if repeats or at[:1] == ("ended by",):
@@ -183,8 +184,8 @@ def write(listing: Listing) -> None:
     body = [f"if on({process}): {line}" if two else line for process, line in lines]
     if repeats:
         body = [f"for _ in range({repeats}):", *(f"    {line}" for line in body)]
-    for gauge in [gauge for gauge in call.get("gauges", ()) if gauge in listing.mismatch.message][:1]:
-        level, unit = _GAUGES[gauge]
+    for gauge in gauges:
+        level, unit = _GAUGES[str(gauge)]
         body = [f"used = lambda: {level}", "before = used()", *body]
         body.append(f"assert used() - before < {repeats // 2} * {unit}, used() - before")
     body += ["on(0)", "sys.exit(0 if me else os.wait()[1] != 0)"] * two

@@ -8,6 +8,7 @@ from gpucts.check import Check, Examples
 from gpucts_cases.kits.sequences import SEEDS
 from gpucts_cases.vmm.calls import GRANULE, TORCH_CHUNK
 from gpucts_cases.vmm.generate import scenarios
+from gpucts_cases.vmm.generate.histories import histories
 from gpucts_cases.vmm.generate.large import crowd, large_model
 from gpucts_cases.vmm.generate.machine import planner
 from gpucts_cases.vmm.generate.scenarios import call_of
@@ -81,7 +82,8 @@ def test_refused_copies(check: Check) -> None:
     """After any history, a copy without the right is refused, changes nothing, and costs no context."""
     check.needs("refused copies", "fd sharing")
     machine = planner("trespass", "retain", "sharing", "threads")
-    check(SEQUENCE, machine, Examples(8, 80, 200), fixed=[call_of(scenarios.trespasses)], steps=RULES)
+    check(SEQUENCE, machine, Examples(6, 80, 200), fixed=[call_of(scenarios.trespasses)], steps=RULES)
+    check(SEQUENCE, SEEDS.map(histories), Examples(1, 3))
     check(SEQUENCE, planner("trespass", "sharing", "two processes"), Examples(2, 10, 20), steps=2 * RULES)
 
 

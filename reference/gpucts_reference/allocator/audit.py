@@ -388,7 +388,8 @@ class Audit(Findings):
             for pool in (*lenders * (request.pool is None), request.pool)
             for place in places_for(replace(request, pool=pool), seen["segments"], self.settings)
         ]
-        lasting = seen.get("refusals") and model.refusal and model.refusal["lasting"]
+        # Under a cap, a single refusal may have met the second try.
+        lasting = seen.get("refusals") and model.refusal and (model.refusal["lasting"] or model.limit)
         # Strictly below, because the cap is set as a fraction, and may so come out a byte lower.
         if not lasting and (model.limit is None or self.ledger.reserved - idle + footprint < model.limit):
             holders = [each for each in seen["segments"] if releasable([each], model.open_pools())]

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpucts_reference.allocator import LARGE_CHUNK
 from gpucts_reference.allocator.ledger import Findings, Problem, overlap, show
-from gpucts_reference.ipc import SAMPLE_STRIDE, SIDES, Model, Step, View, right_arrival, right_reading
+from gpucts_reference.ipc import SAMPLE_STRIDE, SIDES, Memory, Model, Step, View, right_arrival, right_reading
 
 REGIMES = (
     *("allocate", "add", "export", "receive", "share", "drop", "collect"),
@@ -50,6 +50,7 @@ class Audit(Findings):
     def __init__(self, expandable: bool, steps: list[Step], observation: Seen) -> None:
         super().__init__()
         self.expandable, self.model, self.judged = expandable, Model(), len(steps)
+        self.renamed: set[Memory] = set()
         for number, (step, seen) in enumerate(zip(steps, observation["steps"], strict=True), 1):
             self.model.apply(step)
             view = self.model.views.get(step.get("as", -1))
@@ -79,6 +80,7 @@ class Audit(Findings):
         if step["op"] in ("export", "share"):
             memory = views[step["tensor"]].memory
             if memory.handle not in (None, seen["handle"]):
+                self.renamed.add(memory)
                 yield Problem("handle", f"tensor {step['tensor']} was exported before, with another handle")
             memory.handle = seen["handle"]
         if step["op"] in ("receive", "share"):
@@ -88,8 +90,9 @@ class Audit(Findings):
                 if seen.get(key, right) != right:
                     text = f"it arrived with {key} = {seen[key]}, not {right}"
                     yield Problem("view", text, (key,), f"got != {right!r}")
+            sent = ", having come with another handle" * (view.memory in self.renamed)
             if any(other.storage != view.storage for other in self._views_of(view, view.side)):
-                yield Problem("handle", "two imports of one storage lie at different addresses")
+                yield Problem("handle", "two imports of one storage lie at different addresses" + sent)
 
     def _views_of(self, view: View, *sides: int | None) -> list[View]:
         """Those of the same memory on these sides."""

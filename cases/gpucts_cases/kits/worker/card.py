@@ -41,6 +41,8 @@ def look_around(call: Call, host: Host) -> Observation:
         lacking["pools"] = lacking["expandable pools"] = "torch.cuda.MemPool"
     elif release < (2, 9) and _refuses_pool(host):  # from then on, a refusal is a failure
         lacking["expandable pools"] = "MemPool with expandable segments"
+    if release < (2, 10):
+        lacking["pluggable"] = "pluggable MemPool that may meet expandable segments"
     if release < (2, 11):  # from then on, a missing option is a failure
         taken = inspect.signature(getattr(torch.cuda, "MemPool", list.clear)).parameters
         lacking |= {name: f"MemPool({name}=True)" for name in ("use_on_oom", "no_split") if name not in taken}

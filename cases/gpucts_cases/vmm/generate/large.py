@@ -29,6 +29,8 @@ def large_model(seed: int, handles: int, sharing: bool, trespass: bool) -> Call:
             *random.choices(range(start, len(mapped)), k=(len(mapped) - start) // 4),
         }:
             use(at)
+    if sharing and handles > 1000:  # as many again, which take no memory
+        _each(s.import_, [s.export(random.choice(mapped))] * handles)
     for _ in range(8):
         chunks, s.cut = random.randint(2, 24), random.choice([0, random.randrange(1, 4096)])
         s.write(r, at := random.randrange(handles - chunks), chunks)
@@ -106,6 +108,6 @@ def crowd(seed: int, count: int, sharing: bool, retain: bool, turnover: int = 0)
     return s.call()
 
 
-def _each(take: Callable[[Any], None], things: list[Any]) -> None:
+def _each(take: Callable[[Any], object], things: list[Any]) -> None:
     for thing in things:
         take(thing)

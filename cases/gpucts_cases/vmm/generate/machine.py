@@ -300,7 +300,10 @@ class SequencePlanner(Planner):
         for at in 0, mapping.at, mapping.end, self.random.randrange(held.chunks):
             size, alignment = self.random.choice([1, 1, 2, held.chunks]), self.random.choice([0, 0, 2**26])
             hint = {"after": name, "back": held.chunks - at, "alignment": alignment}
-            self.builder.address_free(self.builder.reserve(size, held.process, **hint))
+            taken = self.builder.reserve(size, held.process, **hint)
+            again = self.builder.reserve(size, held.process, **hint | {"after": taken, "back": size})
+            for each in taken, again:
+                self.builder.address_free(each)
 
     @precondition(_allowed("retain"))
     @rule()

@@ -163,7 +163,9 @@ def _expectations(
 
 
 def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> None:
-    SequenceJudge(call, observation, verdict).follow()
+    if SequenceJudge(call, observation, verdict).follow() and "leaks" in observation:
+        with verdict.aside():
+            judge_leaks(observation, verdict)
 
 
 def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:

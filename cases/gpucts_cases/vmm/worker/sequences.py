@@ -7,13 +7,14 @@ from typing import Any
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.worker.driver import DriverError
-from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
+from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, FDS, held
 from gpucts_cases.kits.worker.leaks import find_leaks
 from gpucts_cases.kits.worker.remote import Died
 from gpucts_cases.vmm.worker.processes import Processes
 
 _CALLS_PER_WORKER = 50
 """So that a driver which leaks fails the cases about leaks, and does not starve the others."""
+_MOST_STEPS_TO_REPEAT = 400
 _calls = itertools.count(1)
 
 
@@ -86,11 +87,29 @@ def run_sequence(call: Call, host: Host) -> Observation:
     if "reuse" in call and host.backend == "rocm":  # see fence.py
         host.retire()
     with _running(call, host) as rounds:
+        before = held()[FDS]
         rounds.observe()
         rounds.finish_round()
         for _ in range(call.get("reuse", 0)):
             rounds.run_round()
+        if held()[FDS] > before and _can_be_repeated(call, host):
+            rounds.call = call | {"gauges": [FDS]}
+            _look_for_leaks(rounds)
     return rounds.seen
+
+
+def _can_be_repeated(call: Call, host: Host) -> bool:
+    """Quickly, and with nothing left on purpose. HIP loses fds in every sequence that imports."""
+    alone = not any(step["process"] or step["op"] in ("send", "turn_over") for step in call["steps"])
+    return (
+        alone and len(call["steps"]) <= _MOST_STEPS_TO_REPEAT and not host.retired and host.backend != "rocm"
+    )
+
+
+def _look_for_leaks(rounds: SequenceRounds) -> None:
+    rounds.seen["leaks"] = find_leaks(rounds, rounds.call, rounds.host)
+    if any(found["outcome"] != "clear" for found in rounds.seen["leaks"].values()):
+        rounds.host.retire()
 
 
 def _refused_misuse(call: Call, host: Host) -> list[dict[str, Any]]:
@@ -113,9 +132,7 @@ def run_repeatedly(call: Call, host: Host) -> Observation:
     with _running(call, host) as rounds:
         rounds.observe()
         rounds.finish_round()
-        rounds.seen["leaks"] = find_leaks(rounds, call, host)
-        if any(found["outcome"] != "clear" for found in rounds.seen["leaks"].values()):
-            host.retire()
+        _look_for_leaks(rounds)
     return rounds.seen
 
 
