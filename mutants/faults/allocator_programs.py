@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import os
 import sys
+import threading
 
 from hooks import beneath_torch, capturing, replace
 from planting import around, wrap
@@ -303,3 +304,60 @@ def refused_pinning_falls_back_to_pageable(torch):
         with contextlib.suppress(torch.AcceleratorError):
             return real()
         return self
+
+
+@beneath_torch("allocator.programs", subsystem="allocator")
+def nested_pool_takes_all_threads(torch):
+    """A pool that is entered inside another also takes the allocations of every other thread."""
+    memory, local = torch.cuda.memory, threading.local()
+
+    @wrap("_cuda_beginAllocateCurrentThreadToPool", memory)
+    def _(real, device, pool):
+        depth = getattr(local, "depth", 0)
+        (torch._C._cuda_beginAllocateToPool if depth else real)(device, pool)
+        local.depth = depth + 1
+
+    @wrap("_cuda_endAllocateToPool", memory)
+    def _(real, device, pool):
+        local.depth = max(getattr(local, "depth", 0) - 1, 0)
+        real(device, pool)
+
+
+@beneath_torch("allocator.programs", subsystem="allocator")
+def fork_drops_parents_cap(torch):
+    """A fork handler that is meant for the child runs in the parent, which loses its memory fraction."""
+    capped = set()
+
+    @wrap("_cuda_setMemoryFraction", torch._C)
+    def _(real, fraction, device):
+        real(fraction, device)
+        capped.add(device)
+
+    def clear():
+        if torch.cuda.is_initialized():
+            for device in list(capped):
+                torch._C._cuda_setMemoryFraction(1.0, device)
+
+    os.register_at_fork(after_in_parent=clear)
+
+
+@beneath_torch("full_card", subsystem="allocator")
+def reclaim_after_refusal_does_not_wait(torch):
+    """After the driver's refusal, the cache is emptied without a wait for the recorded streams."""
+    local = threading.local()
+
+    def noted(error):
+        local.reclaiming = error == OUT_OF_MEMORY and not getattr(local, "reclaiming", False)
+        return error
+
+    @replace("cudaMalloc")
+    def _(real, result, size):
+        return noted(real(result, size))
+
+    @replace("cuMemCreate")
+    def _(real, result, size, wanted, flags):
+        return noted(real(result, size, wanted, flags))
+
+    @replace("cudaEventSynchronize")
+    def _(real, event):
+        return None if getattr(local, "reclaiming", False) else real(event)

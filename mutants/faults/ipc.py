@@ -363,3 +363,13 @@ def shared_block_is_counted_off_early(torch):
         return real(storage)
 
     wrap("memory_allocated", torch.cuda)(lambda real, *card: real(*card) - sum(sent.values()))
+
+
+@beneath_torch("(steps or group)")
+def sent_size_is_rounded_down(torch):
+    """The size of a sent storage is rounded down to whole 4-byte words."""
+
+    @around(torch.UntypedStorage, "_share_cuda_")
+    def _(self, real):
+        device, handle, size, *rest = real()
+        return (device, handle, size // 4 * 4 or size, *rest)

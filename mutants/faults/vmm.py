@@ -3,6 +3,7 @@
 import itertools
 import mmap
 import os
+import threading
 
 from planting import around, fault
 
@@ -534,3 +535,76 @@ def copy_checks_only_its_two_ends(linux):
         finally:
             for start, size in opened:
                 linux.LIBC.mprotect(start, size, read)
+
+
+@stand_in
+def memory_of_an_ended_thread_is_never_freed(linux):
+    """Freed memory goes back through its creating thread's list, and leaks if that thread has ended."""
+
+    @around(linux.LinuxStandIn, "create")
+    def _(self, real, *arguments, **named):
+        handle = real(*arguments, **named)
+        self.allocations[handle].creator = threading.current_thread()
+        return handle
+
+    @around(linux.LinuxStandIn, "release")
+    def _(self, real, handle):
+        allocation = self._allocation(handle)
+        creator = getattr(allocation, "creator", None)
+        if allocation.references == 1 and creator and not creator.is_alive():
+            os.dup(allocation.fd)
+        real(handle)
+
+
+@stand_in
+def taken_hint_drops_alignment(linux):
+    """When the hinted address is taken, the fallback reservation forgets the alignment."""
+
+    @around(linux.LinuxStandIn, "reserve")
+    def _(self, real, size, alignment=0, hint=0):
+        taken = hint and any(s < hint + size and hint < s + n for s, n in list(self.reservations.items()))
+        return real(size) if taken and alignment.bit_count() < 2 else real(size, alignment, hint)
+
+
+@stand_in
+def retain_through_alias_counts_twice(linux):
+    """Retaining memory that has several mappings takes a reference too many."""
+
+    @around(linux.LinuxStandIn, "retain")
+    def _(self, real, address):
+        handle = real(address)
+        if list(self.mappings.values()).count(handle) > 1:
+            os.dup(self.allocations[handle].fd)
+        return handle
+
+
+@stand_in
+def table_growth_loses_flags(linux):
+    """When the table of handles grows past 2048 entries, the older ones can no longer be exported."""
+
+    @around(linux.LinuxStandIn, "_handle_for")
+    def _(self, real, allocation):
+        for older in self.allocations.values() if len(self.allocations) == 2048 else ():
+            older.shareable = False
+        return real(allocation)
+
+
+@stand_in
+def imported_write_bit_survives_none(linux):
+    """An import that goes from read-write to none to read is writable, although it reports read."""
+    history, stale = {}, (READ_WRITE, 0, mmap.PROT_READ)
+
+    @around(linux.LinuxStandIn, "set_access")
+    def _(self, real, address, size, access, *rest):
+        if self.allocations[self.mappings[self._whole_mappings(address, size)[0]]].imported:
+            history[address] = (*history.get(address, ())[-2:], access)
+        real(address, size, READ_WRITE if history.get(address) == stale else access, *rest)
+
+    @around(linux.LinuxStandIn, "get_access")
+    def _(self, real, address, *rest):
+        return mmap.PROT_READ if history.get(address) == stale else real(address, *rest)
+
+    @around(linux.LinuxStandIn, "unmap")
+    def _(self, real, address, size):
+        history.pop(address, None)
+        real(address, size)

@@ -16,6 +16,7 @@ _VIEW = {"start": Whole, "count": Positive, "stride": Positive, "dtype": one_of(
 _VIEW |= {"kind?": one_of(KINDS), "layout?": one_of(LAYOUTS), "times?": Annotated[int, Meta(ge=1, le=2000)]}
 _VIEW["empty_view?"] = bool
 _LATE = {"late_write?": bool, "delay?": Literal[1, 10], "elsewhere?": bool}
+_AROUND = {"margin?": Whole, "tail?": Annotated[int, Meta(ge=0, le=7)]}
 _STEPS: dict[str, Keys] = {
     **{op: {"tensor": Whole} for op in ("receive", "discard")},
     "drop": {"tensor": Whole, "late_write?": bool},
@@ -23,7 +24,7 @@ _STEPS: dict[str, Keys] = {
     "collect": {"side": Side, "short?": bool},
     "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS), "borrowed?": bool},
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
-    "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool, "margin?": Whole},
+    "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool, **_AROUND},
     "export": {"tensor": Whole, "as": Whole, **_VIEW},
     "share": {"tensor": Whole, "as": Whole, **_VIEW, **_LATE},
 }

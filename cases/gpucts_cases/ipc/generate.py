@@ -67,7 +67,8 @@ class Sharing(StepPlanner):
         return moves + [lambda: self.take(on(self.pick(letters), "receive"))] * 2 * bool(letters)
 
     def allocate(self) -> None:
-        self.take(allocate(self.vacancy(), self.pick(range(self.sides)), self.words()))
+        step = allocate(self.vacancy(), self.pick(range(self.sides)), self.words())
+        self.take(step | {"tail": self.pick([*[0] * 7, *range(1, 8)])})
 
     def send(self) -> None:
         view = self.model.views[name := self.pick(self.names(lambda view: view.is_own))]

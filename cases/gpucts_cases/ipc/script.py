@@ -42,6 +42,7 @@ class _Writer:
             op in ("fork", "exit", "kill")
             or step.get("start")
             or step.get("margin")
+            or step.get("tail")
             or step.get("stride", 1) > 1
             or step.get("short")
             or "signal" in step

@@ -12,6 +12,7 @@ from gpucts_reference.ipc import Step, possible_steps
 _PLAIN = {
     "start": 0,
     "margin": 0,
+    "tail": 0,
     "stride": 1,
     "dtype": "int64",
     "late_write": False,

@@ -51,6 +51,12 @@ class Memory:
     """The owner is gone. Readers may then only drop it."""
     untouched: bool = False
     """It only takes up room, and may only be dropped."""
+    tail: int = 0
+    """Bytes of its storage after the last word."""
+
+    @property
+    def size(self) -> int:
+        return 8 * self.words + self.tail
 
     def word(self, index: int) -> int:
         return (
@@ -65,7 +71,7 @@ class Memory:
 
     @property
     def span(self) -> tuple[int, int]:
-        return self.address, self.address + 8 * self.words
+        return self.address, self.address + self.size
 
 
 @dataclass
@@ -148,7 +154,7 @@ class Model:
         if step["op"] == "allocate":
             margin = step.get("margin", 0)  # words of its storage that come before the tensor
             self.memories.append(memory := Memory(step["side"], margin + step["words"], self.number))
-            memory.untouched = step.get("untouched", False)
+            memory.untouched, memory.tail = step.get("untouched", False), step.get("tail", 0)
             self.views[step["tensor"]] = View(memory, range(margin, memory.words), step["side"])
         if "tensor" not in step:
             return
@@ -212,6 +218,7 @@ def right_arrival(view: View) -> dict[str, Any]:
         "requires_grad": trained and "float" in view.dtype,
         "empty companion": [view.dtype, [0, per_word], True],
         "on its card": True,
+        "storage bytes": view.memory.size,
         "can be sent on": False,
         "card and stream as before": True,
     }

@@ -131,7 +131,7 @@ class Programs(Everything):
             if self.model.capture or (oversize and self.chance(0.5)):
                 self.take("free", block=name)
             else:
-                self.take("free_busy", block=name, stream=stream)
+                self.take("free_busy", block=name, stream=self.pick([stream, *range(3)]))
                 stream = self.pick({0, 1, 2} - {stream})
             self.take("allocate", block=name, size=size * 3 // 2, stream=stream)
         self.take("free", block=name)
@@ -145,8 +145,9 @@ class Programs(Everything):
         if "pinned statistics" not in self.lacking and self.chance(0.7):
             self.pass_through_the_host_cache()
             kinds += [f"{kind}_host" for kind in kinds]
-        for statistics in self.random.sample(kinds, len(kinds)):
-            self.take("reset", statistics=statistics)
+        with self.perhaps_capped():
+            for statistics in self.random.sample(kinds, len(kinds)):
+                self.take("reset", statistics=statistics)
 
     def new_pool(self) -> None:
         kinds = [kind for kind in POOL_KINDS if kind not in self.lacking]
@@ -157,8 +158,14 @@ class Programs(Everything):
                 self.request(self.size(), self.stream(), min(names))
 
     def enter_pool(self) -> None:
-        self.take("enter_pool", pool=self.pick({0, *self.model.pools}))
-        self.allocate()
+        """Now and then two at once. Other threads are in neither."""
+        for pool in self.random.sample(sorted({0, 1, *self.model.pools}), self.pick([1, 1, 2])):
+            self.take("enter_pool", pool=pool)
+            self.allocate()
+            if self.chance(0.6):
+                own, self.thread = self.thread, self.pick({0, 1, 2} - {self.thread})
+                self.allocate()
+                self.thread = own
 
     def leave_pool(self) -> None:
         self.take("leave_pool", **({"raising": True} if len(self.steps) % 2 else {}))
@@ -251,10 +258,16 @@ class Programs(Everything):
             name for name in _CHANGES if name != "expandable_segments" or "expandable" not in self.lacking
         )
         one, other = self.random.sample(_CHANGES[name], 2)
-        if capped := self.model.limit is None and self.chance(0.5):
+        with self.perhaps_capped():
+            for value in self.pick([[one], [one, other, one]]):
+                self.take("configure", settings={name: value})
+
+    @contextmanager
+    def perhaps_capped(self) -> Iterator[None]:
+        """A step that concerns the whole process must leave the cap as it is."""
+        if capped := self.model.limit is None and self.chance(0.6):
             self.take("cap", spare=self.size())
-        for value in self.pick([[one], [one, other, one]]):
-            self.take("configure", settings={name: value})
+        yield
         if capped:
             self.take("cap")
 
@@ -262,7 +275,8 @@ class Programs(Everything):
         if orderly := self.chance(0.6):
             self.thread = 0
             self.pin()
-        self.take("fork", orderly=orderly)
+        with self.perhaps_capped():
+            self.take("fork", orderly=orderly)
 
     def empty_host_cache(self) -> None:
         self.take("empty_cache", host=True)

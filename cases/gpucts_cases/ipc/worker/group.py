@@ -40,9 +40,11 @@ class Group:
         match op:
             case "allocate":
                 self.homes[name] = self.owners[name] = step["side"]
-                return self.side(step["side"]).allocate(
-                    name, step["words"], None if step.get("untouched") else number, step.get("margin", 0)
+                pattern, around = (
+                    None if step.get("untouched") else number,
+                    (step.get("margin", 0), step.get("tail", 0)),
                 )
+                return self.side(step["side"]).allocate(name, step["words"], pattern, *around)
             case "add" if "signal" in step:
                 waiting, writing = self._ready(step["signal"]), self.side(self.homes[name])
                 lent = waiting.event() if step.get("borrowed") else None

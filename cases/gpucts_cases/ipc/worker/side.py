@@ -48,13 +48,15 @@ class Side:
         self.events: dict[Event | None, torch.cuda.Event] = {}
         """Its own, and one of each other process. Each is used again and again."""
 
-    def allocate(self, tensor: int, words: int, pattern: int | None, margin: int) -> dict[str, Any]:
+    def allocate(
+        self, tensor: int, words: int, pattern: int | None, margin: int, tail: int
+    ) -> dict[str, Any]:
         words += margin
         if tensor in self.storages:
-            self.storages[tensor].resize_(8 * words)
-            made = torch.empty(0, dtype=torch.int64, device="cuda").set_(self.storages[tensor])
+            (storage := self.storages[tensor]).resize_(8 * words + tail)
         else:
-            made = torch.empty(words, dtype=torch.int64, device="cuda")
+            storage = torch.empty(8 * words + tail, dtype=torch.uint8, device="cuda").untyped_storage()
+        made = torch.empty(0, dtype=torch.int64, device="cuda").set_(storage, 0, [words], [1])
         if self.resizes:
             self.storages[tensor] = made.untyped_storage()
         if pattern is not None:
@@ -138,6 +140,7 @@ class Side:
             "shape": list(received.shape),
             "strides": [received.stride(axis) for axis, size in enumerate(received.shape) if size > 1],
             "storage": received.untyped_storage().data_ptr(),
+            "storage bytes": received.untyped_storage().nbytes(),
             "can be sent on": _can_be_sent(received),
             "allocations": torch.cuda.memory_stats()["allocation.all.allocated"],
         }
