@@ -85,8 +85,8 @@ def test_programs_hold_every_kind_of_step_and_habit_and_are_valid_calls():
 
 @pytest.mark.parametrize("lacking", [(), ("refusals", "invalid captures", "use_on_oom", "no_split")])
 def test_the_fixed_programs_alone_hold_every_kind_of_step(lacking):
-    plans = [plain_program(MODES["classic"], theme, lacking) for theme in THEMES]
-    plans = [call for call in plans if not SEQUENCE.facts(call)["nests_pools"]]  # steered up to torch 2.9
+    plans = [plain_program(MODES["classic"], theme, lacking) for theme in (*THEMES, "everything")]
+    assert not any(map(courts_a_defect, plans))
     assert {step["op"] for call in plans for step in call["steps"]} >= set(PROGRAM_STEP_KINDS)
 
 

@@ -304,9 +304,19 @@ class Programs(Everything):
         self.pin(block.size)
 
 
+class Careful(Programs):
+    """It stays clear of every known defect's region."""
+
+    curiosity = 0.95
+
+    def allows(self, step: Step) -> bool:
+        call = {"settings": self.settings, "steps": [*self.steps, step], "other_card": True}
+        return super().allows(step) and not courts_a_defect(call)
+
+
 def plain_program(settings: dict[str, Any], theme: str, lacking: Collection[str]) -> Call:
     """The same in every run. Between them, the themes take every kind of step without being steered away."""
-    return Programs(5, settings, theme, lacking, tame=True).plan(40)
+    return Careful(15, settings, theme, lacking, tame=True).plan(40)
 
 
 class Crowded(Programs):
@@ -320,19 +330,13 @@ class Crowded(Programs):
         return super().possible_moves() + [self.run_short] * 8 + [self.outgrow] * 3
 
 
-class Thorough(Programs):
-    """For rounds that must leave nothing behind. It stays clear of every known defect's region."""
-
-    curiosity = 0.95
+class Thorough(Careful):
+    """For rounds that must leave nothing behind."""
 
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
         super().__init__(seed, settings, "everything", lacking, tame=True)
         self.themes = {"pools", "captures", "shortage", "threads", "pinned"}
         self.refill_a_hole()  # first, since later the cache may have a better place
-
-    def allows(self, step: Step) -> bool:
-        call = {"settings": self.settings, "steps": [*self.steps, step], "other_card": True}
-        return super().allows(step) and not courts_a_defect(call)
 
     def pin(self, size: int | None = None) -> None:
         """The first is large, so that the rounds add up to what a data loader pins."""
