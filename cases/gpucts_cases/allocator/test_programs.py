@@ -132,7 +132,7 @@ def test_release_by_another_thread(check: Check, mode: str) -> None:
 def test_release_by_other_routes(check: Check, mode: str) -> None:
     """So does all that a program has taken: pinned, pooled, captured, regrown or under a shortage."""
     check.needs("programs")
-    plan = partial(Thorough.calls, MODES[mode], 70)
+    plan = partial(Thorough.calls, MODES[mode], 74)
     check(REPEATS, plan(lacking=check.support.cannot), Examples(1, 12, 3))
     manners = {"crowded": "exhaustion", "other_card": "peer access"}
     if more := {manner: True for manner, feature in manners.items() if feature in check.support.can}:

@@ -28,6 +28,8 @@ _CHANGES: dict[str, list[Any]] = {
 
 class Programs(Everything):
     most_blocks, largest, curiosity = 7, 45 * MIB, 0.6
+    detours = True
+    """Whether a move may take further steps, which let it meet other things."""
 
     def __init__(
         self, seed: int, settings: dict[str, Any], theme: str, lacking: Collection[str], tame: bool = False
@@ -159,10 +161,12 @@ class Programs(Everything):
 
     def enter_pool(self) -> None:
         """Now and then two at once. Other threads are in neither."""
-        for pool in self.random.sample(sorted({0, 1, *self.model.pools}), self.pick([1, 1, 2])):
+        for pool in self.random.sample(
+            sorted({0, 1, *self.model.pools}), self.pick([1, 1, 1 + self.detours])
+        ):
             self.take("enter_pool", pool=pool)
             self.allocate()
-            if self.chance(0.6):
+            if self.detours and self.chance(0.6):
                 own, self.thread = self.thread, self.pick({0, 1, 2} - {self.thread})
                 self.allocate()
                 self.thread = own
@@ -224,7 +228,7 @@ class Programs(Everything):
                 self.request(whole.size // share + 1, whole.stream, None)
         with self.shortage(spare=self.pick([0, 0, 2 * MIB, self.size()]), nth=self.pick([1, 1, 2])):
             for _ in range(self.pick([1, 2, 3])):
-                if self.chance(0.2):
+                if self.detours and self.chance(0.2):
                     self.pick(self.possible_moves())()
                 self.request_when_short()
 
@@ -331,12 +335,20 @@ class Crowded(Programs):
 
 
 class Thorough(Careful):
-    """For rounds that must leave nothing behind."""
+    """For rounds that must leave nothing behind. They are short, and each should make every move."""
+
+    detours = False
 
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
         super().__init__(seed, settings, "everything", lacking, tame=True)
         self.themes = {"pools", "captures", "shortage", "threads", "pinned"}
         self.refill_a_hole()  # first, since later the cache may have a better place
+
+    def possible_moves(self) -> Moves:
+        """No capture may begin inside a pool, so one comes first. A reset takes no memory."""
+        if self.begin_capture not in self.made:
+            return [self.begin_capture]
+        return [move for move in super().possible_moves() if move not in (self.reset, self.outgrow)]
 
     def pin(self, size: int | None = None) -> None:
         """The first is large, so that the rounds add up to what a data loader pins."""
