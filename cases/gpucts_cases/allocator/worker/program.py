@@ -64,7 +64,7 @@ class Program:
     def __init__(self, call: Call, host: Host, trap: Trap | None, brief: bool) -> None:
         """If `brief`, nobody will look at the contents."""
         self.crowded, self.ballast = call.get("crowded", False), list[int]()
-        self.writes = not call.get("untouched")
+        self.writes, self.brief = not call.get("untouched"), brief
         self.bystander = int(host.findings["peer_card"]) if call.get("other_card") else -1
         self.host, self.trap, self.kernels = host, trap, Token() if brief else kernels_of(host)
         self.host_kernels = Token() if brief else Kernels()
@@ -396,10 +396,14 @@ class Program:
     # Pinned memory
 
     def pin(self, pinned: int, size: int) -> None:
-        """A block of odd size is pinned only once it has been written, as a data loader's batch is."""
-        data = torch.empty(size, dtype=torch.uint8, pin_memory=not size % 2 or bool(self.capture))
+        """A block of odd size is pinned once it is written, as a data loader's batch is.
+
+        Not in rounds, where the pageable ones would fragment the heap, which looks like a leak.
+        """
+        at_once = not size % 2 or self.brief or bool(self.capture)
+        data = torch.empty(size, dtype=torch.uint8, pin_memory=at_once)
         write(self.host_kernels, data, self.number)
-        self.pinned[pinned] = data if self.capture else data.pin_memory()
+        self.pinned[pinned] = data if at_once else data.pin_memory()
         if not self.capture and not self.pinned[pinned].is_pinned():
             self.seen["side effect"] = "memory that was asked for as pinned is pageable"
 

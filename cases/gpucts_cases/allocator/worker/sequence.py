@@ -71,7 +71,7 @@ class Observer:
 
     def finish(self) -> dict[str, Any]:
         self.program.finish()
-        if "pin" in self.ops:
+        if self.ops & {"pin", "begin_capture"}:  # a capture leaves an empty pool in that cache
             torch._C._host_emptyCache()
         closing = self.program.seen | self._look()
         torch.cuda.memory._record_memory_history(None)
