@@ -35,6 +35,8 @@ class Mode:
     generates_code: bool = False
     captures: bool = False
     since: str = "2.1"
+    ample: bool = False
+    """Its inputs must give many ordinary results, since it may be the case's only program."""
 
 
 _TRACED = Mode(loads_dynamo=True, since="2.4")
@@ -185,7 +187,8 @@ def search(check: Check, checked: Property, mode: str, make: Callable[[Mode, int
         pytest.skip(_SLOW)
 
     def call(program: int, seed: int) -> Call:
-        return make(about, program, seed) | {"mode": mode, "variant": seed % _VARIANTS}
+        ample = replace(about, ample=program == check.seed)
+        return make(ample, program, seed) | {"mode": mode, "variant": seed % _VARIANTS}
 
     if about.programs == Mode.programs:
         fixed = (call(number, number) for number in range(FIRST_PROGRAMS * (about.since == Mode.since)))

@@ -1,5 +1,6 @@
 """Worker side: the same few steps, round after round."""
 
+import gc
 from contextlib import closing
 from typing import Any
 
@@ -100,6 +101,8 @@ class SequenceRounds:
             if observer.may_wait(step):
                 torch.cuda.synchronize()
         observer.finish()
+        del observer
+        gc.collect()  # or our own garbage would make the address space creep
 
     def read_gauges(self) -> dict[str, int]:
         return held() | card_gauge()
