@@ -227,6 +227,8 @@ def changed(number, key, value):
 
 def refused_under_a_wide_cap(call, seen):
     call["steps"][4]["spare"] = 100 * MIB
+    for after in seen["steps"][4:]:
+        after["cap"] += 100 * MIB
 
 
 def the_last_empty_cache_keeps_memory(call, seen):

@@ -93,6 +93,8 @@ def raising(who, moment, measure, amount):
 )
 def test_a_planted_fault_is_caught_despite_the_known_defect(judge, mode, name, fault, kind):
     checked, call = CALLS[name]
+    if (mode, fault) == ("expandable", handles_differ):  # just what expandable-handle-varies excuses
+        kind = None
     assert judge(SUBSYSTEM, checked, {"settings": MODES[mode]} | call, lambda call, seen: fault(seen)) == kind
 
 
