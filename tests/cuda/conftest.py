@@ -28,7 +28,7 @@ def judge(python):
         (device,) = take_inventory(workers, requests, None).select(requests)
         hosts, observations = {}, {}
 
-        def judge(subsystem, checked, call, fault):
+        def judge(subsystem, checked, call, fault, without=None):
             if subsystem.name not in hosts:
                 hosts[subsystem.name] = Tester(workers, device, subsystem, [], 60).host
             if (key := repr(call)) not in observations:
@@ -37,6 +37,7 @@ def judge(python):
                 )
             call, seen = copy.deepcopy((call, observations[key]))
             defects = entries.load(subsystem.folder / entries.FILE_NAME, subsystem.name)
+            defects = [defect for defect in defects if defect.id != without]
 
             def first_mismatch():
                 checked.judge(call, seen, verdict := Verdict(checked.facts(call), defects))

@@ -93,9 +93,9 @@ def raising(who, moment, measure, amount):
 )
 def test_a_planted_fault_is_caught_despite_the_known_defect(judge, mode, name, fault, kind):
     checked, call = CALLS[name]
-    if (mode, fault) == ("expandable", handles_differ):  # just what expandable-handle-varies excuses
-        kind = None
-    assert judge(SUBSYSTEM, checked, {"settings": MODES[mode]} | call, lambda call, seen: fault(seen)) == kind
+    fixed = "expandable-handle-varies" if fault is handles_differ else None  # in torch 2.10
+    call = {"settings": MODES[mode]} | call
+    assert judge(SUBSYSTEM, checked, call, lambda call, seen: fault(seen), without=fixed) == kind
 
 
 def test_a_second_share_may_lack_only_the_queued_write(judge):
