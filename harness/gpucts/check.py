@@ -69,6 +69,11 @@ class Check:
         """For what a case chooses by itself. It follows from the run's seed and the case's id."""
         return self._settings.seed << 32 | zlib.crc32(self._result.id.encode()) + (self._turn.number << 160)
 
+    @property
+    def has_too_little(self) -> bool:
+        """Whether the case, if it ended now, would be an error for having judged next to nothing."""
+        return not self._tally.suffices and _no_pass(self._tally)[0] is Outcome.ERROR
+
     def begin(self) -> None:
         self.support = self._tester.support
         if self.support.unavailable:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, takewhile
 
 import pytest
 from hypothesis import strategies as st
@@ -35,8 +36,6 @@ class Mode:
     generates_code: bool = False
     captures: bool = False
     since: str = "2.1"
-    ample: bool = False
-    """Its inputs must give many ordinary results, since it may be the case's only program."""
 
 
 _TRACED = Mode(loads_dynamo=True, since="2.4")
@@ -73,6 +72,8 @@ The very first has the operator's plainest form, on whose options a capture can 
 
 _SEEDS = st.integers(0, 2**48)
 _VARIANTS = 36
+_SPARE_PROGRAMS = 12
+"""For a case whose own give nothing to judge, as one in seven does: it may be empty."""
 _TRACING = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 _SLOW = "it generates code, which takes seconds, so it runs in the nightly profile"
 _COMPILING = 10
@@ -187,12 +188,13 @@ def search(check: Check, checked: Property, mode: str, make: Callable[[Mode, int
         pytest.skip(_SLOW)
 
     def call(program: int, seed: int) -> Call:
-        ample = replace(about, ample=program == check.seed)
-        return make(ample, program, seed) | {"mode": mode, "variant": seed % _VARIANTS}
+        return make(about, program, seed) | {"mode": mode, "variant": seed % _VARIANTS}
 
     if about.programs == Mode.programs:
         fixed = (call(number, number) for number in range(FIRST_PROGRAMS * (about.since == Mode.since)))
         return check(checked, st.builds(call, _SEEDS, _SEEDS), Examples(*about.inputs), fixed=fixed)
-    for program in [*range(check.seed, check.seed + programs), *[0] * about.captures]:
+    planned = [*range(check.seed, check.seed + programs), *[0] * about.captures]
+    spare = range(check.seed + programs, check.seed + programs + _SPARE_PROGRAMS)
+    for program in chain(planned, takewhile(lambda _: check.has_too_little, spare)):
         check(checked, _SEEDS.map(partial(call, program)), Examples(*about.inputs))
     return None

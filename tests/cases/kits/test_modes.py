@@ -4,23 +4,19 @@ import json
 import os
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import mpmath
 import numpy as np
 import pytest
-from hypothesis import Phase, find, settings
 
 from gpucts.devices import Device
 from gpucts.engine.results import Failure
 from gpucts.host import Host
 from gpucts.repro.evidence import opinions
 from gpucts.verdict import Mismatch, Verdict
-from gpucts_cases.igamma.subsystem import IGAMMA
 from gpucts_cases.kits import modes
-from gpucts_cases.kits.elementwise import generate
 from gpucts_cases.kits.worker import modes as in_worker
 from gpucts_cases.segment_reduce.subsystem import REDUCTION
 from gpucts_reference.igamma import curvature
@@ -107,16 +103,13 @@ def test_a_worker_does_not_outlive_a_compiled_capture_that_failed(monkeypatch, m
     assert host.retired == retired
 
 
-@pytest.mark.parametrize("seed", range(1000, 1016))
-def test_a_case_of_one_program_has_elements_to_judge_whatever_the_seed(seed):
-    sizes = []
-
+@pytest.mark.parametrize(("barren", "searches"), [(0, 1), (3, 4), (99, 13)])
+def test_a_case_takes_further_programs_only_while_it_has_nothing_to_judge(barren, searches):
     class Counting(SimpleNamespace):
         def __call__(self, checked, source, examples):
-            size = source.map(lambda call: np.broadcast(call["a"], call["x"]).size)
-            once = settings(database=None, phases=[Phase.generate])
-            sizes.append(find(size, lambda _: True, settings=once))
+            self.searches += 1
+            self.has_too_little = self.searches <= barren
 
-    check = Counting(seed=seed, profile="smoke", needs=lambda mode: None)
-    modes.search(check, None, "dynamic", partial(generate.for_mode, IGAMMA, ["float32"]))
-    assert sizes[0] >= 64
+    check = Counting(seed=0, profile="smoke", needs=lambda mode: None, searches=0)
+    modes.search(check, None, "dynamic", None)
+    assert check.searches == searches

@@ -183,16 +183,15 @@ def for_mode(operator: Operator, dtypes: Sequence[str], mode: Mode, program: int
     function, dtype = pairs[kind]
     form = str(rng.choice([*forms, *["function"] * len(forms)])) if turn else "function"
     full = [int(size) for size in rng.choice([1, 2, 3, 5], rng.integers(3))]
-    long = mode.generates_code or mode.ample
-    lengths = [64, 257, 1031] if long else [0 if turn else 7, 1, 7, 33, 64, 257, 257]
+    lengths = [64, 257, 1031] if mode.generates_code else [0 if turn else 7, 1, 7, 33, 64, 257, 257]
     full.insert(rng.integers(len(full) + 1), int(rng.choice(lengths)))
     full = [size + seed % 9 * (mode.resized and size > 1) for size in full]
     shapes = dict.fromkeys(operator.domains, full)
     for name in shapes:
-        if name != operator.written(form) and not mode.ample and rng.random() < 0.3:
+        if name != operator.written(form) and rng.random() < 0.3:
             shapes[name] = [size if rng.random() < 0.5 else 1 for size in full[rng.integers(len(full) + 1) :]]
     kinds = {name: [str(rng.choice(["contiguous", *layouts.KINDS]))] for name in (*shapes, "upstream")}
-    names = [operator.everyday, [*families.of(operator)]][0 if mode.ample else rng.integers(2)]
+    names = [operator.everyday, [*families.of(operator)]][rng.integers(2)]
     call = shaped(operator, dtype, form, shapes, kinds, names, program)
     fresh = shaped(operator, dtype, form, shapes, {}, names, seed)
     call |= {name: layouts.conform(fresh[name], call["layouts"].get(name)) for name in operator.arrays(call)}
