@@ -18,11 +18,10 @@ from gpucts_reference.allocator.transfers import possible_steps
 POOL_KINDS = ("use_on_oom", "no_split", "pluggable")
 MANNERS = {
     "crowded": "each cap made by filling the card",
-    "untouched": "on blocks that are neither written nor read",
+    "untouched": "with one word of each block written, and none read",
     "other_card": "while another card is current",
     "exit": "then exit",
 }
-_UNTOUCHING = ("allocate", "free", "record_stream", "empty_cache", "cap", "reset")
 CAPTURE_MODES = ("thread_local", "relaxed", "global")
 _ON_STREAM = {"block": Whole, "stream": Literal[0, 1, 2]}
 _COUNT = Annotated[int, Meta(ge=1, le=10**6)]
@@ -32,7 +31,7 @@ _PINNED_ON_STREAM = {"pinned": Whole, "stream": Literal[0, 1, 2]}
 _STEPS: dict[str, Keys] = {
     **{op: {"block": Whole} for op in ("write", "read", "free")},
     "replay": {"graph": Whole},
-    "drop_graph": {"graph": Whole, "reset?": bool, "again?": bool},
+    "drop_graph": {"graph": Whole, "reset?": bool, "again?": bool, "replaying?": bool},
     "record_stream": _ON_STREAM,
     "free_busy": _ON_STREAM,
     "allocate": _REQUEST | {"raw?": bool},
@@ -66,13 +65,15 @@ def _check_steps(call: Call) -> None:
     for step in call["steps"]:
         given = step.keys() & {"function", "nth", "error", "lasting"}
         require(not (call.get("crowded") and step.get("limit")), "a crowded card takes a cap as `spare`")
-        require(step["op"] in _UNTOUCHING or not call.get("untouched"), f"{step['op']} touches a block")
+        require(step["op"] != "read" or not call.get("untouched"), "an untouched block cannot be read")
         require("pool_of" not in step or step.get("pool") is None, "a capture takes pool or pool_of")
         require(len(given) in (0, 4), "a refusal takes function, nth, error and lasting, or none of them")
     require(not (objection := first_objection(call["steps"], call.get("exit", False))), str(objection))
 
 
-_STEP = step_shape({op: {**keys, "thread?": Literal[0, 1, 2]} for op, keys in _STEPS.items()})
+_STEP = step_shape(
+    {op: {**keys, "thread?": Literal[0, 1, 2], "current?": Literal[0, 1, 2]} for op, keys in _STEPS.items()}
+)
 _SEQUENCE = SETTINGS | {"steps": list_of(_STEP, 0), **{f"{name}?": bool for name in MANNERS}}
 SEQUENCE = shape(_SEQUENCE, _check_steps)
 REPEATS = shape({key: kind for key, kind in _SEQUENCE.items() if key != "exit?"}, _check_steps)
@@ -93,7 +94,7 @@ CHURN = shape(SETTINGS | _CHURN | _BACKEND, _check_churn)
 _KEPT = shape({"size": Positive, "keep": bool})
 PEER = shape(SETTINGS | {"blocks": list_of(_KEPT), "before?": list_of(_KEPT, 0)})
 _DELAY = bool | Annotated[int, Meta(ge=0, le=200)]
-_ORDERED = {"stream": Literal[0, 1, 2], "wait": one_of(WAITS), "late?": _DELAY}
+_ORDERED = {"stream": Literal[0, 1, 2], "wait": one_of(WAITS), "late?": _DELAY, "thread?": Literal[0, 1, 2]}
 _ENDS = {"source": Whole, "start": Whole, "target": Whole, "at": Whole, "count": Positive}
 _TRANSFER: dict[str, Keys] = {
     "new": _ORDERED | {"buffer": Whole, "home": one_of(HOMES), "size": Annotated[int, Meta(ge=1, le=2**28)]},
@@ -105,7 +106,7 @@ _TRANSFER: dict[str, Keys] = {
         "streams": Annotated[int, Meta(ge=1, le=64)],
         "priority": Literal[0, -1],
     },
-    "free": {"buffer": Whole},
+    "free": {"buffer": Whole, "thread?": Literal[0, 1, 2]},
     "pause": {"late": _DELAY},
     "empty_cache": {},
 }

@@ -8,7 +8,7 @@ from gpucts.host import Call
 from gpucts.regions import Fact, Facts
 from gpucts_cases.allocator.worker.transfer_lines import Lines
 from gpucts_cases.kits.segments import settings_of
-from gpucts_reference.allocator import MIB, Model, rounds
+from gpucts_reference.allocator import MIB, Model, Step, rounds
 from gpucts_reference.interval import Interval
 
 _OF_SEQUENCES = {
@@ -49,6 +49,7 @@ FACTS = {
     "frees_pending": Fact(bool, "before that step, a freed block awaited its streams"),
     "unmapped": Fact(bool, "that step unmapped a chunk"),
     "capturing": Fact(bool, "after that step, a capture is under way"),
+    "beside_capture": Fact(bool, "another thread than that capture's took the step"),
     "holds_recorded": Fact(bool, "a live block is recorded on another stream, or pinned and has been copied"),
     "stranded": Fact(
         Interval, "what a cycle may reserve, plus the free blocks that max_split_size_mb strands"
@@ -69,18 +70,26 @@ def _mem_pools(model: Model) -> set[int]:
     return {*model.pools.values(), *model.entered_pools()}
 
 
-def sequence_facts(call: Call) -> Facts:
+class Tracker:
     """As if every request were granted, and as if any could go to a pool that serves shortages."""
-    model, pools, found = Model(), [], Counter[str]()
-    torchs_own, captured = set[int | None](), set[int | None]()
-    refusal, options = dict[str, Any](), dict(call["settings"])
-    busy, pending, elsewhere = False, False, call.get("other_card", False)
-    for step in call["steps"]:
+
+    def __init__(self, call: Call) -> None:
+        self._model, self._found = Model(), Counter(expandable=int(call["settings"]["expandable_segments"]))
+        self._pools: list[int | None] = []
+        self._torchs_own, self._captured = set[int | None](), set[int | None]()
+        self._refusal, self._options = dict[str, Any](), dict(call["settings"])
+        self._busy = self._pending = False
+        self._elsewhere, self._exits = call.get("other_card", False), call.get("exit", False)
+        for step in call["steps"]:
+            self.take(step)
+
+    def take(self, step: Step) -> None:
+        model, found = self._model, self._found
         op, pool = step["op"], model.pools.get(step.get("pool", -1))
         open_before, failure, mem_pools = model.open_pools(), step.get("failure"), _mem_pools(model)
         found["reenters_pool"] += pool in model.pools_in_use() and op != "drop_pool"
         bereft = found["invalid_capture"] or all(graph.pool != pool for graph in model.graphs.values())
-        found["recaptures_pool"] += op == "begin_capture" and pool in captured and bool(bereft)
+        found["recaptures_pool"] += op == "begin_capture" and pool in self._captured and bool(bereft)
         enters = op in ("capture", "begin_capture", "enter_pool") or (
             op == "allocate" and step.get("pool") is not None
         )
@@ -95,7 +104,7 @@ def sequence_facts(call: Call) -> Facts:
                 block and block.recorded & {*model.capture.step["streams"]}
             )
             found["releases_beside_capture"] += releases
-            if pending and model.capture.step["mode"] == "global":
+            if self._pending and model.capture.step["mode"] == "global":
                 found["drains_beside_global_capture"] += releases
                 found["requests_beside_global_capture"] += op == "allocate"
         routed = {pool, *model.entered[step.get("thread", 0)]}
@@ -106,49 +115,62 @@ def sequence_facts(call: Call) -> Facts:
         lenders = {each for each in model.kinds if model.kinds[each] == "use_on_oom"}
         found["short_after_a_lender"] += bool(short and lenders - open_before and routed == {None})
         found["abandons_capture"] += bool(step.get("abandon") and model.capture)
-        found["unmaps_busy_from_afar"] += busy and op in ("empty_cache", "drop_pool") and elsewhere
+        found["unmaps_busy_from_afar"] += (
+            self._busy and op in ("empty_cache", "drop_pool") and self._elsewhere
+        )
         freed = model.blocks.get(step["block"]) if op == "free_busy" else None
-        busy = op.endswith("_busy") and (busy or bool(freed and freed.stream == step["stream"] == 0))
+        self._busy = op.endswith("_busy") and (
+            self._busy or bool(freed and freed.stream == step["stream"] == 0)
+        )
         effects = model.apply(step)
-        pending &= op != "empty_cache" or model.capture is not None
-        pending |= any(block.recorded for block in effects.freed)
-        pools += [block.pool for block in effects.allocated]
+        self._pending &= op != "empty_cache" or model.capture is not None
+        self._pending |= any(block.recorded for block in effects.freed)
+        self._pools += [block.pool for block in effects.allocated]
         found["short_in_a_pool"] += short and any(block.pool for block in effects.allocated)
-        if op in ("capture", "begin_capture"):  # torch's own two blocks go to the pool that the thread is in
-            torchs_own |= {*model.entered[step.get("thread", 0)][-1:]}
-            pools += [*torchs_own] * 2
-            captured |= {model.pools.get(step.get("pool", -1))} - {None}
-        torchs_own = torchs_own if model.graphs or model.capture else set()
-        closed = {*torchs_own, *(block.pool for block in model.blocks.values())} - {None, *model.open_pools()}
+        if op in ("capture", "begin_capture"):  # torch's own two blocks go to the thread's pool
+            self._torchs_own |= {*model.entered[step.get("thread", 0)][-1:]}
+            self._pools += [*self._torchs_own] * 2
+            self._captured |= {model.pools.get(step.get("pool", -1))} - {None}
+        self._torchs_own = self._torchs_own if model.graphs or model.capture else set()
+        inhabited = {*self._torchs_own, *(block.pool for block in model.blocks.values())}
+        closed = inhabited - {None, *model.open_pools()}
         gone = open_before - model.open_pools()
         lent = any(model.kinds.get(each) == "use_on_oom" for each in gone) and found["short"] and model.blocks
         found["pools gone"] += len(gone)
         found["releases_pool_beside_capture"] += bool(beside and releases and found["pools gone"])
-        found["outlives_shared_pool"] += any(pools.count(each) > 1 for each in closed) or bool(lent)
+        found["outlives_shared_pool"] += any(self._pools.count(each) > 1 for each in closed) or bool(lent)
         found["invalid_capture"] += failure == "synchronize" or bool(
             model.capture and model.capture.disturbed
         )
         gone_in_use = mem_pools - _mem_pools(model) and (model.pools_in_use() or found["invalid_capture"])
         found["drops_pool_beside_another"] += bool(gone_in_use)
         found["short_in_capture"] += short and model.capture is not None
-        options |= step.get("settings", {})
+        self._options |= step.get("settings", {})
         found["uses_pool"] += step.get("pool") is not None
         found["short"] += op in ("cap", "refuse")
-        found["expandable"] += options["expandable_segments"]
-        refusal = step if "function" in step else refusal
-    found["expandable"] += call["settings"]["expandable_segments"]
-    refused = {"refused_function": refusal.get("function"), "refused_with": refusal.get("error")}
-    found["drops_pool_beside_another"] += bool(found["invalid_capture"] and _mem_pools(model))
-    found["drops_pool_beside_another"] += bool(
-        call.get("exit") and model.entered_pools() - {*model.pools.values()}
-    )
-    return option_facts({"settings": options}) | refused | {name: bool(found[name]) for name in _OF_SEQUENCES}
+        found["expandable"] += self._options["expandable_segments"]
+        self._refusal = step if "function" in step else self._refusal
+
+    def facts(self) -> Facts:
+        model, found = self._model, {name: bool(self._found[name]) for name in _OF_SEQUENCES}
+        found["drops_pool_beside_another"] |= bool(
+            (found["invalid_capture"] and _mem_pools(model))
+            or (self._exits and model.entered_pools() - {*model.pools.values()})
+        )
+        refused = {
+            "refused_function": self._refusal.get("function"),
+            "refused_with": self._refusal.get("error"),
+        }
+        return option_facts({"settings": self._options}) | refused | found
+
+    def risks(self) -> set[str]:
+        """The things that it has done for which regions have a word."""
+        facts = self.facts()
+        return {name for name in _OF_SEQUENCES if facts[name]} - {"expandable", "uses_pool"}
 
 
-def courts_a_defect(call: Call) -> bool:
-    """Whether a sequence does any of the things for which regions have a word."""
-    facts = sequence_facts(call)
-    return any(facts[name] for name in _OF_SEQUENCES.keys() - {"expandable", "uses_pool"})
+def sequence_facts(call: Call) -> Facts:
+    return Tracker(call).facts()
 
 
 def transfer_facts(call: Call) -> Facts:

@@ -16,7 +16,7 @@ from gpucts_reference.allocator.transfers import right_readings
 from gpucts_reference.interval import Interval
 
 
-def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> None:
+def _judge_steps(call: Call, observation: Observation, verdict: Verdict) -> None:
     audit = Audit(settings_of(call), call["steps"], observation)
     if call.get("crowded"):  # the limit is then the driver's, and moves when another process ends
         audit.problems = [found for found in audit.problems if found[1].kind != "cap"]
@@ -30,9 +30,15 @@ def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> No
     verdict.cover(*("pinned statistics" for seen in observation["steps"] if "pinned bytes" in seen))
 
 
+def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> None:
+    _judge_steps(call, observation, verdict)
+    if observation.get("leaks") and not verdict.mismatches:
+        judge_leaks(observation, verdict, "leak")
+
+
 def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
     with verdict.aside():
-        judge_sequence(call, observation, verdict)
+        _judge_steps(call, observation, verdict)
     judge_leaks(observation, verdict, "leak")
 
 

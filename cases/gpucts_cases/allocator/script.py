@@ -6,7 +6,7 @@ from typing import Any
 from gpucts.listing import Listing, NoListing
 from gpucts_cases.allocator.calls import environment_of
 from gpucts_cases.allocator.worker.checkpoint_lines import OPENING, line_of
-from gpucts_cases.allocator.worker.transfer_lines import Lines, cards_of
+from gpucts_cases.allocator.worker.transfer_lines import THREADS, Lines, cards_of
 from gpucts_reference.allocator import Model, Step
 from gpucts_reference.allocator.transfers import right_readings
 
@@ -14,10 +14,7 @@ _BYTES = 'dtype=torch.uint8, device="cuda"'
 _SEGMENTS = 'torch.cuda.memory._snapshot()["segments"]'
 _SETTINGS = 'torch.cuda.memory._snapshot()["allocator_settings"]'
 _HELPERS = {
-    "on(": """\
-from concurrent.futures import ThreadPoolExecutor
-threads = {number: ThreadPoolExecutor(1) for number in (1, 2)}
-on = lambda number, line: threads[number].submit(exec, line, globals()).result()""",
+    "on(": THREADS,
     "cap(": "cap = lambda n: torch.cuda.set_per_process_memory_fraction(n / torch.cuda.mem_get_info()[1])",
     "refuse(": """\
 refused, callbacks = [], []
@@ -73,6 +70,8 @@ class _Writer:
     def take(self, step: Step, guarded: bool = True) -> None:
         if not self.model.is_possible(step):
             return
+        if step.get("current") or step.get("replaying"):
+            raise NoListing
         if (
             step.get("pool") is not None
             and step["op"] not in ("new_pool", "drop_pool")

@@ -6,20 +6,21 @@ from typing import Any
 
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
-from gpucts_cases.allocator.facts import courts_a_defect
+from gpucts_cases.allocator.facts import Tracker
 from gpucts_cases.kits.segments import rounder_sizes
 from gpucts_cases.kits.sequences import distinct, shorter, simpler_steps, with_plain_value
 from gpucts_reference.allocator import checkpoints, first_objection
 from gpucts_reference.allocator.transfers import possible_steps
 
 _PLAIN = {"pool": None, "extra": 0, "recorded": False, "stream": 0, "thread": 0, "raw": False, "reset": False}
-_PLAIN |= {"host": False, "orderly": False}
+_PLAIN |= {"host": False, "orderly": False, "current": 0, "replaying": False}
 
 
 def _plainer(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
     plain = _PLAIN | {"stream": 1} if fields.get("op") == "capture" else _PLAIN
     yield from with_plain_value(
-        fields, {"thread": 0, "no_split": False} if fields.get("op", "").endswith("_pool") else plain
+        fields,
+        {"thread": 0, "current": 0, "no_split": False} if fields.get("op", "").endswith("_pool") else plain,
     )
     yield from (fields | {"size": size} for size in rounder_sizes(fields.get("size", 0)))
 
@@ -39,7 +40,7 @@ def simpler_sequences(call: Call, mismatch: Mismatch) -> Iterator[Call]:
 
 def simpler_repeats(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     """None that could leak by a known defect instead."""
-    return (less for less in simpler_sequences(call, mismatch) if not courts_a_defect(less))
+    return (less for less in simpler_sequences(call, mismatch) if not Tracker(less).risks())
 
 
 def simpler_cycles(call: Call, mismatch: Mismatch) -> Iterator[Call]:
@@ -49,6 +50,7 @@ def simpler_cycles(call: Call, mismatch: Mismatch) -> Iterator[Call]:
 
 def simpler_transfers(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     plain = {"late": False, "slow": 0, "graph": False, "stream": 0, "wait": "wait_stream", "home": "card"}
+    plain["thread"] = 0
     candidates = map(possible_steps, simpler_steps(call, mismatch, partial(with_plain_value, plain=plain)))
     return (call | {"steps": steps} for steps in distinct(candidates, call["steps"]))
 

@@ -46,7 +46,7 @@ def _sequence_worker(call: Call) -> WorkerSpec:
 
 SEQUENCE = Property(
     "sequence",
-    "gpucts_cases.allocator.worker.sequence:play",
+    "gpucts_cases.allocator.worker.rounds:play_and_follow_up",
     judge.judge_sequence,
     calls.describe_sequence,
     shrink.simpler_sequences,

@@ -12,6 +12,7 @@ from gpucts_cases.allocator.generate.programs import (
     REGISTERING,
     THEMES,
     Crowded,
+    Long,
     Programs,
     Thorough,
     plain_program,
@@ -49,6 +50,13 @@ def test_programs(check: Check, mode: str, theme: str) -> None:
         Examples(3, 60, 24),
         fixed=fixed,
     )
+
+
+@each_mode
+def test_long_programs(check: Check, mode: str) -> None:
+    """The allocator's accounts stay right over hundreds of such steps."""
+    check.needs("programs")
+    check(SEQUENCE, Long.calls(MODES[mode], 200, lacking=check.support.cannot), Examples(5, 40))
 
 
 @each_mode

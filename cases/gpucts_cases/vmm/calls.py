@@ -60,7 +60,14 @@ _STEP = step_shape(
 _STEPS = {"least_chunk": Annotated[int, Meta(ge=1, le=2**26)], "steps": list_of(_STEP, 0)}
 _STEPS["first_fd?"] = Annotated[int, Meta(ge=0, le=2**17)]
 _GAUGES = list_of(one_of(["fds", "address space", "device memory"]))
-SEQUENCE_CALL = shape(_STEPS | {"reuse?": Count})
+
+
+def _check_rivals(call: Call) -> None:
+    alone = not any(step["process"] or step["op"] == "send" for step in call["steps"])
+    require(alone or "rivals" not in call, "only the steps of one process can have rivals")
+
+
+SEQUENCE_CALL = shape(_STEPS | {"reuse?": Count, "rivals?": Literal[1, 2, 3]}, _check_rivals)
 LEAKS_CALL = shape(_STEPS | {"gauges": _GAUGES, "rounds?": Count, "misuse?": list_of(_STEP)})
 LAST_STEP_CALL = shape(_STEPS | {"last": _STEP})
 
@@ -88,6 +95,7 @@ def describe(call: Call) -> str:
     repeated = f", repeated to see a leak of {' or '.join(call['gauges'])}" if "gauges" in call else ""
     repeated += f", repeated {call['reuse']} times in the address space it frees" if "reuse" in call else ""
     repeated += f", with descriptors from {call['first_fd']} up" if "first_fd" in call else ""
+    repeated += f", while {call['rivals']} other threads repeat them" if "rivals" in call else ""
     lines = [f"vmm, {len(steps)} steps{repeated}; a chunk is {chunk}"]
     lines += [f"{number}. {show_step(step)}" for number, step in enumerate(steps[:_SHOWN_STEPS], 1)]
     lines += ["…"] * (len(steps) > _SHOWN_STEPS)

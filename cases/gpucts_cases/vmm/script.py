@@ -161,7 +161,11 @@ class _Writer:
 def write(listing: Listing) -> None:
     """A read or write by kernel is written as a copy."""
     call, at, writer = listing.call, listing.mismatch.at, _Writer()
-    if listing.host.backend == "cpu" or "misuse" in call or call.get("last", {}).get("by") == "kernel":
+    if (
+        listing.host.backend == "cpu"
+        or call.keys() & {"misuse", "rivals"}
+        or call.get("last", {}).get("by") == "kernel"
+    ):
         raise NoListing
     gauges = at[1:2] if at[:1] == ("leaks",) else ()
     repeats = call.get("reuse") or _LEAK_ROUNDS * bool(gauges or "gauges" in call)

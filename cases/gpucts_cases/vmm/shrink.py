@@ -16,6 +16,8 @@ def simpler_sequences(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     if misuse := call.get("misuse"):  # each needs the state that the steps leave
         yield from (call | {"misuse": [step]} for step in misuse if len(misuse) > 1)
         return
+    if "rivals" in call:
+        yield {key: value for key, value in call.items() if key != "rivals"}
     candidates = map(allowed_steps, _candidates(call, mismatch))
     yield from (call | {"steps": steps} for steps in distinct(candidates, call["steps"]))
     if call["least_chunk"] != GRANULE and "gauges" not in call:

@@ -19,7 +19,7 @@ from gpucts_cases.vmm.shrink import simpler_sequences
 from gpucts_cases.vmm.worker import sequences
 from gpucts_cases.vmm.worker.probe import CALLS_SINCE, ask_support, try_conventions
 
-_FEATURES = (*BY_FEATURE, "fd export", "enforcement")
+_FEATURES = (*BY_FEATURE, "fd export", "enforcement", "concurrency")
 _QUANTITIES = (
     *("refusal", "access", "pattern", "mapped", "alignment", "overlap", "granularity", "new value"),
     *("retained handle", "enforcement", "survival", "fd import", "fd convention"),
@@ -34,7 +34,8 @@ _HIP_SHARES_SINCE = (6, 2)
 def _worker(call: Call) -> WorkerSpec:
     chunks = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
     exclusive = DEVICE_MEMORY in call.get("gauges", ())
-    memory = int(chunks * max(call["least_chunk"], TORCH_CHUNK)) * (1 + exclusive)  # for a doubled round
+    times = 1 + exclusive + call.get("rivals", 0)  # an exclusive call has a doubled round
+    memory = int(chunks * max(call["least_chunk"], TORCH_CHUNK)) * times
     patience = LEAK_PATIENCE if "gauges" in call else 1
     return WorkerSpec(ONE_STREAM, exclusive=exclusive, patience=patience, memory=memory)
 
@@ -86,6 +87,9 @@ def survey(device: Device, probe: Prober) -> Support:
     cannot, findings = {}, {}
     if device.backend == "rocm":
         cannot["refused copies"] = "HIP may copy by kernel, and then a refusal costs the process"
+        cannot["concurrency"] = (
+            "another thread could reserve a freed range at once, which HIP may then forget"
+        )
     if device.backend == "rocm" and version < _HIP_SHARES_SINCE:
         cannot["fd export"] = cannot["fd sharing"] = _too_old("it needs", device, version, _HIP_SHARES_SINCE)
     elif device.backend == "rocm":

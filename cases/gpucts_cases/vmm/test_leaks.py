@@ -40,10 +40,9 @@ def test_rare_leaks(check: Check) -> None:
     check.needs("large models")
     sharing = "fd sharing" in check.support.can
     handles = 200 if check.profile == "nightly" else 70
-    calls = (
-        large_model(1, handles, sharing, trespass=False),
-        crowd(1, 270, sharing, retain=False, turnover=200),
-    )
+    calls = [large_model(1, handles, sharing, trespass=False)]
+    if DEVICE_MEMORY in _gauges(check):  # the case `crowds` follows up on fds
+        calls.append(crowd(1, 270, sharing, retain=False, turnover=200))
     check(LEAKS, fixed=[call | {"least_chunk": TORCH_CHUNK, "gauges": _gauges(check)} for call in calls])
 
 

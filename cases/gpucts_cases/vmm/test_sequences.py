@@ -10,6 +10,7 @@ from gpucts_cases.vmm.calls import GRANULE, TORCH_CHUNK
 from gpucts_cases.vmm.generate import scenarios
 from gpucts_cases.vmm.generate.histories import histories
 from gpucts_cases.vmm.generate.large import crowd, large_model
+from gpucts_cases.vmm.generate.lives import Lives
 from gpucts_cases.vmm.generate.machine import planner
 from gpucts_cases.vmm.generate.scenarios import call_of
 from gpucts_cases.vmm.subsystem import FD_CONVENTION, SEQUENCE
@@ -82,7 +83,7 @@ def test_refused_copies(check: Check) -> None:
     """After any history, a copy without the right is refused, changes nothing, and costs no context."""
     check.needs("refused copies", "fd sharing")
     machine = planner("trespass", "retain", "sharing", "threads")
-    check(SEQUENCE, machine, Examples(6, 80, 200), fixed=[call_of(scenarios.trespasses)], steps=RULES)
+    check(SEQUENCE, machine, Examples(8, 80, 200), fixed=[call_of(scenarios.trespasses)], steps=RULES)
     check(SEQUENCE, SEEDS.map(histories), Examples(1, 3))
     check(SEQUENCE, planner("trespass", "sharing", "two processes"), Examples(2, 10, 20), steps=2 * RULES)
 
@@ -90,9 +91,8 @@ def test_refused_copies(check: Check) -> None:
 def test_threads(check: Check) -> None:
     """It makes no difference which thread of a process makes a call."""
     check.needs("threads")
-    sharing = ["sharing"] * ("fd sharing" in check.support.can)
     fixed = [call_of(scenarios.on_another_thread, scenarios.grow_and_remap)]
-    check(SEQUENCE, planner("threads", *sharing), Examples(8, 80, 300), fixed=fixed, steps=RULES)
+    check(SEQUENCE, planner(*_features(check)), Examples(8, 80, 300), fixed=fixed, steps=RULES)
 
 
 @pytest.mark.parametrize("handles", [400, 1100, 3000])
@@ -101,17 +101,15 @@ def test_large_model(check: Check, handles: int) -> None:
     check.needs("large models")
     if handles > 2000 and check.profile == "smoke":
         pytest.skip("it takes 6 GiB and the card to itself, so it runs in the nightly profile")
-    can = check.support.can
-    plan = partial(
-        large_model, handles=handles, sharing="fd sharing" in can, trespass="refused copies" in can
-    )
+    features = {name: name in _features(check) for name in ("sharing", "trespass", "retain")}
+    plan = partial(large_model, handles=handles, **features)
     check(SEQUENCE, SEEDS.map(plan), Examples(1, 2, 20 if handles < 2000 else 1))
 
 
 def test_crowds(check: Check) -> None:
     """One memory has hundreds of mappings, handles and fds, which outlast thousands of others."""
     check.needs("large models")
-    plan = partial(crowd, count=270, sharing="fd sharing" in check.support.can, retain=_retains(check))
+    plan = partial(crowd, count=270, **{name: name in _features(check) for name in ("sharing", "retain")})
     check(SEQUENCE, SEEDS.map(partial(plan, turnover=2**12)), Examples(1, 12, 16))
     if check.profile == "nightly":
         check(SEQUENCE, SEEDS.map(partial(plan, turnover=2**16)), Examples(0, 1))
@@ -120,7 +118,7 @@ def test_crowds(check: Check) -> None:
 def test_wide(check: Check) -> None:
     """Mappings of tens of MiB, and of sizes that are no multiple of a large page."""
     check.needs("large models")
-    features = ["retain"] * _retains(check) + ["trespass"] * ("refused copies" in check.support.can)
+    features = _features(check) & {"retain", "trespass"}
     check(SEQUENCE, planner("wide", *features), Examples(8, 60, 120), steps=RULES)
 
 
@@ -133,7 +131,7 @@ def test_large_import(check: Check) -> None:
 def test_revisits(check: Check) -> None:
     """An answer that the driver has given before is not repeated once it is out of date."""
     check.needs("revisits")
-    features = ["retain"] * _retains(check) + ["sharing"] * ("fd sharing" in check.support.can)
+    features = _features(check) - {"threads"}
     check(
         SEQUENCE,
         planner("revisits", *features),
@@ -143,9 +141,28 @@ def test_revisits(check: Check) -> None:
     )
 
 
-def _retains(check: Check) -> bool:
-    """HIP's Retain is steered, which would leave out the whole sequence."""
-    return "retain" in check.support.can and check.device.backend != "rocm"
+def test_lives(check: Check) -> None:
+    """Memory keeps its contents until the last reference has gone, in any order, and is then given back."""
+    check.needs("revisits")
+    features = _features(check)
+    check(SEQUENCE, SEEDS.map(lambda seed: Lives(seed, features).plan(400)), Examples(8, 30, 60))
+    if "sharing" in features:
+        both = {*features, "two processes"}
+        check(SEQUENCE, SEEDS.map(lambda seed: Lives(seed, both).plan(400)), Examples(1, 8))
+
+
+def test_concurrent(check: Check) -> None:
+    """Nor does it matter what other threads do at the same moment, on memory of their own."""
+    check.needs("concurrency")
+    features = _features(check) - {"threads"}
+    check(SEQUENCE, SEEDS.map(lambda seed: Lives(seed, features).plan(150) | {"rivals": 2}), Examples(2, 20))
+
+
+def _features(check: Check) -> set[str]:
+    """All that one process can do here. HIP's Retain is steered, which would leave out the whole sequence."""
+    needs = {"sharing": "fd sharing", "trespass": "refused copies", "threads": "threads", "retain": "retain"}
+    steered = {"retain"} if check.device.backend == "rocm" else set()
+    return {name for name in needs if needs[name] in check.support.can} - steered
 
 
 def test_peer_flags(check: Check) -> None:

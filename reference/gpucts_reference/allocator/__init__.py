@@ -21,7 +21,6 @@ EDGES = {
     "two large chunks": 2 * LARGE_CHUNK,
 }
 REPLAYED = 1_000_003  # added to the pattern that a graph writes; odd, so that no checksum loses it
-"""Added to the pattern that a graph writes."""
 
 STREAMS = 3
 STEP_KINDS = (
@@ -162,8 +161,8 @@ class Model:
             return "only the main thread's child can end as a script does"
         if self.capture is None:
             return None
-        if step.get("host"):
-            return "giving pinned memory back waits for the card"
+        if step.get("host") or step.get("replaying"):
+            return "it waits for the card"
         own = step.get("thread", 0) == self.capture.step.get("thread", 0)
         if op not in (_IN_A_CAPTURE if own else _BESIDE_A_CAPTURE) or (own and step.get("pool") is not None):
             return f"it cannot be done {'in' if own else 'beside'} a capture"
@@ -231,7 +230,9 @@ class Model:
             case "replay":
                 self._replay(self.graphs[step["graph"]])
             case "drop_graph":
-                del self.graphs[step["graph"]]
+                graph = self.graphs.pop(step["graph"])
+                if step.get("replaying"):
+                    self._replay(graph)
             case "begin_capture":
                 pool = self.number if step.get("pool") is None else self._pool(step)
                 self.capture = Capture(step, Graph(pool, self.number, []))

@@ -29,6 +29,7 @@ from gpucts_reference.allocator.ledger import (
     Ledger,
     Problem,
     compare_driver,
+    compare_listings,
     covers,
     extent,
     overlap,
@@ -74,6 +75,7 @@ class Audit(Findings):
         self.settings, self.model, self.ledger = settings, Model(), Ledger()
         self.queued: list[tuple[Block, int | None]] = []
         """Blocks that were freed under queued work, with the checksum that the work must find."""
+        self.read_elsewhere: set[Block] = set()  # by another stream than their own
         self.waited: set[int] = set()  # freed blocks whose streams have since been idle
         self.under_capture: set[int] = set()  # freed blocks for which no event could be recorded at once
         self.in_graph: list[Block] = []  # freed in this capture, and recorded on a stream of it
@@ -139,12 +141,14 @@ class Audit(Findings):
             "frees_pending": bool(self.ledger.draining),
             "unmapped": any(action == "segment_unmap" for action, _, _ in seen["trace"]),
             "capturing": model.capture is not None,
+            "beside_capture": self._is_beside_a_capture(step),
             "holds_recorded": any(b.recorded for b in (*model.blocks.values(), *model.pinned.values())),
         }
         checks = (
             self._outcome(step, seen),
             self._trace(step, effects, seen),
             self.ledger.compare_snapshot(seen["segments"]),
+            compare_listings(seen["segments"], seen.get("listed", [])),
             self.ledger.compare_statistics(seen["segments"], seen["statistics"]),
             compare_history(self.history, seen["history"], seen["trace"], step.get("statistics")),
             compare_driver(seen["segments"], seen["access"]),
@@ -156,7 +160,7 @@ class Audit(Findings):
             self._queued_work(step, effects, seen),
             self._growth(step, effects, seen, before),
             self._reuse(step, effects, seen),
-            self._out_of_memory(step, seen),
+            self._out_of_memory(step, seen, before),
             self._release(step, seen),
         )
         self.problems += [(number, problem) for check in checks for problem in check]
@@ -176,6 +180,10 @@ class Audit(Findings):
             return seen
         self.ledger.events["segment_free"] += 1
         return seen | {"trace": trace[:at] + trace[at + 1 :]}
+
+    def _is_beside_a_capture(self, step: Step) -> bool:
+        capture = self.model.capture
+        return bool(capture and step.get("thread", 0) != capture.step.get("thread", 0))
 
     def _since(self) -> str:
         return "; nothing is released since the invalid capture" * self.invalidated
@@ -332,6 +340,9 @@ class Audit(Findings):
                 self.miscounts.add(what)  # which would show after every later step too
                 text = f"{what}: {live} pinned bytes are live, and the statistics have {in_use} of {held}"
                 yield Problem("pinned statistics", text, ("pinned bytes",), f"got == {[in_use, held]}")
+        if seen.get("still pinned") and not seen.get("pinned bytes", [0, 1])[1]:
+            text = f"torch holds no pinned memory, and the driver has {seen['still pinned']} of its blocks"
+            yield Problem("holdings", text, ("still pinned",), "got")
         if self.pinned_history and "pinned history" in seen:
             reset = {"peak_host": "peak", "accumulated_host": "accumulated"}.get(step.get("statistics", ""))
             yield from compare_pinned_history(self.pinned_history, seen["pinned history"], reset)
@@ -340,16 +351,22 @@ class Audit(Findings):
     def _queued_work(self, step: Step, effects: Effects, seen: Seen) -> Iterator[Problem]:
         for block in effects.freed if step["op"] == "free_busy" else ():
             self.queued.append((block, contents.checksum(block.size, block.pattern)))
+            self.read_elsewhere |= {block} if step["stream"] != block.stream else set()
             if block.recorded and block.address not in self.ledger.draining:
                 yield Problem("early", f"{show(span(block))} are free while another stream has work on them")
         capturing = {*self.model.capture.step["streams"]} if self.model.capture else set()
         self.in_graph = [block for block in (*self.in_graph, *effects.freed) if block.recorded & capturing]
-        for block in (block for block in self.in_graph if block.address not in self.ledger.draining):
+        for block in [block for block in self.in_graph if block.address not in self.ledger.draining]:
+            self.in_graph.remove(block)
             yield Problem("early", f"{show(span(block))} are free while a capturing stream may use them")
         if "queued" not in seen:
             return
         for place, ((block, right), read) in enumerate(zip(self.queued, seen["queued"], strict=True)):
-            if right is not None and read["checksum"] != right:
+            completed = ["free_completed", block.address, block.size] in seen["trace"]
+            waits_first = step["op"] in ("begin_capture", "finish")
+            if completed and read["still busy"] and block in self.read_elsewhere and not waits_first:
+                yield Problem("early", f"{show(span(block))} are free although another stream is not done")
+            if right is not None and read.get("checksum", right) != right:
                 text = f"work queued before the free of the block from step {block.born} read other contents"
                 yield Problem("early", text, ("queued", place, "checksum"), f"got != {right}")
             if read["busy"] and step["op"] in ("allocate", "empty_cache", "pin"):
@@ -372,7 +389,7 @@ class Audit(Findings):
         self.under_capture &= draining
         self.waited = (draining if "queued" in seen else self.waited & draining) - self.under_capture
 
-    def _out_of_memory(self, step: Step, seen: Seen) -> Iterator[Problem]:
+    def _out_of_memory(self, step: Step, seen: Seen, before: int) -> Iterator[Problem]:
         """It is legitimate only if not enough can be freed, which in a capture nothing can."""
         model = self.model
         if seen["outcome"] != "out of memory" or model.capture:
@@ -388,8 +405,9 @@ class Audit(Findings):
             for pool in (*lenders * (request.pool is None), request.pool)
             for place in places_for(replace(request, pool=pool), seen["segments"], self.settings)
         ]
-        # Under a cap, a single refusal may have met the second try.
-        lasting = seen.get("refusals") and model.refusal and (model.refusal["lasting"] or model.limit)
+        # If the cap may have stopped the first try, a single refusal has met the second.
+        capped = model.limit is not None and before + footprint >= model.limit
+        lasting = seen.get("refusals") and model.refusal and (model.refusal["lasting"] or capped)
         # Strictly below, because the cap is set as a fraction, and may so come out a byte lower.
         if not lasting and (model.limit is None or self.ledger.reserved - idle + footprint < model.limit):
             holders = [each for each in seen["segments"] if releasable([each], model.open_pools())]
@@ -447,7 +465,8 @@ class Audit(Findings):
     def _regimes(self, step: Step, effects: Effects, seen: Seen) -> Iterator[str]:
         if step.get("thread"):
             yield "step of another thread"
-        if (capture := self.model.capture) and step.get("thread", 0) != capture.step.get("thread", 0):
+        capture = self.model.capture
+        if self._is_beside_a_capture(step):
             yield "step beside a capture"
         if step["op"] in (*STEP_KINDS, *PROGRAM_STEP_KINDS):
             yield step["op"] if seen["outcome"] == "done" else seen["outcome"]

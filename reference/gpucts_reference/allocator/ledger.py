@@ -188,6 +188,17 @@ def gauges(segments: list[Segment]) -> Counter[str]:
     return totals
 
 
+def compare_listings(segments: list[Segment], listings: list[list[Any]]) -> Iterator[Problem]:
+    """Each has a pool, or None for all, and the addresses that its own snapshot gives."""
+    for pool, addresses in listings:
+        right = sorted(each["address"] for each in segments if pool in (None, each["pool"]))
+        if addresses != right:
+            source = "memory_snapshot()" if pool is None else f"snapshot() of the pool from step {pool}"
+            yield Problem(
+                "snapshot", f"{source} has {len(addresses)} segments, and not the right {len(right)}"
+            )
+
+
 def compare_driver(segments: list[Segment], access: list[list[Any]]) -> Iterator[Problem]:
     """`access` holds an address and the driver's flags there, None for no mapping."""
     answers = {address: (place, flags) for place, (address, flags) in enumerate(access)}

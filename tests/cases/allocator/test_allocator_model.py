@@ -4,7 +4,7 @@ import torch
 from gpucts.errors import BadInput
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Mismatch
-from gpucts_cases.allocator.facts import courts_a_defect
+from gpucts_cases.allocator.facts import Tracker
 from gpucts_cases.allocator.generate import fixed, refusals
 from gpucts_cases.allocator.generate import steps as generate
 from gpucts_cases.allocator.generate.programs import THEMES, Programs, Thorough, plain_program
@@ -86,14 +86,14 @@ def test_programs_hold_every_kind_of_step_and_habit_and_are_valid_calls():
 @pytest.mark.parametrize("lacking", [(), ("refusals", "invalid captures", "use_on_oom", "no_split")])
 def test_the_fixed_programs_alone_hold_every_kind_of_step(lacking):
     plans = [plain_program(MODES["classic"], theme, lacking) for theme in (*THEMES, "everything")]
-    assert not any(map(courts_a_defect, plans))
+    assert not any(Tracker(call).risks() for call in plans)
     assert {step["op"] for call in plans for step in call["steps"]} >= set(PROGRAM_STEP_KINDS)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_rounds_of_a_leak_case_are_never_steered_away(seed):
     call = Thorough(seed, MODES["expandable"], ()).plan(70)
-    assert not courts_a_defect(call | {"other_card": True})
+    assert not Tracker(call | {"other_card": True}).risks()
     assert {"allocate", "pin", "begin_capture"} <= {step["op"] for step in call["steps"]}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpucts.host import Call
 from gpucts_cases.allocator.calls import CAPTURE_MODES, POOL_KINDS
-from gpucts_cases.allocator.facts import courts_a_defect
+from gpucts_cases.allocator.facts import Tracker
 from gpucts_cases.allocator.generate.steps import Everything
 from gpucts_cases.kits.sequences import Moves
 from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY
@@ -16,6 +16,8 @@ from gpucts_reference.allocator import LARGE_CHUNK, MIB, Step
 THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "endings")
 _HABITS = ("enters twice", "drops early", "drops anywhere", "abandons", "disturbs")
 """Each may end a sequence on a known defect, so most sequences go without."""
+_RISKS = ("nests_pools", "short_in_a_pool", "short_in_capture", "releases_beside_capture")
+"""Those that most releases come through."""
 _OPTIONS: list[dict[str, Any]] = [{"max_split_size_mb": 24}, {"garbage_collection_threshold": 0.5}]
 REGISTERING = {"pinned_use_cuda_host_register": True, "pinned_num_register_threads": 2}
 _CHANGES: dict[str, list[Any]] = {
@@ -40,7 +42,7 @@ class Programs(Everything):
             name for name in THEMES if name == theme or self.chance(others if theme in THEMES else 0.7)
         }
         self.habits = {habit for habit in _HABITS if not tame and self.chance(0.2)}
-        self.thread, self.made = 0, set[object]()
+        self.thread, self.current, self.made = 0, 0, set[object]()
         if not tame and self.chance(0.3):
             self.settings = settings | self.pick(_OPTIONS + [REGISTERING] * 4 * (theme == "pinned"))
 
@@ -56,7 +58,8 @@ class Programs(Everything):
     def take(self, op: str, **fields: Any) -> None:
         pool = self.model.pools.get(fields.get("pool", -1))
         if op == "drop_pool" or pool not in self.model.pools_in_use() or "enters twice" in self.habits:
-            super().take(op, **fields, **({"thread": self.thread} if self.thread else {}))
+            manner = {"thread": self.thread, "current": 0 if self.model.capture else self.current}
+            super().take(op, **fields, **{key: value for key, value in manner.items() if value})
 
     def moves(self) -> Moves:
         """Those that it has not made yet come first, since a sequence is short."""
@@ -74,6 +77,8 @@ class Programs(Everything):
         model = self.model
         if "threads" in self.themes and self.chance(0.4):
             self.thread = self.pick(range(3))
+        if self.detours and self.chance(0.15):
+            self.current = self.pick([0, 0, 0, 1, 2])
         if model.capture and self.chance(0.5):
             self.thread = model.capture.step.get("thread", 0)
         by_theme: dict[str, Moves] = {
@@ -117,6 +122,21 @@ class Programs(Everything):
                 "allocate", block=100 + len(self.steps), size=self.size(), stream=self.stream(), raw=True
             )
 
+    def record_stream(self) -> None:
+        """Often on several streams, by several threads, and then one of those has work on it as it goes."""
+        name, streams = self.pick(self.model.blocks), self.random.sample(range(3), self.pick([1, 1, 2, 3]))
+        for stream in streams:
+            self.take("record_stream", block=name, stream=stream)
+            if "threads" in self.themes and self.chance(0.3):
+                self.thread = self.pick(range(3))
+        if self.chance(0.5):
+            block = self.model.blocks[name]
+            self.take("free_busy", block=name, stream=self.pick(streams))
+            self.request_like(block)
+
+    def drop_graph(self, **manner: bool) -> None:
+        super().drop_graph(**manner, **({"replaying": True} if self.chance(0.3) else {}))
+
     def run_short_in_growth(self) -> None:
         """The first chunk of a request is there, and a later one is not."""
         self.empty_cache()
@@ -145,7 +165,8 @@ class Programs(Everything):
         self.empty_cache()
         kinds = ["peak", "accumulated"]
         if "pinned statistics" not in self.lacking and self.chance(0.7):
-            self.pass_through_the_host_cache()
+            self.pin_and_unpin()
+            self.take("empty_cache", host=True)
             kinds += [f"{kind}_host" for kind in kinds]
         with self.perhaps_capped():
             for statistics in self.random.sample(kinds, len(kinds)):
@@ -285,10 +306,9 @@ class Programs(Everything):
     def empty_host_cache(self) -> None:
         self.take("empty_cache", host=True)
 
-    def pass_through_the_host_cache(self) -> None:
+    def pin_and_unpin(self) -> None:
         self.take("pin", pinned=3, size=self.random.randint(MIB, 2 * MIB))
         self.take("unpin", pinned=3)
-        self.take("empty_cache", host=True)
 
     def pin(self, size: int | None = None) -> None:
         if names := {0, 1, 2} - self.model.pinned.keys():
@@ -312,15 +332,41 @@ class Careful(Programs):
     """It stays clear of every known defect's region."""
 
     curiosity = 0.95
+    dares: Collection[str] = ()
+    _tracker: Tracker | None = None
 
     def allows(self, step: Step) -> bool:
-        call = {"settings": self.settings, "steps": [*self.steps, step], "other_card": True}
-        return super().allows(step) and not courts_a_defect(call)
+        """A step that is allowed must then be taken."""
+        if not super().allows(step):
+            return False
+        tracker = self._tracker or Tracker(
+            {"settings": self.settings, "steps": self.steps, "other_card": True}
+        )
+        tracker.take(step)
+        self._tracker = None if tracker.risks().difference(self.dares) else tracker
+        return self._tracker is not None
+
+
+class Long(Careful):
+    """Nothing is read, so steps are cheap, and many meet what others have left."""
+
+    curiosity = 0.3
+
+    def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
+        super().__init__(seed, settings, "everything", lacking)
+        self.themes, self.habits = self.themes - {"endings"}, set()
+        self.dares = {risk for risk in _RISKS if self.chance(0.5)}
+
+    def plan(self, length: int) -> Call:
+        return super().plan(length) | {"untouched": True}
+
+    def touch(self) -> None:
+        self.take("write", block=self.pick(self.model.blocks))
 
 
 def plain_program(settings: dict[str, Any], theme: str, lacking: Collection[str]) -> Call:
     """The same in every run. Between them, the themes take every kind of step without being steered away."""
-    return Careful(15, settings, theme, lacking, tame=True).plan(40)
+    return Careful(3, settings, theme, lacking, tame=True).plan(40)
 
 
 class Crowded(Programs):
@@ -370,8 +416,7 @@ class Thorough(Careful):
     def empty_host_cache(self) -> None:
         """With something in it, and under queued work."""
         for stream in 0, self.pick([1, 2]):
-            self.take("pin", pinned=3, size=self.random.randint(MIB, 2 * MIB))
-            self.take("unpin", pinned=3)
+            self.pin_and_unpin()
             self.take("allocate", block=(name := 100 + len(self.steps)), size=MIB, stream=2 - stream)
             self.take("free_busy", block=name, stream=stream)
             self.take("empty_cache", host=True)

@@ -7,9 +7,11 @@ from typing import Any
 
 from gpucts.host import Call
 from gpucts_cases.allocator.generate.fixed import EMPTY, allocate, on
+from gpucts_cases.allocator.generate.programs import Programs
 from gpucts_cases.allocator.generate.steps import Blocks
 from gpucts_cases.allocator.worker.trap import REFUSABLE
 from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.sequences import Moves
 from gpucts_cases.kits.worker.driver import INVALID_VALUE, OUT_OF_MEMORY
 from gpucts_reference.allocator import LARGE_CHUNK, MIB, Step
 
@@ -27,8 +29,16 @@ _PIN_AND_UNPIN: list[Step] = [
 ]
 
 
-def _steps_for(function: str, steps: list[Step]) -> list[Step]:
-    return _PIN_AND_UNPIN if function == "cudaHostAlloc" else steps
+class _Pinning(Programs):
+    def possible_moves(self) -> Moves:
+        on_pinned: Moves = [self.upload, self.unpin, self.unpin_busy]
+        return [
+            self.pin,
+            self.pin,
+            self.empty_host_cache,
+            self.allocate,
+            *on_pinned * bool(self.model.pinned),
+        ]
 
 
 def _most_calls(function: str, steps: list[Step]) -> int:
@@ -50,14 +60,16 @@ def _under_refusal(function: str, steps: list[Step], **plan: Any) -> Call:
 def every_refusal(function: str, thorough: bool) -> Iterator[Call]:
     """For every n. Unless `thorough`, the ways of refusing take turns."""
     ways = [{"error": e, "lasting": on} for on, e in product((False, True), (OUT_OF_MEMORY, INVALID_VALUE))]
-    steps = _steps_for(function, _GROW_AND_SHRINK)
+    steps = _PIN_AND_UNPIN if function == "cudaHostAlloc" else _GROW_AND_SHRINK
     for nth in range(1, _most_calls(function, steps) + 1):
         for way in ways if thorough else [ways[nth % len(ways)]]:
             yield _under_refusal(function, steps, nth=nth, **way)
 
 
 def any_refusal(function: str, seed: int) -> Call:
-    draw, steps = Random(seed), _steps_for(function, Blocks(seed, MODES["classic"]).plan(14)["steps"])
+    pinning = _Pinning(seed, MODES["classic"], "pinned", (), tame=True)
+    planner = pinning if function == "cudaHostAlloc" else Blocks(seed, MODES["classic"])
+    draw, steps = Random(seed), planner.plan(14)["steps"]
     nth = draw.randint(1, max(1, _most_calls(function, steps) // 2))
     error = draw.choice([OUT_OF_MEMORY, INVALID_VALUE])
     return _under_refusal(function, steps, nth=nth, error=error, lasting=draw.random() < 0.5)

@@ -100,7 +100,7 @@ class Blocks(StepPlanner):
 
     def free_busy(self) -> None:
         block = self.model.blocks[name := self.pick(self.model.blocks)]
-        self.take("free_busy", block=name, stream=self.pick(range(3)))
+        self.take("free_busy", block=name, stream=self.pick([*range(3), *sorted(block.recorded) * 3]))
         if self.chance(0.7):
             self.request_like(block) if self.chance(0.5) else self.empty_cache()
 

@@ -20,6 +20,7 @@ class Transfers(StepPlanner):
         self.homes = ["card"] * 2 + [home for home in HOMES if home != "peer" or peer]
         self.bold = self.chance(0.25)
         """It may do what two known defects of default streams keep from running."""
+        self.threads = self.pick([1, 3])
         self.live: dict[int, Step] = {}
         self.new(home="card")
 
@@ -45,7 +46,10 @@ class Transfers(StepPlanner):
         wait = self.pick(WAITS if self.chance(0.4) else [*WAITS][:2])
         if op == "copy" and "peer" in self.homes and self.chance(0.7):
             fields["afar"] = self.pick([1, 2, *[0] * self.bold])
-        self.steps.append({"op": op, "stream": self.pick(range(3)), "wait": wait} | fields)
+        self.steps.append({"op": op, "stream": self.pick(range(3)), "wait": wait} | self.thread() | fields)
+
+    def thread(self) -> Step:
+        return {"thread": thread} if (thread := self.random.randrange(self.threads)) else {}
 
     def size(self) -> int:
         return self.random.randint(1, self.pick([64, 2**12, 2**17, 3 * MIB]))
@@ -58,7 +62,7 @@ class Transfers(StepPlanner):
         return len(self.steps) - 1
 
     def free(self, name: int) -> None:
-        self.steps.append({"op": "free", "buffer": self.live.pop(name)["buffer"]})
+        self.steps.append({"op": "free", "buffer": self.live.pop(name)["buffer"]} | self.thread())
 
     def copy(self, source: int, **fields: Any) -> int:
         """To a buffer of its own, or now and then over what another stream may be reading."""
@@ -101,6 +105,7 @@ class Transfers(StepPlanner):
         if copies:
             step = self.pick([each for each in copies if each["graph"]] or copies)
             whole = {"source": self.new(size=step["count"]), "start": 0, "count": step["count"]}
+            self.steps += [step | {"late": True}] * self.chance(0.5)  # and is still queued the second time
             self.take("copy", **whole, target=step["source"], at=step["start"], graph=False, late=True)
             self.steps.append(step | {"stream": self.pick(range(3)), "late": False})
             self.take("read", buffer=step["target"])

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -81,6 +81,22 @@ def raw_block(size: int, elsewhere: torch.cuda.Stream) -> torch.Tensor:
 class Pool(NamedTuple):
     pool: Any
     number: int
+
+
+def listed_segments(card: int, pools: Iterable[Pool]) -> list[list[Any]]:
+    """The addresses by memory_snapshot(), after None, and by each pool's snapshot(), after its number.
+
+    These steal a reference to each part of their argument (see the entry snapshot-steals-references). That
+    can be made up for only while a pool's id is of the small integers that Python shares.
+    """
+    takers: list[tuple[int | None, Any, tuple[int, int]]] = [(None, torch.cuda.memory_snapshot, (0, 0))]
+    takers += [(number, pool.snapshot, pool.id) for pool, number in pools if max(pool.id) <= 256]
+    for part in (part for _, _, name in takers for part in (*name, True)):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(part))
+    return [
+        [number, sorted(each["address"] for each in take() if each["device"] == card)]
+        for number, take, _ in takers
+    ]
 
 
 def _new_threads(card: int) -> defaultdict[int, ThreadPoolExecutor]:

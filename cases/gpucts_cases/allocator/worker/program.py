@@ -12,7 +12,7 @@ import torch
 from gpucts.host import Call, Host
 from gpucts_cases.allocator.worker.contents import stretches, write
 from gpucts_cases.allocator.worker.pools import STREAMS, Pool, Threads, lender_of, raw_block, streams_of
-from gpucts_cases.allocator.worker.readings import Reader
+from gpucts_cases.allocator.worker.readings import BUSY_CYCLES, Reader
 from gpucts_cases.allocator.worker.snapshots import SMALL_CHUNK, Snapshots, current_settings
 from gpucts_cases.allocator.worker.trap import Trap
 from gpucts_cases.kits.worker.kernels import Kernels, Token, kernels_of
@@ -22,7 +22,7 @@ _FROM_ANY_CARD = {"free", "record_stream", "empty_cache", "cap", "reset", "unpin
 _FROM_ANY_CARD |= {"drop_graph", "enter_pool", "leave_pool", "drop_pool"}
 
 
-class Abandoned(Exception):
+class Abandoned(torch.cuda.OutOfMemoryError):
     """Raised inside a capture or a pool, as by a user's code."""
 
 
@@ -33,6 +33,7 @@ class Block:
     pool: int | None
     graph: int | None = None
     """The number of the graph that writes it."""
+    recorded: set[int] = field(default_factory=set)
 
 
 @dataclass
@@ -64,14 +65,15 @@ class Program:
     def __init__(self, call: Call, host: Host, trap: Trap | None, brief: bool) -> None:
         """If `brief`, nobody will look at the contents."""
         self.crowded, self.ballast = call.get("crowded", False), list[int]()
-        self.writes, self.brief = not call.get("untouched"), brief
+        self.reads, self.brief = not (brief or call.get("untouched")), brief
         self.bystander = int(host.findings["peer_card"]) if call.get("other_card") else -1
-        self.host, self.trap, self.kernels = host, trap, Token() if brief else kernels_of(host)
-        self.host_kernels = Token() if brief else Kernels()
+        self.host, self.trap, self.kernels = host, trap, kernels_of(host) if self.reads else Token()
+        self.host_kernels = Kernels() if self.reads else Token()
         self.streams = streams_of(host.index)
         # An exit frees these in this order, and torch requires a pool's graphs to go first.
         self.blocks: dict[int, Block] = {}
         self.pinned: dict[int, torch.Tensor] = {}
+        self.once_pinned: set[int] = set()
         self.capture: Capture | None = None
         self.graphs: dict[int, Graph] = {}
         self.husks: list[torch.cuda.CUDAGraph] = []
@@ -82,7 +84,7 @@ class Program:
         self.number, self.thread, self.has_lent = 0, 0, False
         self.snapshots = Snapshots(host, self.streams, self.bystander)
         with torch.cuda.stream(self.streams[STREAMS]):
-            self.reader = Reader(self.kernels, call["steps"] * self.writes)
+            self.reader = Reader(self.kernels, call["steps"])
         self.seen: dict[str, Any] = {"addresses": [self.reader.sums.data_ptr()], "outcome": "done"}
 
     def take(self, step: dict[str, Any]) -> None:
@@ -94,12 +96,13 @@ class Program:
             return
         if self.capture and self.capture.mode == "global":
             self.capture.disturbed |= self.thread != self.capture.thread
-        arguments = {key: value for key, value in step.items() if key not in ("op", "thread")}
+        arguments = {key: value for key, value in step.items() if key not in ("op", "thread", "current")}
         method = self.capture_whole if step["op"] == "capture" else getattr(self, step["op"])
         card = self.bystander if step["op"] in _FROM_ANY_CARD and not self.capture else -1
+        stream = self.streams[step["current"]] if step.get("current") and not self.capture else None
 
         def from_that_card() -> None:
-            with torch.cuda.device(card):
+            with torch.cuda.stream(stream), torch.cuda.device(card):
                 before = torch.cuda.current_stream()
                 method(**arguments)
                 if torch.cuda.current_stream() != before:
@@ -169,8 +172,7 @@ class Program:
         with torch.cuda.stream(self.streams[stream]):
             with routing:
                 data = self._empty(size, raw)
-            if self.writes:
-                write(self.kernels, data, self.number + REPLAYED * bool(graph))
+            write(self.kernels, data, self.number + REPLAYED * bool(graph))
         if graph:
             graph.spans.append(_span(data))
         self.blocks[block] = Block(data, stream, *((graph.pool, graph.number) if graph else (home, None)))
@@ -192,15 +194,19 @@ class Program:
             del self.blocks[block]
 
     def record_stream(self, block: int, stream: int) -> None:
+        """A block of odd size is recorded through a view of its end."""
+        data = self.blocks[block].data
         with self._as_inside_torch_cuda_graph():
-            self.blocks[block].data.record_stream(self.streams[stream])
+            (data[-1:] if len(data) % 2 else data).record_stream(self.streams[stream])
+        self.blocks[block].recorded.add(stream)
 
     def free_busy(self, block: int, stream: int) -> None:
         """Free a block while a kernel that will read it waits in a stream's queue."""
-        data = self.blocks.pop(block).data
         with torch.cuda.stream(self.streams[stream]):
-            self.reader.queue_sums(block, data)
-        data.record_stream(self.streams[stream])
+            self.reader.queue_sums(block, self.blocks[block].data)
+        if stream not in self.blocks[block].recorded:  # a second call would make up for a lost first
+            self.record_stream(block, stream)
+        del self.blocks[block]
 
     def empty_cache(self, host: bool = False) -> None:
         if host:
@@ -309,9 +315,10 @@ class Program:
             captured.pool, handle = self.graphs[pool_of].pool, self.graphs[pool_of].graph.pool()
         elif pool is None and failure is None:  # a graph that fails cannot say which pool it has made
             handle = None
+        # torch leaves its stream current when a capture is invalid.
+        restoring = torch.cuda.stream(side if failure == "synchronize" else None)
         try:
-            # The outer context restores the stream, which torch's own leaves set when a capture is invalid.
-            with torch.cuda.stream(side), torch.cuda.graph(captured.graph, handle, side):
+            with restoring, torch.cuda.graph(captured.graph, handle, side):
                 temporary, output = self._empty(size + extra), self._empty(size)
                 write(self.kernels, temporary, REPLAYED + self.number)
                 write(self.kernels, temporary[:size], REPLAYED + self.number)
@@ -320,7 +327,7 @@ class Program:
                     raise Abandoned
                 if failure == "synchronize":
                     side.synchronize()
-        except (Abandoned, RuntimeError):
+        except RuntimeError:
             if failure is None or len(self.seen["addresses"]) < 2:
                 raise
             self.seen["outcome"] = "capture failed"
@@ -374,20 +381,26 @@ class Program:
         else:
             self.blocks = {name: block for name, block in self.blocks.items() if block.graph != number}
 
-    def replay(self, graph: int) -> None:
+    def replay(self, graph: int, late: bool = False) -> None:
         """A graph may overwrite whatever else lives in its pool, so that gets a new pattern."""
         replayed = self.graphs[graph]
         if not all(self.snapshots.holds(replayed.pool, span) for span in replayed.spans):
             self.seen["stopped"] = "the graph has lost its memory, and would fault the GPU"
             return
         torch.cuda.synchronize()  # queued work may read the pool too
+        if late:
+            self.kernels.linger(BUSY_CYCLES)
         replayed.graph.replay()
         for block in self.blocks.values():
             if block.pool == replayed.pool and block.graph != replayed.number:
                 write(self.kernels, block.data, self.number)
 
-    def drop_graph(self, graph: int, reset: bool = False, again: bool = False) -> None:
+    def drop_graph(
+        self, graph: int, reset: bool = False, again: bool = False, replaying: bool = False
+    ) -> None:
         """After a reset the object lives on, and must hold nothing. It may then capture again."""
+        if replaying:
+            self.replay(graph, late=True)
         dropped = self.graphs.pop(graph).graph
         if reset:
             dropped.reset()
@@ -404,6 +417,7 @@ class Program:
         data = torch.empty(size, dtype=torch.uint8, pin_memory=at_once)
         write(self.host_kernels, data, self.number)
         self.pinned[pinned] = data if at_once else data.pin_memory()
+        self.once_pinned |= {self.pinned[pinned].data_ptr()} if size > SMALL_CHUNK // 4 else set()
         if not self.capture and not self.pinned[pinned].is_pinned():
             self.seen["side effect"] = "memory that was asked for as pinned is pageable"
 

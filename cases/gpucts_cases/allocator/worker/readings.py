@@ -1,12 +1,13 @@
 """Reads the blocks after each step, with few waits for the card, which all processes share."""
 
+import ctypes
 from typing import Any
 
 import torch
 
 from gpucts_cases.allocator.worker.contents import checksum, row_count, sample, sum_rows, words
 from gpucts_cases.allocator.worker.snapshots import FIGURES
-from gpucts_cases.kits.worker.kernels import Kernels
+from gpucts_cases.kits.worker.kernels import Kernels, Token
 
 BUSY_CYCLES = 8_000_000  # some milliseconds: long enough to outlast the next step's start
 
@@ -43,12 +44,18 @@ class Reader:
             self._queued.append((("pinned", name), 8, torch.cuda.current_stream().record_event()))
 
     def read_queued(self) -> list[dict[str, Any]]:
+        """Whether each was waiting as the latest step began, and as it ended; and what it has read."""
+        found: list[dict[str, Any]] = [
+            {"busy": busy, "still busy": not done.query()}
+            for (_, _, done), busy in zip(self._queued, self._busy, strict=True)
+        ]
         self._kernels.synchronize()
         queued, self._queued = self._queued, []
-        return [
-            {"checksum": checksum(self._rows(self.sums, name, size).cpu()), "busy": busy}
-            for (name, size, _), busy in zip(queued, self._busy, strict=True)
-        ]
+        for (name, size, _), read in (
+            () if isinstance(self._kernels, Token) else zip(queued, found, strict=True)
+        ):
+            read["checksum"] = checksum(self._rows(self.sums, name, size).cpu())
+        return found
 
     def read_blocks(self, blocks: dict[int, torch.Tensor], turn: int, touched: int | None) -> list[Any]:
         """All by kernel. By copy and item(), the one that the step touched, or else each in its turn."""
@@ -71,17 +78,17 @@ def host_checksum(pinned: torch.Tensor) -> int:
     return checksum(sums)
 
 
-def pinned_bytes() -> list[int]:
-    """In use, and held. The statistics have changed their names."""
-    found = torch.cuda.host_memory_stats()
-    return [
-        found.get(f"{name}_bytes.current", found["allocated_bytes.current"])
-        for name in ("active", "reserved")
-    ]
+def is_pinned(address: int) -> bool:
+    """The memory is not touched, and need not be there."""
+    return torch.frombuffer(ctypes.c_char.from_address(address), dtype=torch.uint8).is_pinned()
 
 
-def pinned_history() -> list[int]:
-    """Of the bytes that are held."""
+def pinned_statistics() -> dict[str, list[int]]:
+    """The bytes in use and held, and the history of the latter. The statistics have changed their names."""
     found = torch.cuda.host_memory_stats()
-    name = "reserved_bytes" if "reserved_bytes.peak" in found else "allocated_bytes"
-    return [found[f"{name}.{figure}"] for figure in FIGURES]
+    held = "reserved_bytes" if "reserved_bytes.peak" in found else "allocated_bytes"
+    in_use = found.get("active_bytes.current", found["allocated_bytes.current"])
+    return {
+        "pinned bytes": [in_use, found[f"{held}.current"]],
+        "pinned history": [found[f"{held}.{figure}"] for figure in FIGURES],
+    }

@@ -1,7 +1,7 @@
 """Worker side: the same few steps, round after round."""
 
 import gc
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import torch
@@ -10,8 +10,8 @@ from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.pools import Threads, streams_of
 from gpucts_cases.allocator.worker.sequence import Observer, play
 from gpucts_cases.kits.worker.card import all_segments, card_gauge, segment_kinds, select_card
-from gpucts_cases.kits.worker.gauges import held
-from gpucts_cases.kits.worker.leaks import find_leaks
+from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, held
+from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
 
 
 def repeat_cycle(call: Call, host: Host) -> Observation:
@@ -115,3 +115,30 @@ def repeat_sequence(call: Call, host: Host) -> Observation:
     """What torch itself knows to be left is for the first pass to report."""
     seen = play(call, host)
     return seen | {"leaks": {} if host.retired else find_leaks(SequenceRounds(call, host), call, host)}
+
+
+def play_and_follow_up(call: Call, host: Host) -> Observation:
+    """The driver may lose what torch has given back."""
+    ops = {step["op"] for step in call["steps"]}
+    if call.get("exit") or call.get("crowded") or "configure" in ops:
+        return play(call, host)
+    select_card(call, host)
+    before = (rounds := SequenceRounds(call, host)).read_gauges()
+    before[ADDRESS_SPACE] += torch.cuda.mem_get_info()[1]  # a segment takes more, and heaps far less
+    seen = play(call, host)
+    if _may_fail_in_a_pool(call, seen):
+        del before[ADDRESS_SPACE]
+    traces = (event for after in (seen["opening"], *seen["steps"]) for event in after["trace"])
+    taken = sum(size for action, _, size in traces if action in ("segment_alloc", "segment_map"))
+    if not host.retired:
+        host.retire()
+        with suppress(RuntimeError):  # with other timing, a round may meet a known defect
+            seen["leaks"] = follow_up(rounds, before, taken, call, host)
+            host.retired = bool(seen["leaks"])
+    return seen
+
+
+def _may_fail_in_a_pool(call: Call, seen: Observation) -> bool:
+    """See the entry failed-request-keeps-address-space."""
+    pooled = any(step.get("pool") is not None or "graph" in step for step in call["steps"])
+    return pooled and any(after["outcome"] in ("out of memory", "refused") for after in seen["steps"])

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.allocator.worker.pools import lender_of
+from gpucts_cases.allocator.worker.pools import lender_of, listed_segments
 from gpucts_cases.allocator.worker.program import Program
-from gpucts_cases.allocator.worker.readings import host_checksum, pinned_bytes, pinned_history
+from gpucts_cases.allocator.worker.readings import host_checksum, is_pinned, pinned_statistics
 from gpucts_cases.allocator.worker.snapshots import current_settings
 from gpucts_cases.allocator.worker.trap import Trap
 from gpucts_cases.kits.worker.card import select_card
@@ -74,6 +74,7 @@ class Observer:
         if self.ops & {"pin", "begin_capture"}:  # a capture leaves an empty pool in that cache
             torch._C._host_emptyCache()
         closing = self.program.seen | self._look()
+        closing["still pinned"] = sum(map(is_pinned, self.program.once_pinned))
         torch.cuda.memory._record_memory_history(None)
         return closing
 
@@ -97,7 +98,8 @@ class Observer:
         program, seen = self.program, self.program.seen
         if self.may_wait(step):
             seen["queued"] = seen.get("queued", []) + program.reader.read_queued()
-            blocks = {name: block.data for name, block in program.blocks.items() if program.writes}
+        if self.may_wait(step) and program.reads:
+            blocks = {name: block.data for name, block in program.blocks.items()}
             seen["contents"] = program.reader.read_blocks(blocks, program.number, step.get("block"))
             seen["pinned"] = {name: host_checksum(data) for name, data in program.pinned.items()}
         return seen | self._look(totals=step["op"] == "empty_cache")
@@ -122,6 +124,8 @@ class Observer:
         program, host = self.program, self.host
         seen = program.snapshots.read(totals)
         seen["observed"], seen["holds"] = _times_observed(), {}
+        if totals and "programs" not in host.cannot:
+            seen["listed"] = listed_segments(host.index, program.pools.values())
         if program.trap:
             seen["holds"] = program.trap.holdings()
             seen["refusals"] = program.trap.refusals - self.refusals
@@ -134,8 +138,7 @@ class Observer:
                 seen["side effect"] = lender.complaints.pop()
         if "pin" in self.ops and "pinned statistics" not in host.cannot:
             with suppress(KeyError):  # there are none before the first pinned block
-                seen["pinned bytes"] = pinned_bytes()
-                seen["pinned history"] = pinned_history()
+                seen |= pinned_statistics()
         if program.limit and not program.crowded and "programs" not in host.cannot:
             seen["cap"] = round(
                 torch.cuda.get_per_process_memory_fraction(host.index) * program.snapshots.capacity
@@ -156,7 +159,8 @@ def _require_features(call: Call, host: Host) -> None:
         )
         host.need(
             *["refusals"] * (step["op"] == "refuse"),
-            *["programs"] * (step["op"] not in _PLAIN_STEPS or bool(step.keys() & {"raw", "reset", "host"})),
+            *["programs"]
+            * (step["op"] not in _PLAIN_STEPS or bool(step.keys() & {"raw", "reset", "host", "replaying"})),
         )
 
 

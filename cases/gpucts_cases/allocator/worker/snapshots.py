@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Host
-from gpucts_cases.kits.worker.driver import Driver, DriverError
+from gpucts_cases.kits.worker.driver import ACCESS, Driver, DriverError
 
 SMALL_CHUNK, LARGE_CHUNK = 2 << 20, 20 << 20
 COUNTERS = ("num_ooms", "reserved_bytes.all.peak", "allocated_bytes.all.peak")
@@ -97,7 +97,7 @@ class Snapshots:
             "segments": self.segments,
             "statistics": statistics,
             "history": {name: [everything[f"{name}.{figure}"] for figure in FIGURES] for name in GAUGES},
-            "access": self._ask_driver(trace),
+            "access": self._ask_driver(trace) + self._ask_about_freed(trace),
         }
 
     def bystander_has_changed(self) -> bool:
@@ -147,6 +147,17 @@ class Snapshots:
             [address, access(self.driver, address + inside)]
             for each in self.reservations
             for address in range(each.start, each.end + 1, each.chunk)
+        ]
+
+    def _ask_about_freed(self, trace: list[list[Any]]) -> list[list[int | None]]:
+        """Large classic segments. The driver may have given a small one's place to something of its own."""
+        freed = {(address, size) for action, address, size in trace if action == "segment_free"}
+        freed -= {(each["address"], each["size"]) for each in self.segments}
+        return [
+            [address, ACCESS["read-write"]]
+            for address, size in sorted(freed)
+            if size > SMALL_CHUNK and self.driver.backend == "cuda"
+            if self.driver.allocation_at(address) == (address, size)
         ]
 
     def _reservation(self, address: int, size: int) -> Reservation:

@@ -15,9 +15,14 @@ WAITS = {
     "wait_event": "{event}.record({stream}); {waiter}.wait_event({event})",
     "synchronize": "{stream}.synchronize()",
     "event_synchronize": "{event}.record({stream}); {event}.synchronize()",
+    "device_synchronize": "torch.cuda.synchronize({stream}.device)",
     "query": "while not {stream}.query(): pass",
     "event_query": "{event}.record({stream})\nwhile not {event}.query(): pass",
 }
+THREADS = """\
+from concurrent.futures import ThreadPoolExecutor
+threads = {number: ThreadPoolExecutor(1) for number in (1, 2)}
+on = lambda number, line: threads[number].submit(exec, line, globals()).result()"""
 _ON_THE_HOST = {"wait_stream": "synchronize", "wait_event": "event_synchronize"}
 _HOST = "host"
 _BUSY_CYCLES = 3_000_000
@@ -37,13 +42,20 @@ class Lines:
         self._graphs: dict[str, str] = {}
         self._captured: set[int] = set()
         self._card = "card"
-        """The current one."""
+        """The main thread's current one."""
         self._last_freed_use: dict[str, int] = {}
         """By stream: the last step in which it used a buffer of its own that is now freed."""
         self.unmaps_busy_from_afar = self.records_other_default_stream = False
         for self._number, self._step in enumerate(steps, 1):
+            start, card = len(self.lines), self._card
             getattr(self, f"_{self._step['op']}")()
+            if thread := self._step.get("thread"):
+                self.lines[start:], self._card = (
+                    [f"on({thread}, {line!r})" for line in self.lines[start:]],
+                    card,
+                )
         self.lines[:0] = self._opening(cards, max((step.get("size", 0) for step in steps), default=0))
+        self.lines[:0] = [THREADS] * any(step.get("thread") for step in steps)
 
     def _opening(self, cards: dict[str, int], largest: int) -> list[str]:
         lines = [f"noise = torch.arange({PERIOD}, dtype=torch.uint8).repeat({largest // PERIOD + 2})"]

@@ -155,11 +155,11 @@ class Side:
 
     def drop_last_import(self, tensor: int) -> dict[str, Any]:
         """Whether the driver has a mapping there, before and after. torch may keep it until it collects."""
-        before = self.driver.is_mapped(address := self.tensors[tensor].data_ptr())
+        before = self.driver.allocation_at(address := self.tensors[tensor].data_ptr())
         self.drop(tensor)
-        if self.driver.is_mapped(address):
+        if self.driver.allocation_at(address):
             self.collect()
-        return {"mapped": [before, self.driver.is_mapped(address)]}
+        return {"mapped": [bool(before), bool(self.driver.allocation_at(address))]}
 
     def run_short(self) -> None:
         """torch then collects by itself. No request reaches the driver."""

@@ -322,9 +322,10 @@ class Driver:
     def set_access(self, address: int, size: int, access: int, device: int | None = None) -> None:
         self.call("set_access", address, size, AccessDescriptor(self._location(device), access), 1)
 
-    def is_mapped(self, address: int) -> bool:
-        """On CUDA only."""
-        return not self._status("address_range", _Word(), _Word(), address)
+    def allocation_at(self, address: int) -> tuple[int, int] | None:
+        """Its start and size. On CUDA only."""
+        start, size = _Word(), _Word()
+        return None if self._status("address_range", start, size, address) else (start.value, size.value)
 
     def get_access(self, address: int, device: int | None = None) -> int:
         return self._result("get_access", self._location(device), address)

@@ -5,7 +5,7 @@ It decides as it samples, and so runs in the worker. docs/leaks.md derives its e
 
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from statistics import median_low
 from typing import Any, Protocol
 
@@ -25,6 +25,8 @@ _RAREST = 50
 """Growth in fewer than one of so many rounds is put down to the heap."""
 _LARGE_LOSS = 128
 """In least steps. From there on, waiting for a cache to fill would cost too much memory."""
+_ROUNDS_TO_SUSPECT, _SECONDS_TO_FOLLOW_UP = 3, 20
+"""Well within a call's usual time limit."""
 _UNSEEDED = random.SystemRandom()
 
 
@@ -42,12 +44,16 @@ class Rounds(Protocol):
     def close(self) -> None: ...
 
 
+def _least_rise(gauge: str) -> int:
+    return 1 if gauge.startswith(FDS) else 2**20
+
+
 class Gauge:
     """Its `outcome` becomes "clear" or "leak", or else stays the reason why nothing can be said."""
 
     def __init__(self, name: str, level: int, quiet: int) -> None:
         self.shared = name == DEVICE_MEMORY
-        self.step = 1 if name.startswith(FDS) else 2**20
+        self.step = _least_rise(name)
         self.quiet = quiet
         self.outcome: str | None = None
         self.levels = [level]
@@ -123,14 +129,15 @@ class Gauge:
 
 
 def sample_gauges(
-    rounds: Rounds, quiet: int, clock: Any = time, draw: random.Random = _UNSEEDED
+    rounds: Rounds, quiet: int, clock: Any = time, draw: random.Random = _UNSEEDED, only: Collection[str] = ()
 ) -> dict[str, Gauge]:
     """While the card's gauge is on trial, a draw fills each slot of fixed length with a round or a rest."""
     rounds.run_round()  # loads code and starts processes
     quiet = max(quiet, LEAST_ROUNDS)
-    gauges = {name: Gauge(name, level, quiet) for name, level in rounds.read_gauges().items()}
+    levels = rounds.read_gauges()
+    gauges = {name: Gauge(name, levels[name], quiet) for name in only or levels}
     seconds: list[float] = []
-    deadline = clock.monotonic() + MOST_SECONDS
+    deadline = clock.monotonic() + (_SECONDS_TO_FOLLOW_UP if only else MOST_SECONDS)
     while not all(gauge.outcome for gauge in gauges.values()) and clock.monotonic() < deadline:
         resting = any(gauge.needs_rests for gauge in gauges.values())
         slot = 1.5 * median_low(seconds[-9:]) if resting else 0
@@ -141,17 +148,20 @@ def sample_gauges(
         spare = started + slot - clock.monotonic()
         if spare > 0:
             clock.sleep(spare)
-        for name, level in rounds.read_gauges().items():
+        levels = rounds.read_gauges()
+        for name, gauge in gauges.items():
             if working:  # one that overran its slot gave a tenant more time than a rest does
-                gauges[name].after_round(level, in_time=spare >= 0)
+                gauge.after_round(levels[name], in_time=spare >= 0)
             else:
-                gauges[name].after_rest(level)
+                gauge.after_rest(levels[name])
     return gauges
 
 
-def find_leaks(rounds: Rounds, call: Call, host: Host) -> dict[str, dict[str, Any]]:
+def find_leaks(
+    rounds: Rounds, call: Call, host: Host, only: Collection[str] = ()
+) -> dict[str, dict[str, Any]]:
     """A summary for each gauge. The call's "rounds" may ask for more quiet rounds, but not for fewer."""
-    gauges = sample_gauges(rounds, call.get("rounds", 0))
+    gauges = sample_gauges(rounds, call.get("rounds", 0), only=only)
     card = gauges.get(DEVICE_MEMORY)
     if card and card.outcome == "leak":
         idle, busy = (_freed_by_exit(rounds, count, call, host) for count in (0, len(card.gains)))
@@ -162,6 +172,29 @@ def find_leaks(rounds: Rounds, call: Call, host: Host) -> dict[str, dict[str, An
     ):
         card.outcome = "held back"
     return {name: gauge.summary() for name, gauge in gauges.items()}
+
+
+def follow_up(
+    rounds: Rounds, before: Mapping[str, int], taken: int, call: Call, host: Host
+) -> dict[str, dict[str, Any]]:
+    """The leaks of work that has run once for another purpose, and has `taken` so many bytes of the card.
+
+    Only a gauge that rose, and goes on rising, is put to the rule. Tenants seldom move the card evenly.
+    """
+    suspects, card_rises = set(before), set[int]()
+    for number in range(1 + _ROUNDS_TO_SUSPECT):
+        if number:
+            rounds.run_round()
+        levels = rounds.read_gauges()
+        rises, before = {name: levels[name] - before[name] for name in suspects}, levels
+        card_rises |= {rises.get(DEVICE_MEMORY, 0)} if number else set()  # the first may load kernels
+        suspects = {name for name in rises if rises[name] >= _least_rise(name)}
+        if len(card_rises) > 1 or rises.get(DEVICE_MEMORY, 0) > taken:
+            suspects.discard(DEVICE_MEMORY)
+        if not suspects:
+            return {}
+    found = find_leaks(rounds, call, host, sorted(suspects))
+    return {name: found[name] for name in found if found[name]["outcome"] == "leak"}
 
 
 def _holds_back(rounds: Rounds, step: int) -> bool:

@@ -19,7 +19,7 @@ class Builder:
         self.least_chunk, self.by = least_chunk, by
         self.thread = 0
         self.cut = 0
-        """If set, each copy is made as two, which meet this many bytes into the range."""
+        """If set, each copy is cut this many bytes from its start, and from its first chunk's end."""
         self._pattern = first_pattern
         self._numbers = itertools.count()
 

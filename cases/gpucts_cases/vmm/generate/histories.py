@@ -32,6 +32,7 @@ def histories(seed: int) -> Call:
             s.unmap(r, 0)
         s.map(r, 0, handles[0])
         for change in _every_history(random):
+            s.thread = random.choice([s.thread, s.thread, *range(3)])
             if change in ACCESS:
                 s.set_access(r, 0, 1, change)
             else:

@@ -9,10 +9,10 @@ from gpucts.host import Call
 from gpucts_cases.vmm.generate.builder import Builder
 
 
-def large_model(seed: int, handles: int, sharing: bool, trespass: bool) -> Call:
+def large_model(seed: int, handles: int, sharing: bool, trespass: bool, retain: bool = False) -> Call:
     """A reservation grows in runs, as an expandable segment does. Then parts change, and it shrinks."""
     random, s = Random(seed), Builder()
-    r, mapped = s.reserve(handles + 1), list[str]()
+    r, mapped, retained = s.reserve(handles + 1), list[str](), list[str]()
 
     def use(at: int) -> None:
         s.write(r, at)
@@ -29,8 +29,10 @@ def large_model(seed: int, handles: int, sharing: bool, trespass: bool) -> Call:
             *random.choices(range(start, len(mapped)), k=(len(mapped) - start) // 4),
         }:
             use(at)
+        retained += [s.retain(r, at) for at in (start, len(mapped) - 1) if retain]
     if sharing and handles > 1000:  # as many again, which take no memory
         _each(s.import_, [s.export(random.choice(mapped))] * handles)
+    _each(s.release, retained)
     for _ in range(8):
         chunks, s.cut = random.randint(2, 24), random.choice([0, random.randrange(1, 4096)])
         s.write(r, at := random.randrange(handles - chunks), chunks)

@@ -167,7 +167,9 @@ class SequencePlanner(Planner):
             self.builder.set_access(name, mapping.at, mapping.chunks, "read-write", card)
         if sizes := [n for n in range(1, _LONGEST_TRANSFER + 1) if self.builder.allows(step | {"chunks": n})]:
             take = self.builder.read if op == "read" else self.builder.write
+            self.builder.cut = self.random.choice([0, 0, *map(self.random.randint, (1, 1), (64, 4095))])
             take(name, at, max(self.random.choices(sizes, k=2)), self.means(card), card)
+            self.builder.cut = 0
 
     # Rules
 
@@ -245,18 +247,27 @@ class SequencePlanner(Planner):
         for builder.thread, granted in (first, access), (second, other), (first, access):
             builder.set_access(name, mapping.at, mapping.chunks, granted)
 
-    @precondition(_allowed("revisits"))
+    @precondition(lambda machine: bool({"revisits", "threads"} & machine.features))
     @rule()
     def ask_again(self) -> None:
-        """The same questions before and after other memory has taken a mapping's place."""
+        """The same questions and copies before and after a change of rights or of memory, by any thread."""
         (name, mapping), builder = self.mapping(), self.builder
         at = self.random.randrange(mapping.at, mapping.end)
+        asking, changing = self.random.sample(range(3), 2) if "threads" in self.features else (0, 0)
+        builder.thread = asking
         self.ask(name, at)
-        builder.unmap(name, mapping.at)
-        handle = builder.create(mapping.chunks, mapping.handle.process, "sharing" in self.features)
-        builder.attach(name, mapping.at, handle, self.random.choice(list(ACCESS)))
-        if self.chance(0.5):
-            builder.release(handle)
+        builder.thread, access = changing, self.random.choice([*ACCESS, "read-write"])
+        if self.random.random() < 0.3:
+            builder.set_access(name, mapping.at, mapping.chunks, access)
+        else:
+            builder.unmap(name, mapping.at)
+            handle = builder.create(mapping.chunks, mapping.handle.process, "sharing" in self.features)
+            builder.attach(name, mapping.at, handle)
+            builder.write(name, at)
+            builder.set_access(name, mapping.at, mapping.chunks, access)
+            if self.random.random() < 0.5:
+                builder.release(handle)
+        builder.thread = asking
         self.ask(name, at)
 
     @precondition(_allowed("revisits"))
@@ -283,6 +294,12 @@ class SequencePlanner(Planner):
     def ask(self, reservation: str, at: int) -> None:
         """However a handle was come by, it does what the first one did."""
         self.builder.get_access(reservation, at)
+        step = {"process": self.builder.model.reservations[reservation].process, "reservation": reservation}
+        for op, copy in ("read", self.builder.read), ("write", self.builder.write):
+            if self.builder.allows(step | {"op": op, "at": at, "chunks": 1}):
+                copy(reservation, at)
+            elif "trespass" in self.features:
+                self.builder.trespass(reservation, at, op)
         if "retain" in self.features:
             held = self.builder.model.handles[handle := self.builder.retain(reservation, at)]
             self.builder.properties(handle)

@@ -5,12 +5,15 @@ access rights, and keeps memory alive; only the checks of arguments are ours.
 """
 
 import ctypes
+import functools
 import itertools
 import mmap
 import os
+import threading
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from gpucts.worker.linux import memfd_create
 from gpucts_cases.kits.worker.driver import ACCESS, MINIMUM, NOT_SUPPORTED, Driver, DriverError, Properties
@@ -25,6 +28,10 @@ LIBC.pread.argtypes = LIBC.pwrite.argtypes = (ctypes.c_int, ctypes.c_void_p, cty
 _MAP_FIXED = 0x10
 EMPTY_SPACE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 _NAME = "gpucts-stand-in"
+_LOCK = threading.RLock()
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass
@@ -45,6 +52,15 @@ def _require(condition: object, complaint: str) -> None:
 def _checked(result: int) -> int:
     _require(result != -1, os.strerror(ctypes.get_errno()))
     return result
+
+
+def _locked(method: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(method)
+    def locked(*arguments: P.args, **named: P.kwargs) -> T:
+        with _LOCK:
+            return method(*arguments, **named)
+
+    return locked
 
 
 class LinuxStandIn(Driver):
@@ -72,10 +88,12 @@ class LinuxStandIn(Driver):
                 sizes[entry.stat().st_ino] = entry.stat().st_size
         return 2**40 - sum(sizes.values()), 2**40
 
+    @_locked
     def write(self, address: int, data: bytes) -> None:
         os.pwrite(self._bounce, data, 0)
         _require(LIBC.pread(self._bounce, address, len(data), 0) == len(data), "the range is not writable")
 
+    @_locked
     def read(self, address: int, size: int) -> bytes:
         _require(LIBC.pwrite(self._bounce, address, size, 0) == size, "the range is not readable")
         return os.pread(self._bounce, size, 0)
@@ -83,6 +101,7 @@ class LinuxStandIn(Driver):
     def granularity(self, option: int = MINIMUM, shareable: bool = False) -> int:
         return mmap.PAGESIZE
 
+    @_locked
     def reserve(self, size: int, alignment: int = 0, hint: int = 0) -> int:
         _require(size and size % mmap.PAGESIZE == 0 and alignment.bit_count() < 2, "bad size or alignment")
         start = _checked(LIBC.mmap(hint, size + alignment, 0, EMPTY_SPACE, -1, 0))
@@ -92,6 +111,7 @@ class LinuxStandIn(Driver):
         self.reservations[start + slack] = size
         return start + slack
 
+    @_locked
     def address_free(self, address: int, size: int) -> None:
         _require(self.reservations.get(address) == size, "not a reservation")
         _require(not self._overlapping(address, size), "the reservation has mappings")
@@ -103,12 +123,14 @@ class LinuxStandIn(Driver):
         os.ftruncate(fd := memfd_create(_NAME), size)
         return self._handle_for(Allocation(fd, size, shareable))
 
+    @_locked
     def release(self, handle: int) -> None:
         allocation = self._allocation(handle)
         allocation.references -= 1
         if not allocation.references:
             os.close(self.allocations.pop(handle).fd)
 
+    @_locked
     def map(self, address: int, size: int, handle: int, offset: int = 0) -> None:
         allocation = self._allocation(handle)
         _require((offset, size) == (0, allocation.size), "not the whole allocation")
@@ -118,16 +140,19 @@ class LinuxStandIn(Driver):
         allocation.references += 1
         self.mappings[address] = handle
 
+    @_locked
     def unmap(self, address: int, size: int) -> None:
         starts = self._whole_mappings(address, size)
         _checked(LIBC.mmap(address, size, 0, EMPTY_SPACE | _MAP_FIXED, -1, 0))
         for start in starts:
             LinuxStandIn.release(self, self.mappings.pop(start))
 
+    @_locked
     def set_access(self, address: int, size: int, access: int, device: int | None = None) -> None:
         self._whole_mappings(address, size)
         _checked(LIBC.mprotect(address, size, access))  # the drivers' flags are those of mprotect
 
+    @_locked
     def get_access(self, address: int, device: int | None = None) -> int:
         if LIBC.pwrite(self._bounce, address, 1, 0) != 1:
             _require(self._overlapping(address, 1), "not mapped")
@@ -144,6 +169,7 @@ class LinuxStandIn(Driver):
         _require(not by_pointer and os.path.exists(link) and _NAME in os.readlink(link), "not an exported fd")
         return self._handle_for(Allocation(os.dup(fd), os.fstat(fd).st_size, shareable=True, imported=True))
 
+    @_locked
     def retain(self, address: int) -> int:
         starts = self._overlapping(address, 1)
         _require(starts, "not mapped")

@@ -205,12 +205,22 @@ class Process:
         return None
 
     def _trespass(self, address: int, to: str) -> str:
-        """At the chunk's first page and at its last."""
-        for page in address, address + self.chunk - _PAGE:
+        """At the chunk's first page and at its last, and across either edge from a neighbour that may."""
+        end = address + self.chunk
+        copies = [(address, bytes(_PAGE)), (end - _PAGE, bytes(_PAGE))]
+        if self._is_writable(before := address - SAMPLE):
+            copies.append((before, self.driver.read(before, SAMPLE) + bytes(SAMPLE)))
+        if self._is_writable(end):
+            copies.append((end - SAMPLE, bytes(SAMPLE) + self.driver.read(end, SAMPLE)))
+        for start, data in copies:
             with suppress(DriverError):
-                self.driver.write(page, bytes(_PAGE)) if to == "write" else self.driver.read(page, _PAGE)
+                self.driver.write(start, data) if to == "write" else self.driver.read(start, len(data))
                 return "it succeeded"
         return "refused"
+
+    def _is_writable(self, address: int) -> bool:
+        rights = (self.mappings[each].get(self.host.index) for each in self._overlapping(address, 1))
+        return "read-write" in rights
 
     def _overlapping(self, address: int, size: int) -> list[range]:
         """Misuse that was accepted may have left mappings that overlap each other."""
@@ -232,7 +242,8 @@ class Process:
         means: Driver | KernelCopier = acting
         if step["by"] == "kernel":
             means = _copier(acting, self.host.library, self.host.findings.get("kernel_target", ""))
-        found, pieces = None, list(itertools.pairwise(sorted({0, step.get("cut", 0), size})))
+        cuts = {cut, self.chunk - cut, min(self.chunk + cut, size)} if (cut := step.get("cut")) else ()
+        found, pieces = None, list(itertools.pairwise(sorted({0, *cuts, size})))
         if step.get("brief"):  # nobody looks at the contents, and whole chunks would take most of the time
             means.write(address, bytes(_PAGE)) if step["op"] == "write" else means.read(address, _PAGE)
         elif step["op"] == "write":

@@ -1,20 +1,23 @@
 """What a worker does with each kind of sequence."""
 
 import itertools
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.worker.driver import DriverError
-from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, FDS, held
-from gpucts_cases.kits.worker.leaks import find_leaks
+from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, FDS
+from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
 from gpucts_cases.kits.worker.remote import Died
 from gpucts_cases.vmm.worker.processes import Processes
 
 _CALLS_PER_WORKER = 50
 """So that a driver which leaks fails the cases about leaks, and does not starve the others."""
-_MOST_STEPS_TO_REPEAT = 400
+_MOST_STEPS_TO_REPEAT = 500
+"""For a gauge that also rises by chance. The count of fds does not."""
 _calls = itertools.count(1)
 
 
@@ -82,34 +85,52 @@ def _running(call: Call, host: Host) -> Iterator[SequenceRounds]:
         host.retire()
 
 
+@contextmanager
+def _rivals(call: Call, host: Host) -> Iterator[None]:
+    """Threads take the same steps all the while, on memory of their own, to which they write zeros."""
+    over = threading.Event()
+
+    def repeat() -> None:
+        rounds = SequenceRounds(call | {"gauges": []}, host)
+        if host.backend != "cpu":
+            rounds.living[0].driver.make_current()
+        while not over.is_set():
+            rounds.run_round()
+
+    host.need(*["concurrency"] * ("rivals" in call))
+    with ThreadPoolExecutor() as threads:
+        rivals = [threads.submit(repeat) for _ in range(call.get("rivals", 0))]
+        try:
+            yield
+        finally:
+            over.set()
+    for rival in rivals:
+        rival.result()
+
+
 def run_sequence(call: Call, host: Host) -> Observation:
     """With "reuse", it then runs that many times more, at full speed, in the address space that it freed."""
     if "reuse" in call and host.backend == "rocm":  # see fence.py
         host.retire()
     with _running(call, host) as rounds:
-        before = held()[FDS]
-        rounds.observe()
+        long = len(call["steps"]) > _MOST_STEPS_TO_REPEAT or any("times" in step for step in call["steps"])
+        before = {name: level for name, level in rounds.living[0].gauges().items() if name == FDS or not long}
+        with _rivals(call, host):
+            rounds.observe()
         rounds.finish_round()
         for _ in range(call.get("reuse", 0)):
             rounds.run_round()
-        if held()[FDS] > before and _can_be_repeated(call, host):
-            rounds.call = call | {"gauges": [FDS]}
-            _look_for_leaks(rounds)
+        if _can_be_repeated(call, host):
+            rounds.call = call | {"gauges": [*before]}
+            taken = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
+            rounds.seen["leaks"] = follow_up(rounds, before, taken * rounds.seen["chunk"], rounds.call, host)
+            host.retired |= bool(rounds.seen["leaks"])
     return rounds.seen
 
 
 def _can_be_repeated(call: Call, host: Host) -> bool:
-    """Quickly, and with nothing left on purpose. HIP loses fds in every sequence that imports."""
-    alone = not any(step["process"] or step["op"] in ("send", "turn_over") for step in call["steps"])
-    return (
-        alone and len(call["steps"]) <= _MOST_STEPS_TO_REPEAT and not host.retired and host.backend != "rocm"
-    )
-
-
-def _look_for_leaks(rounds: SequenceRounds) -> None:
-    rounds.seen["leaks"] = find_leaks(rounds, rounds.call, rounds.host)
-    if any(found["outcome"] != "clear" for found in rounds.seen["leaks"].values()):
-        rounds.host.retire()
+    """With nothing left on purpose, and no new process in each round. HIP is known to leak imports."""
+    return all(step["op"] != "exit" for step in call["steps"]) and not host.retired and host.backend != "rocm"
 
 
 def _refused_misuse(call: Call, host: Host) -> list[dict[str, Any]]:
@@ -132,7 +153,9 @@ def run_repeatedly(call: Call, host: Host) -> Observation:
     with _running(call, host) as rounds:
         rounds.observe()
         rounds.finish_round()
-        _look_for_leaks(rounds)
+        rounds.seen["leaks"] = find_leaks(rounds, call, host)
+        if any(found["outcome"] != "clear" for found in rounds.seen["leaks"].values()):
+            host.retire()
     return rounds.seen
 
 
