@@ -16,6 +16,7 @@ _VIEW = {"start": Whole, "count": Positive, "stride": Positive, "dtype": one_of(
 _VIEW |= {"kind?": one_of(KINDS), "layout?": one_of(LAYOUTS), "times?": Annotated[int, Meta(ge=1, le=2000)]}
 _VIEW["empty_view?"] = bool
 _LATE = {"late_write?": bool, "delay?": Literal[1, 10], "elsewhere?": bool}
+_COMPANY = {"company?": Annotated[int, Meta(ge=0, le=2000)]}
 _AROUND = {"margin?": Whole, "tail?": Annotated[int, Meta(ge=0, le=7)]}
 _STEPS: dict[str, Keys] = {
     **{op: {"tensor": Whole} for op in ("receive", "discard")},
@@ -26,7 +27,7 @@ _STEPS: dict[str, Keys] = {
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
     "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool, **_AROUND},
     "export": {"tensor": Whole, "as": Whole, **_VIEW},
-    "share": {"tensor": Whole, "as": Whole, **_VIEW, **_LATE},
+    "share": {"tensor": Whole, "as": Whole, **_VIEW, **_LATE, **_COMPANY},
 }
 
 HABITS = {
@@ -34,6 +35,8 @@ HABITS = {
     "receiving_streams": "receiving, and sending events, on other streams",
     "resizing_storages": "resizing storages in place of freeing them",
     "dropping_threads": "dropping on other threads",
+    "messaging_threads": "sending and receiving on other threads",
+    "pooling": "with every other tensor in a pool of its own",
     "other_card": "receiving while another card is current",
 }
 """How each process may differ from the plainest program."""

@@ -1,10 +1,10 @@
 """Generated and fixed sequences of processes that share tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from gpucts.host import Call
-from gpucts_cases.ipc.calls import REPEATABLE, WAITS
+from gpucts_cases.ipc.calls import HABITS, REPEATABLE, WAITS
 from gpucts_cases.kits.segments import any_size, sizes
 from gpucts_cases.kits.sequences import Moves, StepPlanner
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
@@ -12,7 +12,6 @@ from gpucts_reference.allocator import MIB
 from gpucts_reference.ipc import KINDS, LAYOUTS, PER_WORD, SIDES, Model, Step, View
 
 words = sizes.map(lambda size: -(-size // 8))
-_HABITS = "side_streams", "receiving_streams", "resizing_storages", "dropping_threads"
 _VIEWS = 10
 _ALLOCATIONS = 40  # so that a sequence can share the card
 
@@ -40,9 +39,14 @@ class Sharing(StepPlanner):
 
     sides = 2
 
-    def __init__(self, seed: int, settings: dict[str, Any]) -> None:
+    def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str] = ()) -> None:
         super().__init__(seed, settings)
         self.model = Model()
+        unfit = {"other_card", *["pooling"] * ("pools" in lacking)}
+        self.habits = {habit: True for habit in HABITS if habit not in unfit and self.chance(0.5)}
+
+    def plan(self, length: int) -> Call:
+        return super().plan(length) | self.habits
 
     def take(self, step: Step) -> None:
         if self.model.is_possible(step):
@@ -77,7 +81,10 @@ class Sharing(StepPlanner):
         op, start, count = self.pick(["share", "share", "export"]), 0, len(view.indices)
         if self.chance(0.5):
             start, count = self.words() % count, self.words()
-        self.take(send(op, name, self.vacancy(), start, count, **fields, **self.delivery(op, view)))
+        fields |= self.delivery(op, view)
+        if op == "share" and not fields.get("late_write") and self.chance(0.3):  # it would wait for the write
+            fields["company"] = self.pick([1, 2, 5])
+        self.take(send(op, name, self.vacancy(), start, count, **fields))
 
     def delivery(self, op: str, view: View) -> Step:
         first = not self.model.is_imported(view.memory, 1 - view.memory.owner)
@@ -105,8 +112,7 @@ class Repeatable(Sharing):
     """For rounds that must leave nothing behind. Nothing is written, so tensors may be large."""
 
     def plan(self, length: int) -> Call:
-        habits = {habit: True for habit in _HABITS if self.chance(0.5)} | {"dropping_threads": True}
-        return super().plan(length) | habits | {"rounds": LEAST_ROUNDS}
+        return super().plan(length) | {"dropping_threads": True, "rounds": LEAST_ROUNDS}
 
     def take(self, step: Step) -> None:
         if step["op"] in REPEATABLE:
@@ -135,12 +141,9 @@ class Group(Sharing):
 
     sides = SIDES
 
-    def __init__(self, seed: int, settings: dict[str, Any]) -> None:
-        super().__init__(seed, settings)
+    def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str] = ()) -> None:
+        super().__init__(seed, settings, lacking)
         self.doubles = self.chance(0.2)  # which a known defect keeps from running
-
-    def plan(self, length: int) -> Call:
-        return super().plan(length) | {habit: True for habit in _HABITS if self.chance(0.5)}
 
     def moves(self) -> Moves:
         moves, letters = super().moves(), self.names(lambda view: view.side is None)
@@ -254,6 +257,7 @@ def behind_a_margin(words: int) -> list[Step]:
 def turnover(batches: int) -> list[Step]:
     """A reader keeps one tensor while thousands of messages come and go, as a data loader's batches do."""
     batch = [allocate(12, 0, 10), send("share", 12, 13, times=2000), on(13, "drop"), on(12, "drop")]
+    batch[1]["company"] = 150  # more storages than torch's cache of imports begins with
     kept = [allocate(10, 0, 10), send("share", 10, 11, count=10), on(10, "drop")]
     return [*kept, *[*batch, collect(0)] * batches, on(11, "drop"), collect(0)]
 

@@ -16,6 +16,9 @@ def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> No
     verdict.cover(*("empty tensors" for seen in observation["steps"] if "empty companion" in seen))
     audit = Audit(settings_of(call).expandable_segments, call["steps"], observation)
     report_audit(audit, observation, verdict)
+    verdict.cover(*["pools"] * call.get("pooling", False))
+    if observation["leaks"] and not verdict.mismatches:
+        judge_leaks(observation, verdict, "leak")
 
 
 def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None:

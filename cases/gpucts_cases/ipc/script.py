@@ -45,6 +45,7 @@ class _Writer:
             or step.get("tail")
             or step.get("stride", 1) > 1
             or step.get("short")
+            or step.get("company")
             or "signal" in step
             or (op == "drop" and step.get("late_write"))
         ):

@@ -20,6 +20,7 @@ _PLAIN = {
     "borrowed": False,
     "kind": "plain",
     "times": 1,
+    "company": 0,
     "empty_view": False,
     "layout": "rows",
 }

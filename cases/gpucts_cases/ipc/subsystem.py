@@ -16,7 +16,7 @@ from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_on
 from gpucts_reference.ipc import Model
 from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
 
-FEATURES = ("classic", "expandable", "groups", "peer access", "empty tensors")
+FEATURES = ("classic", "expandable", "groups", "peer access", "empty tensors", "pools")
 _QUANTITIES = (
     *("contents", "early", "exit", "handle", "kept", "settings", "statistics", "view"),
     *("expandable", "fds", "leak", "held back", "address space of the imports"),
@@ -106,6 +106,8 @@ def survey(device: Device, probe: Prober) -> Support:
         lacking["empty tensors"] = "this torch cannot receive one unless NumPy is installed beside it"
     if "expandable" not in lacking and (reason := _why_not_expandable(device, probe, lacking)):
         lacking["expandable"] = reason
+    if Version(device.environment["torch"]).release < (2, 9):
+        lacking["pools"] = "tensors that outlive a MemPool are shared from torch 2.9 on"
     refusal = device.backend == "rocm" and _sharing_refusal(probe, "classic", lacking)
     if refusal and not _sharing_refusal(probe, "classic", lacking, HSA_ENABLE_IPC_MODE_LEGACY="0"):
         lacking["classic"] = f"this host refuses its handles ({refusal}); set HSA_ENABLE_IPC_MODE_LEGACY=0"

@@ -29,23 +29,28 @@ each_mode = pytest.mark.parametrize("mode", MODES)
 def test_steps(check: Check, mode: str) -> None:
     """Both processes read what either has written, and memory lasts as long as either may use it."""
     fixed = [{"settings": MODES[mode], "steps": TOUR}]
-    check(SEQUENCE, Sharing.calls(MODES[mode], 90), Examples(1, 16), fixed=fixed)
+    check(
+        SEQUENCE, Sharing.calls(MODES[mode], 140, lacking=check.support.cannot), Examples(1, 16), fixed=fixed
+    )
 
 
 @each_mode
 def test_group(check: Check, mode: str) -> None:
     """So it is among three, and a lost message or a process that ends harms nothing that others hold."""
     check.needs("groups")
-    habits = dict.fromkeys(["side_streams", "receiving_streams", "resizing_storages"], True)
+    habits = dict.fromkeys(
+        ["side_streams", "receiving_streams", "resizing_storages", "messaging_threads"], True
+    )
     fixed = [{"settings": MODES[mode], "steps": GROUP_TOUR, **habits}]
-    check(SEQUENCE, Group.calls(MODES[mode], 50), Examples(1, 24), fixed=fixed)
+    check(SEQUENCE, Group.calls(MODES[mode], 100, lacking=check.support.cannot), Examples(1, 24), fixed=fixed)
 
 
 @each_mode
 def test_another_card(check: Check, mode: str) -> None:
     """A tensor arrives on its own card, whichever is current in the reader."""
     check.needs("groups", "peer access")
-    check(SEQUENCE, Sharing.calls(MODES[mode], 20).map({"other_card": True}.__or__), Examples(1, 6))
+    calls = Sharing.calls(MODES[mode], 60, lacking=check.support.cannot)
+    check(SEQUENCE, calls.map({"other_card": True}.__or__), Examples(1, 6))
 
 
 @each_mode
@@ -70,7 +75,7 @@ def test_release(check: Check, mode: str) -> None:
 def test_release_by_another_thread(check: Check, mode: str) -> None:
     """So it does after any sequence, if other threads drop the tensors, as a data loader's do."""
     check.needs("groups")
-    check(REPEATS, Repeatable.calls(MODES[mode], 30), Examples(1, 8, 3))
+    check(REPEATS, Repeatable.calls(MODES[mode], 30, lacking=check.support.cannot), Examples(1, 8, 3))
 
 
 @each_mode

@@ -217,6 +217,7 @@ def right_arrival(view: View) -> dict[str, Any]:
         "class": name,
         "requires_grad": trained and "float" in view.dtype,
         "empty companion": [view.dtype, [0, per_word], True],
+        "company": [*range(view.sent_as.get("company", 0))],
         "on its card": True,
         "storage bytes": view.memory.size,
         "can be sent on": False,

@@ -11,8 +11,10 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.ipc.worker.side import Side
 from gpucts_cases.kits.worker.card import card_gauge
-from gpucts_cases.kits.worker.leaks import find_leaks
+from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
 from gpucts_cases.kits.worker.remote import Remote
+
+_UNREPEATABLE = ("forward", "discard", "fork", "exit", "kill")
 
 
 class Group:
@@ -157,9 +159,9 @@ def _event_files(pid: int) -> list[str]:
 
 def play(call: Call, host: Host) -> Observation:
     host.need(*("groups" for step in call["steps"] if step.keys() & {"to", "signal", "delay"}))
-    host.need(*["peer access"] * call.get("other_card", False))
+    host.need(*["peer access"] * call.get("other_card", False), *["pools"] * call.get("pooling", False))
     steps = []
-    with closing(Group(call, host)) as group:
+    with closing(SequenceRounds(call, host)) as group:
         for number, step in enumerate(call["steps"], 1):
             seen = group.take(step, number) or {}
             # A reader looks first: the writer's look would finish a write that the reader must wait for.
@@ -168,7 +170,7 @@ def play(call: Call, host: Host) -> Observation:
             looks = [] if queued and step["op"] == "drop" else group.look(first, writer)
             steps.append(seen | {"sides": looks})
         group.clear()
-        return {"steps": steps, "closing": group.look(0, 0)}
+        return {"steps": steps, "closing": group.look(0, 0), "leaks": group.follow_up()}
 
 
 def play_in_a_survey(call: Call, host: Host) -> Observation:
@@ -207,8 +209,20 @@ class SharingRounds(Group):
 class SequenceRounds(Group):
     """Each takes the steps, with nothing looked at, and lets go of everything."""
 
-    def __init__(self, call: Call, host: Host) -> None:
-        super().__init__(call | {"brief": True}, host)
+    def follow_up(self) -> dict[str, Any]:
+        """After a judged sequence, if that is quick to repeat. Its first round has made the contexts."""
+        steps = [step | {"late_write": False} for step in self.call["steps"] if step["op"] != "add"]
+        quick = all(
+            step["op"] not in _UNREPEATABLE and not step.keys() & {"times", "untouched"} for step in steps
+        )
+        if not quick or not steps or self.host.backend != "cuda":
+            return {}
+        self.call = self.call | {"steps": steps, "brief": True}
+        for side in self.sides.values():
+            side.stop_writing()
+        before, taken = self.read_gauges(), sum(8 * step.get("words", 0) + 2**25 for step in steps)
+        self.run_round()
+        return follow_up(self, before, taken, self.call, self.host)
 
     def run_doubled_round(self) -> None:
         self.run_round(scale=2)
@@ -228,7 +242,8 @@ def _gauges(sides: dict[str, Side], whole_card: bool) -> dict[str, int]:
 
 
 def repeat_sequence(call: Call, host: Host) -> Observation:
-    with closing(SequenceRounds(call, host)) as rounds:
+    host.need(*["pools"] * call.get("pooling", False))
+    with closing(SequenceRounds(call := call | {"brief": True}, host)) as rounds:
         leaks = find_leaks(rounds, call, host)
         rounds.take({"op": "allocate", "tensor": 0, "side": 0, "words": 1}, 1)
         return {"leaks": leaks, "expandable": rounds.side(0).look([0])["expandable"]}

@@ -5,9 +5,9 @@ import io
 import os
 import pickle
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -26,6 +26,12 @@ BUSY_CYCLES = 40_000_000  # tens of milliseconds: longer than an import takes
 Event = tuple[int, bytes]
 
 
+def _on_a_thread(wanted: object) -> Callable[[Callable[[], Any]], Any]:
+    """It has the caller's current stream, for which a drop waits, and on which a message is ordered."""
+    thread = ThreadPoolExecutor(1, "", torch.cuda.set_stream, (torch.cuda.current_stream(),))
+    return lambda action: thread.submit(action).result() if wanted else action()
+
+
 class Side:
     """Tensors are of int64 words. Word i of a new one holds pattern·2³² + i."""
 
@@ -34,9 +40,9 @@ class Side:
         self.driver = Driver(host.backend, str(host.library), host.index)
         if call.get("side_streams"):
             torch.cuda.set_stream(torch.cuda.Stream())
-        self.dropper = None
-        if call.get("dropping_threads"):  # a drop waits for the current stream of its own thread
-            self.dropper = ThreadPoolExecutor(1, "", torch.cuda.set_stream, (torch.cuda.current_stream(),))
+        self.dropping = _on_a_thread(call.get("dropping_threads"))
+        self.messaging = _on_a_thread(call.get("messaging_threads"))
+        self.pools = call.get("pooling")
         self.receiving_stream = torch.cuda.Stream() if call.get("receiving_streams") else None
         self.receiving_card = int(host.findings.get("peer_card", -1)) if call.get("other_card") else -1
         self.kernels = Token() if call.get("brief") else kernels_of(host)
@@ -52,10 +58,11 @@ class Side:
         self, tensor: int, words: int, pattern: int | None, margin: int, tail: int
     ) -> dict[str, Any]:
         words += margin
-        if tensor in self.storages:
-            (storage := self.storages[tensor]).resize_(8 * words + tail)
-        else:
-            storage = torch.empty(8 * words + tail, dtype=torch.uint8, device="cuda").untyped_storage()
+        with torch.cuda.use_mem_pool(torch.cuda.MemPool()) if self.pools and tensor % 2 else nullcontext():
+            if tensor in self.storages:
+                (storage := self.storages[tensor]).resize_(8 * words + tail)
+            else:
+                storage = torch.empty(8 * words + tail, dtype=torch.uint8, device="cuda").untyped_storage()
         made = torch.empty(0, dtype=torch.int64, device="cuda").set_(storage, 0, [words], [1])
         if self.resizes:
             self.storages[tensor] = made.untyped_storage()
@@ -91,6 +98,9 @@ class Side:
         return self.events[event]
 
     def send(self, step: dict[str, Any], amount: int) -> dict[str, Any]:
+        return dict(self.messaging(lambda: self._send(step, amount)))
+
+    def _send(self, step: dict[str, Any], amount: int) -> dict[str, Any]:
         """A late write and the export share a stream, which `elsewhere` is not the usual one."""
         usual = torch.cuda.current_stream()
         if other := step.get("elsewhere") and torch.cuda.Stream():
@@ -104,7 +114,7 @@ class Side:
         return letter
 
     def export(self, step: dict[str, Any]) -> dict[str, Any]:
-        """The message holds an empty tensor and then so many `times` the view, each shared by itself."""
+        """The message holds its `company`, an empty tensor and so many `times` the view."""
         words = self.tensors[step["tensor"]][step["start"] :: step["stride"]][: step["count"]]
         rows, kind = words.unsqueeze(1).view(getattr(torch, step["dtype"])), step.get("kind", "plain")
         trained = kind in ("parameter", "leaf") and rows.is_floating_point()
@@ -114,13 +124,20 @@ class Side:
         views = [make(view.detach(), trained) for _ in range(step.get("times", 1))]
         views[:0] = [rows[:0]] * step.get("empty_view", False)
         empty = rows.new_empty(0, rows.shape[1]) if self.sends_empty else None
-        message = bytes(ForkingPickler.dumps([layout, empty, *views]))
+        company = [torch.full([1], n, device=self._card_of(n)) for n in range(step.get("company", 0))]
+        message = bytes(ForkingPickler.dumps([layout, company, empty, *views]))
         return {"message": message, "handle": handle_in(message)}
 
+    def _card_of(self, companion: int) -> int:
+        return self.receiving_card if companion % 2 and self.receiving_card >= 0 else self.driver.index
+
     def receive(self, tensor: int, message: bytes) -> dict[str, Any]:
+        return dict(self.messaging(lambda: self._receive(tensor, message)))
+
+    def _receive(self, tensor: int, message: bytes) -> dict[str, Any]:
         with torch.cuda.stream(self.receiving_stream), torch.cuda.device(self.receiving_card):
             before = torch.cuda.current_stream()
-            layout, empty, *_, received = pickle.loads(message)
+            layout, company, empty, *_, received = pickle.loads(message)
             seen: dict[str, Any] = {"card and stream as before": torch.cuda.current_stream() == before}
         if self.receiving_stream:
             torch.cuda.current_stream().wait_stream(self.receiving_stream)
@@ -132,6 +149,9 @@ class Side:
         if empty is not None:
             seen["empty companion"] = [_name(empty.dtype), list(empty.shape), empty.device == received.device]
         return seen | {
+            "company": [
+                each.item() for n, each in enumerate(company) if each.get_device() == self._card_of(n)
+            ],
             "dtype": _name(received.dtype),
             "offset": received.storage_offset(),
             "class": type(received).__name__,
@@ -151,7 +171,7 @@ class Side:
             if tensor in self.storages:
                 self.storages[tensor].resize_(0)
 
-        self.dropper.submit(drop).result() if self.dropper else drop()
+        self.dropping(drop)
 
     def drop_last_import(self, tensor: int) -> dict[str, Any]:
         """Whether the driver has a mapping there, before and after. torch may keep it until it collects."""
@@ -181,6 +201,9 @@ class Side:
         if empty_cache:
             torch.cuda.empty_cache()
 
+    def stop_writing(self) -> None:
+        self.kernels = Token()
+
     def measure(self) -> dict[str, Any]:
         torch.cuda.synchronize()
         return held()
@@ -206,7 +229,7 @@ class Side:
                 }
                 for (name, each), read in zip(tensors.items(), by_kernel, strict=True)
             ]
-        segments = all_segments()
+        segments = [each for each in all_segments() if each["device"] == self.driver.index]
         return {
             "contents": contents,
             "expandable": sorted({segment["is_expandable"] for segment in segments}),
