@@ -24,6 +24,8 @@ else:
 
 WHOLE_CARD = "whole card"
 """The lane of cases whose calls are exclusive. It goes last, when no long call is left to wait for."""
+COMMON = "common"
+"""The one lane of all subsystems, for cases whose workers are `common`."""
 
 
 class Shape(msgspec.Struct, forbid_unknown_fields=True):

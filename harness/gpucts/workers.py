@@ -29,6 +29,8 @@ class WorkerSpec:
     """
     before_import: bool = False
     """torch reads the environment as it loads, so these workers cost an import of their own."""
+    common: bool = False
+    """The process is dear to start, so it serves every subsystem, and is the last idle one to go."""
 
     @property
     def is_large(self) -> bool:

@@ -361,3 +361,35 @@ def reclaim_after_refusal_does_not_wait(torch):
     @replace("cudaEventSynchronize")
     def _(real, event):
         return None if getattr(local, "reclaiming", False) else real(event)
+
+
+@beneath_torch("programs and shortage", subsystem="allocator")
+def observer_runs_where_it_cannot_look(torch):
+    """Out-of-memory observers are called under a lock that the statistics take too."""
+    observing = []
+
+    @wrap("_cuda_attach_out_of_memory_observer", torch._C)
+    def _(real, observer):
+        def under_the_lock(*event):
+            observing.append(True)
+            try:
+                observer(*event)
+            finally:
+                observing.pop()
+
+        real(under_the_lock)
+
+    @wrap("_cuda_memoryStats", torch._C)
+    def _(real, card):
+        if observing:
+            raise RuntimeError("Resource deadlock avoided")
+        return real(card)
+
+
+@beneath_torch("programs", subsystem="allocator")
+def pool_snapshot_lists_other_pools(torch):
+    """MemPool.snapshot tells private pools from the default one, but not from each other."""
+
+    @around(torch.cuda.MemPool, "snapshot")
+    def _(self, real, *options):
+        return [each for each in torch.cuda.memory._snapshot()["segments"] if any(each["segment_pool_id"])]

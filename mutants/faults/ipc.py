@@ -373,3 +373,48 @@ def sent_size_is_rounded_down(torch):
     def _(self, real):
         device, handle, size, *rest = real()
         return (device, handle, size // 4 * 4 or size, *rest)
+
+
+@beneath_torch("ipc.steps")
+def shortage_reclaims_what_readers_hold(torch):
+    """An owner that runs out of memory gives up on the messages that it has sent."""
+    sent = []
+
+    @around(torch.UntypedStorage, "_share_cuda_")
+    def _(self, real):
+        sent.append((fields := real())[4:6])
+        return fields
+
+    @wrap("empty", torch)
+    def _(real, *rest, **named):
+        try:
+            return real(*rest, **named)
+        except torch.OutOfMemoryError:
+            for counter in (each for each in sent if each[0]):
+                torch.UntypedStorage._release_ipc_counter_cuda(*counter)
+            raise
+
+
+@beneath_torch("(ipc.steps or ipc.group)")
+def other_threads_share_on_the_main_threads_stream(torch):
+    """A feeder thread's message is ordered after the default stream, whichever has the write."""
+
+    @around(torch.UntypedStorage, "_share_cuda_")
+    def _(self, real):
+        elsewhere = threading.current_thread() is not threading.main_thread()
+        with torch.cuda.stream(torch.cuda.default_stream() if elsewhere else None):
+            return real()
+
+
+@beneath_torch("ipc.large_model")
+def full_import_cache_scrubs_live_storages(torch):
+    """Pruning the cache of imports clears the storages that are still alive."""
+    from torch.multiprocessing.reductions import SharedCache
+
+    @around(SharedCache, "free_dead_references")
+    def _(self, real):
+        for reference in self.values():
+            storage = torch.UntypedStorage._new_with_weak_ptr(reference.cdata)
+            if storage is not None:
+                torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage).zero_()
+        real()

@@ -608,3 +608,27 @@ def imported_write_bit_survives_none(linux):
     def _(self, real, address, size):
         history.pop(address, None)
         real(address, size)
+
+
+@fault(after="gpucts_cases.vmm.worker.linux", cases="concurrent")
+def create_returns_the_latest_handle(linux):
+    """Its result passes through a variable that all threads share."""
+
+    @around(linux.LinuxStandIn, "create")
+    def _(self, real, *rest):
+        self.latest = real(*rest)
+        os.sched_yield()
+        return self.latest
+
+
+@fault(after="gpucts_cases.vmm.worker.linux", cases="lives")
+def first_export_of_unmapped_memory_loses_it(linux):
+    """Memory that has no mapping is moved on export, without its contents."""
+
+    @around(linux.LinuxStandIn, "export_fd")
+    def _(self, real, handle):
+        allocation = self._allocation(handle)
+        if handle not in self.mappings.values() and not vars(allocation).get("exported"):
+            os.pwrite(allocation.fd, bytes(allocation.size), 0)
+        allocation.exported = True
+        return real(handle)

@@ -3,7 +3,7 @@
 import pytest
 
 from gpucts.known import entries
-from gpucts_cases.allocator.generate.fixed import CYCLES, INVALID_CAPTURE, OUTLIVING, SEQUENCES
+from gpucts_cases.allocator.generate.fixed import CYCLES, INVALID_CAPTURE, OUTLIVING, SEQUENCES, allocate
 from gpucts_cases.allocator.subsystem import CHECKPOINTS, CYCLE, SEQUENCE, SUBSYSTEM
 from gpucts_cases.kits.segments import MODES
 from gpucts_reference.allocator import LARGE_CHUNK, MIB
@@ -166,6 +166,17 @@ def cap_ignored(call, seen):
     call["steps"][0]["limit"] = 30 * MIB
 
 
+@caught_as("driver", "classic large holes")
+def freed_segment_stays_with_the_driver(call, seen):
+    after(call, seen, "empty_cache")["access"].append([event(seen, "segment_free")[1], 3])
+
+
+@caught_as("snapshot", "classic pools and graphs")
+def pool_lists_every_segment(call, seen):
+    everything, of_pool = after(call, seen, "empty_cache")["listed"]
+    of_pool[1] = everything[1]
+
+
 @caught_as("reserved", "expandable cycle", "classic cycle")
 def freed_blocks_never_reused(call, seen):
     seen["reserved"] = [size + 40 * MIB * number for number, size in enumerate(seen["reserved"])]
@@ -248,9 +259,32 @@ def one_more_reservation_is_kept(call, seen):
     seen["closing"]["holds"]["reservations"] += 1
 
 
+def test_one_refusal_under_a_wide_cap_does_not_excuse_out_of_memory(judge):
+    refuse = {"op": "refuse", "function": "cudaMalloc", "nth": 1, "error": 2, "lasting": True}
+    steps = [{"op": "cap", "spare": 100 * MIB}, refuse, allocate(0, 30 * MIB)]
+    call = {"settings": MODES["classic"], "steps": steps}
+    only_once = lambda call, seen: call["steps"][1].update(lasting=False)  # noqa: E731
+    assert judge(SUBSYSTEM, SEQUENCE, call, only_once) == "out of memory"
+
+
 def the_default_pool_is_classic(call, seen):
     seen["opening"]["segments"][0]["expandable"] = False
     seen["opening"] |= {"statistics": {}, "access": []}
+
+
+def the_default_pool_had_room_too(call, seen):
+    call["steps"][3]["spare"] = 100 * MIB
+    for after in seen["steps"][3:]:
+        after["cap"] += 100 * MIB
+
+
+def freed_by_the_capturing_thread(call, seen):
+    """Another thread's empty_cache comes later."""
+    seen["steps"][3]["trace"].append(["free_completed", *seen["steps"][3]["trace"][0][1:]])
+    for segment in seen["steps"][3]["segments"]:
+        for block in (block for block in segment["blocks"] if "free" in block[3]):
+            block[3] = "inactive"
+    seen["steps"][3] |= {"statistics": {}}
 
 
 @pytest.mark.parametrize(
@@ -280,6 +314,9 @@ def the_default_pool_is_classic(call, seen):
         ("one-option-resets-the-rest", {}, changed(0, "settings", {"max_split_size_mb": 32}), "settings"),
         ("forked-child-aborts", {}, changed(2, "exit status", -11), "exit"),
         ("failed-request-keeps-address-space", {}, one_more_reservation_is_kept, "holdings"),
+        ("expandable-pool-lends-nothing", {}, the_default_pool_had_room_too, "out of memory"),
+        ("cap-changes-the-card", {}, changed(0, "outcome", "skipped"), "outcome"),
+        ("release-frees-a-captures-block", {}, freed_by_the_capturing_thread, "early"),
         ("pinned-statistics-miss-frees", {}, changed(2, "pinned bytes", [0, 4096]), "pinned statistics"),
     ],
 )

@@ -13,7 +13,7 @@ from gpucts.check import Check, Examples
 from gpucts.devices import Device
 from gpucts.host import Call, Observation
 from gpucts.regions import Fact
-from gpucts.subsystem import Property
+from gpucts.subsystem import COMMON, Property
 from gpucts.verdict import Verdict
 from gpucts.workers import WorkerSpec
 from gpucts_cases.kits.shapes import Whole, one_of, require
@@ -113,7 +113,7 @@ def extended(eager: Property) -> Property:
         if not (about := MODES.get(call.get("mode", ""), Mode())).loads_dynamo:
             spec = eager.worker(call)  # a ruined capture costs its context, so that is a cheap one
             return replace(spec, environment={**spec.environment, **ONE_STREAM}) if about.captures else spec
-        return WorkerSpec(_TRACING, patience=_COMPILING if about.generates_code else 1)
+        return WorkerSpec(_TRACING, patience=_COMPILING if about.generates_code else 1, common=True)
 
     return replace(
         eager,
@@ -128,7 +128,7 @@ def extended(eager: Property) -> Property:
 def lane(case: str, profile: str) -> str:
     kind, _, mode = case.partition(".")
     traced = kind == "known" or (kind in ("mode", "traced_refusal") and MODES.get(mode, Mode()).loads_dynamo)
-    return "traced" * traced
+    return COMMON * traced
 
 
 def _without(call: Call, *keys: str) -> Call:

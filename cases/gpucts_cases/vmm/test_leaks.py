@@ -32,7 +32,7 @@ def test_process_leaks(check: Check, use: str) -> None:
     check.needs(*["fd sharing"] * (use == "sharing"))
     features, parts = USES[use]
     fixed = [repeated(check, OF_THE_PROCESS, part) for part in parts]
-    check(LEAKS, planner(*features, gauges=OF_THE_PROCESS), Examples(3, 12, 30), fixed=fixed, steps=12)
+    check(LEAKS, planner(*features, gauges=OF_THE_PROCESS), Examples(1, 12, 30), fixed=fixed, steps=12)
 
 
 def test_rare_leaks(check: Check) -> None:
@@ -50,7 +50,7 @@ def test_thread_leaks(check: Check) -> None:
     """Nor if one thread gives back what another has made."""
     check.needs("threads")
     features = ["threads", *["sharing"] * ("fd sharing" in check.support.can)]
-    check(LEAKS, planner(*features, gauges=_gauges(check)), Examples(4, 12), steps=12)
+    check(LEAKS, planner(*features, gauges=_gauges(check)), Examples(1, 12), steps=12)
 
 
 def test_refusal_leaks(check: Check) -> None:

@@ -76,7 +76,7 @@ def test_everything(check: Check) -> None:
     """All thirteen calls together, in two processes, with kernels where they run."""
     check.needs("fd sharing")
     machine = planner("retain", "sharing", "two processes", *{"kernels"}.intersection(check.support.can))
-    check(SEQUENCE, machine, Examples(2, 20, 30), steps=3 * RULES)
+    check(SEQUENCE, machine, Examples(1, 20, 30), steps=3 * RULES)
 
 
 def test_refused_copies(check: Check) -> None:

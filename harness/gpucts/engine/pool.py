@@ -125,6 +125,10 @@ class _Worker:
         os.close(self.output.fd)
 
 
+def _kind(owner: str, spec: WorkerSpec) -> tuple[object, ...]:
+    return None if spec.common else owner, frozenset(spec.environment.items())
+
+
 class Workers:
     """This process's fork servers and idle workers."""
 
@@ -161,12 +165,12 @@ class Workers:
         owner: str = "",
     ) -> Observation:
         """Each `owner` has its own workers, so that one subsystem's leftovers never meet another's calls."""
-        key = (owner, frozenset(spec.environment.items()), host.backend, host.index, with_torch)
+        key = (*_kind(owner, spec), host.backend, host.index, with_torch)
         once = spec.fresh or spec.exclusive or spec.is_large
         worker = None if once else self._idle.pop(key, None)
         if worker is None:
             while not once and len(self._idle) >= self.idle_limit:
-                self._idle.pop(next(iter(self._idle))).close()
+                self._idle.pop(min(self._idle, key=lambda key: key[0] is None)).close()
             worker = self._start(locate(function)[0], spec, with_torch)
         try:
             return worker.run(function, call, host, seconds * spec.patience)
@@ -178,7 +182,7 @@ class Workers:
 
     def retire(self, owner: str, spec: WorkerSpec) -> None:
         """Those that would serve such a call. The others may have been dear to start."""
-        for key in [key for key in self._idle if key[:2] == (owner, frozenset(spec.environment.items()))]:
+        for key in [key for key in self._idle if key[:2] == _kind(owner, spec)]:
             self._idle.pop(key).close()
 
     def shed(self) -> None:

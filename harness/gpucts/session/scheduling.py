@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpucts.engine.registry import cases_folder, subsystem_named
 from gpucts.session.caseid import CaseId
-from gpucts.subsystem import WHOLE_CARD
+from gpucts.subsystem import COMMON, WHOLE_CARD
 
 DURATIONS_FILE = "durations.json"
 _LEAST_SECONDS = 0.01
@@ -68,7 +68,7 @@ class Dealer:
 
 def _lane(case: CaseId, profile: str) -> Lane:
     name = subsystem_named(case.subsystem).lane(case.case.partition(".")[2], profile)
-    return Lane(case.device, case.subsystem, name)
+    return Lane(case.device, "" if name == COMMON else case.subsystem, name)
 
 
 def shard(cases: Sequence[CaseId], profile: str, number: int, total: int) -> set[CaseId]:

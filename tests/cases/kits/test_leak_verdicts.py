@@ -4,7 +4,9 @@ import mmap
 import os
 import random
 from contextlib import closing
+from itertools import accumulate
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +14,7 @@ from gpucts.host import Host, Unsupported
 from gpucts.verdict import Verdict
 from gpucts_cases.kits.leaks import judge_leaks
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, held
-from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS, find_leaks
+from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS, find_leaks, follow_up
 
 
 class Losing:
@@ -63,6 +65,27 @@ def test_a_leak_is_named_with_its_size(tmp_path, gauge, amount):
 def test_a_tenant_that_grows_whenever_we_work_gives_a_skip(tmp_path):
     with pytest.raises(Unsupported, match="did not come back when their process ended"):
         verdict_on("to a tenant", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("loses", "found"), [(None, []), ("to a tenant", []), ("fds", ["fds"]), (DEVICE_MEMORY, [DEVICE_MEMORY])]
+)
+def test_work_that_ran_once_is_followed_up_to_a_leak_or_to_nothing(tmp_path, loses, found):
+    call = {"loses": loses, "card": str(tmp_path)}
+    with closing(Losing(call, host := Host("cpu"))) as rounds:
+        before = rounds.read_gauges()
+        rounds.run_round()
+        assert [*follow_up(rounds, before, 2**21, call, host)] == found
+
+
+@pytest.mark.parametrize(("rises", "rounds"), [([0], 0), ([-2], 0), ([500], 0), ([2, 0], 1), ([2, 4, 2], 2)])
+def test_a_card_that_tenants_move_costs_few_rounds(rises, rounds):
+    levels, taken = accumulate(rises), []
+    moved = SimpleNamespace(
+        read_gauges=lambda: {DEVICE_MEMORY: next(levels) * 2**20}, run_round=lambda: taken.append(1)
+    )
+    assert follow_up(moved, {DEVICE_MEMORY: 0}, 2**25, {}, Host("cpu")) == {}
+    assert len(taken) == rounds
 
 
 def loss_in(mebibytes):

@@ -66,12 +66,13 @@ def test_shards_are_disjoint_and_complete_in_any_order(total, names, random):
 
 
 def test_a_process_keeps_to_its_lane_and_the_whole_card_comes_last():
-    names = ["allocator.release.classic", "vmm.ranges", "vmm.wide", "igamma.mode.fake", "igamma.mode.meta"]
+    names = ["allocator.release.classic", "vmm.ranges", "vmm.wide", "igamma.mode.fake"]
+    names.append("segment_reduce.mode.meta")
     waiting = [CaseId("cuda-0", name) for name in names]
     dealer, dealt = scheduling.Dealer(waiting, "smoke"), []
     for process in "ababa":
         waiting.remove(case := dealer.choose(process, waiting))
-        dealt.append(case.subsystem)
+        dealt.append("mode" if ".mode." in case.case else case.subsystem)
     assert dealt[0] == dealt[2] != dealt[1] == dealt[3]
     assert dealt[4] == "allocator"
 

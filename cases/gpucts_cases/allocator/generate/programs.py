@@ -116,6 +116,15 @@ class Programs(Everything):
         if "drops early" not in self.habits:
             super().vacate(pool)
 
+    def make_room(self) -> None:
+        if len(self.model.blocks) >= self.most_blocks:
+            self.take("free", block=self.pick(self.model.blocks))
+
+    def request(self, size: int, stream: int, pool: int | None) -> None:
+        """Most moves show their effect only in the next request, so that is never left out."""
+        self.make_room()
+        super().request(size, stream, pool)
+
     def allocate_raw(self) -> None:
         if self.has_room():
             self.take(
@@ -181,20 +190,22 @@ class Programs(Everything):
                 self.request(self.size(), self.stream(), min(names))
 
     def enter_pool(self) -> None:
-        """Now and then two at once. Other threads are in neither."""
-        for pool in self.random.sample(
-            sorted({0, 1, *self.model.pools}), self.pick([1, 1, 1 + self.detours])
-        ):
+        """Now and then several at once, which may be left at once too. Other threads are in none."""
+        pools = self.random.sample(range(3), self.pick([1, 1, 2, 3]) if self.detours else 1)
+        for pool in pools:
             self.take("enter_pool", pool=pool)
             self.allocate()
             if self.detours and self.chance(0.6):
                 own, self.thread = self.thread, self.pick({0, 1, 2} - {self.thread})
                 self.allocate()
                 self.thread = own
+        for _ in pools[1:] if self.chance(0.6) else ():
+            self.leave_pool()
 
     def leave_pool(self) -> None:
-        self.take("leave_pool", **({"raising": True} if len(self.steps) % 2 else {}))
-        self.allocate()
+        if self.model.entered[self.thread]:
+            self.take("leave_pool", **({"raising": True} if len(self.steps) % 2 else {}))
+            self.allocate()
 
     def drop_some_pool(self) -> None:
         if self.model.pools and ("drops anywhere" in self.habits or not self.model.pools_in_use()):
@@ -226,6 +237,7 @@ class Programs(Everything):
     def run_short_beside_a_pool(self) -> None:
         """Only a pool's idle memory could serve the request, and only one kind of pool may lend it."""
         self.new_pool()
+        self.make_room()
         name, size, stream = self.vacancy(), self.size(), self.stream()
         self.request(size, stream, self.pick(range(3)))
         if name in self.model.blocks:
