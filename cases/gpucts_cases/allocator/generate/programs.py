@@ -398,6 +398,7 @@ class Thorough(Careful):
     detours = False
 
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
+        lacking = {*lacking, *["use_on_oom"] * ("dropped lenders" in lacking)}
         super().__init__(seed, settings, "everything", lacking, tame=True)
         self.themes = {"pools", "captures", "shortage", "threads", "pinned"}
         self.refill_a_hole()  # first, since later the cache may have a better place

@@ -178,6 +178,8 @@ def play(call: Call, host: Host) -> Observation:
         failed = any(after["outcome"] == "capture failed" for after in (*seen["steps"], seen["closing"]))
         invalid = failed and any(s.get("failure") == "synchronize" or "mode" in s for s in call["steps"])
         host.retired = bool(seen["closing"]["segments"]) or invalid
+        lent = any(step.get("kind") == "use_on_oom" for step in call["steps"])
+        host.retired |= lent and "dropped lenders" in host.cannot  # see the entry dropped-pool-still-lends
         if settings:  # a new worker would cost a context
             observer.program.configure(call["settings"])
             host.retired |= current_settings() != settings

@@ -46,6 +46,7 @@ def look_around(call: Call, host: Host) -> Observation:
     if release < (2, 11):  # from then on, a missing option is a failure
         taken = inspect.signature(getattr(torch.cuda, "MemPool", list.clear)).parameters
         lacking |= {name: f"MemPool({name}=True)" for name in ("use_on_oom", "no_split") if name not in taken}
+        lacking["dropped lenders"] = "way to forget a use_on_oom pool that has gone"
     if not hasattr(torch.cuda, "host_memory_stats"):
         lacking["pinned statistics"] = "host_memory_stats"
     if "num_device_alloc" not in torch.cuda.memory_stats(host.index):
