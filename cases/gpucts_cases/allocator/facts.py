@@ -8,7 +8,7 @@ from gpucts.host import Call
 from gpucts.regions import Fact, Facts
 from gpucts_cases.allocator.worker.transfer_lines import Lines
 from gpucts_cases.kits.segments import settings_of
-from gpucts_reference.allocator import MIB, Model, Step, rounds
+from gpucts_reference.allocator import MIB, Block, Model, Settings, Step, rounds
 from gpucts_reference.interval import Interval
 
 _OF_SEQUENCES = {
@@ -27,6 +27,8 @@ _OF_SEQUENCES = {
     "releases_pool_beside_capture": "so it does after a private pool has gone",
     "drains_beside_global_capture": "so it does beside a global capture, while a free awaits other streams",
     "requests_beside_global_capture": "a thread makes a request beside one, while such a free is pending",
+    "meets_deferred_free": "a thread asks or releases after a capture freed a block that its streams use",
+    "short_after_lowering_max_split": "a shortage follows after that option was set below a classic block",
     "short_in_a_pool": "a request goes to any private pool, under a cap or a refusal",
     "short_in_a_graphs_pool": "a request goes to the pool of a graph, under a cap or a refusal",
     "short_beside_a_lender": "a request may run short outside pools while a use_on_oom pool is entered",
@@ -78,7 +80,8 @@ class Tracker:
         self._pools: list[int | None] = []
         self._torchs_own, self._captured = set[int | None](), set[int | None]()
         self._refusal, self._options = dict[str, Any](), dict(call["settings"])
-        self._busy = self._pending = False
+        self._busy = self._pending = self._deferred = self._lowered = False
+        self._largest_classic = 0
         self._elsewhere, self._exits = call.get("other_card", False), call.get("exit", False)
         for step in call["steps"]:
             self.take(step)
@@ -104,6 +107,7 @@ class Tracker:
                 block and block.recorded & {*model.capture.step["streams"]}
             )
             found["releases_beside_capture"] += releases
+            found["meets_deferred_free"] += self._deferred and (releases or op == "allocate")
             if self._pending and model.capture.step["mode"] == "global":
                 found["drains_beside_global_capture"] += releases
                 found["requests_beside_global_capture"] += op == "allocate"
@@ -125,6 +129,12 @@ class Tracker:
         effects = model.apply(step)
         self._pending &= op != "empty_cache" or model.capture is not None
         self._pending |= any(block.recorded for block in effects.freed)
+        capturing = {*model.capture.step["streams"]} if model.capture else set()
+        self._deferred = bool(capturing) and (
+            self._deferred or any(block.recorded & capturing for block in effects.freed)
+        )
+        found["short_after_lowering_max_split"] += short and self._lowered
+        self._follow_max_split(step, effects.allocated)
         self._pools += [block.pool for block in effects.allocated]
         found["short_in_a_pool"] += short and any(block.pool for block in effects.allocated)
         if op in ("capture", "begin_capture"):  # torch's own two blocks go to the thread's pool
@@ -150,6 +160,13 @@ class Tracker:
         found["short"] += op in ("cap", "refuse")
         found["expandable"] += self._options["expandable_segments"]
         self._refusal = step if "function" in step else self._refusal
+
+    def _follow_max_split(self, step: Step, allocated: list[Block]) -> None:
+        if self._options["expandable_segments"] is False or "pluggable" in self._model.kinds.values():
+            rounded = Settings(False, roundup_power2_divisions=2).footprint  # the most that rounding adds
+            self._largest_classic = max([self._largest_classic, *(rounded(each.size) for each in allocated)])
+        if limit := step.get("settings", {}).get("max_split_size_mb"):
+            self._lowered |= self._largest_classic >= limit * MIB
 
     def facts(self) -> Facts:
         model, found = self._model, {name: bool(self._found[name]) for name in _OF_SEQUENCES}

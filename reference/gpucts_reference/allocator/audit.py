@@ -115,9 +115,8 @@ class Audit(Findings):
         self.may_fail = bool(capture and capture.disturbed)
         if outcome == "capture failed":
             effects.freed += model.end_capture(keep=False).freed
-        if step["op"] == "allocate":
-            kind = step["stream"], model.destination(step), self.settings.is_large(step["size"])
-            self.unserved = self.unserved - {kind} if effects.allocated else self.unserved | {kind}
+        if step["op"] == "allocate" and not effects.allocated:
+            self.unserved.add((step["stream"], model.destination(step), self.settings.is_large(step["size"])))
         if step.get("statistics") == "peak":
             self.ledger.peak = self.ledger.reserved
         elif step.get("statistics") == "accumulated":
@@ -286,6 +285,8 @@ class Audit(Findings):
             size, segment = homes.pop(block.address)
             right: dict[str, Any] = {"stream": block.stream, "pool": block.pool}
             if block in effects.allocated:  # the settings may change later
+                if segment["expandable"]:
+                    self.unserved.discard((segment["stream"], segment["pool"], segment["large"]))
                 kind = self.model.kinds.get(segment["pool"])
                 if kind == "use_on_oom" and block.pool is None and self._is_short():
                     right["pool"] = block.pool = segment["pool"]
