@@ -418,3 +418,12 @@ def full_import_cache_scrubs_live_storages(torch):
             if storage is not None:
                 torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage).zero_()
         real()
+
+
+@beneath_torch("ipc.large_model")
+def import_refuses_high_descriptors(torch):
+    """As if they had to fit into a set for select()."""
+
+    @replace("cuMemImportFromShareableHandle")
+    def _(real, handle, fd, kind):
+        return 1 if fd % 2**32 >= 1024 else real(handle, fd, kind)

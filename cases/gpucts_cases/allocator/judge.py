@@ -117,6 +117,11 @@ def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> N
         if not verdict.equal("contents", int(got[at]), int(right[at]), at=(name, at), context=context):
             return
     verdict.count(max(readings, default=0), "steps")  # nothing looks at those after the last read
+    with verdict.aside():
+        if verdict.equal(
+            "left", observation["left"], [0, 0], context="bytes allocated and reserved at the end"
+        ):
+            judge_leaks(observation, verdict, "leak")
 
 
 def judge_checkpoints(call: Call, observation: Observation, verdict: Verdict) -> None:

@@ -334,7 +334,7 @@ def write_cycle(listing: Listing) -> None:
 def write_transfers(listing: Listing) -> None:
     _begin(listing)
     listing.add(*Lines(steps := listing.call["steps"], cards_of(listing.host)).lines)
-    if listing.mismatch.quantity == "expandable":
+    if listing.kind == "wrong" and listing.mismatch.quantity != "contents":
         raise NoListing
     if listing.kind == "wrong":
         name, at = listing.mismatch.at

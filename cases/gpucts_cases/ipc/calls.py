@@ -23,7 +23,7 @@ _STEPS: dict[str, Keys] = {
     "drop": {"tensor": Whole, "late_write?": bool},
     **{op: {"side": Side} for op in ("fork", "exit", "kill")},
     "collect": {"side": Side, "short?": bool},
-    "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS), "borrowed?": bool},
+    "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS), "borrowed?": bool, "new_events?": bool},
     "forward": {"tensor": Whole, "as": Whole, "to": Side},
     "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool, **_AROUND},
     "export": {"tensor": Whole, "as": Whole, **_VIEW},
@@ -37,7 +37,8 @@ HABITS = {
     "dropping_threads": "dropping on other threads",
     "messaging_threads": "sending and receiving on other threads",
     "pooling": "with every other tensor in a pool of its own",
-    "other_card": "receiving while another card is current",
+    "high_descriptors": "with descriptors from 1,100 up",
+    "other_card": "sending and receiving while another card is current",
 }
 """How each process may differ from the plainest program."""
 _SETTINGS = SETTINGS | {f"{habit}?": bool for habit in HABITS}

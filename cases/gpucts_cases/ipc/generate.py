@@ -42,7 +42,7 @@ class Sharing(StepPlanner):
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str] = ()) -> None:
         super().__init__(seed, settings)
         self.model = Model()
-        unfit = {"other_card", *["pooling"] * ("pools" in lacking)}
+        unfit = {"other_card", "high_descriptors", *["pooling"] * ("pools" in lacking)}
         self.habits = {habit: True for habit in HABITS if habit not in unfit and self.chance(0.5)}
 
     def plan(self, length: int) -> Call:
@@ -167,7 +167,8 @@ class Group(Sharing):
         view = self.model.views[name := self.pick(self.names(lambda view: view.side is not None))]
         waiting = self.pick(other.side for other in self.model.views.values() if other.memory is view.memory)
         signal = {} if waiting in (None, view.side) else {"signal": waiting, "wait": self.pick(WAITS)}
-        self.take(on(name, "add") | signal | ({"borrowed": True} if signal and self.chance(0.4) else {}))
+        manner = {way: True for way in ("borrowed", "new_events") if signal and self.chance(0.4)}
+        self.take(on(name, "add") | signal | manner)
 
     def drop(self) -> None:
         """Often the last reader lets go with a write queued, and the owner at once asks for as much."""
@@ -215,6 +216,7 @@ GROUP_TOUR = [
     ),
     *(on(name, "add") | {"signal": name, "wait": wait} for wait in (*WAITS, "wait") for name in (1, 0)),
     *(on(0, "add") | {"signal": 2, "wait": wait, "borrowed": True} for wait in WAITS),
+    *(on(0, "add") | {"signal": 2, "borrowed": way, "new_events": True} for way in (True, False, False)),
     *(allocate(3, 1, 1000), send("share", 3, 4, count=1000, to=2), on(3, "drop")),
     *({"op": "fork", "side": 2}, collect(1), allocate(3, 1, 1000), send("share", 3, 5, count=1000, to=2)),
     *(on(name, "drop") for name in (3, 5)),

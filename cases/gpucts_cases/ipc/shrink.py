@@ -18,6 +18,7 @@ _PLAIN = {
     "late_write": False,
     "elsewhere": False,
     "borrowed": False,
+    "new_events": False,
     "kind": "plain",
     "times": 1,
     "company": 0,

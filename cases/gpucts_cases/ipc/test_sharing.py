@@ -91,10 +91,8 @@ def test_large_model(check: Check, mode: str) -> None:
         far_into_a_segment(2**29),
         *[many_tensors(140)] * nightly,
     ]
-    check(
-        SEQUENCE,
-        fixed=[{"settings": MODES[mode], "steps": steps, "side_streams": True} for steps in sequences],
-    )
+    manner = {"settings": MODES[mode], "side_streams": True, "high_descriptors": True}
+    check(SEQUENCE, fixed=[manner | {"steps": steps} for steps in sequences])
 
 
 @each_mode

@@ -85,6 +85,7 @@ class Programs(Everything):
             "pools": [self.new_pool, self.allocate_in_pool, self.run_short_beside_a_pool, self.drop_some_pool]
             + [self.enter_pool] * 2,
             "captures": [self.begin_capture] * 3
+            + [self.capture] * self.detours
             + [self.run_short] * bool(model.capture)
             + [self.replay, self.drop_graph, self.reset_graph] * bool(model.graphs),
             "shortage": [*[self.run_short] * 4, self.run_short_in_growth, self.outgrow],
@@ -291,13 +292,16 @@ class Programs(Everything):
         self.request(self.size(), self.stream(), self.some_pool())
 
     def configure(self) -> None:
-        name = self.pick(
+        known = [
             name for name in _CHANGES if name != "expandable_segments" or "expandable" not in self.lacking
-        )
-        one, other = self.random.sample(_CHANGES[name], 2)
+        ]
+        names = self.random.sample(known, self.pick([1, 1, 2, 3]))
+        values = zip(*(self.random.sample(_CHANGES[name], 2) for name in names), strict=True)
+        one, other = (dict(zip(names, each, strict=True)) for each in values)
         with self.perhaps_capped():
-            for value in self.pick([[one], [one, other, one]]):
-                self.take("configure", settings={name: value})
+            for settings in self.pick([[one], [one, other, one]]):
+                self.take("configure", settings=settings)
+                self.allocate()
 
     @contextmanager
     def perhaps_capped(self) -> Iterator[None]:
@@ -314,6 +318,8 @@ class Programs(Everything):
             self.pin()
         with self.perhaps_capped():
             self.take("fork", orderly=orderly)
+        if self.model.pinned:  # whose pages the two processes had in common
+            self.upload()
 
     def empty_host_cache(self) -> None:
         self.take("empty_cache", host=True)

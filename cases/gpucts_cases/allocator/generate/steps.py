@@ -145,9 +145,11 @@ class Everything(Blocks):
 
     def capture(self) -> None:
         graphs = self.model.graphs
-        private = [name for name in graphs if graphs[name].pool == graphs[name].born]
+        private = [name for name in graphs if graphs[name].pool not in self.model.pools.values()]
         if private and self.chance(0.4):
             self.record_graph(None, None, pool_of=self.pick(private))
+            if self.chance(0.5):  # and the next borrows from the borrower
+                self.record_graph(None, None, pool_of=[*self.model.graphs][-1])
         else:
             self.record_graph(self.some_pool(), self.pick([None, None, None, "exception"]))
 

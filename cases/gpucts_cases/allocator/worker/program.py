@@ -423,7 +423,7 @@ class Program:
 
     def upload(self, pinned: int, stream: int) -> None:
         with torch.cuda.stream(self.streams[stream]):
-            self.reader.copy(pinned, self.pinned[pinned], "upload", late=False)
+            self.reader.pass_through(pinned, self.pinned[pinned])
 
     def unpin(self, pinned: int) -> None:
         del self.pinned[pinned]
@@ -431,4 +431,4 @@ class Program:
     def unpin_busy(self, pinned: int, stream: int, copy: str) -> None:
         """Free a pinned block while a copy from it, or to it, waits in a stream's queue."""
         with torch.cuda.stream(self.streams[stream]):
-            self.reader.copy(pinned, self.pinned.pop(pinned), copy, late=True)
+            self.reader.queue_copy(pinned, self.pinned.pop(pinned), copy)

@@ -34,14 +34,20 @@ class Reader:
         self._kernels.reduce(sum_rows, words(data), self._rows(self.sums, ("block", name), len(data)))
         self._queued.append((("block", name), len(data), torch.cuda.current_stream().record_event()))
 
-    def copy(self, name: int, pinned: torch.Tensor, direction: str, late: bool) -> None:
+    def pass_through(self, name: int, pinned: torch.Tensor) -> None:
+        """The block's last word goes to the card, is wiped, and comes back."""
+        on_card, word = self._rows(self.sums, ("pinned", name), 8), words(pinned)[-1:]
+        on_card.copy_(word, non_blocking=True)
+        torch.cuda.current_stream().synchronize()
+        word.zero_().copy_(on_card, non_blocking=True)
+
+    def queue_copy(self, name: int, pinned: torch.Tensor, direction: str) -> None:
         """An upload takes the block's last word, and a download spoils it."""
         ends = [self._rows(self.sums, ("pinned", name), 8), words(pinned)[-1:]]
         target, source = ends if direction == "upload" else reversed(ends)
-        self._kernels.linger(BUSY_CYCLES * late)
+        self._kernels.linger(BUSY_CYCLES)
         target.copy_(source, non_blocking=True)
-        if late:
-            self._queued.append((("pinned", name), 8, torch.cuda.current_stream().record_event()))
+        self._queued.append((("pinned", name), 8, torch.cuda.current_stream().record_event()))
 
     def read_queued(self) -> list[dict[str, Any]]:
         """Whether each was waiting as the latest step began, and as it ended; and what it has read."""

@@ -4,25 +4,54 @@ import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.transfer_lines import Lines, cards_of
-from gpucts_cases.kits.worker.card import segment_kinds, select_card
+from gpucts_cases.kits.worker.card import card_gauge, segment_kinds, select_card
+from gpucts_cases.kits.worker.leaks import follow_up
+
+
+def _take(steps: list[Call], host: Host) -> Observation:
+    """Gives everything back."""
+    cards, names = cards_of(host), {"torch": torch}
+    exec("\n".join(Lines(steps, cards).lines), names)
+    for card in (card for card in reversed(cards) if card in ("card", *(step.get("home") for step in steps))):
+        torch.cuda.set_stream(torch.cuda.default_stream(cards[card]))
+        torch.cuda.synchronize()
+    seen = {name: names[name] for name in names if name.startswith("read")}
+    names.clear()
+    torch.cuda.synchronize()  # cudaMallocAsync frees in order
+    torch.cuda.empty_cache()
+    return seen | {"left": [torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]}
+
+
+class TransferRounds:
+    """Each takes the steps without their slow work."""
+
+    def __init__(self, call: Call, host: Host) -> None:
+        select_card(call, host)
+        self._steps, self._host = [step | {"late": 0, "slow": 0} for step in call["steps"]], host
+
+    def run_round(self) -> None:
+        _take(self._steps, self._host)
+
+    def read_gauges(self) -> dict[str, int]:
+        return card_gauge()
+
+    def close(self) -> None:
+        pass
 
 
 def transfer(call: Call, host: Host) -> Observation:
     homes = {step.get("home") for step in call["steps"]}
     host.need("concurrency", *["peer access"] * ("peer" in homes), *["async backend"] * ("backend" in call))
-    select_card(call, host)
+    rounds = TransferRounds(call, host)
     host.retire()  # unless all goes well
+    before = rounds.read_gauges()
     torch.empty(1, device="cuda")  # leaves a segment, whose kind proves the mode
-    proof = {
+    seen: Observation = {
         "backend": torch.cuda.get_allocator_backend(),
         "expandable": "backend" in call or segment_kinds(),
     }
-    cards, names = cards_of(host), {"torch": torch}
-    exec("\n".join(Lines(call["steps"], cards).lines), names)
-    for card in homes & cards.keys():
-        torch.cuda.set_stream(torch.cuda.default_stream(cards[card]))
-        torch.cuda.synchronize()
-    seen = {name: names[name] for name in names if name.startswith("read")}
-    names.clear()
-    host.retired = False
-    return seen | proof
+    seen |= _take(call["steps"], host)
+    taken = 2**27 + sum(step.get("size", 0) for step in call["steps"])  # and a few chunks for each stream
+    seen["leaks"] = follow_up(rounds, before, taken, call, host)
+    host.retired = bool(seen["leaks"] or any(seen["left"]))
+    return seen

@@ -49,6 +49,8 @@ class Group:
                 return self.side(step["side"]).allocate(name, step["words"], pattern, *around)
             case "add" if "signal" in step:
                 waiting, writing = self._ready(step["signal"]), self.side(self.homes[name])
+                for side in self.sides.values() if step.get("new_events") else ():
+                    side.forget_events()
                 lent = waiting.event() if step.get("borrowed") else None
                 writing.add(name, number, delay=1)
                 event = writing.signal(lent)
@@ -70,9 +72,9 @@ class Group:
                 owner.collect(empty_cache=False)
             case "drop":
                 return self._drop(name)
+            case "collect" if step.get("short"):
+                self.side(step["side"]).run_short()
             case "collect":
-                if step.get("short"):
-                    self.side(step["side"]).run_short()
                 self.side(step["side"]).collect()
             case "fork":
                 return self.side(step["side"]).fork()

@@ -16,6 +16,7 @@ import torch.multiprocessing  # registers how tensors are pickled
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.worker.card import all_segments, select_card
+from gpucts_cases.kits.worker.descriptors import use_up_descriptors
 from gpucts_cases.kits.worker.driver import Driver
 from gpucts_cases.kits.worker.gauges import held
 from gpucts_cases.kits.worker.kernels import Token, kernels_of
@@ -37,6 +38,8 @@ class Side:
 
     def __init__(self, call: Call, host: Host) -> None:
         select_card(call, host)
+        if call.get("high_descriptors"):
+            use_up_descriptors(first=1100, wanted=900)
         self.driver = Driver(host.backend, str(host.library), host.index)
         if call.get("side_streams"):
             torch.cuda.set_stream(torch.cuda.Stream())
@@ -77,6 +80,9 @@ class Side:
         if not delay:
             torch.cuda.synchronize()
 
+    def forget_events(self) -> None:
+        self.events.clear()
+
     def event(self) -> Event:
         """Its own, as a message."""
         event = self._opened(None)
@@ -108,7 +114,8 @@ class Side:
         with torch.cuda.stream(other or None):
             if step.get("late_write"):
                 self.add(step["tensor"], amount, step.get("delay", 1))
-            letter = self.export(step)
+            with torch.cuda.device(self.receiving_card):
+                letter = self.export(step)
         if other:
             usual.wait_stream(other)
         return letter
@@ -182,7 +189,7 @@ class Side:
         return {"mapped": [bool(before), bool(self.driver.allocation_at(address))]}
 
     def run_short(self) -> None:
-        """torch then collects by itself. No request reaches the driver."""
+        """torch then collects by itself, and empties its cache. No request reaches the driver."""
         torch.cuda.set_per_process_memory_fraction(1e-9)
         with suppress(torch.cuda.OutOfMemoryError):
             torch.empty(2**40, dtype=torch.uint8, device="cuda")

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import os
-import resource
 import threading
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
@@ -12,7 +11,8 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
-from gpucts.host import Call, Host, Unsupported
+from gpucts.host import Call, Host
+from gpucts_cases.kits.worker.descriptors import use_up_descriptors
 from gpucts_cases.kits.worker.driver import ACCESS, MINIMUM, OUT_OF_MEMORY, RECOMMENDED, Driver, DriverError
 from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, held
 from gpucts_cases.kits.worker.remote import Fd
@@ -60,22 +60,11 @@ def _on_thread(number: int, driver: Driver, action: Callable[[], Any]) -> Any:
     return done.result()
 
 
-def _use_up_descriptors(first: int, wanted: int) -> None:
-    """So that the next is `first` or higher."""
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    if most < first + wanted:
-        raise Unsupported(f"it needs {first + wanted} open files, and `ulimit -Hn` allows {most}")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    while (fd := os.dup(0)) < first:
-        pass
-    os.close(fd)
-
-
 class Process:
     def __init__(self, call: Call, host: Host) -> None:
         self.host = host
         if "first_fd" in call:
-            _use_up_descriptors(call["first_fd"], len(call["steps"]))
+            use_up_descriptors(call["first_fd"], len(call["steps"]))
         with_peer_card = any(step.get("card") for step in call["steps"])
         self.cards = [host.index, int(host.findings["peer_card"])] if with_peer_card else [host.index]
         self.driver = open_driver(host.backend, host.library, host.index)

@@ -1,0 +1,17 @@
+"""High descriptor numbers, as a large program has."""
+
+import os
+import resource
+
+from gpucts.host import Unsupported
+
+
+def use_up_descriptors(first: int, wanted: int) -> None:
+    """So that the next is `first` or higher."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if most < first + wanted:
+        raise Unsupported(f"it needs {first + wanted} open files, and `ulimit -Hn` allows {most}")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    while (fd := os.dup(0)) < first:
+        pass
+    os.close(fd)
