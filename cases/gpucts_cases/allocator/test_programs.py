@@ -56,7 +56,7 @@ def test_programs(check: Check, mode: str, theme: str) -> None:
 def test_long_programs(check: Check, mode: str) -> None:
     """The allocator's accounts stay right over hundreds of such steps."""
     check.needs("programs")
-    check(SEQUENCE, Long.calls(MODES[mode], 200, lacking=check.support.cannot), Examples(5, 40))
+    check(SEQUENCE, Long.calls(MODES[mode], 200, lacking=check.support.cannot), Examples(6, 40))
 
 
 @each_mode

@@ -13,7 +13,7 @@ from gpucts_reference.ipc import KINDS, LAYOUTS, PER_WORD, SIDES, Model, Step, V
 
 words = sizes.map(lambda size: -(-size // 8))
 _VIEWS = 10
-_ALLOCATIONS = 40  # so that a sequence can share the card
+_MOST_WORDS = 100 * MIB  # so that a sequence can share the card
 
 
 def allocate(tensor: int, side: int, words: int) -> Step:
@@ -66,7 +66,8 @@ class Sharing(StepPlanner):
         moves: Moves = [lambda: self.collect(self.pick(range(self.sides)))]
         has_room, letters = len(self.model.views) < _VIEWS, self.names(lambda view: view.side is None)
         moves += [self.send] * 6 * bool(has_room and self.names(lambda view: view.is_own))
-        moves += [self.allocate] * 3 * (has_room and len(self.model.memories) < _ALLOCATIONS)
+        spent = sum(memory.words for memory in self.model.memories)
+        moves += [self.allocate] * 3 * (has_room and spent < _MOST_WORDS)
         moves += [*[self.drop] * 5, *[self.add] * 3] * bool(self.names(lambda view: view.side is not None))
         return moves + [lambda: self.take(on(self.pick(letters), "receive"))] * 2 * bool(letters)
 
@@ -145,13 +146,17 @@ class Group(Sharing):
         super().__init__(seed, settings, lacking)
         self.doubles = self.chance(0.2)  # which a known defect keeps from running
 
+    def words(self) -> int:
+        """Mostly few, so that sequences can be long."""
+        return super().words() if self.chance(0.2) else self.random.randint(1, 2**14)
+
     def moves(self) -> Moves:
         moves, letters = super().moves(), self.names(lambda view: view.side is None)
         moves += [lambda: self.take(on(self.pick(letters), "discard"))] * bool(letters)
         moves += [self.forward] * 3 * bool(letters and self.doubles and len(self.model.views) < _VIEWS)
         endings = sum(step["op"] in ("exit", "kill") for step in self.steps)  # each costs a context
-        moves += [lambda: self.take({"op": "fork", "side": self.pick(range(SIDES))})] * self.chance(0.3)
-        return moves + [self.end] * (endings < min(2, len(self.steps) // 15))
+        moves += [lambda: self.take({"op": "fork", "side": self.pick(range(SIDES))})] * self.chance(0.1)
+        return moves + [self.end] * (endings < min(2, len(self.steps) // 70))
 
     def other_side(self, side: int) -> int:
         return self.pick(other for other in range(SIDES) if other != side)

@@ -42,7 +42,7 @@ def test_group(check: Check, mode: str) -> None:
         ["side_streams", "receiving_streams", "resizing_storages", "messaging_threads"], True
     )
     fixed = [{"settings": MODES[mode], "steps": GROUP_TOUR, **habits}]
-    check(SEQUENCE, Group.calls(MODES[mode], 100, lacking=check.support.cannot), Examples(1, 24), fixed=fixed)
+    check(SEQUENCE, Group.calls(MODES[mode], 220, lacking=check.support.cannot), Examples(1, 12), fixed=fixed)
 
 
 @each_mode

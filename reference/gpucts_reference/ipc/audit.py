@@ -60,9 +60,15 @@ class Audit(Findings):
             self.problems += [(number, problem) for check in checks for problem in check]
             self.regimes.update(self._regimes(step, seen))
         for side, look in enumerate(observation["closing"]):
-            if look and look["reserved"] and not any(each.unaccounted for each in self.model.may_keep(side)):
-                text = f"process {side} still reserves {look['reserved']} bytes"
-                self.problems.append((len(steps) + 1, Problem("kept", text, (side, "reserved"), "got > 0")))
+            self.problems += [(len(steps) + 1, each) for each in (self._closing(side, look) if look else ())]
+
+    def _closing(self, side: int, look: Seen) -> Iterator[Problem]:
+        lost = {each.span for each in self.model.may_keep(side) if each.unaccounted}
+        if look["reserved"] and not lost:
+            text = f"process {side} still reserves {look['reserved']} bytes"
+            yield Problem("kept", text, (side, "reserved"), "got > 0")
+        for span in sorted({(address, address + size) for address, size in look["live"]} - lost):
+            yield Problem("kept", f"process {side} keeps {show(span)} that nobody uses")
 
     def _step(self, step: Step, seen: Seen) -> Iterator[Problem]:
         views = self.model.views

@@ -11,7 +11,7 @@ from gpucts_cases.allocator.facts import Tracker
 from gpucts_cases.allocator.generate.steps import Everything
 from gpucts_cases.kits.sequences import Moves
 from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY
-from gpucts_reference.allocator import LARGE_CHUNK, MIB, Step
+from gpucts_reference.allocator import LARGE_CHUNK, MIB, Settings, Step
 
 THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "endings")
 _HABITS = ("enters twice", "drops early", "drops anywhere", "abandons", "disturbs")
@@ -88,7 +88,7 @@ class Programs(Everything):
             + [self.capture] * self.detours
             + [self.run_short] * bool(model.capture)
             + [self.replay, self.drop_graph, self.reset_graph] * bool(model.graphs),
-            "shortage": [*[self.run_short] * 4, self.run_short_in_growth, self.outgrow],
+            "shortage": [*[self.run_short] * 4, self.run_short_in_growth, self.outgrow, self.meet_the_cap],
             "threads": [],
             "settings": [self.configure, self.reset],
             "pinned": [*[self.pin] * 3, self.empty_host_cache, self.reset]
@@ -153,6 +153,16 @@ class Programs(Everything):
         with self.shortage(spare=LARGE_CHUNK + 2 * MIB, nth=2):
             self.take("allocate", block=(name := 100 + len(self.steps)), size=5 * LARGE_CHUNK, stream=0)
         self.take("free", block=name)
+
+    def meet_the_cap(self) -> None:
+        """A request that is just beyond it, and then one that just fits."""
+        size, stream = self.pick([1, 2]) * LARGE_CHUNK, self.stream()
+        self.empty_cache()
+        for margin in -4096, 4096:
+            self.take("cap", spare=Settings(**self.settings).footprint(size) + margin)
+            self.take("allocate", block=(name := 100 + len(self.steps)), size=size, stream=stream)
+            self.take("free", block=name)
+        self.take("cap")
 
     def outgrow(self) -> None:
         """A request fits only if a smaller block goes back: one too large to be split, or one still read."""
@@ -372,11 +382,19 @@ class Long(Careful):
 
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str]) -> None:
         super().__init__(seed, settings, "everything", lacking)
-        self.themes, self.habits = self.themes - {"endings"}, set()
+        self.themes = {name for name in THEMES if name != "endings" and self.chance(0.55)}
+        self.themes, self.habits = self.themes | {self.pick(["pools", "captures"])}, set()
         self.dares = {risk for risk in _RISKS if self.chance(0.5)}
 
     def plan(self, length: int) -> Call:
         return super().plan(length) | {"untouched": True}
+
+    def possible_moves(self) -> Moves:
+        """Pools and graphs take few steps, and have many ways to come and go."""
+        moves = super().possible_moves()
+        lives: Moves = [self.new_pool, self.allocate_in_pool, self.drop_some_pool, self.leave_pool]
+        lives += [self.capture, self.replay, self.drop_graph, self.reset_graph]
+        return moves + [move for move in moves if move in lives] * 2
 
     def touch(self) -> None:
         self.take("write", block=self.pick(self.model.blocks))
@@ -384,7 +402,7 @@ class Long(Careful):
 
 def plain_program(settings: dict[str, Any], theme: str, lacking: Collection[str]) -> Call:
     """The same in every run. Between them, the themes take every kind of step without being steered away."""
-    return Careful(3, settings, theme, lacking, tame=True).plan(40)
+    return Careful(11, settings, theme, lacking, tame=True).plan(40)
 
 
 class Crowded(Programs):
@@ -413,7 +431,8 @@ class Thorough(Careful):
         """No capture may begin inside a pool, so one comes first. A reset takes no memory."""
         if self.begin_capture not in self.made:
             return [self.begin_capture]
-        return [move for move in super().possible_moves() if move not in (self.reset, self.outgrow)]
+        left_out = self.reset, self.outgrow, self.meet_the_cap
+        return [move for move in super().possible_moves() if move not in left_out]
 
     def pin(self, size: int | None = None) -> None:
         """The first is large, so that the rounds add up to what a data loader pins."""

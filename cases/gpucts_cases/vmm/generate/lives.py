@@ -74,10 +74,12 @@ class Lives:
         if handle and (place := self.free_place(self.s.model.handles[handle].process)):
             self.s.map(*place, handle)
             self.trespass(*place)
-            if not self.memory.patterns or self.random.random() < 0.85:
+            if not self.memory.patterns or self.random.random() < 0.6:
                 self.s.set_access(*place, self.chunks, "read-write")
                 if not self.memory.patterns or self.random.random() < 0.3:
                     self.s.write(*place, self.chunks)
+            if self.random.random() < 0.4:
+                self.s.set_access(*place, self.chunks, self.random.choice(["read", "read", "none"]))
 
     def use(self) -> None:
         for home, mapping in self.some_mapping():
