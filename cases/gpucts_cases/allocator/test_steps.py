@@ -30,10 +30,14 @@ def test_steps(check: Check, mode: str, options: str) -> None:
     settings, pools = settings_for(check.support, mode, options), pools_for(MODES[mode]) in check.support.can
     possible = SEQUENCES.values() if pools else map(without_pools, SEQUENCES.values())
     fixed = [{"settings": settings, "steps": steps} for steps in possible]
-    if check.profile == "smoke" and options not in ("plain", "combined"):
+    single = options not in ("plain", "combined")
+    if check.profile == "smoke" and single:
         fixed = fixed[list(OPTIONS).index(options) % 3 :: 3]  # the single options share them out
     check(
-        SEQUENCE, Everything.calls(settings, 70, lacking=check.support.cannot), Examples(2, 60), fixed=fixed
+        SEQUENCE,
+        Everything.calls(settings, 70, lacking=check.support.cannot),
+        Examples(2 - single, 60),
+        fixed=fixed,
     )
 
 

@@ -144,6 +144,7 @@ class Group(Sharing):
 
     def __init__(self, seed: int, settings: dict[str, Any], lacking: Collection[str] = ()) -> None:
         super().__init__(seed, settings, lacking)
+        self.hub = self.pick(range(SIDES))
         self.doubles = self.chance(0.2)  # which a known defect keeps from running
 
     def words(self) -> int:
@@ -152,17 +153,33 @@ class Group(Sharing):
 
     def moves(self) -> Moves:
         moves, letters = super().moves(), self.names(lambda view: view.side is None)
-        moves += [lambda: self.take(on(self.pick(letters), "discard"))] * bool(letters)
+        moves += [lambda: self.take(on(self.pick(letters), "discard"))] * bool(letters and self.chance(0.3))
         moves += [self.forward] * 3 * bool(letters and self.doubles and len(self.model.views) < _VIEWS)
+        moves += [self.send, self.send, *[self.send_again] * 3] * (self.send in moves)
         endings = sum(step["op"] in ("exit", "kill") for step in self.steps)  # each costs a context
         moves += [lambda: self.take({"op": "fork", "side": self.pick(range(SIDES))})] * self.chance(0.1)
         return moves + [self.end] * (endings < min(2, len(self.steps) // 70))
 
     def other_side(self, side: int) -> int:
-        return self.pick(other for other in range(SIDES) if other != side)
+        """Mostly the same one, which so comes to hold tensors of both the others."""
+        return self.pick(other for other in (*range(SIDES), self.hub, self.hub) if other != side)
 
     def delivery(self, op: str, view: View) -> Step:
         return {"to": self.other_side(view.memory.owner), **self.lateness(op)}
+
+    def send_again(self) -> None:
+        """To a reader that holds the storage, as weights are sent after each update."""
+        views = self.model.views
+        pairs = [
+            (name, views[held].side)
+            for name in self.names(lambda view: view.is_own)
+            for held in self.names(lambda view: view.side not in (None, view.memory.owner))
+            if views[held].memory is views[name].memory
+        ]
+        for name, reader in self.random.sample(pairs, min(len(pairs), 1)):
+            self.take(send("share", name, (new := self.vacancy()), to=reader))
+            if self.chance(0.7):
+                self.take(on(new, "drop"))
 
     def forward(self) -> None:
         owner = self.model.views[name := self.pick(self.names(lambda view: view.side is None))].memory.owner

@@ -43,8 +43,13 @@ class Programs(Everything):
         }
         self.habits = {habit for habit in _HABITS if not tame and self.chance(0.2)}
         self.thread, self.current, self.made = 0, 0, set[object]()
+        self.options: dict[str, Any] = {}
         if not tame and self.chance(0.3):
-            self.settings = settings | self.pick(_OPTIONS + [REGISTERING] * 4 * (theme == "pinned"))
+            if theme == "pinned":
+                self.settings = settings | REGISTERING
+            else:  # by a step, since other variables would take another worker
+                self.options = self.pick(_OPTIONS)
+                self.take("configure", settings=self.options)
 
     def plan(self, length: int) -> Call:
         call = super().plan(length)
@@ -99,7 +104,7 @@ class Programs(Everything):
         moves += [*[self.free] * 4, self.touch, *[self.record_stream, self.free_busy] * 2] * bool(
             model.blocks
         )
-        moves += [self.outgrow] * 4 * ("max_split_size_mb" in self.settings)
+        moves += [self.outgrow] * 4 * ("max_split_size_mb" in self.options)
         moves += [self.end_capture] * 4 * bool(model.capture)
         moves += [self.leave_pool] * 2 * len(model.entered[self.thread])
         return moves + [move for theme in THEMES if theme in self.themes for move in by_theme[theme]]
@@ -166,7 +171,7 @@ class Programs(Everything):
 
     def outgrow(self) -> None:
         """A request fits only if a smaller block goes back: one too large to be split, or one still read."""
-        oversize = self.settings.get("max_split_size_mb")
+        oversize = self.options.get("max_split_size_mb")
         size, stream = self.random.randint((oversize or 24) * MIB, self.largest), self.stream()
         self.take("allocate", block=(name := 100 + len(self.steps)), size=size, stream=stream)
         with self.shortage(spare=size, nth=1):

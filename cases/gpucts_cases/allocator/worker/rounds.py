@@ -117,14 +117,20 @@ def repeat_sequence(call: Call, host: Host) -> Observation:
     return seen | {"leaks": {} if host.retired else find_leaks(SequenceRounds(call, host), call, host)}
 
 
+class FollowingRounds(SequenceRounds):
+    """Address space counts in whole cards: a segment takes more, and the heaps of threads far less."""
+
+    def read_gauges(self) -> dict[str, int]:
+        gauges, card = super().read_gauges(), torch.cuda.get_device_properties(self._host.index).total_memory
+        return gauges | {ADDRESS_SPACE: gauges[ADDRESS_SPACE] // card * card}
+
+
 def play_and_follow_up(call: Call, host: Host) -> Observation:
     """The driver may lose what torch has given back."""
-    ops = {step["op"] for step in call["steps"]}
-    if call.get("exit") or call.get("crowded") or "configure" in ops:
+    if call.get("exit") or call.get("crowded"):
         return play(call, host)
     select_card(call, host)
-    before = (rounds := SequenceRounds(call, host)).read_gauges()
-    before[ADDRESS_SPACE] += torch.cuda.mem_get_info()[1]  # a segment takes more, and heaps far less
+    before = (rounds := FollowingRounds(call, host)).read_gauges()
     seen = play(call, host)
     if _may_fail_in_a_pool(call, seen):
         del before[ADDRESS_SPACE]

@@ -51,7 +51,7 @@ def _times_observed() -> int:
 class Observer:
     def __init__(self, call: Call, host: Host, brief: bool = False) -> None:
         select_card(call, host)
-        self.steps, self.host = call["steps"], host
+        self.steps, self.settings, self.host = call["steps"], call["settings"], host
         self.ops = {step["op"] for step in self.steps}
         refused = {step["function"] for step in self.steps if "function" in step}
         torch.cuda.synchronize()  # the trap needs a driver that has started
@@ -74,6 +74,8 @@ class Observer:
         if self.ops & {"pin", "begin_capture"}:  # a capture leaves an empty pool in that cache
             torch._C._host_emptyCache()
         closing = self.program.seen | self._look()
+        if "configure" in self.ops:  # a new worker would cost a context
+            self.program.configure(self.settings)
         closing["still pinned"] = sum(map(is_pinned, self.program.once_pinned))
         torch.cuda.memory._record_memory_history(None)
         return closing
@@ -175,14 +177,16 @@ def play(call: Call, host: Host) -> Observation:
     if not any("stopped" in after for after in seen["steps"]):
         seen["closing"] = observer.finish()
         _abandoned.clear()
-        failed = any(after["outcome"] == "capture failed" for after in (*seen["steps"], seen["closing"]))
-        invalid = failed and any(s.get("failure") == "synchronize" or "mode" in s for s in call["steps"])
-        host.retired = bool(seen["closing"]["segments"]) or invalid
+        steps: list[dict[str, Any]] = [*call["steps"], {}]
+        outcomes = zip(steps, [*seen["steps"], seen["closing"]], strict=True)
+        failures = {step.get("failure") for step, after in outcomes if after["outcome"] == "capture failed"}
         lent = any(step.get("kind") == "use_on_oom" for step in call["steps"])
-        host.retired |= lent and "dropped lenders" in host.cannot  # see the entry dropped-pool-still-lends
-        if settings:  # a new worker would cost a context
-            observer.program.configure(call["settings"])
-            host.retired |= current_settings() != settings
+        host.retired = bool(
+            seen["closing"]["segments"]
+            or failures - {"exception"}
+            or (lent and "dropped lenders" in host.cannot)  # see the entry dropped-pool-still-lends
+            or (settings and current_settings() != settings)
+        )
     return seen
 
 

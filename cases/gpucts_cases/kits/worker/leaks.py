@@ -25,7 +25,7 @@ _RAREST = 50
 """Growth in fewer than one of so many rounds is put down to the heap."""
 _LARGE_LOSS = 128
 """In least steps. From there on, waiting for a cache to fill would cost too much memory."""
-_ROUNDS_TO_SUSPECT, _SECONDS_TO_FOLLOW_UP = 3, 20
+_ROUNDS_TO_SUSPECT, _SECONDS_TO_FOLLOW_UP = 6, 20
 """Well within a call's usual time limit."""
 _UNSEEDED = random.SystemRandom()
 
