@@ -126,6 +126,7 @@ class Tracker:
         self._busy = op.endswith("_busy") and (
             self._busy or bool(freed and freed.stream == step["stream"] == 0)
         )
+        may_fail = op == "end_capture" and bool(model.capture and model.capture.disturbed)
         effects = model.apply(step)
         self._pending &= op != "empty_cache" or model.capture is not None
         self._pending |= any(block.recorded for block in effects.freed)
@@ -146,7 +147,7 @@ class Tracker:
         closed = inhabited - {None, *model.open_pools()}
         gone = open_before - model.open_pools()
         lent = any(model.kinds.get(each) == "use_on_oom" for each in gone) and found["short"] and model.blocks
-        found["pools gone"] += len(gone)
+        found["pools gone"] += len(gone) + (bool(failure) and step.get("pool") is None) + may_fail
         found["releases_pool_beside_capture"] += bool(beside and releases and found["pools gone"])
         found["outlives_shared_pool"] += any(self._pools.count(each) > 1 for each in closed) or bool(lent)
         found["invalid_capture"] += failure == "synchronize" or bool(

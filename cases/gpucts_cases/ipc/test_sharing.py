@@ -41,7 +41,8 @@ def test_group(check: Check, mode: str) -> None:
     habits = dict.fromkeys(
         ["side_streams", "receiving_streams", "resizing_storages", "messaging_threads"], True
     )
-    fixed = [{"settings": MODES[mode], "steps": GROUP_TOUR, **habits}]
+    once = check.profile == "smoke" and mode == "classic" and "expandable" in check.support.can
+    fixed = [] if once else [{"settings": MODES[mode], "steps": GROUP_TOUR, **habits}]
     check(SEQUENCE, Group.calls(MODES[mode], 220, lacking=check.support.cannot), Examples(1, 12), fixed=fixed)
 
 

@@ -23,7 +23,9 @@ USES = {
 
 
 def repeated(check: Check, gauges: tuple[str, ...], *parts: scenarios.Scenario) -> Call:
-    return call_of(*parts, least_chunk=TORCH_CHUNK, gauges=list(gauges), rounds=quiet_rounds(check))
+    """In smoke, a rare loss of the process's own is left to `rare_leaks`."""
+    rounds = quiet_rounds(check) if gauges == OF_THE_CARD or check.profile == "nightly" else 0
+    return call_of(*parts, least_chunk=TORCH_CHUNK, gauges=list(gauges), rounds=rounds)
 
 
 @pytest.mark.parametrize("use", USES)

@@ -149,3 +149,11 @@ def test_a_sequence_shrinks_to_the_steps_that_matter():
         ("capture", 2 * MIB),
         ("replay", None),
     ]
+
+
+@pytest.mark.parametrize(("failure", "gone"), [("exception", True), (None, False)])
+def test_the_pool_of_a_failed_capture_has_gone(failure, gone):
+    begin = {"op": "begin_capture", "graph": 1, "streams": [1], "mode": "relaxed"}
+    steps = [fixed.capture(0, 0, 8, failure=failure), begin, {"op": "empty_cache", "thread": 1}]
+    risks = Tracker({"settings": MODES["expandable"], "steps": steps}).risks()
+    assert ("releases_pool_beside_capture" in risks) is gone

@@ -66,6 +66,7 @@ def test_the_reference_takes_the_steps_one_after_another():
 def test_the_mode_is_proven_and_only_steps_up_to_a_read_count(expandable, wrong):
     call = {"settings": MODES["classic"], "steps": [new(0), step("read", buffer=0), new(1)]}
     seen = {"read2": np.arange(1, 5), "expandable": [expandable], "backend": "native"}
+    seen |= {"left": [0, 0], "leaks": {}}
     TRANSFERS.judge(call, seen, verdict := Verdict({}, []))
     assert [mismatch.quantity for mismatch in verdict.mismatches] == wrong
     assert verdict.tally.judged["steps"] == 2
