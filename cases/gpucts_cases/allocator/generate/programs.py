@@ -246,6 +246,9 @@ class Programs(Everything):
         self.request(block.size, block.stream, None)
 
     def reset_graph(self) -> None:
+        """Often one of two that share a pool, so that the object has something to forget."""
+        if self.detours and self.chance(0.5):
+            self.borrow_a_pool()
         self.drop_graph(reset=True, again=(again := self.chance(0.6)))
         if again:
             self.begin_capture()

@@ -144,14 +144,21 @@ class Everything(Blocks):
         self.request(self.size(), self.stream(), self.pick([0, 1]))
 
     def capture(self) -> None:
-        graphs = self.model.graphs
-        private = [name for name in graphs if graphs[name].pool not in self.model.pools.values()]
-        if private and self.chance(0.4):
-            self.record_graph(None, None, pool_of=self.pick(private))
+        if self.private_graphs() and self.chance(0.4):
+            self.borrow_a_pool()
             if self.chance(0.5):  # and the next borrows from the borrower
-                self.record_graph(None, None, pool_of=[*self.model.graphs][-1])
+                self.record_graph(None, None, pool_of=self.private_graphs()[-1])
         else:
             self.record_graph(self.some_pool(), self.pick([None, None, None, "exception"]))
+
+    def private_graphs(self) -> list[int]:
+        return [
+            name for name, each in self.model.graphs.items() if each.pool not in self.model.pools.values()
+        ]
+
+    def borrow_a_pool(self) -> None:
+        if names := self.private_graphs():
+            self.record_graph(None, None, pool_of=self.pick(names))
 
     def replay(self) -> None:
         self.take("replay", graph=self.pick(self.model.graphs))

@@ -1,11 +1,17 @@
 """Runs the lines of a sequence of transfers."""
 
+import itertools
+
 import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.transfer_lines import Lines, cards_of
 from gpucts_cases.kits.worker.card import card_gauge, segment_kinds, select_card
 from gpucts_cases.kits.worker.leaks import follow_up
+
+_CALLS_PER_WORKER = 16
+"""Its resident memory grows from call to call."""
+_calls = itertools.count(1)
 
 
 def _take(steps: list[Call], host: Host) -> Observation:
@@ -53,5 +59,5 @@ def transfer(call: Call, host: Host) -> Observation:
     seen |= _take(call["steps"], host)
     taken = 2**27 + sum(step.get("size", 0) for step in call["steps"])  # and a few chunks for each stream
     seen["leaks"] = follow_up(rounds, before, taken, call, host)
-    host.retired = bool(seen["leaks"] or any(seen["left"]))
+    host.retired = bool(seen["leaks"] or any(seen["left"]) or next(_calls) == _CALLS_PER_WORKER)
     return seen
