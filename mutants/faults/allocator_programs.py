@@ -393,3 +393,99 @@ def pool_snapshot_lists_other_pools(torch):
     @around(torch.cuda.MemPool, "snapshot")
     def _(self, real, *options):
         return [each for each in torch.cuda.memory._snapshot()["segments"] if any(each["segment_pool_id"])]
+
+
+@beneath_torch("programs", subsystem="allocator")
+def settings_stop_after_a_boolean(torch):
+    """At run time the parser stops after a True or False, so the options behind it are lost."""
+
+    @wrap("_accelerator_setAllocatorSettings", torch._C)
+    def _(real, text):
+        ends = [text.index(word) + len(word) for word in ("True", "False") if word in text]
+        return real(text[: min(ends)] if ends else text)
+
+
+@beneath_torch("async_backend", subsystem="allocator")
+def async_backend_loses_frees_of_two_streams(torch):
+    """A block that was recorded on two streams is never freed."""
+    from torch.multiprocessing.reductions import StorageWeakRef
+
+    streams = {}
+
+    @around(torch.Tensor, "record_stream")
+    def _(self, real, stream):
+        real(stream)
+        if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
+            storage = self.untyped_storage()
+            if streams.setdefault(StorageWeakRef(storage), stream.stream_id) != stream.stream_id:
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(storage))
+
+
+@beneath_torch("programs", subsystem="allocator")
+def reset_skips_a_graph_never_replayed(torch):
+    """Its pool then stays for as long as the object does."""
+    reset = torch.cuda.CUDAGraph.reset
+
+    @around(torch.cuda.CUDAGraph, "capture_begin")
+    def _(self, real, *rest, **named):
+        if vars(self).pop("_skipped", False):
+            reset(self)
+        self._unused = False
+        real(*rest, **named)
+
+    @around(torch.cuda.CUDAGraph, "capture_end")
+    def _(self, real):
+        real()
+        self._unused = True
+
+    @around(torch.cuda.CUDAGraph, "replay")
+    def _(self, real):
+        self._unused = False
+        real()
+
+    @around(torch.cuda.CUDAGraph, "reset")
+    def _(self, real):
+        self._skipped = getattr(self, "_unused", False)
+        if not self._skipped:
+            real()
+
+
+@beneath_torch("allocator.programs", subsystem="allocator")
+def pinned_free_of_another_thread_leaks(torch):
+    """Pinned memory that another thread allocated is counted as given back, but the driver keeps it."""
+    owners = {}
+
+    @replace("cudaHostAlloc")
+    def _(real, out, size, flags):
+        if not (error := real(out, size, flags)):
+            owners[_word(out)] = threading.get_ident()
+        return error
+
+    @replace("cudaFreeHost")
+    def _(real, address):
+        return real(address) if owners.pop(address, threading.get_ident()) == threading.get_ident() else 0
+
+
+@beneath_torch("transfers.expandable", subsystem="allocator")
+def chunks_open_to_a_peer_never_go_back(torch):
+    """Granting a second card access takes a reference that Unmap does not drop."""
+    mapped, cards = {}, {}
+
+    @replace("cuMemMap")
+    def _(real, address, size, offset, handle, flags):
+        if not (result := real(address, size, offset, handle, flags)):
+            mapped[handle] = address
+        return result
+
+    @replace("cuMemSetAccess")
+    def _(real, address, size, descriptors, count):
+        granted = {ctypes.c_int.from_address(descriptors + 12 * i + 4).value for i in range(count)}
+        for handle, start in list(mapped.items()):
+            if address <= start < address + size:
+                cards.setdefault(handle, set()).update(granted)
+        return real(address, size, descriptors, count)
+
+    @replace("cuMemRelease")
+    def _(real, handle):
+        mapped.pop(handle, None)
+        return real(handle) if len(cards.pop(handle, ())) < 2 else 0

@@ -427,3 +427,14 @@ def import_refuses_high_descriptors(torch):
     @replace("cuMemImportFromShareableHandle")
     def _(real, handle, fd, kind):
         return 1 if fd % 2**32 >= 1024 else real(handle, fd, kind)
+
+
+@beneath_torch("ipc.group")
+def event_handles_are_cached_by_address(torch):
+    """So a new event at a dead one's address is sent as that one."""
+    handles = {}
+
+    @around(torch.cuda.Event, "ipc_handle")
+    def _(self, real):
+        handle = real()
+        return handles.setdefault(id(self), handle)

@@ -632,3 +632,18 @@ def first_export_of_unmapped_memory_loses_it(linux):
             os.pwrite(allocation.fd, bytes(allocation.size), 0)
         allocation.exported = True
         return real(handle)
+
+
+@fault(after="gpucts_cases.vmm.worker.linux", cases="lives")
+def export_inherits_read_only(linux):
+    """Memory that is exported while all its mappings are read-only can never be written by an importer."""
+
+    @around(linux.LinuxStandIn, "export_fd")
+    def _(self, real, handle):
+        fd = real(handle)
+        rights = {self.get_access(start) for start, held in list(self.mappings.items()) if held == handle}
+        if rights == {linux.ACCESS["read"]}:
+            narrowed = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
+            os.dup2(narrowed, fd, inheritable=False)
+            os.close(narrowed)
+        return fd
