@@ -273,12 +273,19 @@ class Programs(Everything):
 
     def run_short(self) -> None:
         """Memory is short for a few steps, by the cap or in the driver, while freed blocks lie about."""
-        if self.model.blocks and self.chance(0.4):  # two blocks are cut from a freed one
+        if cut := bool(self.model.blocks) and self.chance(0.4):  # two blocks are cut from a freed one
             whole = self.model.blocks[name := self.pick(self.model.blocks)]
             self.take("free", block=name)
             for share in 3, 2:
                 self.request(whole.size // share + 1, whole.stream, None)
+            self.empty_cache()
         with self.shortage(spare=self.pick([0, 0, 2 * MIB, self.size()]), nth=self.pick([1, 1, 2])):
+            if (
+                cut and self.model.blocks and self.chance(0.6)
+            ):  # its segment cannot go, but it can serve again
+                block = self.model.blocks[name := [*self.model.blocks][-1]]
+                self.take("free_busy", block=name, stream=self.pick(range(3)))
+                self.request_like(block)
             for _ in range(self.pick([1, 2, 3])):
                 if self.detours and self.chance(0.2):
                     self.pick(self.possible_moves())()
