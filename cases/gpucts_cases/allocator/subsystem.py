@@ -179,7 +179,8 @@ STREAMS = Property(
     "gpucts_cases.allocator.worker.churn:use_streams",
     judge.judge_streams,
     lambda call: f"allocator, two blocks on each of several streams with {calls.environment_of(call)}",
-    worker=lambda call: _backend_worker(call, []),
+    # The driver keeps address space that an earlier call has freed.
+    worker=lambda call: replace(_backend_worker(call, []), fresh=call["settings"]["expandable_segments"]),
     shape=calls.STREAMS,
 )
 
