@@ -248,8 +248,10 @@ def the_last_empty_cache_keeps_memory(call, seen):
     reader = next(each for each in kept["segments"] if not each["large"])
     address, _, requested, _ = reader["blocks"][0]
     reader = reader | {"blocks": [[address, reader["size"], 0, "inactive"]]}
+    segments = [reader, *(each for each in kept["segments"] if each["large"])]
     seen["closing"] |= {
-        "segments": [reader, *(each for each in kept["segments"] if each["large"])],
+        "segments": segments,
+        "listed": [[None, sorted(each["address"] for each in segments)]],
         "trace": [[action, address, requested] for action in ("free_requested", "free_completed")],
         "statistics": {},
     }
