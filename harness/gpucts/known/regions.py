@@ -44,7 +44,7 @@ class OneOf:
     def holds(self, value: Any) -> Any:
         if isinstance(value, str):
             return value.casefold() in self.choices
-        return np.isin(value, self.choices)
+        return value in self.choices if isinstance(value, int) else np.isin(value, self.choices)
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,16 @@ class Region:
         return any("quantity" not in box or box["quantity"].holds(quantity) for box in self.boxes)
 
     def holds(self, facts: LazyFacts) -> Bools:
-        union = np.asarray(False)
+        union: Any = False
         for box in self.boxes:
-            inside = np.asarray(True)
+            inside: Any = True  # most facts are single values, on which NumPy is slow
             for name, condition in box.items():
                 value = facts.get(name)
                 inside = inside & (value is not None and condition.holds(value))
-                if not inside.any():
+                if inside is False or (inside is not True and not inside.any()):
                     break
             union = union | inside
-        return union
+        return np.asarray(union)
 
 
 class Ceiling(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

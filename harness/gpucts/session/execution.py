@@ -1,5 +1,6 @@
 """The pytest hooks of a process that runs cases."""
 
+import gc
 import math
 import pickle
 from collections.abc import Generator
@@ -63,6 +64,10 @@ class Execution:
         item.stash[_CHECK] = check = Check(case.case, settings, self._testers[key], lambda: cpu, turn, send)
         check.begin()
         return check
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        gc.freeze()  # or each full collection walks all modules and cases again
+        session.config.add_cleanup(gc.unfreeze)
 
     @pytest.fixture
     def check(self, request: pytest.FixtureRequest, device: Device) -> Check:
