@@ -8,16 +8,9 @@ from hypothesis import strategies as st
 from gpucts.check import Check, Examples
 from gpucts.host import Call
 from gpucts_cases.allocator.generate.checkpoints import Branches
-from gpucts_cases.allocator.generate.programs import (
-    REGISTERING,
-    THEMES,
-    Crowded,
-    Long,
-    Programs,
-    Thorough,
-    plain_program,
-)
+from gpucts_cases.allocator.generate.programs import REGISTERING, THEMES, Programs
 from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
+from gpucts_cases.allocator.generate.special import Crowded, Long, Thorough, plain_program
 from gpucts_cases.allocator.generate.transfers import Reuse, Transfers, deep_backlog
 from gpucts_cases.allocator.subsystem import (
     CHECKPOINTS,

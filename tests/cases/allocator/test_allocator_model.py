@@ -7,7 +7,8 @@ from gpucts.verdict import Mismatch
 from gpucts_cases.allocator.facts import Tracker
 from gpucts_cases.allocator.generate import fixed, refusals
 from gpucts_cases.allocator.generate import steps as generate
-from gpucts_cases.allocator.generate.programs import THEMES, Programs, Thorough, plain_program
+from gpucts_cases.allocator.generate.programs import THEMES, Programs
+from gpucts_cases.allocator.generate.special import Thorough, plain_program
 from gpucts_cases.allocator.subsystem import SEQUENCE
 from gpucts_cases.allocator.worker import contents
 from gpucts_cases.kits.segments import MODES
