@@ -466,7 +466,7 @@ def pinned_free_of_another_thread_leaks(torch):
         return real(address) if owners.pop(address, threading.get_ident()) == threading.get_ident() else 0
 
 
-@beneath_torch("transfers.expandable", subsystem="allocator")
+@beneath_torch("release_between_cards", subsystem="allocator")
 def chunks_open_to_a_peer_never_go_back(torch):
     """Granting a second card access takes a reference that Unmap does not drop."""
     mapped, cards = {}, {}

@@ -108,7 +108,7 @@ def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
     verdict.count(len(observation["events"]), "concurrent steps")
 
 
-def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> None:
+def _judge_copies(call: Call, observation: Observation, verdict: Verdict) -> None:
     _prove_backend(call, observation, verdict)
     for number, right in (readings := right_readings(call["steps"])).items():
         got = observation[name := f"read{number}"]
@@ -118,10 +118,19 @@ def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> N
             return
     verdict.count(max(readings, default=0), "steps")  # nothing looks at those after the last read
     with verdict.aside():
-        if verdict.equal(
-            "left", observation["left"], [0, 0], context="bytes allocated and reserved at the end"
-        ):
-            judge_leaks(observation, verdict, "leak")
+        verdict.equal("left", observation["left"], [0, 0], context="bytes allocated and reserved at the end")
+
+
+def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> None:
+    _judge_copies(call, observation, verdict)
+    if not verdict.mismatches:
+        judge_leaks(observation, verdict, "leak")
+
+
+def judge_transfer_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
+    with verdict.aside():
+        _judge_copies(call, observation, verdict)
+    judge_leaks(observation, verdict, "leak")
 
 
 def judge_checkpoints(call: Call, observation: Observation, verdict: Verdict) -> None:

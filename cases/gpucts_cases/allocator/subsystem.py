@@ -121,6 +121,10 @@ def _backend_worker(call: Call, requests: list[int]) -> WorkerSpec:
     return replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
 
 
+def _buffers(call: Call) -> list[int]:
+    return [step.get("size", step.get("by", 0)) for step in call["steps"]]
+
+
 TRANSFERS = Property(
     "transfers",
     "gpucts_cases.allocator.worker.transfers:transfer",
@@ -128,10 +132,19 @@ TRANSFERS = Property(
     calls.describe_transfers,
     shrink.simpler_transfers,
     facts.transfer_facts,
-    lambda call: _backend_worker(call, [step.get("size", step.get("by", 0)) for step in call["steps"]]),
+    lambda call: _backend_worker(call, _buffers(call)),
     stateful=True,
     shape=calls.TRANSFERS,
     script=script.write_transfers,
+)
+TRANSFER_REPEATS = replace(
+    TRANSFERS,
+    name="transfer_repeats",
+    run="gpucts_cases.allocator.worker.transfers:repeat_transfers",
+    judge=judge.judge_transfer_repeats,
+    describe=lambda call: calls.describe_transfers(call).replace("streams", "streams, round after round,", 1),
+    worker=lambda call: replace(TRANSFERS.worker(call), exclusive=True, patience=LEAK_PATIENCE),
+    script=None,
 )
 
 CHECKPOINTS = Property(
@@ -216,7 +229,7 @@ def lane(case: str, profile: str) -> str:
 
 
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]
-_PROPERTIES += [REPEATS, SNAPSHOT, CHURN, STREAMS]
+_PROPERTIES += [REPEATS, TRANSFER_REPEATS, SNAPSHOT, CHURN, STREAMS]
 SUBSYSTEM = Subsystem(
     "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
 )

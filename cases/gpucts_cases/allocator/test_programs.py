@@ -11,7 +11,7 @@ from gpucts_cases.allocator.generate.checkpoints import Branches
 from gpucts_cases.allocator.generate.programs import REGISTERING, THEMES, Programs
 from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
 from gpucts_cases.allocator.generate.special import Crowded, Long, Thorough, plain_program
-from gpucts_cases.allocator.generate.transfers import Reuse, Transfers, deep_backlog
+from gpucts_cases.allocator.generate.transfers import BetweenCards, Reuse, Transfers, deep_backlog
 from gpucts_cases.allocator.subsystem import (
     CHECKPOINTS,
     CHURN,
@@ -19,6 +19,7 @@ from gpucts_cases.allocator.subsystem import (
     REPEATS,
     SEQUENCE,
     STREAMS,
+    TRANSFER_REPEATS,
     TRANSFERS,
 )
 from gpucts_cases.kits.segments import MODES
@@ -138,6 +139,13 @@ def test_release_by_other_routes(check: Check, mode: str) -> None:
     manners = {"crowded": "exhaustion", "other_card": "peer access"}
     if more := {manner: True for manner, feature in manners.items() if feature in check.support.can}:
         check(REPEATS, plan(lacking={*check.support.cannot, "refusals"}).map(more.__or__), Examples(1, 6))
+
+
+@each_mode
+def test_release_between_cards(check: Check, mode: str) -> None:
+    """And memory that a second card has been let into."""
+    check.needs("concurrency", "peer access")
+    check(TRANSFER_REPEATS, BetweenCards.calls(MODES[mode], 80, lacking=check.support.cannot), Examples(1, 6))
 
 
 def test_async_backend(check: Check) -> None:

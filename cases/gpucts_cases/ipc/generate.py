@@ -204,7 +204,12 @@ class Group(Sharing):
         self.take(allocate(self.vacancy(), view.memory.owner, view.memory.words))
 
     def end(self) -> None:
-        self.take({"op": self.pick(["exit", "kill"]), "side": self.pick(range(SIDES))})
+        """Mostly one whose tensors others hold. Often they then let go of them all."""
+        held = self.names(lambda view: view.side not in (None, view.memory.owner))
+        owners = [self.model.views[name].memory.owner for name in held] * 4
+        self.take({"op": self.pick(["exit", "kill"]), "side": self.pick([*range(SIDES), *owners])})
+        for name in self.names(lambda view: view.memory.orphaned) if self.chance(0.7) else ():
+            self.take(on(name, "drop"))
 
 
 def _tour(owner: int) -> list[Step]:

@@ -4,8 +4,8 @@ import pytest
 from gpucts.errors import BadInput
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Verdict
-from gpucts_cases.allocator.generate.transfers import Reuse, Transfers, deep_backlog
-from gpucts_cases.allocator.subsystem import TRANSFERS
+from gpucts_cases.allocator.generate.transfers import BetweenCards, Reuse, Transfers, deep_backlog
+from gpucts_cases.allocator.subsystem import TRANSFER_REPEATS, TRANSFERS
 from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS, Lines
 from gpucts_cases.kits.segments import MODES
 from gpucts_reference.allocator.transfers import right_readings
@@ -34,6 +34,15 @@ def test_plans_are_valid_and_hold_every_home_and_way_to_wait():
     assert {each.get("wait") for each in steps} == {*WAITS, None}
     assert {each.get("home") for each in steps} == {*HOMES, None}
     assert not any(each.get("home") == "peer" for call in planned(["peer access"]) for each in call["steps"])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_plans_between_cards_are_valid_and_copy_each_way(seed):
+    call = BetweenCards(seed, MODES["classic"], ()).plan(20)
+    assert read_call(TRANSFER_REPEATS, call) == call
+    homes = {each["buffer"]: each["home"] for each in call["steps"] if each["op"] == "new"}
+    ways = {(homes[each["source"]], homes[each["target"]]) for each in call["steps"] if each["op"] == "copy"}
+    assert {("card", "peer"), ("peer", "card")} <= ways
 
 
 def test_plans_of_reuse_are_valid():

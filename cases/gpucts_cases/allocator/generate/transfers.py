@@ -1,6 +1,7 @@
 """Plans copies between the card, its peer and pinned memory, many of them behind slow work."""
 
 from collections.abc import Collection
+from itertools import permutations
 from typing import Any
 
 from gpucts.host import Call
@@ -133,6 +134,16 @@ class Transfers(StepPlanner):
             self.free(self.pick(self.live))
 
 
+class BetweenCards(Transfers):
+    peer_share = 1.0
+
+    def plan(self, length: int) -> Call:
+        """A copy each way comes first, so that each card is let into the other's memory."""
+        for source, target in permutations([self.new(home=home, size=8) for home in ("card", "peer")]):
+            self.take("copy", source=source, start=0, target=target, at=0, count=8, graph=False)
+        return super().plan(length)
+
+
 class Reuse(Transfers):
     """Memory changes hands while the work of its last owner is queued, or after its chunks have changed."""
 
@@ -165,8 +176,10 @@ class Reuse(Transfers):
             delay = (0 if at else depth // 8) if deep else 2
             self.part(source, target, at, stream=reader, graph=graph, **{"slow" if graph else "late": delay})
             self.free(source)
+        burst = 1 if deep else self.pick([1, depth])  # enough to take any that is free too early
         for _ in range(depth):
-            self.new(**like)
+            for _ in range(burst):
+                self.new(**like)
             self.steps += [{"op": "pause", "late": 2}] * (not deep)
         self.new(**like)
         self.take("read", buffer=target)

@@ -7,7 +7,7 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.transfer_lines import Lines, cards_of
 from gpucts_cases.kits.worker.card import card_gauge, segment_kinds, select_card
-from gpucts_cases.kits.worker.leaks import follow_up
+from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
 
 _CALLS_PER_WORKER = 16
 """Its resident memory grows from call to call."""
@@ -61,3 +61,8 @@ def transfer(call: Call, host: Host) -> Observation:
     seen["leaks"] = follow_up(rounds, before, taken, call, host)
     host.retired = bool(seen["leaks"] or any(seen["left"]) or next(_calls) == _CALLS_PER_WORKER)
     return seen
+
+
+def repeat_transfers(call: Call, host: Host) -> Observation:
+    seen = transfer(call, host)
+    return seen if host.retired else seen | {"leaks": find_leaks(TransferRounds(call, host), call, host)}
