@@ -113,6 +113,11 @@ class Repeatable(Sharing):
     """For rounds that must leave nothing behind. Nothing is written, so tensors may be large."""
 
     def plan(self, length: int) -> Call:
+        """Smoke has one plan, so each imports a large storage, and another that its reader has let go of."""
+        for name in 0, 2:
+            self.allocate()
+            self.take(send("share", name, name + 1))
+        self.let_go_and_resend(self.model.views[3])
         return super().plan(length) | {"dropping_threads": True, "rounds": LEAST_ROUNDS}
 
     def take(self, step: Step) -> None:
@@ -129,12 +134,15 @@ class Repeatable(Sharing):
         """Often a reader lets go of a storage altogether, and is then sent it again."""
         view = self.model.views[self.pick(self.names(lambda view: view.side is not None))]
         if view.is_own or self.chance(0.4):
-            return super().drop()
+            super().drop()
+        else:
+            self.let_go_and_resend(view)
+
+    def let_go_and_resend(self, view: View) -> None:
         for name in self.names(lambda other: other.memory is view.memory and other.side == view.side):
             self.take(on(name, "drop"))
         for name in self.names(lambda other: other.memory is view.memory and other.is_own):
             self.take(send("share", name, self.vacancy()))
-        return None
 
 
 class Group(Sharing):

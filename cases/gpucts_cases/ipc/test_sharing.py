@@ -76,7 +76,7 @@ def test_release(check: Check, mode: str) -> None:
 def test_release_by_another_thread(check: Check, mode: str) -> None:
     """So it does after any sequence, if other threads drop the tensors, as a data loader's do."""
     check.needs("groups")
-    check(REPEATS, Repeatable.calls(MODES[mode], 30, lacking=check.support.cannot), Examples(1, 8, 3))
+    check(REPEATS, Repeatable.calls(MODES[mode], 26, lacking=check.support.cannot), Examples(1, 8, 3))
 
 
 @each_mode
