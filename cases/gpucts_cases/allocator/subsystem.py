@@ -121,10 +121,6 @@ def _backend_worker(call: Call, requests: list[int]) -> WorkerSpec:
     return replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
 
 
-def _buffers(call: Call) -> list[int]:
-    return [step.get("size", step.get("by", 0)) for step in call["steps"]]
-
-
 TRANSFERS = Property(
     "transfers",
     "gpucts_cases.allocator.worker.transfers:transfer",
@@ -132,7 +128,7 @@ TRANSFERS = Property(
     calls.describe_transfers,
     shrink.simpler_transfers,
     facts.transfer_facts,
-    lambda call: _backend_worker(call, _buffers(call)),
+    lambda call: _backend_worker(call, [step.get("size", step.get("by", 0)) for step in call["steps"]]),
     stateful=True,
     shape=calls.TRANSFERS,
     script=script.write_transfers,
