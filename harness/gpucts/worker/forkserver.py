@@ -17,10 +17,11 @@ import struct
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NoReturn
 
 from gpucts.worker import wire
+from gpucts.worker.bytecode import compiling_ahead
 from gpucts.worker.linux import die_with_parent
 
 _KILL_SECONDS = 10
@@ -175,13 +176,14 @@ def _preload(modules: Sequence[str]) -> None:
     gc.freeze()  # or each worker's first collection walks, and so copies, all of torch's objects
 
 
-def main(listener_fd: int, modules: Sequence[str]) -> NoReturn:
+def main(listener_fd: int, modules: Sequence[str], scratch: str | None) -> NoReturn:
     # Shrinking a crash would otherwise fill the disk with cores.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
-    _preload(modules)
+    with compiling_ahead(scratch, len(os.sched_getaffinity(0))) if modules else nullcontext():
+        _preload(modules)
     _Server(listener_fd).serve()
     os._exit(0)

@@ -24,7 +24,7 @@ def _start(
 
     from gpucts.worker.forkserver import main
 
-    main(listener, modules)
+    main(listener, modules, scratch)
 
 
 if __name__ == "__main__":
