@@ -122,6 +122,8 @@ def _support(cannot: dict[str, str], findings: dict[str, str], stand_in: str | N
 
 
 def lane(case: str, profile: str) -> str:
+    if case.startswith(("misuse", "enforced", "unspecified")):
+        return "misuse"  # they can share a second process
     in_the_nightly = profile == "nightly" and case in ("rare_leaks", "thread_leaks", "refusal_leaks")
     return WHOLE_CARD * (in_the_nightly or case.startswith("card_leaks"))
 

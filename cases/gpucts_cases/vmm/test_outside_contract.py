@@ -1,4 +1,4 @@
-"""Steps that cuda.h does not allow. Each is the last that a fresh process takes."""
+"""Steps that cuda.h does not allow. A second process takes each, and goes on only after a refusal."""
 
 import pytest
 

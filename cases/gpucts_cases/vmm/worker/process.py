@@ -63,6 +63,11 @@ def _on_thread(number: int, driver: Driver, action: Callable[[], Any]) -> Any:
 class Process:
     def __init__(self, call: Call, host: Host) -> None:
         self.host = host
+        self.begin(call)
+
+    def begin(self, call: Call) -> None:
+        """Only while it holds nothing."""
+        host = self.host
         if "first_fd" in call:
             use_up_descriptors(call["first_fd"], len(call["steps"]))
         with_peer_card = any(step.get("card") for step in call["steps"])

@@ -79,6 +79,7 @@ def _running(call: Call, host: Host) -> Iterator[SequenceRounds]:
         rounds.seen["ended by"] = None
         try:
             yield rounds
+            rounds.keep_second()
         except Refused as refusal:
             rounds.seen["ended by"] = str(refusal)
     if rounds.seen["ended by"] or "first_fd" in call or next(_calls) == _CALLS_PER_WORKER:
@@ -164,7 +165,9 @@ def run_outside_contract(call: Call, host: Host) -> Observation:
     with _running(call, host) as rounds:
         rounds.observe()
         if not any(outcome["refused"] for outcome in rounds.seen["steps"]):
-            rounds.seen["last"] = _take_last(rounds, call["last"])
+            rounds.seen["last"] = last = _take_last(rounds, call["last"])
+            if last.get("refused") and call["last"].get("by") != "kernel":
+                rounds.keep_second()
         rounds.close()
         rounds.seen["survivor"] = rounds.state()
         rounds.finish_round()
