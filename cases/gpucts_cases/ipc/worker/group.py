@@ -14,16 +14,20 @@ from gpucts_cases.kits.worker.card import card_gauge
 from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
 from gpucts_cases.kits.worker.remote import Remote
 
-_UNREPEATABLE = ("forward", "discard", "fork", "exit", "kill")
+_ENDINGS = ("exit", "kill")
+_UNREPEATABLE = ("forward", "discard", "fork", *_ENDINGS)
 
 
 class Group:
-    """Each side starts when a step first needs it. Side 0 is this process, unless a step ends it."""
+    """Each side joins when a step first needs it. Side 0 is this process, unless a step ends it."""
 
     def __init__(self, call: Call, host: Host) -> None:
         self.call, self.host = call, host
-        ended = {step["side"] for step in call.get("steps", ()) if step["op"] in ("exit", "kill")}
-        self.sides: dict[int, Any] = {} if 0 in ended else {0: Side(call, host)}
+        steps = call.get("steps", [])
+        own = {0} - {step["side"] for step in steps if step["op"] in _ENDINGS}
+        self._starting: dict[int, Remote] = {}
+        self._start_ahead({1, *_named_sides(steps)} - own)
+        self.sides: dict[int, Any] = {number: Side(call, host) for number in own}
         self.homes: dict[int, int] = {}
         self.owners: dict[int, int | None] = {}  # None once the owner has ended
         self.letters: dict[int, bytes] = {}  # exported, and not yet received
@@ -32,8 +36,12 @@ class Group:
 
     def side(self, number: int) -> Side:
         if number not in self.sides:
-            self.sides[number] = Remote(self.host, Side, self.call)
+            self.sides[number] = self._starting.pop(number, None) or Remote(self.host, Side, self.call)
         return cast(Side, self.sides[number])
+
+    def _start_ahead(self, sides: set[int]) -> None:
+        """So that their contexts are made beside each other, and beside the steps before."""
+        self._starting |= {number: Remote(self.host, Side, self.call) for number in sides}
 
     def take(self, step: dict[str, Any], number: int) -> dict[str, Any] | None:
         op, name = step["op"], step.get("tensor", -1)
@@ -79,7 +87,9 @@ class Group:
             case "fork":
                 return self.side(step["side"]).fork()
             case "exit" | "kill" if step["side"] in self.sides:
-                return self._end(step["side"], orderly=op == "exit")
+                seen = self._end(step["side"], orderly=op == "exit")
+                self._start_ahead({step["side"]} & _named_sides(self.call["steps"][number:]))
+                return seen
         return None
 
     def look(self, first: int, writer: int) -> list[dict[str, Any] | None]:
@@ -100,6 +110,8 @@ class Group:
             side.collect()
 
     def close(self) -> None:
+        while self._starting:
+            self._starting.popitem()[1].kill()
         for number in [number for number, side in self.sides.items() if isinstance(side, Remote)]:
             self._end(number, orderly=False)
         for path in self._left_behind + _event_files(os.getpid()):
@@ -150,6 +162,11 @@ class Group:
                 del self.homes[name]
                 self.letters.pop(name, None)
         return {"exit status": status}
+
+
+def _named_sides(steps: list[dict[str, Any]]) -> set[int]:
+    keys = {"side", "to", "signal"}
+    return {step[key] for step in steps if step["op"] not in _ENDINGS for key in step.keys() & keys}
 
 
 def _event_files(pid: int) -> list[str]:
