@@ -22,6 +22,7 @@ SMALL_CALL = 512 * 2**20
 """What a call may take on the card without declaring it."""
 CROWDED = "other processes left too little of the card's memory"
 
+_CHEAP_CONTEXT = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 _OUT_OF_MEMORY_STATUS = 2
 _EXCLUSIVE_MODES = {2: "prohibited", 3: "exclusive-process"}
 # On MIG slices and Jetson, torch fails to ask NVML who holds the memory while it writes its message.
@@ -138,7 +139,8 @@ class Health:
 
     def _examine(self, second: bool = False, kernel: bool = False) -> Observation:
         """A full card, which may pass, has nothing free."""
-        device, run, fresh = self._device, self._workers.run, WorkerSpec(fresh=True)
+        device, run = self._device, self._workers.run
+        fresh = WorkerSpec({} if second else _CHEAP_CONTEXT, fresh=True)  # a second measures a usual one
         call = {"second": second, "kernel": kernel and device.has_torch}
         try:
             seen = run(health.examine, call, device.host(), fresh, device.has_torch, self._seconds)

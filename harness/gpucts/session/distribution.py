@@ -1,5 +1,6 @@
 """How the cases are spread over processes, where pytest-xdist's defaults do not suit a fleet."""
 
+import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +36,7 @@ def prepare(config: pytest.Config) -> None:
         raise BadInput("--dist each and --count cannot be used: a report holds each case once")
     if getattr(option, "tx", None) and option.dist == "no":
         option.dist = "load"  # xdist would ignore --tx and run everything here
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or each process spins a thread on every core
     if getattr(option, "maxschedchunk", 1) is None:
         option.maxschedchunk = 1  # cases come longest first, so a batch of them would be lopsided
 
