@@ -24,12 +24,12 @@ _LEAST_FREE_BYTES = 2**30
 def compiling_ahead(scratch: str | None, cores: int) -> Iterator[None]:
     """The helpers end with the block, and what they have compiled by then serves later imports too."""
     helpers: list[int] = []
-    if scratch and cores >= _LEAST_CORES and shutil.disk_usage(scratch).free >= _LEAST_FREE_BYTES:
-        folder, packages = f"{scratch}/bytecode", _without_bytecode()
-        _read_from(folder, packages)
+    packages = _without_bytecode() if cores >= _LEAST_CORES else []
+    if packages and scratch and shutil.disk_usage(scratch).free >= _LEAST_FREE_BYTES:
+        _read_from(folder := f"{scratch}/bytecode", packages)
         with suppress(OSError):  # another server has begun it, or no more processes are allowed
             os.mkdir(folder)
-            for number in range(count := min(cores - 1, _MOST_HELPERS) * bool(packages)):
+            for number in range(count := min(cores - 1, _MOST_HELPERS)):
                 helpers.append(os.fork() or _compile(folder, packages, slice(number, None, count)))
     yield
     for pid in helpers:
