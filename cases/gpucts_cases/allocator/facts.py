@@ -17,6 +17,7 @@ _OF_SEQUENCES = {
     "invalid_capture": "the sequence synchronizes inside a capture, or another thread disturbs a global one",
     "uses_pool": "the sequence uses a MemPool",
     "outlives_shared_pool": "a block outlives a private pool that has held another block",
+    "empties_under_pending_free": "so does a pending free, until the cache is emptied while a pool is in use",
     "nests_pools": "a thread that is in a pool enters another, or captures",
     "reenters_pool": "the sequence enters a pool that a thread or a capture is in",
     "recaptures_pool": "begin_capture names a MemPool whose earlier graphs are gone, or may have failed",
@@ -79,6 +80,7 @@ class Tracker:
         self._model, self._found = Model(), Counter(expandable=int(call["settings"]["expandable_segments"]))
         self._pools: list[int | None] = []
         self._torchs_own, self._captured = set[int | None](), set[int | None]()
+        self._with_pending_frees = set[int | None]()
         self._refusal, self._options = dict[str, Any](), dict(call["settings"])
         self._busy = self._pending = self._deferred = self._lowered = False
         self._largest_classic = 0
@@ -127,7 +129,11 @@ class Tracker:
             self._busy or bool(freed and freed.stream == step["stream"] == 0)
         )
         may_fail = op == "end_capture" and bool(model.capture and model.capture.disturbed)
+        if op in ("empty_cache", "capture") and model.is_possible(step):  # torch.cuda.graph empties it too
+            self._empty_cache()
         effects = model.apply(step)
+        self._with_pending_frees |= {block.pool for block in effects.freed if block.recorded}
+        self._with_pending_frees -= mem_pools - _mem_pools(model)  # a MemPool waits for its own as it goes
         self._pending &= op != "empty_cache" or model.capture is not None
         self._pending |= any(block.recorded for block in effects.freed)
         capturing = {*model.capture.step["streams"]} if model.capture else set()
@@ -161,6 +167,13 @@ class Tracker:
         found["short"] += op in ("cap", "refuse")
         found["expandable"] += self._options["expandable_segments"]
         self._refusal = step if "function" in step else self._refusal
+
+    def _empty_cache(self) -> None:
+        """torch first waits for the pending frees, unless a pool is in use."""
+        if not self._model.pools_in_use():
+            self._with_pending_frees.clear()
+        closed = self._with_pending_frees - {None, *self._model.open_pools()}
+        self._found["empties_under_pending_free"] += any(self._pools.count(each) > 1 for each in closed)
 
     def _follow_max_split(self, step: Step, allocated: list[Block]) -> None:
         if self._options["expandable_segments"] is False or "pluggable" in self._model.kinds.values():

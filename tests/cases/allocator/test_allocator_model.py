@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from gpucts.errors import BadInput
+from gpucts.known import entries
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Mismatch
 from gpucts_cases.allocator.facts import Tracker
@@ -89,6 +90,13 @@ def test_the_fixed_programs_alone_hold_every_kind_of_step(lacking):
     plans = [plain_program(MODES["classic"], theme, lacking) for theme in (*THEMES, "everything")]
     assert not any(Tracker(call).risks() for call in plans)
     assert {step["op"] for call in plans for step in call["steps"]} >= set(PROGRAM_STEP_KINDS)
+
+
+@pytest.mark.parametrize("missing", ["enter_pool", "record_stream", "drop_graph", "empty_cache"])
+def test_a_pending_free_is_a_risk_only_in_a_dropped_pool_that_is_emptied_without_waiting(missing):
+    call = next(e.witness for e in entries.load_all([]) if e.id == "pool-deleted-under-a-pending-free")
+    assert Tracker(call).risks() == {"empties_under_pending_free"}
+    assert not Tracker(call | {"steps": [step for step in call["steps"] if step["op"] != missing]}).risks()
 
 
 @pytest.mark.parametrize("seed", range(5))
