@@ -57,6 +57,7 @@ class Check:
         self.device, self._turn, self._send = tester.device, turn or Turn(), send
         self.profile = "smoke" if settings.duration and not self._turn.number else settings.profile
         self._began = self._last_sent = time.monotonic()
+        self._waited_before = tester.health.waited
         self._settings, self._tester, self._cpu = settings, tester, cpu
         self._tally = self._turn.tally
         self._result = CaseResult(case, Outcome.PASSED)
@@ -159,6 +160,8 @@ class Check:
         elif result.outcome is Outcome.PASSED and not result.defect and not tally.suffices:
             # A later turn may be cut short, and the first has had its say.
             self._conclude(*((Outcome.SKIPPED, "") if self._turn.number else _no_pass(tally)))
+        # Or one slow call would make every case that waited for it look slow.
+        self._turn.seconds -= min(seconds, self._tester.health.waited - self._waited_before)
         result = self._with_totals(result, seconds)
         regimes = dict.fromkeys(() if result.unavailable else self.support.regimes, 0) | tally.regimes
         lacks = {"lacks": ", ".join(self.support.cannot)} if self.support.cannot else {}

@@ -57,6 +57,8 @@ class Health:
     def __init__(self, workers: Workers, device: Device, call_timeout: float) -> None:
         self._workers, self._device = workers, device
         self._seconds = max(LEAST_SECONDS, call_timeout)
+        self.waited = 0.0
+        """The seconds for which calls have stood in line for the card."""
 
     def admitted(self) -> Device:
         """The card, with what it has to offer. Raises Unfit with the cause and the remedy."""
@@ -96,7 +98,9 @@ class Health:
             raise NoRoom(f"it needs more of the card's memory than the {sized(device.room)} that are free")
         try:
             alone = spec.exclusive or (spec.is_large and 8 * spec.memory > device.room)
+            asked = time.monotonic()
             with using_card(device.uuid, alone, workers.shed):
+                self.waited += time.monotonic() - asked
                 return attempt()
         except WorkerFailure as failure:
             if device.backend == "cpu" or not out_of_memory(failure):
