@@ -58,7 +58,7 @@ def test_a_range_of_dates_is_narrowed_past_a_build_that_cannot_be_installed(site
         "the failure comes between torch==2.99.0.dev20260102+cpu (torch 2.99.0.dev20260102+cpu)"
     )
     assert "dev20260104" in lines[-1]
-    (interpreter,) = site.folder.glob("cache/gpucts/builds/*0102*/bin/python")
+    (interpreter,) = site.folder.glob("cache/gpucts/builds/*.dev20260102+*/bin/python")
     assert "no change between the ends" in site.gpucts("bisect", SAVED, good, interpreter, status=1)
     assert "only those from 20260101" in site.gpucts(
         "bisect", SAVED, "2025-01-01..2025-02-01", "--index=index", status=4
