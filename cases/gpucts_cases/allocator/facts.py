@@ -17,7 +17,7 @@ _OF_SEQUENCES = {
     "invalid_capture": "the sequence synchronizes inside a capture, or another thread disturbs a global one",
     "uses_pool": "the sequence uses a MemPool",
     "outlives_shared_pool": "a block outlives a private pool that has held another block",
-    "empties_under_pending_free": "so does a pending free, until the cache is emptied while a pool is in use",
+    "empties_under_pending_free": "the cache is emptied beside a pool in use, and a gone one awaits a free",
     "nests_pools": "a thread that is in a pool enters another, or captures",
     "reenters_pool": "the sequence enters a pool that a thread or a capture is in",
     "recaptures_pool": "begin_capture names a MemPool whose earlier graphs are gone, or may have failed",
