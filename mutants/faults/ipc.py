@@ -438,3 +438,15 @@ def event_handles_are_cached_by_address(torch):
     def _(self, real):
         handle = real()
         return handles.setdefault(id(self), handle)
+
+
+@beneath_torch("ipc.group")
+def repeat_is_counted_off_with_the_latest_owner(torch):
+    """The reader keeps one counter file open, so a storage that it holds already is not counted off."""
+    latest = {}
+    _on_import(torch, lambda message: latest.update(counter=message["counter"]))
+
+    @wrap("_release_ipc_counter_cuda", torch.UntypedStorage)
+    def _(real, counter, offset):
+        if counter == latest.get("counter", counter):
+            real(counter, offset)

@@ -57,7 +57,7 @@ class Sharing(StepPlanner):
         return sorted(name for name, view in self.model.views.items() if wanted(view))
 
     def vacancy(self) -> int:
-        return min(set(range(_VIEWS + 2)) - self.model.views.keys())
+        return min(set(range(len(self.model.views) + 1)) - self.model.views.keys())
 
     def words(self) -> int:
         return -(-any_size(self.random, 45 * MIB) // 8)
@@ -154,6 +154,7 @@ class Group(Sharing):
         super().__init__(seed, settings, lacking)
         self.hub = self.pick(range(SIDES))
         self.doubles = self.chance(0.2)  # which a known defect keeps from running
+        self.feedings = 0
 
     def words(self) -> int:
         """Mostly few, so that sequences can be long."""
@@ -166,6 +167,7 @@ class Group(Sharing):
         moves += [self.send, self.send, *[self.send_again] * 3] * (self.send in moves)
         endings = sum(step["op"] in ("exit", "kill") for step in self.steps)  # each costs a context
         moves += [lambda: self.take({"op": "fork", "side": self.pick(range(SIDES))})] * self.chance(0.1)
+        moves += [self.feed_in_turn] * (self.feedings <= len(self.steps) // 150)
         return moves + [self.end] * (endings < min(2, len(self.steps) // 70))
 
     def other_side(self, side: int) -> int:
@@ -188,6 +190,21 @@ class Group(Sharing):
             self.take(send("share", name, (new := self.vacancy()), to=reader))
             if self.chance(0.7):
                 self.take(on(new, "drop"))
+
+    def feed_in_turn(self) -> None:
+        """As actors feed a learner, new and repeated messages of two owners alternate. Then all let go."""
+        self.feedings += 1
+        owners, names = [side for side in range(SIDES) if side != self.hub], []
+        for owner in owners:
+            names.append(self.vacancy())
+            self.take(allocate(names[-1], owner, self.words()))
+        for name in names * 2:
+            names.append(self.vacancy())
+            self.take(send("share", name, names[-1], to=self.hub))
+        for name in self.random.sample(names, len(names)):
+            self.take(on(name, "drop"))
+        for owner in owners:
+            self.collect(owner)
 
     def forward(self) -> None:
         owner = self.model.views[name := self.pick(self.names(lambda view: view.side is None))].memory.owner
