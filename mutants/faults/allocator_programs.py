@@ -489,3 +489,14 @@ def chunks_open_to_a_peer_never_go_back(torch):
     def _(real, handle):
         mapped.pop(handle, None)
         return real(handle) if len(cards.pop(handle, ())) < 2 else 0
+
+
+@beneath_torch("first_use", subsystem="allocator")
+def statistics_start_the_card(torch):
+    """They start it in place of giving zeros, after which no forked child can use it."""
+
+    @wrap("memory_stats_as_nested_dict", torch.cuda.memory, torch.cuda)
+    def _(real, device=None):
+        if not torch.cuda._is_in_bad_fork():
+            torch.cuda.init()
+        return real(device)

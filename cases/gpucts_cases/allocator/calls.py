@@ -80,6 +80,12 @@ REPEATS = shape({key: kind for key, kind in _SEQUENCE.items() if key != "exit?"}
 CYCLE = shape(SETTINGS | {"cycle": list_of(shape(_CYCLE_ENTRY)), "rounds": Positive})
 RELEASE = shape(SETTINGS | {"sizes": list_of(Positive), "rounds": Positive, "thread?": Literal[0, 1]})
 STREAMS = shape(SETTINGS)
+IDLE_FUNCTIONS = (
+    *("empty_cache", "memory_stats", "memory_stats_as_nested_dict", "host_memory_stats"),
+    *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
+)
+"""Of torch.cuda: those which torch keeps from starting the card."""
+FIRST_USE = shape(SETTINGS | {"functions": list_of(one_of(IDLE_FUNCTIONS)), "word": _COUNT})
 _CHURN = {"threads": Literal[1, 2, 3, 4], "requests": _COUNT, "live": _COUNT, "seed": Whole}
 _CHURN |= {"largest": Annotated[int, Meta(ge=32)], "history?": Annotated[int, Meta(ge=16)]}
 _BACKEND = {"backend?": one_of(["cudaMallocAsync"])}

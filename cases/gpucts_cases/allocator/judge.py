@@ -144,5 +144,10 @@ def judge_streams(call: Call, observation: Observation, verdict: Verdict) -> Non
     verdict.count(1, "checks")
 
 
+def judge_first_use(call: Call, observation: Observation, verdict: Verdict) -> None:
+    verdict.equal("contents", observation["word"], call["word"], at=("word",))
+    verdict.equal("exit", observation["exit status"], 0, at=("exit status",))
+
+
 def judge_snapshot(call: Call, observation: Observation, verdict: Verdict) -> None:
     verdict.equal("references lost", observation["lost"], 0, at=("lost",))

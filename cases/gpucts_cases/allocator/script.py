@@ -349,6 +349,15 @@ def write_checkpoints(listing: Listing) -> None:
     listing.add(OPENING, *map(line_of, listing.call["steps"]), "live.clear()")
 
 
+def write_first_use(listing: Listing) -> None:
+    word = listing.call["word"]
+    listing.add(
+        *(f"torch.cuda.{name}()" for name in listing.call["functions"]),
+        "if os.fork(): sys.exit(os.wait()[1] != 0)",
+        f'assert torch.tensor([{word}]).to("cuda").item() == {word}',
+    )
+
+
 def write_snapshot(listing: Listing) -> None:
     listing.add(
         "torch.cuda.init()",

@@ -66,5 +66,6 @@ def simpler_churns(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     return (call | {key: call[key] // 2} for key in least if call[key] // 2 >= least[key])
 
 
+simpler_first_uses = shorter("functions", lambda name: ())
 simpler_releases = shorter("sizes", rounder_sizes)
 simpler_peer_calls = shorter("blocks", _plainer)

@@ -166,6 +166,17 @@ SNAPSHOT = Property(
     script=script.write_snapshot,
 )
 
+FIRST_USE = Property(
+    "first_use",
+    "gpucts_cases.allocator.worker.first_use:ask_and_fork",
+    judge.judge_first_use,
+    lambda call: f"allocator, {', '.join(call['functions'])} and a fork before the card's first use",
+    shrink.simpler_first_uses,
+    worker=lambda call: worker_on_one_connection(call, [8]),
+    shape=calls.FIRST_USE,
+    script=script.write_first_use,
+)
+
 
 def _churn_worker(call: Call) -> WorkerSpec:
     return _backend_worker(call, [2 * call["live"] * call["largest"] + 2**26] * call["threads"])
@@ -225,7 +236,7 @@ def lane(case: str, profile: str) -> str:
 
 
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]
-_PROPERTIES += [REPEATS, TRANSFER_REPEATS, SNAPSHOT, CHURN, STREAMS]
+_PROPERTIES += [REPEATS, TRANSFER_REPEATS, SNAPSHOT, FIRST_USE, CHURN, STREAMS]
 SUBSYSTEM = Subsystem(
     "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
 )

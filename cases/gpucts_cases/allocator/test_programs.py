@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
 from gpucts.host import Call
+from gpucts_cases.allocator.calls import IDLE_FUNCTIONS
 from gpucts_cases.allocator.generate.checkpoints import Branches
 from gpucts_cases.allocator.generate.programs import REGISTERING, THEMES, Programs
 from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
@@ -15,6 +16,7 @@ from gpucts_cases.allocator.generate.transfers import BetweenCards, Reuse, Trans
 from gpucts_cases.allocator.subsystem import (
     CHECKPOINTS,
     CHURN,
+    FIRST_USE,
     RELEASE,
     REPEATS,
     SEQUENCE,
@@ -67,6 +69,13 @@ def test_another_card(check: Check, mode: str) -> None:
     check.needs("programs", "peer access")
     calls = Programs.calls(MODES[mode], 90, theme="everything", lacking=check.support.cannot, tame=True)
     check(SEQUENCE, calls.map({"other_card": True}.__or__), Examples(3, 20))
+
+
+def test_first_use(check: Check) -> None:
+    """Statistics and empty_cache do not start the card, so a child that is forked after them can use it."""
+    pinned = "pinned statistics" in check.support.can
+    functions = [name for name in IDLE_FUNCTIONS if pinned or not name.startswith("host_")]
+    check(FIRST_USE, fixed=[{"settings": MODES["classic"], "functions": functions, "word": 7}])
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
