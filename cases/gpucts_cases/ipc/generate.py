@@ -168,7 +168,10 @@ class Group(Sharing):
         endings = sum(step["op"] in ("exit", "kill") for step in self.steps)  # each costs a context
         moves += [lambda: self.take({"op": "fork", "side": self.pick(range(SIDES))})] * self.chance(0.1)
         moves += [self.feed_in_turn] * (self.feedings <= len(self.steps) // 150)
-        return moves + [self.end] * (endings < min(2, len(self.steps) // 70))
+        return moves + [self.end] * bool(endings < min(2, len(self.steps) // 70) and self.imports())
+
+    def imports(self) -> list[int]:
+        return self.names(lambda view: view.side not in (None, view.memory.owner))
 
     def other_side(self, side: int) -> int:
         """Mostly the same one, which so comes to hold tensors of both the others."""
@@ -183,7 +186,7 @@ class Group(Sharing):
         pairs = [
             (name, views[held].side)
             for name in self.names(lambda view: view.is_own)
-            for held in self.names(lambda view: view.side not in (None, view.memory.owner))
+            for held in self.imports()
             if views[held].memory is views[name].memory
         ]
         for name, reader in self.random.sample(pairs, min(len(pairs), 1)):
@@ -230,8 +233,7 @@ class Group(Sharing):
 
     def end(self) -> None:
         """Mostly one whose tensors others hold. Often they then let go of them all."""
-        held = self.names(lambda view: view.side not in (None, view.memory.owner))
-        owners = [self.model.views[name].memory.owner for name in held] * 4
+        owners = [self.model.views[name].memory.owner for name in self.imports()] * 4
         self.take({"op": self.pick(["exit", "kill"]), "side": self.pick([*range(SIDES), *owners])})
         for name in self.names(lambda view: view.memory.orphaned) if self.chance(0.7) else ():
             self.take(on(name, "drop"))
