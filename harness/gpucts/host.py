@@ -52,6 +52,9 @@ class Host:
         """Says that this process is unfit for another call, as after a fault made on purpose."""
         self.retired = True
 
+    def take_card(self) -> None:
+        """In an exclusive call that `shares_at_first`: returns once it has the card to itself."""
+
     def spawn(self, function: Callable[..., object], *arguments: object) -> Peer:
         """Runs the module-level `function(connection, host, *arguments)` in a new process."""
         ours, theirs = multiprocessing.Pipe()

@@ -31,6 +31,8 @@ class WorkerSpec:
     """torch reads the environment as it loads, so these workers cost an import of their own."""
     common: bool = False
     """The process is dear to start, so it serves every subsystem, and is the last idle one to go."""
+    shares_at_first: bool = False
+    """An exclusive call runs beside the others until `host.take_card()`, and may be begun twice."""
 
     @property
     def is_large(self) -> bool:

@@ -13,7 +13,7 @@ from gpucts.workers import WorkerSpec
 from gpucts_cases.allocator import calls, facts, judge, script, shrink
 from gpucts_cases.allocator.generate.fixed import INVALID_CAPTURE
 from gpucts_cases.allocator.generate.steps import OPTIONS
-from gpucts_cases.kits.leaks import LEAK_PATIENCE
+from gpucts_cases.kits.leaks import leak_worker
 from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_for, worker_on_one_connection
 from gpucts_cases.kits.worker.options import LATER_OPTIONS
 from gpucts_reference.allocator import Model
@@ -64,8 +64,8 @@ REPEATS = replace(
     judge=judge.judge_repeats,
     describe=calls.describe_repeats,
     simpler=shrink.simpler_repeats,
-    worker=lambda call: worker_on_one_connection(
-        call, _requests(call), exclusive=True, patience=LEAK_PATIENCE
+    worker=lambda call: leak_worker(
+        worker_on_one_connection(call, _requests(call), exclusive=bool(call.get("crowded")))
     ),
     shape=calls.REPEATS,
     script=None,
@@ -91,7 +91,7 @@ RELEASE = Property(
     calls.describe_release,
     shrink.simpler_releases,
     facts.option_facts,
-    lambda call: worker_on_one_connection(call, call["sizes"], exclusive=True, patience=LEAK_PATIENCE),
+    lambda call: leak_worker(worker_on_one_connection(call, call["sizes"])),
     shape=calls.RELEASE,
 )
 
@@ -139,7 +139,7 @@ TRANSFER_REPEATS = replace(
     run="gpucts_cases.allocator.worker.transfers:repeat_transfers",
     judge=judge.judge_transfer_repeats,
     describe=lambda call: calls.describe_transfers(call).replace("streams", "streams, round after round,", 1),
-    worker=lambda call: replace(TRANSFERS.worker(call), exclusive=True, patience=LEAK_PATIENCE),
+    worker=lambda call: leak_worker(TRANSFERS.worker(call)),
     script=None,
 )
 

@@ -1,7 +1,6 @@
 """The properties of shared tensors, and what can be checked of them on a device."""
 
 from dataclasses import replace
-from typing import Any
 
 from packaging.version import Version
 
@@ -11,7 +10,7 @@ from gpucts.subsystem import WHOLE_CARD, Prober, Property, Subsystem, Support
 from gpucts.workers import WorkerSpec
 from gpucts_cases.ipc import calls, facts, judge, script, shrink
 from gpucts_cases.ipc.generate import allocate, send
-from gpucts_cases.kits.leaks import LEAK_PATIENCE
+from gpucts_cases.kits.leaks import leak_worker
 from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_on_one_connection
 from gpucts_reference.ipc import Model
 from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
@@ -27,8 +26,8 @@ REMEDY = (
 )
 
 
-def _fresh_worker(call: Call, words: list[int], **more: Any) -> WorkerSpec:
-    return worker_on_one_connection(call, [8 * count for count in words], **more)
+def _fresh_worker(call: Call, words: list[int]) -> WorkerSpec:
+    return worker_on_one_connection(call, [8 * count for count in words])
 
 
 def _sequence_worker(call: Call) -> WorkerSpec:
@@ -57,7 +56,7 @@ ROUNDS = Property(
     calls.describe_rounds,
     shrink.simpler_rounds,
     facts.call_facts,
-    lambda call: _fresh_worker(call, call["words"], exclusive=call["whole_card"], patience=LEAK_PATIENCE),
+    lambda call: leak_worker(_fresh_worker(call, call["words"]), reads_card=call["whole_card"]),
     shape=calls.ROUNDS,
     script=script.write_rounds,
 )
@@ -66,7 +65,7 @@ ROUNDS = Property(
 def _repeats_worker(call: Call) -> WorkerSpec:
     """A doubled round takes twice the memory."""
     once = _sequence_worker(call)
-    return replace(once, memory=2 * once.memory, exclusive=True, patience=LEAK_PATIENCE)
+    return leak_worker(replace(once, memory=2 * once.memory))
 
 
 REPEATS = replace(

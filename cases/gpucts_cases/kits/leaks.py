@@ -1,6 +1,7 @@
 """Turns what worker/leaks.py found into a verdict."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import combinations, pairwise
 from statistics import median_low, quantiles
 
@@ -8,11 +9,18 @@ from gpucts.check import Check
 from gpucts.host import Observation, Unsupported
 from gpucts.regions import Facts
 from gpucts.verdict import Mismatch, Verdict
+from gpucts.workers import WorkerSpec
 from gpucts_cases.kits.worker.gauges import FDS
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
 
-LEAK_PATIENCE = 5
-"""For the worker of a leak call, which may sample for MOST_SECONDS and then confirm in two more processes."""
+_PATIENCE = 5
+"""A leak call may sample for MOST_SECONDS, and then confirm in two more processes."""
+
+
+def leak_worker(spec: WorkerSpec, reads_card: bool = True) -> WorkerSpec:
+    """Its contexts, its judged pass and its warm-up need not keep other calls off the card."""
+    exclusive = spec.exclusive or reads_card
+    return replace(spec, patience=_PATIENCE, exclusive=exclusive, shares_at_first=not spec.exclusive)
 
 
 def quiet_rounds(check: Check) -> int:

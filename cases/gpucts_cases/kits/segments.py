@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from random import Random
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from hypothesis import strategies as st
@@ -61,10 +61,10 @@ def worker_for(call: Call, requests: Iterable[int]) -> WorkerSpec:
     return WorkerSpec(environment, memory=memory)
 
 
-def worker_on_one_connection(call: Call, requests: Iterable[int], **more: Any) -> WorkerSpec:
+def worker_on_one_connection(call: Call, requests: Iterable[int], exclusive: bool = False) -> WorkerSpec:
     """A new one, whose context is cheap. Its streams may wait for each other."""
     spec = worker_for(call, requests)
-    return replace(spec, environment={**spec.environment, **ONE_STREAM}, fresh=True, **more)
+    return replace(spec, environment={**spec.environment, **ONE_STREAM}, fresh=True, exclusive=exclusive)
 
 
 def cover_settings(call: Call, verdict: Verdict) -> None:

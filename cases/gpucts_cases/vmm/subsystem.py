@@ -6,7 +6,7 @@ from gpucts.devices import Device
 from gpucts.host import Call
 from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerSpec
-from gpucts_cases.kits.leaks import LEAK_PATIENCE
+from gpucts_cases.kits.leaks import leak_worker
 from gpucts_cases.kits.worker.driver import ONE_STREAM
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
 from gpucts_cases.vmm import facts, script
@@ -33,11 +33,10 @@ _HIP_SHARES_SINCE = (6, 2)
 
 def _worker(call: Call) -> WorkerSpec:
     chunks = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
-    exclusive = DEVICE_MEMORY in call.get("gauges", ())
-    times = 1 + exclusive + call.get("rivals", 0)  # an exclusive call has a doubled round
-    memory = int(chunks * max(call["least_chunk"], TORCH_CHUNK)) * times
-    patience = LEAK_PATIENCE if "gauges" in call else 1
-    return WorkerSpec(ONE_STREAM, exclusive=exclusive, patience=patience, memory=memory)
+    reads_card = DEVICE_MEMORY in call.get("gauges", ())
+    times = 1 + reads_card + call.get("rivals", 0)  # the card's gauge brings a doubled round
+    spec = WorkerSpec(ONE_STREAM, memory=int(chunks * max(call["least_chunk"], TORCH_CHUNK)) * times)
+    return leak_worker(spec, reads_card) if "gauges" in call else spec
 
 
 SEQUENCE = Property(

@@ -4,13 +4,13 @@ import random
 import re
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 
 from gpucts.devices import Device
 from gpucts.engine import machine
 from gpucts.engine.cardlock import using_card
-from gpucts.engine.pool import Workers
+from gpucts.engine.pool import TakeCard, Workers
 from gpucts.host import Observation, Unsupported
 from gpucts.reports.plaintext import sized
 from gpucts.worker import health
@@ -36,6 +36,10 @@ _TRIES_ALONE = 8
 
 class NoRoom(Unsupported):
     """The card lacks the memory for this one call."""
+
+
+class _InTheWay(Exception):
+    """A call that waits for the card must give its contexts to another."""
 
 
 class Unfit(Exception):
@@ -91,22 +95,43 @@ class Health:
             self._wait_for_room()
         return True
 
-    def with_room(self, attempt: Callable[[], Observation], spec: WorkerSpec) -> Observation:
+    def with_room(self, attempt: Callable[[TakeCard], Observation], spec: WorkerSpec) -> Observation:
         """Runs a call under the card's lock. One that runs out of memory gets the card to itself."""
-        device, workers = self._device, self._workers
+        device = self._device
         if spec.memory > device.room:
             raise NoRoom(f"it needs more of the card's memory than the {sized(device.room)} that are free")
         try:
-            alone = spec.exclusive or (spec.is_large and 8 * spec.memory > device.room)
-            asked = time.monotonic()
-            with using_card(device.uuid, alone, workers.shed):
-                self.waited += time.monotonic() - asked
-                return attempt()
+            return self._in_turn(attempt, spec)
+        except _InTheWay:
+            return self.with_room(attempt, replace(spec, shares_at_first=False))
         except WorkerFailure as failure:
             if device.backend == "cpu" or not out_of_memory(failure):
                 raise
         with self._to_ourselves():
-            return self._alone(attempt, max(spec.memory, SMALL_CALL))
+            return self._alone(lambda: attempt(lambda: None), max(spec.memory, SMALL_CALL))
+
+    def _in_turn(self, attempt: Callable[[TakeCard], Observation], spec: WorkerSpec) -> Observation:
+        alone = spec.exclusive and not spec.shares_at_first
+        alone |= spec.is_large and 8 * spec.memory > self._device.room
+
+        def wait(make_room: Callable[[], object]) -> None:
+            asked = time.monotonic()
+            lock.enter_context(using_card(self._device.uuid, alone, make_room))
+            self.waited += time.monotonic() - asked
+
+        def give_way() -> None:
+            raise _InTheWay
+
+        def take_card() -> None:
+            nonlocal alone
+            if spec.exclusive and not alone:
+                alone = True
+                lock.close()
+                wait(give_way)
+
+        with ExitStack() as lock:
+            wait(self._workers.shed)
+            return attempt(take_card)
 
     def _to_ourselves(self) -> AbstractContextManager[None]:
         self._workers.shed()

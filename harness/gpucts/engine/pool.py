@@ -6,10 +6,10 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpucts.engine import interpreter, machine
 from gpucts.engine.arrays import Arriving, ToWorker
@@ -28,6 +28,8 @@ _QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
 
 START_SECONDS = 180.0
 """A first import of torch from a network disk can take minutes."""
+
+TakeCard = Callable[[], None]
 
 
 class _Output:
@@ -97,12 +99,24 @@ class _Worker:
             os.close(self.output.fd)
             raise
 
-    def run(self, function: Run, call: Call, host: Host, seconds: float) -> Observation:
+    def run(self, function: Run, call: Call, host: Host, seconds: float, take_card: TakeCard) -> Observation:
         self.output.clear()
-        self.child.channel.settimeout(seconds)
         self.retired = True
+        kind, answer = self._exchange((locate(function), call, vars(host)), seconds)
+        while kind == serving.WANTS_CARD:
+            take_card()
+            kind, answer = self._exchange(None, seconds)
+        if kind == "unsupported":
+            raise Unsupported(printable(answer))
+        if kind != "observed":
+            raise WorkerFailure(kind, printable(answer), self.output.tail())
+        observation: Observation = answer
+        return observation
+
+    def _exchange(self, message: object, seconds: float) -> tuple[str, Any]:
+        self.child.channel.settimeout(seconds)
         try:
-            wire.send(self.child.channel, (locate(function), call, vars(host)), ToWorker)
+            wire.send(self.child.channel, message, ToWorker)
             kind, answer, self.retired = wire.receive(self.child.channel, Arriving)
         except TimeoutError:
             output = self.output.stuck_at(self.child.pid)
@@ -113,12 +127,7 @@ class _Worker:
                 message = "the host ran out of memory, and killed a worker. Give it more, or lower -n"
                 raise WorkerFailure("killed", message, "") from None
             raise WorkerFailure("crash", f"the worker {serving.ending(code)}", self.output.tail()) from None
-        if kind == "unsupported":
-            raise Unsupported(printable(answer))
-        if kind != "observed":
-            raise WorkerFailure(kind, printable(answer), self.output.tail())
-        observation: Observation = answer
-        return observation
+        return kind, answer
 
     def close(self) -> None:
         self.child.kill()
@@ -163,6 +172,7 @@ class Workers:
         with_torch: bool,
         seconds: float,
         owner: str = "",
+        take_card: TakeCard = lambda: None,
     ) -> Observation:
         """Each `owner` has its own workers, so that one subsystem's leftovers never meet another's calls."""
         key = (*_kind(owner, spec), host.backend, host.index, with_torch)
@@ -173,7 +183,7 @@ class Workers:
                 self._idle.pop(min(self._idle, key=lambda key: key[0] is None)).close()
             worker = self._start(locate(function)[0], spec, with_torch)
         try:
-            return worker.run(function, call, host, seconds * spec.patience)
+            return worker.run(function, call, host, seconds * spec.patience, take_card)
         finally:
             if once or worker.retired:
                 worker.close()

@@ -15,15 +15,22 @@ from gpucts.host import Host, Peer, Unsupported
 from gpucts.worker import wire
 from gpucts.worker.forkserver import Child
 
+WANTS_CARD = "wants the card"
+
 _peers: list[Child] = []
 
 
 class _WorkerHost(Host):
     """Takes second processes from the fork server, which costs no new import of torch."""
 
-    def __init__(self, server: bytes, **fields: Any) -> None:
+    def __init__(self, server: bytes, run: socket.socket | None = None, **fields: Any) -> None:
         super().__init__(**fields)
-        self._server = server
+        self._server, self._run = server, run
+
+    def take_card(self) -> None:
+        if self._run:
+            wire.send(self._run, (WANTS_CARD, None, True))
+            wire.receive(self._run)
 
     def spawn(self, function: Callable[..., object], *arguments: object) -> Peer:
         child = Child(self._server, _serve_peer, sys.stdout.fileno(), [function.__module__], dict(os.environ))
@@ -50,7 +57,7 @@ def serve(channel: socket.socket, server: bytes) -> None:
             (module, function), call, fields = wire.receive(channel)
         except EOFError:
             return
-        host = _WorkerHost(server, **fields)
+        host = _WorkerHost(server, channel, **fields)
         try:
             observation = getattr(importlib.import_module(module), function)(call, host)
             if not host.retired:

@@ -54,6 +54,16 @@ def test_healthy_rounds_pass_with_enough_samples_whatever_the_call_says(tmp_path
     assert verdict.tally.judged["rounds"] >= 3 * LEAST_ROUNDS
 
 
+def test_the_card_is_taken_after_the_warm_up_and_before_the_first_reading():
+    events = []
+    rounds = SimpleNamespace(
+        run_round=lambda: events.append("round"),
+        read_gauges=lambda: events.append("reading") or {DEVICE_MEMORY: 0},
+    )
+    find_leaks(rounds, {}, SimpleNamespace(take_card=lambda: events.append("card")))
+    assert events[:3] == ["round", "card", "reading"]
+
+
 @pytest.mark.parametrize(
     ("gauge", "amount"), [("fds", "1"), ("address space", "2 MiB"), (DEVICE_MEMORY, "2 MiB")]
 )

@@ -19,7 +19,7 @@ def test_the_wait_for_the_card_is_left_out_of_each_case(monkeypatch):
         clock.now += 30
         yield
 
-    def call():
+    def call(take_card):
         clock.now += 2
 
     monkeypatch.setattr(health, "time", clock)

@@ -5,7 +5,7 @@ It decides as it samples, and so runs in the worker. docs/leaks.md derives its e
 
 import random
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from statistics import median_low
 from typing import Any, Protocol
 
@@ -129,10 +129,16 @@ class Gauge:
 
 
 def sample_gauges(
-    rounds: Rounds, quiet: int, clock: Any = time, draw: random.Random = _UNSEEDED, only: Collection[str] = ()
+    rounds: Rounds,
+    quiet: int,
+    clock: Any = time,
+    draw: random.Random = _UNSEEDED,
+    only: Collection[str] = (),
+    take_card: Callable[[], None] = lambda: None,
 ) -> dict[str, Gauge]:
     """While the card's gauge is on trial, a draw fills each slot of fixed length with a round or a rest."""
     rounds.run_round()  # loads code and starts processes
+    take_card()
     quiet = max(quiet, LEAST_ROUNDS)
     levels = rounds.read_gauges()
     gauges = {name: Gauge(name, levels[name], quiet) for name in only or levels}
@@ -161,7 +167,7 @@ def find_leaks(
     rounds: Rounds, call: Call, host: Host, only: Collection[str] = ()
 ) -> dict[str, dict[str, Any]]:
     """A summary for each gauge. The call's "rounds" may ask for more quiet rounds, but not for fewer."""
-    gauges = sample_gauges(rounds, call.get("rounds", 0), only=only)
+    gauges = sample_gauges(rounds, call.get("rounds", 0), only=only, take_card=host.take_card)
     card = gauges.get(DEVICE_MEMORY)
     if card and card.outcome == "leak":
         idle, busy = (_freed_by_exit(rounds, count, call, host) for count in (0, len(card.gains)))
