@@ -1,5 +1,7 @@
 """The pytest plugin. It stays idle unless the conformance cases are among the paths to run."""
 
+import atexit
+import gc
 import math
 import pickle
 import time
@@ -55,6 +57,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if settings:
         if servers is not None:  # the controller's own child, which must not outlast it
             die_with_parent()
+            atexit.register(gc.freeze)  # the controller waits for this exit, which is mostly collecting
         registry.add_folders(settings.cases)
         options.set_up(workers, settings.python, settings.call_timeout, settings.devices[0].has_torch)
     else:
