@@ -131,6 +131,8 @@ class Health:
 
         with ExitStack() as lock:
             wait(self._workers.shed)
+            if spec.exclusive and spec.shares_at_first:
+                self._workers.retire_cheap()  # or they end with this process, as another reads the card
             return attempt(take_card)
 
     def _to_ourselves(self) -> AbstractContextManager[None]:

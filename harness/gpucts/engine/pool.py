@@ -195,6 +195,10 @@ class Workers:
         for key in [key for key in self._idle if key[:2] == _kind(owner, spec)]:
             self._idle.pop(key).close()
 
+    def retire_cheap(self) -> None:
+        for key in [key for key in self._idle if key[0] is not None]:
+            self._idle.pop(key).close()
+
     def shed(self) -> None:
         """Gives a crowded card our contexts back, and keeps as few as possible from now on."""
         self.idle_limit = 1

@@ -67,6 +67,12 @@ def test_only_a_call_that_may_share_at_first_changes_its_hold(run, spec, alone):
     assert run(spec)["alone"] == alone
 
 
+def test_it_leaves_only_a_dear_worker_to_end_while_another_reads_the_card(run):
+    cheap, dear = (run(WorkerSpec(common=common))["pid"] for common in (False, True))
+    run(LATE)
+    assert [Path(f"/proc/{pid}").exists() for pid in (cheap, dear)] == [False, True]
+
+
 def test_it_begins_beside_a_sharer_and_its_wait_is_no_hang(run, tmp_path):
     with ThreadPoolExecutor() as pool:
         with using_card("card", False):
