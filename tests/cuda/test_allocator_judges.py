@@ -327,3 +327,15 @@ def test_a_fault_inside_a_known_region_still_fails(judge, entry, changes, fault,
     (defect,) = (each for each in defects if each.id == entry)
     checked = SUBSYSTEM.property_named(defect.witness_property)
     assert judge(SUBSYSTEM, checked, defect.witness | changes, fault) == kind
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_graph_that_is_dropped_from_another_card_is_replayed_on_its_own(judge, mode):
+    capture = {"op": "capture", "graph": 0, "block": 0, "size": MIB, "extra": 0, "stream": 1, "pool": 0}
+    steps = [capture, allocate(1, MIB) | {"pool": 0}, {"op": "drop_graph", "graph": 0, "replaying": True}]
+    call = {"settings": MODES[mode], "steps": steps, "other_card": True}
+
+    def lose_the_write(call, seen):
+        seen["steps"][2]["contents"][1] = seen["steps"][1]["contents"][1]
+
+    assert judge(SUBSYSTEM, SEQUENCE, call, lose_the_write) == "contents"

@@ -400,7 +400,8 @@ class Program:
     ) -> None:
         """After a reset the object lives on, and must hold nothing. It may then capture again."""
         if replaying:
-            self.replay(graph, late=True)
+            with torch.cuda.device(self.host.index):  # only the drop is from any card
+                self.replay(graph, late=True)
         dropped = self.graphs.pop(graph).graph
         if reset:
             dropped.reset()
