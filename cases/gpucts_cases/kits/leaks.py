@@ -13,14 +13,14 @@ from gpucts.workers import WorkerSpec
 from gpucts_cases.kits.worker.gauges import FDS
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
 
-_PATIENCE = 5
+LEAK_PATIENCE = 5
 """A leak call may sample for MOST_SECONDS, and then confirm in two more processes."""
 
 
 def leak_worker(spec: WorkerSpec, reads_card: bool = True) -> WorkerSpec:
     """Its contexts, its judged pass and its warm-up need not keep other calls off the card."""
     exclusive = spec.exclusive or reads_card
-    return replace(spec, patience=_PATIENCE, exclusive=exclusive, shares_at_first=not spec.exclusive)
+    return replace(spec, patience=LEAK_PATIENCE, exclusive=exclusive, shares_at_first=not spec.exclusive)
 
 
 def quiet_rounds(check: Check) -> int:
