@@ -109,21 +109,16 @@ class Tester:
     def _verdict(self, checked: Property, call: Call) -> Callable[[], Verdict]:
         return partial(self.verdict_type, checked.facts(call), self.known, self.witnesses.grants)
 
-    def _judge_witness(
-        self, checked: Property, call: Call, verdict: Callable[[], Verdict], may_raise: bool
-    ) -> CallResult:
+    def _judge_witness(self, checked: Property, call: Call, verdict: Callable[[], Verdict]) -> CallResult:
         if "faults_gpu" in checked.marks and not self.may_fault:
             raise Unsupported("the witness faults the GPU")
-        return self._judge_fairly(checked, call, verdict, may_raise)
+        return self._judge_fairly(checked, call, verdict)
 
-    def _judge_fairly(
-        self, checked: Property, call: Call, verdict: Callable[[], Verdict], may_raise: bool = False
-    ) -> CallResult:
+    def _judge_fairly(self, checked: Property, call: Call, verdict: Callable[[], Verdict]) -> CallResult:
         """A full card causes errors that do not say so, and a broken one fails every call."""
-        unexamined = ("wrong", "unjudged", *["exception"] * may_raise)
         for _ in range(_TRIES_ON_A_FULL_CARD):
             result = self._judge(checked, call, verdict())
-            if not result.failure or result.failure.kind in unexamined:
+            if not result.failure or result.failure.kind in ("wrong", "unjudged"):
                 return result
             if not self.health.was_full() or result.failure.kind == "hang":
                 return result

@@ -40,7 +40,7 @@ class Witnesses:
         self,
         subsystem: Subsystem,
         known: Sequence[KnownDefect],
-        judge: Callable[[Property, Call, Callable[[], Verdict], bool], CallResult],
+        judge: Callable[[Property, Call, Callable[[], Verdict]], CallResult],
         retire_worker: Callable[[Property, Call], None],
         folder: Path | None = None,
     ) -> None:
@@ -97,7 +97,7 @@ class Witnesses:
         facts = checked.facts(defect.witness)
         own_first = sorted(self._known, key=lambda other: other is not defect)
         verdict = partial(Verdict, facts, own_first, lambda other: other is defect or self.grants(other))
-        result = self._judge(checked, defect.witness, verdict, "exception" in defect.ceiling.steer)
+        result = self._judge(checked, defect.witness, verdict)
         steered = result.failure and result.failure.kind in defect.ceiling.steer
         if steered and defect.region.holds(LazyFacts(facts)).any():
             result.tally.excused[defect.id] += 1

@@ -75,18 +75,6 @@ def test_a_region_that_crashes_is_steered_around_and_counted(site):
     assert site.results()[SINGLE]["steered"]["large-x"] >= 1
 
 
-@pytest.mark.parametrize(
-    ("kind", "fault", "examined"), [("exception", "raise KeyError", False), ("crash", "os.abort()", True)]
-)
-def test_of_expected_failures_only_an_exception_spares_the_examination(site, kind, fault, examined):
-    site.plant(f"if x.numel() == 33: {fault}")
-    with (site.folder / "fault.py").open("a") as source:
-        source.write("  ones = torch.ones\n")
-        source.write("  torch.ones = lambda *a, **k: pathlib.Path('examined').touch() or ones(*a, **k)\n")
-    outcomes = run(site, region="{ size = 33 }", ceiling=f'{{ steer = ["{kind}"] }}', status=0)
-    assert (outcomes, (site.folder / "examined").exists()) == (("known", "passed"), examined)
-
-
 def test_other_calls_are_drawn_in_place_of_steered_ones(site):
     site.run(status=0)
     unsteered = site.results()[SINGLE]["examples"]
