@@ -367,3 +367,19 @@ def test_what_an_option_releases_after_an_invalid_capture_is_not_taken_for_the_c
         call["settings"] = MODES["classic"] | instead
 
     assert judge(SUBSYSTEM, SEQUENCE, call, released_without_the_option) == "kept"
+
+
+@pytest.mark.parametrize(
+    "option", [{"max_split_size_mb": 24}, {"garbage_collection_threshold": 0.1}], ids=str
+)
+def test_no_option_excuses_an_empty_cache_that_frees_one_segment_and_keeps_another(judge, option):
+    steps = [capture(0, 0, 8, failure="synchronize"), allocate(0, 40 * MIB), allocate(1, MIB)]
+    steps += [on(0, "free"), on(1, "free"), {"op": "cap", "spare": 0}, allocate(0, 100 * MIB)]
+    call = {"settings": MODES["classic"] | option, "steps": steps}
+
+    def released_by_empty_cache(call, seen):
+        call["steps"][-1] = {"op": "empty_cache"}
+        seen["steps"][-1] |= {"outcome": "done", "observed": 0, "trace": [event(seen, "segment_free")]}
+        del seen["steps"][-1]["statistics"]["num_ooms"]
+
+    assert judge(SUBSYSTEM, SEQUENCE, call, released_by_empty_cache) == "kept"
