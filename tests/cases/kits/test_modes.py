@@ -10,14 +10,18 @@ from types import SimpleNamespace
 import mpmath
 import numpy as np
 import pytest
+import torch
 
 from gpucts.devices import Device
 from gpucts.engine.results import Failure
 from gpucts.host import Host
 from gpucts.repro.evidence import opinions
 from gpucts.verdict import Mismatch, Verdict
-from gpucts_cases.kits import modes
+from gpucts_cases.kits import layouts, modes
 from gpucts_cases.kits.worker import modes as in_worker
+from gpucts_cases.kits.worker import tracing
+from gpucts_cases.kits.worker.programs import Program
+from gpucts_cases.kits.worker.tensors import Placed
 from gpucts_cases.segment_reduce.subsystem import REDUCTION
 from gpucts_reference.igamma import curvature
 
@@ -113,3 +117,21 @@ def test_a_case_takes_further_programs_only_while_it_has_nothing_to_judge(barren
     check = Counting(seed=0, profile="smoke", needs=lambda mode: None, searches=0)
     modes.search(check, None, "dynamic", None)
     assert check.searches == searches
+
+
+@pytest.mark.parametrize("kind", layouts.KINDS)
+def test_the_judged_call_runs_the_graph_that_other_values_have_warmed_up(monkeypatch, kind):
+    runs = []
+
+    def backend(graph, examples, mode):
+        return lambda one: runs.append((graph, one.storage_offset(), one.clone())) or graph(one)
+
+    monkeypatch.setattr(os, "environ", {**os.environ})
+    monkeypatch.setitem(tracing.COMPILE_OPTIONS["reduce_overhead"], "backend", backend)
+    layout = layouts.make((3, 1, 4), [kind], np.random.default_rng(0))
+    tensor = Placed(torch.ones(3, 1, 4), layout, "cpu").tensor
+    program = Program(kind, torch.neg, [tensor], None, [], None)
+    tracing.as_compiled(program, {"mode": "reduce_overhead"}, {})
+    graphs, offsets, values = zip(*runs, strict=True)
+    assert len({*graphs}) == len({*offsets}) == 1
+    assert [one.unique().item() for one in values] == [2, 2, 1]

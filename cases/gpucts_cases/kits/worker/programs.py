@@ -49,3 +49,9 @@ def decoy(tensor: torch.Tensor) -> torch.Tensor:
     """Other values that are as valid. Integers may be indices, and so stay."""
     copy = dense(tensor.detach())
     return copy.add_(1) if copy.is_floating_point() else copy
+
+
+def decoy_in_same_layout(tensor: torch.Tensor) -> torch.Tensor:
+    """A compiled function takes it for the tensor itself, where other strides would get another graph."""
+    whole = tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+    return decoy(whole).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())

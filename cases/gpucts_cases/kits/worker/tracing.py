@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Observation, Unsupported
-from gpucts_cases.kits.worker.programs import Program, Tensors, decoy
+from gpucts_cases.kits.worker.programs import Program, Tensors, decoy, decoy_in_same_layout
 
 COMPILE_OPTIONS: dict[str, dict[str, Any]] = {
     "aot_eager": {"backend": "aot_eager", "dynamic": False},
@@ -123,7 +123,7 @@ def as_compiled(program: Program, call: Call, seen: Observation) -> Tensors:
         if options["dynamic"]:
             model(*replace(program, inputs=program.grown(program.inputs)).leaves())
         for _ in range(_RUNS_BEFORE_REPLAY * ("mode" in options)):
-            _run_model(model, program.converted(decoy), {})
+            _run_model(model, program.converted(decoy_in_same_layout), {})
         _compiled[key] = [model]
     _compiled[key].append(model := _compiled[key][0])
     results, counters = _run_model(model, program, seen), torch._dynamo.utils.counters
