@@ -1,5 +1,6 @@
 """igamma and igammac as an elementwise operator, with laws and finite differences besides."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from gpucts.subsystem import Array
 from gpucts_cases.igamma import facts, generate, judge, regimes
 from gpucts_cases.kits.elementwise import calls, script, shrink
 from gpucts_cases.kits.elementwise.operator import Domain, Function, Operator
-from gpucts_cases.kits.elementwise.subsystem import property_of, subsystem
+from gpucts_cases.kits.elementwise.subsystem import properties, property_of, subsystem
 from gpucts_cases.kits.shapes import one_of, require
 from gpucts_reference.igamma import curvature, evaluate, regularized
 
@@ -60,6 +61,8 @@ LAWS = property_of(
 )
 _DIFFERENCES_CALL = calls.shape(IGAMMA, _check_rows, upstream=Array)
 DIFFERENCES = property_of(IGAMMA, "differences", judge.differences, shrink.fewer_rows, _DIFFERENCES_CALL)
+FAULTING_VALUES = replace(properties(IGAMMA)["values"], name="faulting_values", marks=["faults_gpu"])
 
+_PROPERTIES = [LAWS, DIFFERENCES, FAULTING_VALUES]
 _QUANTITIES = [*judge.EXPRESSIONS, *(f"d{name}/dx beside the slope" for name in facts.SIGNS)]
-SUBSYSTEM = subsystem(IGAMMA, [LAWS, DIFFERENCES], facts.FACTS, ["laws", "finite differences"], _QUANTITIES)
+SUBSYSTEM = subsystem(IGAMMA, _PROPERTIES, facts.FACTS, ["laws", "finite differences"], _QUANTITIES)

@@ -5,6 +5,7 @@ import pytest
 
 from gpucts.errors import BadInput
 from gpucts.known import entries
+from gpucts.regions import LazyFacts
 from gpucts.repro import codec, reproducer
 from gpucts.verdict import Mismatch, Verdict
 from gpucts_cases.igamma import regimes
@@ -288,3 +289,21 @@ def test_a_call_that_was_edited_badly_is_refused(name, change, cause):
     call = generate.forward(IGAMMA, "float32", [1, 2, 3], [1, 2, 3])
     with pytest.raises(BadInput, match=cause):
         stored(SUBSYSTEM.property_named(name), call | change)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offsets", "mode", "steered"),
+    [
+        ("float64", {"upstream": 1}, "reduce_overhead", True),
+        ("float32", {"upstream": 2}, "reduce_overhead", True),
+        ("float64", {"upstream": 2}, "reduce_overhead", False),
+        ("float64", {"x": 1}, "reduce_overhead", False),
+        ("float64", {"upstream": 1}, "inductor", False),
+    ],
+)
+def test_only_a_misaligned_upstream_is_kept_from_a_compiled_capture(dtype, offsets, mode, steered):
+    laid = {name: {"strides": [1], "offset": offset} for name, offset in offsets.items()}
+    call = generate.at_points(IGAMMA, dtype, [1, 2], [3, 4]) | {"layouts": laid, "mode": mode}
+    defect = KNOWN["misaligned-upstream-crashes"]
+    assert defect.region.holds(LazyFacts(VALUES.facts(call))).any() == steered
+    assert "faults_gpu" in SUBSYSTEM.property_named(defect.witness_property).marks

@@ -68,6 +68,7 @@ def promoted(types: Mapping[str, str], scalars: Iterable[str]) -> str | None:
 
 
 def facts(operator: Operator, call: Call) -> Facts:
+    upstream_offset = (call.get("layouts", {}).get("upstream") or {}).get("offset", 0) * ("upstream" in call)
     return {
         "dtype": call["dtype"],
         "form": call.get("form", "function"),
@@ -77,6 +78,7 @@ def facts(operator: Operator, call: Call) -> Facts:
             "expanded" in layouts.kinds(call[name].shape, call.get("layouts", {}).get(name))
             for name in operator.arrays(call)
         ),
+        "upstream_misaligned": upstream_offset * FORMATS[call["dtype"]].itemsize % 16 != 0,
         "overlap": lambda: overlap.kind(call),
     }
 

@@ -109,6 +109,7 @@ def subsystem(
         "size": Fact(float, "the number of results"),
         "attempt": Fact(str, "the feature or the invalid call that is tried"),
         "expanded": Fact(bool, "an argument or the upstream gradient has an axis of stride 0"),
+        "upstream_misaligned": Fact(bool, "the upstream gradient's address is no multiple of 16 bytes"),
         "overlap": Fact(str, "of out with an argument in its buffer: none, same, dense or strided"),
         **operators.FACTS,
         **{name: Fact(float, "an element's argument of this name") for name in operator.domains},
