@@ -224,7 +224,9 @@ class Check:
         tries = (3 if finding.flaky else 1) * (self._turn.left > _SECONDS_FOR_A_SCRIPT)
         files, drift = evidence.short_script(checked, failure, self._tester, tries)
         notes += drift
-        stem = self._save(checked, failure.call, "failures", explain(checked, self.device, failure, notes))
+        diagnosis = explain(checked, self.device, failure, notes)
+        hit_rate = (finding.hits, finding.tries) if finding.flaky else None
+        stem = self._save(checked, failure.call, "failures", diagnosis, hit_rate)
         words = shlex.join([str(self._settings.report_dir / f"{stem}.json"), *self._settings.replay_options])
         message = explain(checked, self.device, failure, [*notes, f"replay: gpucts replay {words}"])
         files = files or evidence.full_script(checked, failure, self._tester, message)
@@ -233,12 +235,14 @@ class Check:
         self._conclude(Outcome.FLAKY if finding.flaky else outcome_of(failure), message)
         pytest.fail(message, pytrace=False)
 
-    def _save(self, checked: Property, call: Call, folder: str, message: str) -> str:
+    def _save(
+        self, checked: Property, call: Call, folder: str, message: str, flaky: tuple[int, int] | None = None
+    ) -> str:
         case, device = self._result.id, self.device
         stem = f"{folder}/{report_name(self._settings.label, device.slug)}/{case}"
         grant_known = self._settings.grant_known and self._result.outcome is not Outcome.KNOWN
         names = case, self._tester.subsystem.name, checked.name, device.name
-        saved = Reproducer(*names, message, device.environment, grant_known, call)
+        saved = Reproducer(*names, message, device.environment, grant_known, call, flaky)
         self._result.reproducer = f"{stem}.json"
         self._files[self._result.reproducer] = saved.to_json()
         return stem

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -31,6 +32,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # the locale may lack signs such as ×
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] == ["run"]:
         return int(importlib.import_module("gpucts.commands.run").run(words[1:]))

@@ -20,7 +20,7 @@ class Device:
     stand_in: str | None = None
     """What simulates the hardware, if anything does."""
     siblings: tuple[int, ...] = ()
-    """The other cards that this process can see, selected or not."""
+    """The other cards that this process can see, selected or not, beginning with the next one."""
     environment: dict[str, str] = field(default_factory=dict)
     room: int = 2**62
     """The bytes that one call could have on this card when the run began."""
@@ -28,6 +28,12 @@ class Device:
     """What each process costs on the card."""
     mps: bool = False
     """The card is shared through MPS, where a fault ends the other clients' work too."""
+    peer_uuid: str = ""
+
+    @property
+    def peer(self) -> int | None:
+        """The card that two-card calls use beside this one. Each takes the next, so all share the load."""
+        return self.siblings[0] if self.siblings else None
 
     @property
     def name(self) -> str:
@@ -39,7 +45,7 @@ class Device:
         return self.name.replace(":", "-")
 
     def host(self, **surveyed: Any) -> Host:
-        return Host(self.backend, self.index, self.library, **surveyed)
+        return Host(self.backend, self.index, self.library, peer=self.peer, **surveyed)
 
     def __str__(self) -> str:
         details = [self.environment.get("card", "")]

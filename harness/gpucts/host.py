@@ -37,6 +37,8 @@ class Host:
     retired: bool = False
     cannot: dict[str, str] = field(default_factory=dict)
     """The features that it found lacking, each with the reason."""
+    peer: int | None = None
+    """The index of the second card, for a call whose `WorkerSpec` has `uses_peer`."""
 
     @property
     def torch_device(self) -> str:

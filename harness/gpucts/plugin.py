@@ -32,9 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", "faults_gpu: faults the GPU on purpose, which the kernel log will show"
-    )
+    config.addinivalue_line("markers", "faults_gpu: faults the GPU on purpose; needs --allow-gpu-faults")
     inherited = getattr(config, "workerinput", {}).get("gpucts")
     asking = config.option.help or config.option.markers or config.option.version
     if not inherited and (asking or not (_case_paths(config) or config.option.cases)):

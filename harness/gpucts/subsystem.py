@@ -66,6 +66,11 @@ class Property:
     """Writes a failing call as a short script."""
     slow: Callable[[Call], str] = lambda call: ""
     """Why the smoke profile leaves out a witness with this call, if it does."""
+    faulting: Callable[[Call, str], bool] = lambda call, backend: False
+    """Picks out the calls that may fault a GPU on purpose. If all may, add "faults_gpu" to `marks`."""
+
+    def faults_gpu(self, call: Call, backend: str) -> bool:
+        return "faults_gpu" in self.marks or self.faulting(call, backend)
 
 
 @dataclass(frozen=True)

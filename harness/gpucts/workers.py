@@ -33,6 +33,8 @@ class WorkerSpec:
     """The process is dear to start, so it serves every subsystem, and is the last idle one to go."""
     shares_at_first: bool = False
     """An exclusive call runs beside the others until `host.take_card()`, and may be begun twice."""
+    uses_peer: bool = False
+    """The call also uses the card `host.peer`, which is then locked like its own."""
 
     @property
     def is_large(self) -> bool:

@@ -75,8 +75,8 @@ def test_running_out_of_memory_on_an_empty_card_is_a_failure(run):
 
 def test_under_mps_the_gpu_is_faulted_only_when_asked(run):
     cases, _ = run("-k", "vmm.enforced.copy.write or vmm.address_reuse", status=0, host="mps")
-    assert [case["outcome"] for case in cases.values() if "MPS" in case["message"]] == ["skipped"] * 3
-    cases, _ = run("-k", "vmm.enforced.copy.write", "-m", "faults_gpu", status=0, host="mps")
+    assert [case["outcome"] for case in cases.values() if "faults" in case["message"]] == ["skipped"] * 3
+    cases, _ = run("-k", "vmm.enforced.copy.write", "--allow-gpu-faults", status=0, host="mps")
     assert outcomes(cases) == {"passed"}
 
 

@@ -8,7 +8,6 @@ from gpucts.session.display import Display
 
 _OF_PYTEST = {
     "-k": ("EXPRESSION", "only the cases whose ids match"),
-    "-m": ("EXPRESSION", 'by marker, as in -m "not faults_gpu"'),
     "-n": ("N", "run N cases at a time"),
     "--tx": ("SPEC", "run cases on another machine too; repeatable"),
 }

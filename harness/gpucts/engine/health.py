@@ -113,10 +113,13 @@ class Health:
     def _in_turn(self, attempt: Callable[[TakeCard], Observation], spec: WorkerSpec) -> Observation:
         alone = spec.exclusive and not spec.shares_at_first
         alone |= spec.is_large and 8 * spec.memory > self._device.room
+        # In one order everywhere, or each card of a ring could wait for the next.
+        cards = sorted({self._device.uuid, self._device.peer_uuid if spec.uses_peer else ""})
 
         def wait(make_room: Callable[[], object]) -> None:
             asked = time.monotonic()
-            lock.enter_context(using_card(self._device.uuid, alone, make_room))
+            for uuid in cards:
+                lock.enter_context(using_card(uuid, alone, make_room))
             self.waited += time.monotonic() - asked
 
         def give_way() -> None:

@@ -168,7 +168,8 @@ def _account(failure: WorkerFailure) -> str:
 
 
 def _card(found: Observation, index: int, has_torch: bool) -> Device:
-    card = found["cards"][index]
+    card, count = found["cards"][index], len(found["cards"])
+    siblings = tuple((index + step) % count for step in range(1, count))
     environment = machine.environment() | ({"rocm": "unknown"} if found["backend"] == "rocm" else {})
     environment |= found.get("environment", {})
     environment |= {"card": card["card"], "architecture": card["architecture"]}
@@ -182,6 +183,7 @@ def _card(found: Observation, index: int, has_torch: bool) -> Device:
         library=found["library"],
         has_torch=has_torch,
         stand_in=found["stand_in"],
-        siblings=tuple(other for other in range(len(found["cards"])) if other != index),
+        siblings=siblings,
+        peer_uuid=found["cards"][siblings[0]]["uuid"] if siblings else "",
         environment=environment,
     )

@@ -23,6 +23,8 @@ from gpucts.subsystem import Property, Subsystem, Support
 from gpucts.verdict import Mismatch, Verdict
 from gpucts.workers import Run, WorkerFailure, WorkerSpec
 
+FAULTS_NOT_ALLOWED = "it faults the GPU on purpose; on a dedicated machine, add --allow-gpu-faults"
+
 _ANY_WORKER = WorkerSpec()
 _TRIES_ON_A_FULL_CARD = 5
 _HANGS_IN_A_ROW = 4
@@ -40,16 +42,14 @@ class Tester:
     call_timeout: float
     scratch: Path | None = None
     """A private folder that lasts for this run, shared by its processes on this machine."""
-    may_fault: bool = True
-    """If not, witnesses that fault the GPU are not run, and their entries are taken at their word."""
+    allow_faults: bool = False
+    """If not, no call faults a GPU on purpose. An entry whose witness would is taken at its word."""
     verdict_type: type[Verdict] = Verdict
 
     def __post_init__(self) -> None:
         self.known = [d for d in self.known if d.subsystem == self.subsystem.name and d.covers(self.device)]
         shared = self.scratch and self.scratch / f"witnesses-{self.device.slug}-{self.subsystem.name}"
-        self.witnesses = Witnesses(
-            self.subsystem, self.known, self._judge_witness, self.retire_worker, shared
-        )
+        self.witnesses = Witnesses(self.subsystem, self.known, self._judge_fairly, self.retire_worker, shared)
         self.health = Health(self.workers, self.device, self.call_timeout)
         self._hangs = 0
 
@@ -84,6 +84,12 @@ class Tester:
         return support
 
     @property
+    def may_fault(self) -> bool:
+        """A fault of the CPU or of a stand-in reaches no other process, unless the stand-in poses as MPS."""
+        device = self.device
+        return self.allow_faults or device.backend == "cpu" or bool(device.stand_in and not device.mps)
+
+    @property
     def host(self) -> Host:
         return self.device.host(findings=dict(self.support.findings), cannot=dict(self.support.cannot))
 
@@ -109,11 +115,6 @@ class Tester:
     def _verdict(self, checked: Property, call: Call) -> Callable[[], Verdict]:
         return partial(self.verdict_type, checked.facts(call), self.known, self.witnesses.grants)
 
-    def _judge_witness(self, checked: Property, call: Call, verdict: Callable[[], Verdict]) -> CallResult:
-        if "faults_gpu" in checked.marks and not self.may_fault:
-            raise Unsupported("the witness faults the GPU")
-        return self._judge_fairly(checked, call, verdict)
-
     def _judge_fairly(self, checked: Property, call: Call, verdict: Callable[[], Verdict]) -> CallResult:
         """A full card causes errors that do not say so, and a broken one fails every call."""
         for _ in range(_TRIES_ON_A_FULL_CARD):
@@ -127,6 +128,8 @@ class Tester:
     def _judge(
         self, checked: Property, call: Call, verdict: Verdict, seconds: float | None = None
     ) -> CallResult:
+        if checked.faults_gpu(call, self.device.backend) and not self.may_fault:
+            raise Unsupported(FAULTS_NOT_ALLOWED)
         if self._hangs >= _HANGS_IN_A_ROW:
             self.health.examine()
             raise Unfit(f"{self.subsystem.name} hung in {self._hangs} calls in a row", whole_device=False)

@@ -14,7 +14,7 @@ VERSION = 1
 REPRODUCER_FOLDERS = ("failures", "known")
 SCRIPT_SUFFIXES = (".py", ".bin")
 """Beside a reproducer: its script, and that script's large inputs."""
-_OPTIONAL = ("features", "unrun", "whole_subsystems", "worst_at")
+_OPTIONAL = ("features", "unrun", "whole_subsystems", "selection", "worst_at")
 """Fields that are left out when they are empty."""
 CLASS_SEPARATOR = "::"
 """Joins class and name in the id of a case that comes from another producer's JUnit file."""
@@ -117,6 +117,8 @@ class RunRecord:
     regimes: dict[str, dict[str, int]] = field(default_factory=dict)
     maps: dict[str, ErrorMap] = field(default_factory=dict)
     whole_subsystems: bool = False
+    selection: str = ""
+    """For a shard: a digest of the ids of the cases that all the shards together were to run."""
 
     @property
     def name(self) -> str:

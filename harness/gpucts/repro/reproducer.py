@@ -1,6 +1,7 @@
 """A failing call as a file that any device can replay."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from gpucts.subsystem import Property
 FORMAT = "gpucts-reproducer"
 VERSION = 1
 _MAX_BYTES = 256 * MIB
+_FLAKY_IN_MESSAGE = re.compile(r"flaky: this input failed in ([1-9]\d{0,2}) of (\d{1,3}) runs")
+"""Where a file without the key `flaky` says so."""
 
 
 class Reproducer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,9 +34,12 @@ class Reproducer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     grant_known: bool
     """Whether known defects were excused when the call failed; a replay does as the run did."""
     call: Call
+    flaky: tuple[int, int] | None = None
+    """For a failure that did not repeat every time: how often it came, and in how many runs."""
 
     def to_json(self) -> str:
-        document = {"format": FORMAT, "version": VERSION, **asdict(self), "call": codec.encode(self.call)}
+        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        document = {"format": FORMAT, "version": VERSION, **fields, "call": codec.encode(self.call)}
         return json.dumps(document, allow_nan=False, indent=1) + "\n"
 
 
@@ -46,6 +52,8 @@ def load(path: Path, decoder: codec.Decoder | None = None) -> Reproducer:
         if (version := document.pop("version", None)) != VERSION:
             raise BadInput(f"version is {version!r:.40}; this gpucts reads version {VERSION}")
         stored = validated(document, Reproducer, "")
+        if not stored.flaky and (said := _FLAKY_IN_MESSAGE.search(stored.message)):
+            stored = replace(stored, flaky=(int(said[1]), int(said[2])))
         checked = subsystem_named(stored.subsystem).property_named(stored.property)
         return replace(stored, call=read_call(checked, stored.call, decoder))
     except BadInput as error:

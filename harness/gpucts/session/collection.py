@@ -1,5 +1,6 @@
 """The pytest hooks that find the cases, and choose and order them."""
 
+import hashlib
 import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -46,6 +47,9 @@ class Collection:
         self._execution.narrowed = any(not item.get_closest_marker("faults_gpu") for item in left_out)
         if settings.shard:
             selected = [cases[item] for item in items if item in cases]
+            for device in settings.devices:
+                ids = " ".join(sorted(case.case for case in selected if case.device == device.slug))
+                self._execution.selections[device.slug] = hashlib.sha256(ids.encode()).hexdigest()[:16]
             ours = scheduling.shard(selected, settings.profile, *settings.shard)
             _keep(config, items, {item for item in cases if cases[item] in ours})
 

@@ -18,5 +18,6 @@ class Delivery:
     problems: dict[str, str] = field(default_factory=dict)
     """Errors of the run on the case's device, by name."""
     narrowed: bool = False
+    selection: str = ""
     interim: bool = False
     """The case goes on, and its result will take the place of this one."""

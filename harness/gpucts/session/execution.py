@@ -16,7 +16,7 @@ from gpucts.devices import Device
 from gpucts.engine.health import Unfit
 from gpucts.engine.pool import Workers
 from gpucts.engine.registry import subsystem_named
-from gpucts.engine.tester import Tester
+from gpucts.engine.tester import FAULTS_NOT_ALLOWED, Tester
 from gpucts.engine.turn import Turn
 from gpucts.reports.files import write_atomically
 from gpucts.reports.plaintext import printable
@@ -28,7 +28,6 @@ from gpucts.session.settings import Settings
 from gpucts.verdict import Verdict
 
 _CHECK = pytest.StashKey[Check]()
-_MPS = "it faults the GPU, which under MPS ends other clients' work too; -m faults_gpu asks for it"
 
 
 class Execution:
@@ -37,6 +36,8 @@ class Execution:
         self.settings, self.workers, self.scratch = settings, workers, scratch
         self.narrowed = False
         """Whether the selection leaves out more of a subsystem than the cases that fault the GPU."""
+        self.selections: dict[str, str] = {}
+        """Under --shard: each device's `RunRecord.selection`."""
         self.verdict_type = Verdict
         self.turns: dict[pytest.Item, Turn] = {}
         """Under --duration: the cases of this process that may take another turn."""
@@ -50,14 +51,17 @@ class Execution:
         subsystem, settings = subsystem_named(case.subsystem), self.settings
         for name in self._problems(case):
             pytest.skip(f"given up: see the error run.{name}")
-        if item.get_closest_marker("faults_gpu") and not settings.may_fault(device):
-            pytest.skip(_MPS)
         tester = partial(Tester, self.workers, subsystem=subsystem, call_timeout=settings.call_timeout)
         if (key := (case.device, case.subsystem)) not in self._testers:
-            known, may_fault = settings.defects if settings.grant_known else [], settings.may_fault(device)
             self._testers[key] = tester(
-                device, known=known, scratch=self.scratch, may_fault=may_fault, verdict_type=self.verdict_type
+                device,
+                known=settings.defects if settings.grant_known else [],
+                scratch=self.scratch,
+                allow_faults=settings.allow_gpu_faults,
+                verdict_type=self.verdict_type,
             )
+        if item.get_closest_marker("faults_gpu") and not self._testers[key].may_fault:
+            pytest.skip(FAULTS_NOT_ALLOWED)
         cpu = tester(settings.cpu, known=[]) if settings.cpu else None
         turn = self.turns.setdefault(item, Turn(end=self.end))
         send = partial(self._send_progress, item)
@@ -94,6 +98,7 @@ class Execution:
         else:
             delivery = Delivery(CaseResult(case.case, outcome, message))
         delivery.narrowed, delivery.problems = self.narrowed, self._problems(case)
+        delivery.selection = self.selections.get(case.device, "")
         result = delivery.result
         result.unavailable |= bool(delivery.problems) and result.outcome is Outcome.SKIPPED
         self._plan_next_turn(item, result)

@@ -80,6 +80,7 @@ def add_device_options(add: AddOption) -> None:
     many("--device", metavar="D", help="auto, cpu, cuda, cuda:N, rocm or rocm:N; repeatable")
     add("--driver-library", type=user_path, metavar="PATH", help="test this driver or runtime, without torch")
     add("--call-timeout", type=_positive, default=60.0, metavar="S", help="a longer call is a hang (60)")
+    add("--allow-gpu-faults", action="store_true", help="also run what faults the GPU on purpose")
 
 
 def add_known_options(add: AddOption) -> None:
@@ -150,6 +151,7 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
         "cases": options.cases,
         "known": [] if options.no_known else options.known,
     }
+    replay_options = [f"--{flag}={value}" for flag in same_subject for value in same_subject[flag] if value]
     as_typed = ("profile", "scale", "shard", "label", "report_dir", "call_timeout", "duration")
     return Settings(
         **{name: getattr(options, name) for name in as_typed},
@@ -166,8 +168,7 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
         subsystems=subsystems,
         all_paths=all_paths,
         marks=options.markexpr,
-        replay_options=[
-            f"--{flag}={value}" for flag, values in same_subject.items() for value in values if value
-        ],
+        allow_gpu_faults=options.allow_gpu_faults,
+        replay_options=replay_options + ["--allow-gpu-faults"] * options.allow_gpu_faults,
         problems={slug: {"device": problem} for slug, problem in problems.items()},
     )

@@ -199,6 +199,7 @@ class Reporting:
         record.regimes[case.subsystem] = dict(regimes)
         merge_maps(record.maps, delivery.maps)
         record.whole_subsystems &= not delivery.narrowed
+        record.selection = delivery.selection or record.selection
         self._problems[case.device] = delivery.problems | self._problems[case.device]
         for path, content in delivery.files.items():
             with self._writing(self.settings.report_dir / path):

@@ -1,6 +1,5 @@
 """All that was decided for a run. The controller hands it to xdist's workers, which decide nothing."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,8 +40,4 @@ class Settings:
     idle_workers: int = IDLE_WORKERS
     duration: float | None = None
     notes: Sequence[str] = ()
-
-    def may_fault(self, device: Device) -> bool:
-        if re.search(r"\bnot\W+faults_gpu", self.marks):
-            return False
-        return "faults_gpu" in self.marks or not device.mps
+    allow_gpu_faults: bool = False
