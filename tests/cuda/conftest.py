@@ -1,6 +1,7 @@
 import copy
 import os
-from contextlib import closing
+import textwrap
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from gpucts.engine.tester import Tester
 from gpucts.known import entries
 from gpucts.verdict import Verdict
 
+ROOT = Path(__file__).parents[2]
+
 
 @pytest.fixture(scope="session")
 def python():
@@ -18,6 +21,27 @@ def python():
     if "GPUCTS_CUDA_BUILD" not in os.environ:
         pytest.skip("needs a CUDA build of torch on the stand-in: run `make test-cuda`")
     return str(Path(os.environ["GPUCTS_CUDA_BUILD"], "env/bin/python"))
+
+
+@pytest.fixture
+def tester_of(python, tmp_path, monkeypatch):
+    """A subsystem with its known defects, on a torch that `fault`, some lines of Python, has patched."""
+    with ExitStack() as stack:
+
+        def tester_of(subsystem, fault="pass", **variables):
+            body = textwrap.indent(textwrap.dedent(fault), "    ")
+            (tmp_path / "fault.py").write_text(f"from planting import *\n@fault()\ndef it(torch):\n{body}")
+            variables |= {"GPUCTS_FAULT": f"{tmp_path}/fault.py:it", "PYTHONPATH": f"{ROOT}/mutants/site"}
+            for name, value in variables.items():
+                monkeypatch.setenv(name, value)
+            workers, requests = (
+                stack.enter_context(closing(Workers(python=python))),
+                [Request.parse("cuda:0")],
+            )
+            (device,) = take_inventory(workers, requests, None).select(requests)
+            return Tester(workers, device, subsystem, entries.load_all([]), 60)
+
+        yield tester_of
 
 
 @pytest.fixture(scope="session")

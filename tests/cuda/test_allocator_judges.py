@@ -5,6 +5,7 @@ import pytest
 from gpucts.known import entries
 from gpucts_cases.allocator.generate.fixed import (
     CYCLES,
+    EMPTY,
     INVALID_CAPTURE,
     OUTLIVING,
     SEQUENCES,
@@ -288,6 +289,10 @@ def the_default_pool_had_room_too(call, seen):
         after["cap"] += 100 * MIB
 
 
+def the_program_itself_aborts(call, seen):
+    seen["steps"][2] |= {"exit status": 0, "final exit status": -6}
+
+
 def freed_by_the_capturing_thread(call, seen):
     """Another thread's empty_cache comes later."""
     seen["steps"][3]["trace"].append(["free_completed", *seen["steps"][3]["trace"][0][1:]])
@@ -323,9 +328,16 @@ def freed_by_the_capturing_thread(call, seen):
         ("abandoned-capture-goes-on", {}, changed(2, "outcome", "capture failed"), "outcome"),
         ("one-option-resets-the-rest", {}, changed(0, "settings", {"max_split_size_mb": 32}), "settings"),
         ("forked-child-aborts", {}, changed(2, "exit status", -11), "exit"),
+        ("forked-child-aborts", {}, the_program_itself_aborts, "exit"),
         ("failed-request-keeps-address-space", {}, one_more_reservation_is_kept, "holdings"),
         ("expandable-pool-lends-nothing", {}, the_default_pool_had_room_too, "out of memory"),
         ("cap-changes-the-card", {}, changed(0, "outcome", "skipped"), "outcome"),
+        (
+            "cap-changes-the-card",
+            {},
+            changed(0, "side effect", "another card or stream is left current (the stream)"),
+            "outcome",
+        ),
         ("release-frees-a-captures-block", {}, freed_by_the_capturing_thread, "early"),
         ("pinned-statistics-miss-frees", {}, changed(2, "pinned bytes", [0, 4096]), "pinned statistics"),
     ],
@@ -383,3 +395,49 @@ def test_no_option_excuses_an_empty_cache_that_frees_one_segment_and_keeps_anoth
         del seen["steps"][-1]["statistics"]["num_ooms"]
 
     assert judge(SUBSYSTEM, SEQUENCE, call, released_by_empty_cache) == "kept"
+
+
+def test_a_pending_free_does_not_excuse_a_pool_that_lends_nothing(judge):
+    """A classic use_on_oom pool does lend, so the refusal is taken from a pool of another kind."""
+    steps = [{"op": "new_pool", "pool": 0, "kind": "no_split"}, allocate(0, 30 * MIB, pool=0), on(0, "free")]
+    steps += [allocate(1, 8), {"op": "cap", "spare": 0}, on(1, "free_busy", stream=1), allocate(0, 30 * MIB)]
+
+    def it_was_to_lend(call, seen):
+        call["steps"][0] |= {"kind": "use_on_oom", "no_split": True}
+
+    call = {"settings": MODES["classic"], "steps": steps}
+    assert judge(SUBSYSTEM, SEQUENCE, call, it_was_to_lend) == "out of memory"
+
+
+def test_nor_do_expandable_segments_that_have_been_switched_off(judge):
+    steps = [{"op": "new_pool", "pool": 0, "kind": "no_split"}, allocate(0, 30 * MIB, pool=0), on(0, "free")]
+    steps += [{"op": "cap", "spare": 0}, allocate(0, 30 * MIB)]
+    switch = {"op": "configure", "settings": MODES["classic"]}
+
+    def it_was_to_lend(call, seen):
+        call["steps"][1] |= {"kind": "use_on_oom", "no_split": True}
+
+    call = {"settings": MODES["expandable"], "steps": [switch, *steps]}
+    assert judge(SUBSYSTEM, SEQUENCE, call, it_was_to_lend) == "out of memory"
+
+
+def _a_dropped_graph_keeps_its_memory(call, seen):
+    """The graph of the first step was alive, and now goes in the step before the last."""
+    call["steps"][-2] = {"op": "drop_graph", "graph": 0}
+
+
+def test_an_entered_pool_does_not_excuse_the_memory_of_a_dropped_graph(judge):
+    steps = [capture(0, 0, 30 * MIB), on(0, "free"), {"op": "enter_pool", "pool": 0}, {"op": "cap"}, EMPTY]
+    call = {"settings": MODES["classic"], "steps": steps}
+    assert judge(SUBSYSTEM, SEQUENCE, call, _a_dropped_graph_keeps_its_memory) == "kept"
+
+
+def test_nor_does_the_invalid_capture_of_another_graph(judge):
+    steps = [capture(0, 0, 30 * MIB), on(0, "free"), {"op": "cap"}, EMPTY]
+
+    def and_later_a_capture_fails(call, seen):
+        _a_dropped_graph_keeps_its_memory(call, seen)
+        call["steps"].append(capture(1, 1, 8, failure="synchronize"))
+
+    call = {"settings": MODES["classic"], "steps": steps}
+    assert judge(SUBSYSTEM, SEQUENCE, call, and_later_a_capture_fails) == "kept"

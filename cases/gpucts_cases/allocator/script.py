@@ -7,6 +7,7 @@ from gpucts.listing import Listing, NoListing
 from gpucts_cases.allocator.calls import environment_of
 from gpucts_cases.allocator.worker.checkpoint_lines import OPENING, line_of
 from gpucts_cases.allocator.worker.transfer_lines import THREADS, Lines, cards_of
+from gpucts_cases.kits.segments import MODES, begin_script
 from gpucts_reference.allocator import Model, Step
 from gpucts_reference.allocator.transfers import right_readings
 
@@ -42,7 +43,7 @@ def refusable():
 
 
 def _begin(listing: Listing) -> None:
-    listing.environment["PYTORCH_CUDA_ALLOC_CONF"] = environment_of(listing.call)
+    begin_script(listing, environment_of({"settings": MODES["classic"]} | listing.call))
 
 
 def _within(contexts: list[str], statement: str) -> str:
@@ -350,6 +351,7 @@ def write_checkpoints(listing: Listing) -> None:
 
 
 def write_first_use(listing: Listing) -> None:
+    _begin(listing)
     word = listing.call["word"]
     listing.add(
         *(f"torch.cuda.{name}()" for name in listing.call["functions"]),
@@ -359,6 +361,7 @@ def write_first_use(listing: Listing) -> None:
 
 
 def write_snapshot(listing: Listing) -> None:
+    _begin(listing)
     listing.add(
         "torch.cuda.init()",
         'number = int("1000")',

@@ -6,7 +6,6 @@ from dataclasses import replace
 from packaging.version import Version
 
 from gpucts.devices import Device
-from gpucts.engine.machine import ALLOCATOR_VARIABLES
 from gpucts.host import Call
 from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerSpec
@@ -14,7 +13,14 @@ from gpucts_cases.allocator import calls, facts, judge, script, shrink
 from gpucts_cases.allocator.generate.fixed import INVALID_CAPTURE
 from gpucts_cases.allocator.generate.steps import OPTIONS
 from gpucts_cases.kits.leaks import leak_worker
-from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_for, worker_on_one_connection
+from gpucts_cases.kits.segments import (
+    MODES,
+    environment_for,
+    look_around,
+    refusal_of,
+    worker_for,
+    worker_on_one_connection,
+)
 from gpucts_cases.kits.worker.options import LATER_OPTIONS
 from gpucts_reference.allocator import Model
 from gpucts_reference.allocator.audit import EXPANDABLE_REGIMES, POOL_REGIMES, PROGRAM_REGIMES, REGIMES
@@ -117,7 +123,7 @@ PEER = Property(
 
 def _backend_worker(call: Call, requests: list[int]) -> WorkerSpec:
     """With as many connections to the card as programs have."""
-    variables = dict.fromkeys(ALLOCATOR_VARIABLES, calls.environment_of(call))
+    variables = environment_for(calls.environment_of(call))
     return replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
 
 
@@ -161,7 +167,7 @@ SNAPSHOT = Property(
     "gpucts_cases.allocator.worker.references:snapshot_a_pool",
     judge.judge_snapshot,
     lambda call: "allocator, memory_snapshot((0, 1000))",
-    worker=lambda call: WorkerSpec(fresh=True),
+    worker=lambda call: worker_on_one_connection({"settings": MODES["classic"]}, ()),
     shape=Shape,
     script=script.write_snapshot,
 )

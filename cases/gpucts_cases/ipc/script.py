@@ -4,7 +4,7 @@ import re
 
 from gpucts.listing import Listing, NoListing
 from gpucts_cases.ipc.calls import HABITS
-from gpucts_cases.kits.segments import settings_of
+from gpucts_cases.kits.segments import begin_script, settings_of
 from gpucts_reference.allocator import Step
 from gpucts_reference.ipc import Model
 
@@ -86,7 +86,7 @@ def _add(listing: Listing, lines: Lines) -> None:
     steps = listing.call.get("steps", ())
     if any(map(listing.call.get, HABITS)) or any(step.get("elsewhere") for step in steps):
         raise NoListing
-    listing.environment["PYTORCH_CUDA_ALLOC_CONF"] = str(settings_of(listing.call))
+    begin_script(listing, str(settings_of(listing.call)))
     listing.add(_OPENING, *(f"    if on({process}): {line}" for process, line in lines))
     listing.add(_CLOSING.format(1 + max(process for process, _ in lines)))
 

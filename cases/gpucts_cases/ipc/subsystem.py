@@ -11,7 +11,7 @@ from gpucts.workers import WorkerSpec
 from gpucts_cases.ipc import calls, facts, judge, script, shrink
 from gpucts_cases.ipc.generate import allocate, send
 from gpucts_cases.kits.leaks import leak_worker
-from gpucts_cases.kits.segments import MODES, look_around, refusal_of, worker_on_one_connection
+from gpucts_cases.kits.segments import MODES, failure_of, look_around, refusal_of, worker_on_one_connection
 from gpucts_reference.ipc import Model
 from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
 
@@ -79,19 +79,19 @@ REPEATS = replace(
 )
 
 
-def _sharing_refusal(probe: Prober, mode: str, lacking: dict[str, str], **variables: str) -> str:
+def _one_share(mode: str, lacking: dict[str, str], **variables: str) -> tuple[str, Call, WorkerSpec]:
     call = {"settings": MODES[mode], "steps": [allocate(0, 0, 1), send("share", 0, 1)], "cannot": lacking}
     spec = SEQUENCE.worker(call)
     spec = replace(spec, environment={**spec.environment, **variables})
-    return refusal_of(probe, "gpucts_cases.ipc.worker.group:play_in_a_survey", call, spec)
+    return "gpucts_cases.ipc.worker.group:play_in_a_survey", call, spec
 
 
 def _why_not_expandable(device: Device, probe: Prober, lacking: dict[str, str]) -> str | None:
     if refusal := probe("gpucts_cases.ipc.worker.permission:fetch_both_ways", {})["refusal"]:
         return f"this host forbids sharing expandable segments ({refusal}); {REMEDY}"
     release = device.environment["torch"]  # from 2.6, a refusal is a failure and not a lack
-    if Version(release).release < (2, 6) and "cannot be shared" in _sharing_refusal(
-        probe, "expandable", lacking
+    if Version(release).release < (2, 6) and "cannot be shared" in refusal_of(
+        probe, *_one_share("expandable", lacking)
     ):
         return f"torch {release} cannot share expandable segments"
     return None
@@ -107,8 +107,8 @@ def survey(device: Device, probe: Prober) -> Support:
         lacking["expandable"] = reason
     if Version(device.environment["torch"]).release < (2, 9):
         lacking["pools"] = "tensors that outlive a MemPool are shared from torch 2.9 on"
-    refusal = device.backend == "rocm" and _sharing_refusal(probe, "classic", lacking)
-    if refusal and not _sharing_refusal(probe, "classic", lacking, HSA_ENABLE_IPC_MODE_LEGACY="0"):
+    refusal = device.backend == "rocm" and refusal_of(probe, *_one_share("classic", lacking))
+    if refusal and not failure_of(probe, *_one_share("classic", lacking, HSA_ENABLE_IPC_MODE_LEGACY="0")):
         lacking["classic"] = f"this host refuses its handles ({refusal}); set HSA_ENABLE_IPC_MODE_LEGACY=0"
     cannot = {feature: lacking[feature] for feature in (*FEATURES, "kernels") if feature in lacking}
     return Support(cannot=cannot, findings=findings, regimes=REGIMES + GROUP_REGIMES)

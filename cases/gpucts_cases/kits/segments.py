@@ -1,5 +1,6 @@
 """What the subsystems on top of torch's caching allocator share: its settings, its sizes and its survey."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from random import Random
@@ -12,6 +13,7 @@ from packaging.version import Version
 from gpucts.devices import Device
 from gpucts.engine.machine import ALLOCATOR_VARIABLES
 from gpucts.host import Call, Observation
+from gpucts.listing import Listing
 from gpucts.subsystem import Prober
 from gpucts.verdict import Verdict
 from gpucts.workers import Run, WorkerFailure, WorkerSpec
@@ -48,17 +50,59 @@ OPTION_KEYS = {
 }
 SETTINGS = {"settings": shape(OPTION_KEYS)}
 
+UNSET_VARIABLES = (
+    # They switch off what is under test.
+    *("PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING"),
+    "TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC",
+    # Under these, work does not stay queued, or streams wait for each other.
+    *("CUDA_LAUNCH_BLOCKING", "HIP_LAUNCH_BLOCKING", "AMD_SERIALIZE_KERNEL", "AMD_SERIALIZE_COPY"),
+    *("CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_DEVICE_MAX_COPY_CONNECTIONS", "GPU_MAX_HW_QUEUES"),
+    # Aids to debugging that raise errors of their own, take memory, or rewrite every message.
+    *("TORCH_CUDA_SANITIZER", "TORCH_CUDA_CHECK_STRAY_CONTEXT", "PYTORCH_USE_CUDA_DSA"),
+    "TORCH_SHOW_CPP_STACKTRACES",
+)
+"""The cases assume the defaults of these, so no worker inherits them."""
+
+_ARRIVALS = {
+    "driver call counts": "2.4",
+    "release_lock_on_cudamalloc": "2.4",
+    "pools": "2.5",
+    "max_non_split_rounding_mb": "2.6",
+    "expandable pools": "2.9",
+    "pinned statistics": "2.9",
+    "use_on_oom": "2.9",
+    "pluggable": "2.10",
+    "no_split": "2.11",
+    "dropped lenders": "2.11",
+}
+"""From this release on, a torch without the feature is broken: its cases run, and fail."""
+_NOT_PROBED = {
+    "pluggable": "pluggable MemPool that may meet expandable segments",
+    "dropped lenders": "way to forget a use_on_oom pool that has gone",
+}
+
 
 def settings_of(call: Call) -> Settings:
     return Settings(**call["settings"])
+
+
+def environment_for(settings: str) -> dict[str, str | None]:
+    return dict.fromkeys(UNSET_VARIABLES) | dict.fromkeys(ALLOCATOR_VARIABLES, settings)
+
+
+def begin_script(listing: Listing, settings: str) -> None:
+    """The script gets the same environment as a worker, in the shell of this run."""
+    for name in ALLOCATOR_VARIABLES:
+        if name == "PYTORCH_CUDA_ALLOC_CONF" or name in os.environ:
+            listing.environment[name] = settings
+    listing.add(*(f"os.environ.pop({name!r}, None)" for name in UNSET_VARIABLES if name in os.environ))
 
 
 def worker_for(call: Call, requests: Iterable[int]) -> WorkerSpec:
     """It allows for as much memory as the requests could take, were nothing reused."""
     settings = settings_of(call)
     memory = sum(map(settings.footprint, requests))
-    environment = dict.fromkeys(ALLOCATOR_VARIABLES, str(settings)) | THREE_STREAMS
-    return WorkerSpec(environment, memory=memory)
+    return WorkerSpec(environment_for(str(settings)) | THREE_STREAMS, memory=memory)
 
 
 def worker_on_one_connection(call: Call, requests: Iterable[int], exclusive: bool = False) -> WorkerSpec:
@@ -87,25 +131,37 @@ def _has_expandable(device: Device) -> bool:
     if device.backend != "rocm":
         return True
     built_for = int(device.environment["torch_toolkit"].partition(".")[0])
-    return built_for >= 7 and Version(device.environment["torch"]) >= Version("2.12.0rc1")
+    return built_for >= 7 and not is_before(device, "2.12")
+
+
+def is_before(device: Device, release: str) -> bool:
+    """The nightlies that led up to a release count as before it."""
+    return Version(device.environment["torch"]) < Version(f"{release}rc1")
+
+
+def failure_of(probe: Prober, run: Run, call: Call, spec: WorkerSpec) -> WorkerFailure | None:
+    try:
+        probe(run, call, spec)
+    except WorkerFailure as failure:
+        return failure
+    return None
 
 
 def refusal_of(probe: Prober, run: Run, call: Call, spec: WorkerSpec) -> str:
     """The exception that a call raises here, if any. A crash or a hang is left for the cases to meet."""
-    try:
-        probe(run, call, spec)
-    except WorkerFailure as failure:
-        return str(failure).partition("\n")[0] * (failure.kind == "exception")
-    return ""
+    failure = failure_of(probe, run, call, spec)
+    return str(failure).partition("\n")[0] if failure and failure.kind == "exception" else ""
 
 
 def look_around(device: Device, probe: Prober) -> tuple[dict[str, str], dict[str, str]]:
     """What is lacking here, each with its reason, and the other findings."""
     spec = worker_for({"settings": MODES["expandable"]}, ())
-    call = {"try_expandable": not _has_expandable(device)}
+    may_lack = [feature for feature, release in _ARRIVALS.items() if is_before(device, release)]
+    call = {"try_expandable": not _has_expandable(device), "may_lack": may_lack}
     seen = probe("gpucts_cases.kits.worker.card:look_around", call, spec)
     release = f"torch {device.environment['torch']}"
-    lacking = {feature: f"{release} has no {what}" for feature, what in seen["lacking"].items()}
+    missing = seen["lacking"] | _NOT_PROBED
+    lacking = {feature: f"{release} has no {missing[feature]}" for feature in may_lack if feature in missing}
     findings = {"peer_card": str(seen["reachable_from"][0])} if seen["reachable_from"] else {}
     if not findings:
         lacking["peer access"] = "it needs a second card that can reach this one"

@@ -88,6 +88,7 @@ class Audit(Findings):
         self.pinned_history: list[int] = []
         self.history: Seen = {}
         self.invalidated = self.may_fail = False
+        self.pools_of_invalid_captures: set[int | None] = set()
         self.unmapped: list[tuple[int, int]] = []
         self.reader = Block(observation["opening"]["size"], STREAMS, None, 0, 0)
         self._judge(0, {"op": "allocate"}, Effects([self.reader]), observation["opening"])
@@ -97,6 +98,8 @@ class Audit(Findings):
             self.judged += step["op"] != "skipped"
         if "closing" in observation:
             self.may_fail = bool(self.model.capture and self.model.capture.disturbed)
+            if self.model.capture and observation["closing"]["outcome"] == "capture failed":
+                self.pools_of_invalid_captures.add(self.model.capture.graph.pool)
             effects = self.model.finish()
             effects.freed.append(self.reader)
             self._judge(len(steps) + 1, {"op": "finish"}, effects, observation["closing"])
@@ -115,6 +118,10 @@ class Audit(Findings):
         self.may_fail = bool(capture and capture.disturbed)
         if outcome == "capture failed":
             effects.freed += model.end_capture(keep=False).freed
+            if capture:
+                self.pools_of_invalid_captures.add(capture.graph.pool)
+            elif step.get("failure") == "synchronize":
+                self.pools_of_invalid_captures.update(block.pool for block in effects.allocated)
         if step["op"] == "allocate" and not effects.allocated:
             self.unserved.add((step["stream"], model.destination(step), self.settings.is_large(step["size"])))
         if step.get("statistics") == "peak":
@@ -190,7 +197,10 @@ class Audit(Findings):
     def _owner(self, segment: Seen) -> str:
         if segment["pool"] is None:
             return ""
-        return " of a dropped MemPool" if segment["pool"] in self.mem_pools else " of a dropped graph's pool"
+        owner = " of a dropped MemPool" if segment["pool"] in self.mem_pools else " of a dropped graph's pool"
+        if segment["pool"] in self.pools_of_invalid_captures:
+            return f"{owner} that an invalid capture used"
+        return owner
 
     def _outcome(self, step: Step, seen: Seen) -> Iterator[Problem]:
         ending = "capture failed" if step.get("failure") else "done"
@@ -202,11 +212,12 @@ class Audit(Findings):
         if "side effect" in seen:
             yield Problem("outcome", seen["side effect"], ("side effect",), "got")
         if "refusal" in seen:
-            text = f"the cap was enforced by another error: {seen['refusal']}"
-            yield Problem("refusal", text, ("refusal",), "got")
-        if seen.get("exit status", 0):
-            text = f"the process that was to exit with status 0 ended with {seen['exit status']}"
-            yield Problem("exit", text, ("exit status",), "got")
+            what = "a refusal ended in" if seen["outcome"] == "refused" else "the cap was enforced by"
+            yield Problem("refusal", f"{what} another error: {seen['refusal']}", ("refusal",), "got")
+        for key, who in ("exit status", "a forked child"), ("final exit status", "the program"):
+            if seen.get(key, 0):
+                text = f"the process that was to exit with status 0 ended with {seen[key]} ({who})"
+                yield Problem("exit", text, (key,), "got")
         right = sum(action == "oom" for action, _, _ in seen["trace"])
         if seen.get("observed", right) != right:
             text = f"the out-of-memory observer was called {seen['observed']} times, not {right}"
@@ -401,8 +412,10 @@ class Audit(Findings):
             self.settings.footprint(request.size),
         )
         lenders = [pool for pool in model.pools.values() if model.kinds.get(pool) == "use_on_oom"]
+        kind = "expandable" if self.settings.expandable_segments else "classic"
+        of_lender = f"a use_on_oom pool's {kind} segment"
         causes = [
-            f"{show(place)} are free" + " in a use_on_oom pool" * (pool != request.pool)
+            f"{show(place)} are free in {'its own pool' if pool == request.pool else of_lender}"
             for pool in (*lenders * (request.pool is None), request.pool)
             for place in places_for(replace(request, pool=pool), seen["segments"], self.settings)
         ]
@@ -413,7 +426,7 @@ class Audit(Findings):
         if not lasting and (model.limit is None or self.ledger.reserved - idle + footprint < model.limit):
             holders = [each for each in seen["segments"] if releasable([each], model.open_pools())]
             owners = {self._owner(each) for each in holders}
-            where = "" if "" in owners else min(owners, default="")
+            where = min(owners, key=len, default="")  # the plainest, which the fewest defects explain
             causes.append(f"a second try, after giving back {idle} idle bytes{where}, would succeed")
         for cause in causes[-1:]:
             text = f"a request for {request.size} bytes is refused, although {cause}{self._since()}"
@@ -446,22 +459,22 @@ class Audit(Findings):
             return
         if step["op"] not in ("empty_cache", "finish") and not gave_up:
             return
-        kept = [f"the freed block at {start:#x}, whose streams are idle" for start in self.ledger.draining]
-        if step["op"] == "finish" and self.torchs_own:
-            kept.append("what a capture allocated for itself")
-        for segment in seen["segments"]:
-            if segment["pool"] not in self.model.open_pools():
-                idle = idle_chunks(segment)
-                where = self._owner(segment)
-                kept += [f"{show(chunk)}{where}, which hold no live block" for chunk in idle[:1]]
-        # A dropped pool's memory goes by another path than the rest of the cache.
+        # A dropped pool's memory goes by another path than the rest of the cache, once no free is pending.
         freed = any(overlap(each, run) for each in self._emptied(step, seen) for run in self.unpooled)
-        since = "" if freed else self._since()
-        since += "; nothing is released while a pool is entered" * bool(
-            self.model.entered_pools() and not freed
-        )
+        since = since_for_the_cache = "" if freed else self._since()
+        if self.model.entered_pools() and not freed:
+            since_for_the_cache += "; nothing is released while a pool is entered"
+        draining = self.ledger.draining
+        kept = [f"the freed block at {at:#x}, whose streams are idle{since_for_the_cache}" for at in draining]
+        if step["op"] == "finish" and self.torchs_own:
+            kept.append(f"what a capture allocated for itself{since}")
+        for segment in (each for each in seen["segments"] if each["pool"] not in self.model.open_pools()):
+            pending = any(block[0] in draining for block in segment["blocks"])
+            why = since_for_the_cache if segment["pool"] is None or pending else since
+            for chunk in idle_chunks(segment)[:1]:
+                kept.append(f"{show(chunk)}{self._owner(segment)}, which hold no live block{why}")
         at, test = ("statistics", "reserved_bytes.all.current"), f"got >= {self.ledger.reserved}"
-        yield from (Problem("kept", f"not given back: {what}{since}", at, test) for what in kept)
+        yield from (Problem("kept", f"not given back: {what}", at, test) for what in kept)
 
     def _emptied(self, step: Step, seen: Seen) -> Iterator[tuple[int, int]]:
         """The releases that show the cache being emptied. Two options let a request free segments besides."""

@@ -63,3 +63,14 @@ def test_classic_handles_skip_only_if_the_variable_is_the_remedy():
 
     assert survey(ipc, error=legacy).cannot["classic"].endswith("set HSA_ENABLE_IPC_MODE_LEGACY=0")
     assert "classic" not in survey(ipc, error=lambda spec: "HIP error: invalid argument").cannot
+
+
+def test_nor_if_it_turns_the_refusal_into_a_crash():
+    def probe(run, call, spec=None):
+        if ":play" in run:
+            kind = "crash" if "HSA_ENABLE_IPC_MODE_LEGACY" in spec.environment else "exception"
+            raise WorkerFailure(kind, "HIP error: invalid argument", "")
+        return {"lacking": {}, "reachable_from": [], "ignores_expandable": False, "refusal": None}
+
+    device = Device("rocm", environment={"torch": "2.13.0", "torch_toolkit": "7.1"})
+    assert "classic" not in ipc.survey(device, probe).cannot

@@ -28,6 +28,14 @@ static void after_fork(void) {
   pthread_mutex_init(&mutex, NULL);
 }
 
+/* A card's driver writes to the kernel's log. */
+CUresult fault_the_card(void) {
+  const char *path = getenv("GPUCTS_STAND_IN_FAULT_LOG");
+  FILE *log = path ? fopen(path, "a") : NULL;
+  if (log) fputs("illegal address\n", log), fclose(log);
+  return fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
 CUresult usable(void) { return state == READY ? fault : CUDA_ERROR_NOT_INITIALIZED; }
 
 CUresult cuInit(unsigned flags) {

@@ -54,7 +54,7 @@ CUresult launch(const void *kernel, void **arguments, CUstream stream) {
     uint64_t value = 0;
     memcpy(&value, arguments[1], width);
     CUresult error = fill(*(void **)arguments[2], value, width, *(int *)arguments[0], stream);
-    return error == CUDA_ERROR_INVALID_VALUE ? (fault = CUDA_ERROR_ILLEGAL_ADDRESS) : error;
+    return error == CUDA_ERROR_INVALID_VALUE ? fault_the_card() : error;
   }
   if (strstr(name, "spin_kernel")) return delay(stream, *(int64_t *)arguments[0]);
   char what[512];

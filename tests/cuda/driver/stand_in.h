@@ -21,6 +21,7 @@ extern __thread int current; /* the device of this thread's context, or -1 */
 extern CUresult fault;       /* once queued work has met bad memory, every call returns this */
 extern bool peer_enabled[MAX_CARDS][MAX_CARDS];
 bool posing_as(const char *host);
+CUresult fault_the_card(void);
 CUresult usable(void);
 #define ENTER LOCK_UNTIL_RETURN(mutex); TRY(usable())
 #define ENTER_CONTEXT ENTER; REQUIRE(current >= 0, INVALID_CONTEXT)

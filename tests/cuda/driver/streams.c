@@ -43,7 +43,7 @@ static bool finish(struct work *work) {
   if (fault) return true;
   if (work->kind == WAIT) return reached(work->awaited);
   if (work->kind == DELAY) return now() >= (work->ends = work->ends ?: now() + (int64_t)work->size);
-  if (!move_bytes(work)) fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+  if (!move_bytes(work)) fault_the_card();
   return true;
 }
 

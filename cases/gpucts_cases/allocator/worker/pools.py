@@ -40,8 +40,15 @@ class Lender:
         return address
 
     def _take_back(self, address: int, size: int, card: int, stream: int) -> int:
-        with self._despite_captures():
-            self._driver.free(address)
+        """ctypes would print an exception and go on, so whatever is wrong becomes a complaint."""
+        if address not in self.lent:
+            self.complaints.append(f"a pluggable allocator got {address:#x} back, which it has not lent")
+            return 0
+        try:
+            with self._despite_captures():
+                self._driver.free(address)
+        except DriverError as error:
+            self.complaints.append(f"a pluggable allocator got memory back that it cannot free: {error}")
         if (told := (size, card % 2**32, stream)) != (lent := self.lent.pop(address)):
             self.complaints.append(
                 f"a pluggable allocator lent size, card and stream {lent}, and got {told} back"

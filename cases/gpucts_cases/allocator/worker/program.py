@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,6 +56,11 @@ class Capture:
     disturbed: bool = False
 
 
+def is_capture_error(error: BaseException) -> bool:
+    """Whether it is the driver's word on a capture, and not a failure of torch's own."""
+    return bool(re.search(r"(CUDA|HIP)( driver)? error: .*captur", str(error)))
+
+
 def _span(data: torch.Tensor) -> range:
     return range(data.data_ptr(), data.data_ptr() + len(data))
 
@@ -105,8 +111,9 @@ class Program:
             with torch.cuda.stream(stream), torch.cuda.device(card):
                 before = torch.cuda.current_stream()
                 method(**arguments)
-                if torch.cuda.current_stream() != before:
-                    self.seen["side effect"] = "another card or stream is left current"
+                if (after := torch.cuda.current_stream()) != before:
+                    which = "stream" if after.device == before.device else "card"
+                    self.seen["side effect"] = f"another card or stream is left current (the {which})"
 
         self.threads.run(self.thread, from_that_card)
         if self.snapshots.bystander_has_changed():
@@ -251,7 +258,7 @@ class Program:
             try:
                 torch.cuda.memory_allocated()
                 torch.cuda.empty_cache()
-            except RuntimeError:
+            except Exception:
                 os._exit(1)
             self.blocks.clear()
             self.pinned.clear()
@@ -327,8 +334,9 @@ class Program:
                     raise Abandoned
                 if failure == "synchronize":
                     side.synchronize()
-        except RuntimeError:
-            if failure is None or len(self.seen["addresses"]) < 2:
+        except RuntimeError as error:
+            asked_for = is_capture_error(error) if failure == "synchronize" else isinstance(error, Abandoned)
+            if not asked_for or len(self.seen["addresses"]) < 2:
                 raise
             self.seen["outcome"] = "capture failed"
             return
@@ -354,15 +362,19 @@ class Program:
         assert self.capture
         capture, self.capture = self.capture, None
         first, *others = (self.streams[number] for number in capture.streams)
+        may_fail = failed or capture.disturbed
         with torch.cuda.stream(first), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of an empty graph
             try:
-                with contextlib.suppress(*[RuntimeError] * (failed or capture.disturbed)):
-                    for other in others:
-                        first.wait_stream(other)
+                for other in others:
+                    first.wait_stream(other)
+            except RuntimeError as error:
+                if not (may_fail and is_capture_error(error)):
+                    raise
+            try:
                 capture.graph.graph.reset() if abandon and not failed else capture.graph.graph.capture_end()
-            except RuntimeError:
-                if not (failed or capture.disturbed):
+            except RuntimeError as error:
+                if not (may_fail and is_capture_error(error)):
                     raise
                 failed = True
             number, name, graph = (

@@ -1,7 +1,7 @@
 """Worker side: the same few steps, round after round."""
 
 import gc
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -93,10 +93,11 @@ class SequenceRounds:
     def run_round(self) -> None:
         observer = Observer(self._call, self._host, brief=True)
         for step in (step for step in self._call["steps"] if step["op"] != "read"):
-            if step["op"] in ("replay", "end_capture"):  # a graph is not replayed without its memory
-                observer.program.snapshots.read(totals=False)
+            if step["op"] in ("replay", "end_capture") or step.get("replaying"):
+                observer.program.snapshots.read(totals=False)  # a graph is not replayed without its memory
             observer.attempt(step)
-            if effect := observer.program.seen.get("side effect"):
+            effect = observer.program.seen.get("side effect")
+            if effect and effect not in self._call["judged side effects"]:
                 raise RuntimeError(effect)
             if observer.may_wait(step):
                 torch.cuda.synchronize()
@@ -111,9 +112,15 @@ class SequenceRounds:
         pass
 
 
+def _for_rounds(call: Call, first_pass: Observation) -> Call:
+    """A side effect of the first pass has been judged there, where a known defect may excuse it."""
+    return call | {"judged side effects": [after.get("side effect") for after in first_pass["steps"]]}
+
+
 def repeat_sequence(call: Call, host: Host) -> Observation:
     """What torch itself knows to be left is for the first pass to report."""
     seen = play(call, host)
+    call = _for_rounds(call, seen)
     return seen | {"leaks": {} if host.retired else find_leaks(SequenceRounds(call, host), call, host)}
 
 
@@ -130,17 +137,17 @@ def play_and_follow_up(call: Call, host: Host) -> Observation:
     if call.get("exit") or call.get("crowded"):
         return play(call, host)
     select_card(call, host)
-    before = (rounds := FollowingRounds(call, host)).read_gauges()
+    before = FollowingRounds(call, host).read_gauges()
     seen = play(call, host)
     if _may_fail_in_a_pool(call, seen):
         del before[ADDRESS_SPACE]
     traces = (event for after in (seen["opening"], *seen["steps"]) for event in after["trace"])
     taken = sum(size for action, _, size in traces if action in ("segment_alloc", "segment_map"))
     if not host.retired:
-        host.retire()
-        with suppress(RuntimeError):  # with other timing, a round may meet a known defect
-            seen["leaks"] = follow_up(rounds, before, taken, call, host)
-            host.retired = bool(seen["leaks"])
+        host.retire()  # unless all goes well
+        call = _for_rounds(call, seen)
+        seen["leaks"] = follow_up(FollowingRounds(call, host), before, taken, call, host)
+        host.retired = bool(seen["leaks"])
     return seen
 
 

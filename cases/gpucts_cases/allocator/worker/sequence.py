@@ -3,8 +3,6 @@
 A step that names something which is not there is skipped, as after a request that was refused.
 """
 
-import re
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -12,7 +10,7 @@ import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.pools import lender_of, listed_segments
-from gpucts_cases.allocator.worker.program import Program
+from gpucts_cases.allocator.worker.program import Program, is_capture_error
 from gpucts_cases.allocator.worker.readings import host_checksum, is_pinned, pinned_statistics
 from gpucts_cases.allocator.worker.snapshots import current_settings
 from gpucts_cases.allocator.worker.trap import Trap
@@ -84,10 +82,11 @@ class Observer:
         trap = self.program.trap
         if trap:
             self.refusals, trap.armed = trap.refusals, True
+        reserved = torch.cuda.memory_reserved() if self.program.limit and "size" in step else 0
         try:
             self.program.take(step)
         except RuntimeError as error:
-            self._explain(step, error)
+            self._explain(step, error, reserved)
         if trap:
             trap.armed = False
 
@@ -106,20 +105,26 @@ class Observer:
             seen["pinned"] = {name: host_checksum(data) for name, data in program.pinned.items()}
         return seen | self._look(totals=step["op"] == "empty_cache")
 
-    def _explain(self, step: dict[str, Any], error: RuntimeError) -> None:
+    def _explain(self, step: dict[str, Any], error: RuntimeError, reserved_before: int) -> None:
         """Notes an error that the sequence has asked for, and raises any other."""
         program, out_of_memory = self.program, isinstance(error, torch.cuda.OutOfMemoryError)
-        capture = program.capture
-        of_capture = re.search("when stream is capturing|during capture|in a capturing stream", str(error))
-        capped = program.limit and "size" in step and program.snapshots.needed(step["size"]) >= program.limit
+        capture, of_capture = program.capture, is_capture_error(error)
+        asserted = "INTERNAL ASSERT" in str(error)
+        needed = partial(program.snapshots.needed, reserved_before=reserved_before)
+        capped = program.limit and "size" in step and needed(step["size"]) >= program.limit
         if program.trap and program.trap.refusals > self.refusals and not of_capture:
             program.seen["outcome"] = "out of memory" if out_of_memory else "refused"
-        elif capped and (out_of_memory or "INTERNAL ASSERT" in str(error)):
+            if asserted:
+                program.seen["refusal"] = str(error)
+        elif capped and (out_of_memory or asserted):
             program.seen |= {"outcome": "out of memory"} | ({} if out_of_memory else {"refusal": str(error)})
+        elif capture and capture.disturbed and of_capture:
+            program.threads.run(capture.thread, partial(program.end_capture, failed=True))
         else:
-            if capture:  # which, left open, would also pass for a dead context
-                program.threads.run(capture.thread, partial(program.end_capture, failed=True))
-            if not (capture and capture.disturbed and of_capture):
+            try:
+                if capture:  # which, left open, would pass for a dead context
+                    program.threads.run(capture.thread, partial(program.end_capture, failed=True))
+            finally:
                 raise error  # if it says out of memory, the harness finds out whether the card is full
 
     def _look(self, totals: bool = True) -> dict[str, Any]:
@@ -139,8 +144,11 @@ class Observer:
             if lender.complaints:
                 seen["side effect"] = lender.complaints.pop()
         if "pin" in self.ops and "pinned statistics" not in host.cannot:
-            with suppress(KeyError):  # there are none before the first pinned block
+            try:
                 seen |= pinned_statistics()
+            except KeyError:  # there are none before the first pinned block
+                if program.pinned:
+                    raise
         if program.limit and not program.crowded and "programs" not in host.cannot:
             seen["cap"] = round(
                 torch.cuda.get_per_process_memory_fraction(host.index) * program.snapshots.capacity
@@ -195,7 +203,7 @@ def _play_and_exit(call: Call, host: Host) -> Observation:
     other = Remote(host, Observer, call)
     seen: Observation = other.play()
     if "stopped" not in (last := [seen["opening"], *seen["steps"]][-1]):
-        last["exit status"] = other.exit()
+        last["final exit status"] = other.exit()
     other.kill()
     host.retired = False
     return seen

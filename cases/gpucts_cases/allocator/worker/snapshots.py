@@ -109,7 +109,7 @@ class Snapshots:
         own = (each for each in self.segments if each["pool"] == pool)
         return any(0 <= span.start - each["address"] <= each["size"] - len(span) for each in own)
 
-    def needed(self, request: int) -> int:
+    def needed(self, request: int, reserved_before: int) -> int:
         """What would be reserved, in whole chunks, had the refused request been granted."""
         trace = torch.cuda.memory._snapshot()["device_traces"][self.card]
         # Unless torch got as far as tracing the rounded size, allow for the most that rounding adds.
@@ -117,8 +117,8 @@ class Snapshots:
             (event["size"] for event in trace[::-1] if event["action"] == "oom"), request * 3 // 2
         )
         chunk = SMALL_CHUNK if size <= SMALL_CHUNK // 2 else LARGE_CHUNK
-        before = sum(segment["size"] for segment in self.segments)  # torch may give up after freeing some
-        return max(before, torch.cuda.memory_reserved()) + -(-size // chunk) * chunk
+        reserved = max(reserved_before, torch.cuda.memory_reserved())  # torch may give up after freeing some
+        return reserved + -(-size // chunk) * chunk
 
     def _segment(self, segment: dict[str, Any]) -> dict[str, Any]:
         pool = segment["segment_pool_id"]

@@ -260,7 +260,9 @@ def make_empty_storage(call: Call, host: Host) -> Observation:
 def _can_be_sent(tensor: torch.Tensor) -> bool:
     try:
         return bool(ForkingPickler.dumps(tensor))
-    except RuntimeError:
+    except RuntimeError as error:
+        if "received from another process" not in str(error):
+            raise
         return False
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
+from gpucts_cases.kits.worker.driver import Driver
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
 from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
 
@@ -36,28 +37,25 @@ def look_around(call: Call, host: Host) -> Observation:
     if call["try_expandable"]:
         torch.empty(1, device=host.torch_device)
         ignores_expandable = segment_kinds() != [True]
-    lacking, release = {}, tuple(map(int, torch.__version__.split(".")[:2]))
+    lacking = {}
     if not hasattr(torch.cuda, "MemPool"):
         lacking["pools"] = lacking["expandable pools"] = "torch.cuda.MemPool"
-    elif release < (2, 9) and _refuses_pool(host):  # from then on, a refusal is a failure
+    elif "expandable pools" in call["may_lack"] and _refuses_pool(host):
         lacking["expandable pools"] = "MemPool with expandable segments"
-    if release < (2, 10):
-        lacking["pluggable"] = "pluggable MemPool that may meet expandable segments"
-    if release < (2, 11):  # from then on, a missing option is a failure
-        taken = inspect.signature(getattr(torch.cuda, "MemPool", list.clear)).parameters
-        lacking |= {name: f"MemPool({name}=True)" for name in ("use_on_oom", "no_split") if name not in taken}
-        lacking["dropped lenders"] = "way to forget a use_on_oom pool that has gone"
+    taken = inspect.signature(getattr(torch.cuda, "MemPool", list.clear)).parameters
+    lacking |= {name: f"MemPool({name}=True)" for name in ("use_on_oom", "no_split") if name not in taken}
     if not hasattr(torch.cuda, "host_memory_stats"):
         lacking["pinned statistics"] = "host_memory_stats"
     if "num_device_alloc" not in torch.cuda.memory_stats(host.index):
         lacking["driver call counts"] = "statistics num_device_alloc and num_device_free"
     # Last, because setting one option resets the others.
     lacking |= {name: f"option {name}" for name in LATER_OPTIONS if not _knows_option(name)}
-    others = [other for other in range(torch.cuda.device_count()) if other != host.index]
+    driver = Driver(host.backend, str(host.library), host.index, context=False)  # torch may be wrong
+    others = [other for other in range(driver.device_count()) if other != host.index]
     return {
         "lacking": lacking,
         "ignores_expandable": ignores_expandable,
-        "reachable_from": [other for other in others if torch.cuda.can_device_access_peer(other, host.index)],
+        "reachable_from": [other for other in others if driver.can_be_accessed_by(other)],
     }
 
 
