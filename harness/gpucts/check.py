@@ -5,6 +5,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,10 +25,12 @@ from gpucts.reports.record import CaseResult, Outcome, report_name
 from gpucts.repro import evidence
 from gpucts.repro.reproducer import Reproducer
 from gpucts.search import Source
+from gpucts.session import overdue
 from gpucts.session.coverage import feature_name
-from gpucts.session.delivery import Delivery
+from gpucts.session.delivery import Delivery, Notice
 from gpucts.session.settings import Settings
 from gpucts.subsystem import Property, Support
+from gpucts.verdict import Mismatch
 
 _SECONDS_BETWEEN_REPORTS = 2
 _SECONDS_FOR_A_SCRIPT = 10
@@ -51,7 +54,7 @@ class Check:
         tester: Tester,
         cpu: Callable[[], Tester | None],
         turn: Turn | None = None,
-        send: Callable[[Delivery], None] = lambda delivery: None,
+        send: Callable[[Delivery | Notice], None] = lambda delivery: None,
     ) -> None:
         """`send` takes what is known so far to the reports."""
         self.device, self._turn, self._send = tester.device, turn or Turn(), send
@@ -101,7 +104,10 @@ class Check:
         """Tries the fixed calls, then generated ones. The first failure ends the case."""
         __tracebackhide__ = True
         report, turn = partial(self._report_progress, checked), self._turn
-        search = Search(self._tester, checked, self._tally, self._settings.shrink_seconds, turn, report)
+        watch = partial(self._watch, checked)
+        search = Search(
+            self._tester, checked, self._tally, self._settings.shrink_seconds, turn, report, watch
+        )
         turn.generates |= source is not None
         self._searches += 1
         seed = self._settings.seed << 32 | zlib.crc32(f"{self._result.id} {self._searches}".encode())
@@ -131,10 +137,12 @@ class Check:
         if result.failure:
             if not granted:
                 why = "--no-known is set" if defect.covers(self.device) else "this version should not have it"
+            elif defect.id in result.failure.beyond_ceiling:
+                why = "its witness is beyond the entry's ceiling; results under it stay excused"
             elif witnesses.grants(defect):
                 why = "of something else than the entry describes, so the entry stays in force"
             else:
-                why = "its witness is outside the entry's region or beyond its ceiling"
+                why = "its witness is outside the entry's region"
             notes = [f"known defect {about}", f"it fails because {why}"]
             self._fail(checked, Finding(evidence.about(result.failure, defect), 1, 1), notes)
         self._result.input = checked.describe(defect.witness)
@@ -165,7 +173,12 @@ class Check:
         result = self._with_totals(result, seconds)
         regimes = dict.fromkeys(() if result.unavailable else self.support.regimes, 0) | tally.regimes
         lacks = {"lacks": ", ".join(self.support.cannot)} if self.support.cannot else {}
-        return Delivery(result, {**self.support.findings, **lacks}, dict(regimes), tally.maps, self._files)
+        problems = {
+            f"missing.{result.subsystem}.{feature_name(feature)}": f"{feature} is missing: {reason}"
+            for feature, reason in self.support.missing.items()
+        }
+        findings = {**self.support.findings, **lacks}
+        return Delivery(result, findings, dict(regimes), tally.maps, self._files, problems)
 
     def _with_totals(self, result: CaseResult, seconds: float) -> CaseResult:
         tally = self._tally
@@ -175,6 +188,7 @@ class Check:
             excused=dict(tally.excused),
             steered=dict(tally.steered),
             unrun=dict(tally.unrun),
+            lacked_room=tally.lacked_room,
             seconds=round(self._turn.seconds + seconds, 3),
             examples=tally.examples,
             weak=tally.weak,
@@ -188,17 +202,30 @@ class Check:
         """So that a run which is stopped keeps what this case has judged, and a failure that it has met."""
         now = time.monotonic()
         if failure:
-            message = explain(
-                checked, self.device, failure, ["the run ended before this was shrunk and confirmed"]
-            )
-            self._save(checked, failure.call, "failures", message)
-            result = replace(self._described(checked, failure), outcome=outcome_of(failure), message=message)
-        elif now - self._last_sent < _SECONDS_BETWEEN_REPORTS or self._turn.number:
-            return
-        else:
+            self._send(self._as_found(checked, failure))
+        elif now - self._last_sent >= _SECONDS_BETWEEN_REPORTS and not self._turn.number:
+            self._last_sent = now
             result = replace(self._result, outcome=Outcome.NOT_RUN, message=_UNFINISHED, cause="not run")
-        self._last_sent = now
-        self._send(Delivery(self._with_totals(result, now - self._began), files=self._files, interim=True))
+            self._send(Delivery(self._with_totals(result, now - self._began), interim=True))
+
+    def _as_found(self, checked: Property, failure: Failure) -> Delivery:
+        """What stands in the reports if nothing more is heard of this case."""
+        message = explain(
+            checked, self.device, failure, ["the run ended before this was shrunk and confirmed"]
+        )
+        path, content = self._reproducer(checked, failure.call, "failures", message)
+        result = self._with_totals(self._described(checked, failure), time.monotonic() - self._began)
+        result = replace(result, outcome=outcome_of(failure), message=message, reproducer=path)
+        return Delivery(result, files={path: content}, interim=True)
+
+    def _watch(self, checked: Property, call: Call) -> AbstractContextManager[None]:
+        def as_hang(seconds: float) -> Delivery:
+            mismatch = Mismatch("hang", f"hang: no answer for over {seconds:.0f} s when the duration ended")
+            return self._as_found(checked, Failure(call, "hang", [mismatch]))
+
+        if not (duration := self._settings.duration):
+            return nullcontext()
+        return overdue.watching(self._tester, self._turn, duration, as_hang, self._send)
 
     def _described(self, checked: Property, failure: Failure) -> CaseResult:
         cause = f"{checked.name}: " + " ".join(dict.fromkeys(failure.signature))
@@ -238,14 +265,19 @@ class Check:
     def _save(
         self, checked: Property, call: Call, folder: str, message: str, flaky: tuple[int, int] | None = None
     ) -> str:
+        path, content = self._reproducer(checked, call, folder, message, flaky)
+        self._result.reproducer, self._files[path] = path, content
+        return path.removesuffix(".json")
+
+    def _reproducer(
+        self, checked: Property, call: Call, folder: str, message: str, flaky: tuple[int, int] | None = None
+    ) -> tuple[str, str]:
+        """Its path in the report folder, and its content."""
         case, device = self._result.id, self.device
-        stem = f"{folder}/{report_name(self._settings.label, device.slug)}/{case}"
         grant_known = self._settings.grant_known and self._result.outcome is not Outcome.KNOWN
         names = case, self._tester.subsystem.name, checked.name, device.name
         saved = Reproducer(*names, message, device.environment, grant_known, call, flaky)
-        self._result.reproducer = f"{stem}.json"
-        self._files[self._result.reproducer] = saved.to_json()
-        return stem
+        return f"{folder}/{report_name(self._settings.label, device.slug)}/{case}.json", saved.to_json()
 
 
 def _no_pass(tally: Tally) -> tuple[Outcome, str]:

@@ -11,7 +11,7 @@ from typing import NoReturn
 import pytest
 
 from gpucts import __version__
-from gpucts.errors import BadInput
+from gpucts.errors import BadInput, never_raise_warnings
 from gpucts.reports.plaintext import printable
 
 _COMMANDS = {
@@ -32,6 +32,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    never_raise_warnings()
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # the locale may lack signs such as ×

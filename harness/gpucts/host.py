@@ -11,7 +11,7 @@ Observation = dict[str, Any]
 
 
 class Unsupported(Exception):
-    """This host cannot run the call. The case is skipped, with the message as its reason."""
+    """This host cannot run the call. It is counted with this reason, and a case of such calls is skipped."""
 
 
 @dataclass

@@ -3,9 +3,13 @@
 import atexit
 import gc
 import math
+import os
 import pickle
+import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,30 +19,49 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from gpucts.engine import registry
 from gpucts.engine.pool import Workers
 from gpucts.engine.scratch import scratch_folder
-from gpucts.session import controller, distribution, options
+from gpucts.errors import never_raise_warnings
+from gpucts.reports.plaintext import printable
+from gpucts.session import bad_usage, controller, distribution, options
 from gpucts.session.collection import Collection
 from gpucts.session.deadline import Deadline
 from gpucts.session.execution import Execution
 from gpucts.session.rounds import Rounds
 from gpucts.worker.linux import die_with_parent
 
+_CONFIGURED = pytest.StashKey[bool]()
 _EXECUTION = pytest.StashKey[Execution]()
 _SEARCHING_SHARE, _LONGEST_RUN_OUT = 0.925, 30
 """The rest of a duration, up to so many seconds, is for the last calls to finish."""
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_run_options(parser.getgroup("gpucts").addoption)
+    config: Any = pluginmanager.get_plugin("pytestconfig")
+    config.add_cleanup(partial(_report_bad_usage, config))  # no hook is called for a refused command line
+
+
+def _report_bad_usage(config: pytest.Config) -> None:
+    if _CONFIGURED in config.stash or not (error := sys.exc_info()[1]):
+        return
+    option, words = bad_usage.read_leniently(config)
+    paths = [word for word in words if os.path.exists(word.partition("::")[0])]
+    paths = paths or config.getini("testpaths") or ["."]
+    if option.cases or registry.CASES_PACKAGE in words or _case_paths(config, paths):
+        cause = str(error).strip()
+        bad_usage.report(option, words, printable(cause[max(cause.find("error: "), 0) :]))
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "faults_gpu: faults the GPU on purpose; needs --allow-gpu-faults")
+    config.stash[_CONFIGURED] = True
     inherited = getattr(config, "workerinput", {}).get("gpucts")
     asking = config.option.help or config.option.markers or config.option.version
-    if not inherited and (asking or not (_case_paths(config) or config.option.cases)):
+    if not inherited and (asking or not (_case_paths(config, config.args) or config.option.cases)):
         return
     config.add_cleanup((cleanup := ExitStack()).close)
-    option = config.option
+    option, early = config.option, config.known_args_namespace
+    never_raise_warnings()
+    early.pythonwarnings = [each for each in early.pythonwarnings or () if not each.startswith("error")]
     option.profile = option.profile or ("nightly" if option.duration else "smoke")
     deadline, end = None, math.inf
     if not inherited and (limit := min(filter(None, (option.deadline, option.duration)), default=None)):
@@ -59,14 +82,16 @@ def pytest_configure(config: pytest.Config) -> None:
         registry.add_folders(settings.cases)
         options.set_up(workers, settings.python, settings.call_timeout, settings.devices[0].has_torch)
     else:
-        whole = any(registry.cases_folder().resolve().is_relative_to(path) for path in _case_paths(config))
+        paths = _case_paths(config, config.args)
+        whole = any(registry.cases_folder().resolve().is_relative_to(path) for path in paths)
         settings = controller.start(config, workers, cleanup, whole, deadline)
         distribution.keep_temporary_files_in(config, scratch)
     workers.idle_limit = settings.idle_workers
     config.stash[_EXECUTION] = execution = Execution(settings, workers, scratch, end)
     config.pluginmanager.register(execution)
     config.pluginmanager.register(Collection(execution))
-    config.pluginmanager.register(Rounds(execution))
+    if settings.duration and not controller.only_lists(option):
+        config.pluginmanager.register(Rounds(execution))
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
@@ -91,13 +116,13 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> distribution
     return distribution.InLanes(config, log, config.stash[_EXECUTION].settings.profile) if ours else None
 
 
-def _case_paths(config: pytest.Config) -> list[Path]:
+def _case_paths(config: pytest.Config, arguments: Sequence[str]) -> list[Path]:
     """The arguments that name all the shipped cases or some of them."""
     folder = registry.cases_folder().resolve()
     paths = [
         folder.parent / argument.replace(".", "/")
         if config.option.pyargs and argument.startswith(registry.CASES_PACKAGE)
         else (config.invocation_params.dir / argument).resolve()
-        for argument in config.args
+        for argument in arguments
     ]
     return [path for path in paths if path.is_relative_to(folder) or folder.is_relative_to(path)]

@@ -88,6 +88,8 @@ class Support:
     """Recorded in the report's environment, and given to calls as `host.findings`."""
     regimes: Sequence[str] = ()
     """The regimes that a full run must reach on this device."""
+    missing: Mapping[str, str] = field(default_factory=dict)
+    """Features that this release should have and does not. Each is one error, and counts as in `cannot`."""
 
 
 class Prober(Protocol):

@@ -4,7 +4,7 @@ import math
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -37,7 +37,9 @@ class Mismatch:
     still_wrong: str | None = None
     """The test, as Python over `got`, that the reproducer script applies."""
     allowed: Interval | None = None
-    """For that element."""
+    """For that element, as a script tests it: with room for the known defects there, if it is still wrong."""
+    known: frozenset[str] = frozenset()
+    """The known defects in whose regions it lies, although they do not excuse it."""
 
 
 class Excuse(Protocol):
@@ -63,6 +65,8 @@ class Verdict:
         self._aside = False
         self.inactive: set[str] = set()
         """The entries that would have excused a mismatch, had their witness reproduced."""
+        self.beyond_ceiling: set[str] = set()
+        """The entries in whose regions something was wrong that they do not excuse."""
 
     def within(
         self,
@@ -88,7 +92,8 @@ class Verdict:
             return np.zeros(allowed.value.shape, dtype=bool)
         admitted = allowed.admits(results)
         wrong = np.array(~admitted)
-        excused = self._excuse(wrong, results, allowed, self._facts(quantity, facts)) if wrong.any() else {}
+        lazy = self._facts(quantity, facts)
+        excused = self._excuse(wrong, results, allowed, lazy) if wrong.any() else {}
         errors, strong = allowed.error(results), ~allowed.weak
         judged = np.asarray(strong & (admitted | wrong))
         self.tally.weak += int(np.count_nonzero(allowed.weak))
@@ -100,14 +105,27 @@ class Verdict:
         at_zero = ((results == 0) | (allowed.value == 0)) & (errors > 0)
         self._note_worst(elements, np.where(admitted & strong & ~at_zero, errors, -1))
         if wrong.any():
-            index = _index_of_largest(np.where(wrong, errors, -1))
-            message = f"{elements.show(index)} ({np.count_nonzero(wrong)} of {wrong.size} elements wrong)"
-            one = allowed[index]
-            test = f"not ({float(one.low)!r} <= got <= {float(one.high)!r}{' or got != got' * bool(one.nan)})"
-            self.mismatches.append(
-                Mismatch(quantity, message, at or (quantity,), index, results[index], test, one)
-            )
+            self.mismatches.append(self._worst_wrong(elements, wrong, errors, lazy, at or (quantity,)))
         return judged
+
+    def _worst_wrong(
+        self, elements: "_Elements", wrong: Bools, errors: Any, facts: LazyFacts, at: Path
+    ) -> Mismatch:
+        """Its script must pass on a healthy torch, so an element outside the known regions is shown first."""
+        regions, outside = [*self._regions(facts, wrong)], wrong
+        for defect, inside in regions:
+            self.beyond_ceiling.add(defect.id)
+            outside = np.asarray(outside & ~inside)
+        index = _index_of_largest(np.where(outside if outside.any() else wrong, errors, -1))
+        got, one = elements.got[index], elements.allowed[index]
+        known = [defect for defect, inside in regions if inside[index]]
+        for defect in known:
+            for ceiling in defect.ceiling.intervals(elements.allowed, facts, index):
+                wider = one.widened(ceiling, np.ones((), dtype=bool))
+                one = one if wider.admits(got) else wider
+        message = f"{elements.show(index)} ({np.count_nonzero(wrong)} of {wrong.size} elements wrong)"
+        test = f"not ({float(one.low)!r} <= got <= {float(one.high)!r}{' or got != got' * bool(one.nan)})"
+        return Mismatch(elements.quantity, message, at, index, got, test, one, frozenset(d.id for d in known))
 
     def equal(
         self,
@@ -152,7 +170,9 @@ class Verdict:
             if text and text in mismatch.message and defect.region.holds(lazy).all() and self._grants(defect):
                 self._note_excused(defect, mismatch.quantity, 1)
                 return False
-        self.mismatches.append(mismatch)
+        known = frozenset(defect.id for defect, _ in self._regions(lazy, np.ones((), dtype=bool)))
+        self.beyond_ceiling |= known
+        self.mismatches.append(replace(mismatch, known=known))
         return True
 
     @contextmanager

@@ -70,7 +70,9 @@ def _examine(workers: Workers, device: Device, subsystems: list[Subsystem], call
     healthy = True
     for subsystem in subsystems:
         try:
-            lines += _support(subsystem, Tester(workers, device, subsystem, [], call_timeout).support)
+            support = Tester(workers, device, subsystem, [], call_timeout).support
+            lines += _support(subsystem, support)
+            healthy &= not support.missing
         except Unfit as problem:
             lines.append(f"  {subsystem.name}: BROKEN: {problem}")
             healthy = False
@@ -85,7 +87,8 @@ def _support(subsystem: Subsystem, support: Support) -> Iterator[str]:
     yield f"  {subsystem.name}: can check {', '.join(support.can)}"
     if support.stand_in:
         yield f"    on a stand-in: {support.stand_in}"
-    yield from (f"    cannot check {feature}: {reason}" for feature, reason in support.cannot.items())
+    for feature, reason in support.cannot.items():
+        yield f"    {'BROKEN:' if feature in support.missing else 'cannot check'} {feature}: {reason}"
     yield from (f"    {key}: {value}" for key, value in support.findings.items())
     if features := [f"{subsystem.name}:{feature_name(feature)}" for feature in subsystem.features]:
         yield f"    for --require: {' '.join(features)}"

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 
 from gpucts.devices import Device
-from gpucts.engine import machine
+from gpucts.engine import clock, machine
 from gpucts.engine.cardlock import using_card
 from gpucts.engine.pool import TakeCard, Workers
 from gpucts.host import Observation, Unsupported
@@ -161,9 +161,9 @@ class Health:
         raise NoRoom(CROWDED)
 
     def _wait_for_room(self) -> int:
-        deadline = time.monotonic() + self._seconds
+        deadline = clock.awake() + self._seconds
         while (free := self._free()) < SMALL_CALL:
-            if time.monotonic() > deadline:
+            if clock.awake() > deadline:
                 raise Unfit(self._no_room(free))
             time.sleep(0.2)
         return free

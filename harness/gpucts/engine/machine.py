@@ -14,6 +14,19 @@ VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VIS
 
 # The first makes a card pass for another, and classic IPC can depend on the second.
 _ROCM_VARIABLES = ("HSA_OVERRIDE_GFX_VERSION", "HSA_ENABLE_IPC_MODE_LEGACY")
+# Others that change what torch or a driver does. By name, because a report must not collect secrets.
+_SWITCHES = (
+    *(
+        "PYTORCH_NO_CUDA_MEMORY_CACHING",
+        "PYTORCH_NO_HIP_MEMORY_CACHING",
+        "TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC",
+    ),
+    *("PYTORCH_NVML_BASED_CUDA_CHECK", "TORCH_CUDA_SANITIZER", "TORCH_SHOW_CPP_STACKTRACES"),
+    *("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "TORCHDYNAMO_SUPPRESS_ERRORS", "ATEN_CPU_CAPABILITY"),
+    *("CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING", "CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_FORCE_PTX_JIT"),
+    *("HIP_LAUNCH_BLOCKING", "AMD_SERIALIZE_KERNEL", "AMD_SERIALIZE_COPY", "GPU_MAX_HW_QUEUES"),
+    *("HSA_ENABLE_SDMA", "HSA_XNACK"),
+)
 _DRIVER_NODE = {"cuda": "dev/nvidiactl", "rocm": "dev/kfd"}
 _DRIVER_MODULE = {"cuda": "nvidia", "rocm": "amdgpu"}
 # PCI vendor and classes. AMD's plain VGA class is left out: it is also a laptop's built-in graphics.
@@ -84,6 +97,7 @@ def environment() -> dict[str, str]:
         "hypothesis": version("hypothesis"),
         "kernel": platform.release(),
         "allocator_settings": variables(ALLOCATOR_VARIABLES) or "default",
+        **({"variables": switches} if (switches := variables(_SWITCHES)) else {}),
     }
 
 

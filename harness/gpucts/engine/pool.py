@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpucts.engine import interpreter, machine
+from gpucts.engine import clock, interpreter, machine
 from gpucts.engine.arrays import Arriving, ToWorker
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts.reports.plaintext import printable
@@ -24,6 +24,10 @@ _OUTPUT_TAIL = 4000
 IDLE_WORKERS = 3
 # Many workers share the cores, and idle threads that spin would starve the others.
 _QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
+# These would turn torch's warnings into errors, or take its asserts out.
+_NOT_INHERITED = {"PYTHONWARNINGS", "PYTHONOPTIMIZE", "PYTHONDEVMODE", "PYTHONINSPECT"}
+_MOST_SUSPENSIONS = 5
+"""Of one call."""
 
 
 START_SECONDS = 180.0
@@ -67,7 +71,7 @@ class _ForkServer:
         listener.bind("")  # Linux picks a free name, and leaves no file behind
         listener.listen(1024)
         self.address: bytes = listener.getsockname()
-        inherited = {name: value for name, value in os.environ.items() if name not in key.without}
+        inherited = {name: os.environ[name] for name in os.environ.keys() - key.without - _NOT_INHERITED}
         with listener:
             self.process = subprocess.Popen(
                 interpreter.server_command(python, listener.fileno(), ["torch"] * key.with_torch, scratch),
@@ -91,7 +95,7 @@ class _ForkServer:
 class _Worker:
     def __init__(self, server: bytes, module: str, environment: Mapping[str, str], seconds: float) -> None:
         self.output = _Output()
-        self.retired = False
+        self.retired = self.answered = False
         self._oom_kills = machine.oom_kills()
         try:
             self.child = Child(server, serving.serve, self.output.fd, [module], environment, seconds)
@@ -115,6 +119,7 @@ class _Worker:
 
     def _exchange(self, message: object, seconds: float) -> tuple[str, Any]:
         self.child.channel.settimeout(seconds)
+        self.answered = False
         try:
             wire.send(self.child.channel, message, ToWorker)
             kind, answer, self.retired = wire.receive(self.child.channel, Arriving)
@@ -127,6 +132,7 @@ class _Worker:
                 message = "the host ran out of memory, and killed a worker. Give it more, or lower -n"
                 raise WorkerFailure("killed", message, "") from None
             raise WorkerFailure("crash", f"the worker {serving.ending(code)}", self.output.tail()) from None
+        self.answered = True
         return kind, answer
 
     def close(self) -> None:
@@ -154,6 +160,13 @@ class Workers:
         self._borrowed = dict(borrowed or {})
         self._servers: dict[_ServerKey, _ForkServer] = {}
         self._idle: dict[tuple[object, ...], _Worker] = {}
+        self._asked: tuple[float, float] | None = None
+        """When the oldest question since the last answer went to a worker, and that call's patience."""
+
+    def unanswered(self) -> tuple[float, float]:
+        """For how many seconds no worker has answered a call, and that call's patience."""
+        since, patience = self._asked or (clock.awake(), 1)
+        return clock.awake() - since, patience
 
     def warm_up(self, with_torch: bool) -> None:
         """Starts the slow import in the background."""
@@ -177,18 +190,40 @@ class Workers:
         """Each `owner` has its own workers, so that one subsystem's leftovers never meet another's calls."""
         key = (*_kind(owner, spec), host.backend, host.index, with_torch)
         once = spec.fresh or spec.exclusive or spec.is_large
-        worker = None if once else self._idle.pop(key, None)
-        if worker is None:
-            while not once and len(self._idle) >= self.idle_limit:
-                self._idle.pop(min(self._idle, key=lambda key: key[0] is None)).close()
-            worker = self._start(locate(function)[0], spec, with_torch)
-        try:
-            return worker.run(function, call, host, seconds * spec.patience, take_card)
-        finally:
-            if once or worker.retired:
-                worker.close()
-            else:
-                self._idle[key] = worker
+
+        def wait_for_card() -> None:
+            self._asked = None
+            take_card()
+            self._asked = clock.awake(), spec.patience
+
+        def attempt() -> Observation:
+            worker = None if once else self._idle.pop(key, None)
+            if worker is None:
+                while not once and len(self._idle) >= self.idle_limit:
+                    self._idle.pop(min(self._idle, key=lambda key: key[0] is None)).close()
+                worker = self._start(locate(function)[0], spec, with_torch)
+            self._asked = self._asked or (clock.awake(), spec.patience)
+            try:
+                return worker.run(function, call, host, seconds * spec.patience, wait_for_card)
+            finally:
+                self._asked = None if worker.answered else self._asked
+                if once or worker.retired:
+                    worker.close()
+                else:
+                    self._idle[key] = worker
+
+        # A suspension runs down every timeout, ours and those inside the call, so such a try says nothing.
+        for _ in range(_MOST_SUSPENSIONS):
+            before = clock.suspended()
+            try:
+                observation = attempt()
+                if clock.suspended() == before:
+                    return observation
+            except WorkerFailure:
+                if clock.suspended() == before:
+                    raise
+            self.retire(owner, spec)
+        return attempt()
 
     def retire(self, owner: str, spec: WorkerSpec) -> None:
         """Those that would serve such a call. The others may have been dear to start."""

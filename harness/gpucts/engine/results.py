@@ -21,6 +21,8 @@ class Failure:
     observation: Observation | None = None
     inactive: Sequence[str] = ()
     """The known defects that would have excused it, had their witness reproduced."""
+    beyond_ceiling: Sequence[str] = ()
+    """Those in whose regions it is wrong in another way than they describe."""
 
     @property
     def signature(self) -> tuple[str, str]:

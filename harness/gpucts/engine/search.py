@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import hypothesis
@@ -27,6 +28,8 @@ _RECIPE_TRIES = 100
 _LEAST_OF_A_TURN = 3
 """Hypothesis begins each search with the same, plainest example."""
 _HANG_SECONDS_WHILE_SHRINKING = 2
+_MOST_REFUSED = 30
+"""A case is skipped once so many of its calls could not run here, and none could. Each may cost a worker."""
 _RETRIES_IF_STEADY = 2
 _RETRIES_IF_FLAKY = 20
 
@@ -62,8 +65,10 @@ class Search:
         shrink_seconds: float,
         turn: Turn | None = None,
         report: Callable[[Failure | None], None] = lambda failure: None,
+        watch: Callable[[Call], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        """`report` hears of each call up to the first failure."""
+        """`report` hears of each call up to the first failure, and `watch` encloses each of those."""
+        self._watch = watch
         self._tester, self._property, self._tally = tester, checked, tally
         self._shrink_seconds, self._turn, self._report = shrink_seconds, turn or Turn(), report
         self._generated, self._stop_at = 0, math.inf
@@ -154,9 +159,13 @@ class Search:
     def _fails(self, call: Call) -> bool:
         if self._first is None:
             try:
-                result = self._tester.attempt(self._property, call)
-            except NoRoom as reason:
+                with self._watch(call):
+                    result = self._tester.attempt(self._property, call)
+            except Unsupported as reason:
                 self._tally.unrun[str(reason)] += 1
+                self._tally.lacked_room |= isinstance(reason, NoRoom)
+                if not self._tally.examples and self._tally.unrun.total() >= _MOST_REFUSED:
+                    raise
                 return False
             self._tally.add(result.tally)
             self._first = self._smallest = result.failure
@@ -170,8 +179,11 @@ class Search:
         failure = self._retry(
             call, min(self._tester.call_timeout, _HANG_SECONDS_WHILE_SHRINKING) if hang else None
         )
+        assert self._smallest
         if failure is None or not failure.same_as(self._first):
             return False
+        if not failure.mismatches[0].known <= self._smallest.mismatches[0].known:
+            return False  # it has entered a known defect's region, where a healthy torch fails too
         self._smallest = failure
         return True
 

@@ -20,7 +20,9 @@ class Tally:
     """Pairs of an entry and a quantity in which it excused something."""
     steered: Counter[str] = field(default_factory=Counter)
     unrun: Counter[str] = field(default_factory=Counter)
-    """Calls that the host had no room for, by reason."""
+    """Calls that could not run here, by reason."""
+    lacked_room: bool = False
+    """Whether the card had too little memory for some of them."""
     features: set[str] = field(default_factory=set)
     regimes: Counter[str] = field(default_factory=Counter)
     behaviour: dict[str, set[str]] = field(default_factory=dict)

@@ -63,8 +63,9 @@ class Tester:
             self.health.examine()
             message = f"{self.subsystem.name} could not be surveyed: {support}\n{support.output}"
             raise Unfit(message.rstrip(), whole_device=False)
-        can = support.can or [name for name in self.subsystem.features if name not in support.cannot]
-        return replace(support, can=can, stand_in=support.stand_in or self.device.stand_in)
+        cannot = {**support.cannot, **support.missing}
+        can = support.can or [name for name in self.subsystem.features if name not in cannot]
+        return replace(support, can=can, cannot=cannot, stand_in=support.stand_in or self.device.stand_in)
 
     def _own_survey(self) -> Support | WorkerFailure:
         try:
@@ -162,8 +163,10 @@ class Tester:
             return CallResult(verdict.tally)
         if checked.stateful:
             self.retire_worker(checked, call)
-        failed = Failure(call, kind, verdict.mismatches, output, observation, sorted(verdict.inactive))
-        return CallResult(verdict.tally, failed)
+        defects = sorted(verdict.inactive), sorted(verdict.beyond_ceiling)
+        return CallResult(
+            verdict.tally, Failure(call, kind, verdict.mismatches, output, observation, *defects)
+        )
 
     def probe(self, run: Run, call: Call, spec: WorkerSpec = _ANY_WORKER, /) -> Observation:
         seconds = max(LEAST_SECONDS, self.call_timeout)

@@ -19,6 +19,8 @@ class Turn:
     """Of all searching, on the monotonic clock."""
     generates: bool = False
     """Another turn would try other calls."""
+    slowest_call: float = 0
+    """In seconds, of all turns so far."""
 
     @property
     def left(self) -> float:

@@ -53,10 +53,6 @@ class Region:
 
     boxes: tuple[Mapping[str, Range | OneOf], ...]
 
-    @property
-    def names_quantities(self) -> bool:
-        return all("quantity" in box for box in self.boxes)
-
     def concerns(self, quantity: str) -> bool:
         return any("quantity" not in box or box["quantity"].holds(quantity) for box in self.boxes)
 

@@ -27,10 +27,13 @@ def hiding(defect: KnownDefect, result: CallResult) -> list[str]:
 
 
 def refuted(defect: KnownDefect, result: CallResult) -> bool:
-    """Whether the witness is wrong in what the entry is about, and the entry does not cover that."""
+    """Whether the witness is wrong in what the entry is about, and only outside its region.
+
+    Inside it, another fault may lie on top of the defect. That is the witness's one red, and no more.
+    """
     if result.failure is None or result.failure.kind != "wrong":
         return False
-    if defect.id in result.tally.excused and not defect.region.names_quantities:
+    if defect.id in result.tally.excused or defect.id in result.failure.beyond_ceiling:
         return False
     return any(defect.region.concerns(mismatch.quantity) for mismatch in result.failure.mismatches)
 
@@ -51,7 +54,7 @@ class Witnesses:
         self._running: set[str] = set()
 
     def grants(self, defect: KnownDefect) -> bool:
-        """Unless the witness shows the defect gone, or worse. An unrelated fault or lack shows neither."""
+        """Unless the witness shows that the defect is gone. An unrelated fault or lack does not show that."""
         if defect.id in self._running:
             return False  # so that two witnesses cannot vouch for each other
         try:

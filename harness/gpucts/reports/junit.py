@@ -19,7 +19,22 @@ def _text(text: str, limit: int = _MAX_TEXT) -> str:
     return clean if len(clean) <= limit else f"{clean[: limit - 1]}…"
 
 
-def render(record: RunRecord) -> bytes:
+def render(*records: RunRecord) -> bytes:
+    report, suites = JUnitXml("gpucts"), [*map(_suite, records)]
+    for suite in suites:
+        report.append(suite)
+    for total in ("tests", "failures", "errors", "time"):  # Jenkins's schema has no "skipped" here
+        setattr(report, total, round(sum(getattr(suite, total) for suite in suites), 3))
+    content = io.BytesIO()
+    report.write(content, pretty=False)
+    return content.getvalue()
+
+
+def testcases(record: RunRecord) -> list[TestCase]:
+    return [_testcase(record, case) for case in record.cases]
+
+
+def _suite(record: RunRecord) -> TestSuite:
     suite = TestSuite(_text(f"gpucts.{record.name}"))
     suite.timestamp = _text(record.started)
     properties = {name: getattr(record, name) for name in ("device", "profile", "seed", "scale")}
@@ -27,17 +42,11 @@ def render(record: RunRecord) -> bytes:
     properties |= {"shard": "{}/{}".format(*record.shard)} if record.shard else {}
     for name, value in (properties | record.environment).items():
         suite.add_property(_text(name), _text(str(value)))
-    suite.extend([_testcase(record, case) for case in record.cases])
+    suite.extend(testcases(record))
     kinds = Counter(_kind(case.outcome) for case in record.cases)  # junitparser's own count is slow
     suite.tests, suite.time = len(record.cases), round(sum(case.seconds for case in record.cases), 3)
     suite.failures, suite.errors, suite.skipped = kinds[Failure], kinds[Error], kinds[Skipped]
-    report = JUnitXml("gpucts")
-    report.append(suite)
-    for total in ("tests", "failures", "errors", "time"):  # Jenkins's schema has no "skipped" here
-        setattr(report, total, getattr(suite, total))
-    content = io.BytesIO()
-    report.write(content, pretty=False)
-    return content.getvalue()
+    return suite
 
 
 def _kind(outcome: Outcome) -> type[Failure | Error | Skipped] | None:
@@ -61,7 +70,7 @@ def _testcase(record: RunRecord, case: CaseResult) -> TestCase:
 
 
 def _details(case: CaseResult) -> list[str]:
-    lines = [case.message] if case.outcome is Outcome.FIXED else []
+    lines = [case.message] if case.message and _kind(case.outcome) is None else []
     lines += [f"ran on a stand-in: {case.stand_in}"] if case.stand_in else []
     if case.examples:
         amounts = [f"{case.examples} examples", *(f"{count} {unit}" for unit, count in case.judged.items())]

@@ -14,7 +14,7 @@ VERSION = 1
 REPRODUCER_FOLDERS = ("failures", "known")
 SCRIPT_SUFFIXES = (".py", ".bin")
 """Beside a reproducer: its script, and that script's large inputs."""
-_OPTIONAL = ("features", "unrun", "whole_subsystems", "selection", "worst_at")
+_OPTIONAL = ("features", "unrun", "lacked_room", "whole_subsystems", "selection", "worst_at")
 """Fields that are left out when they are empty."""
 CLASS_SEPARATOR = "::"
 """Joins class and name in the id of a case that comes from another producer's JUnit file."""
@@ -94,6 +94,7 @@ class CaseResult:
     reproducer: str | None = None
     features: list[str] = field(default_factory=list)
     unrun: dict[str, int] = field(default_factory=dict)
+    lacked_room: bool = False
 
     @property
     def subsystem(self) -> str:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+import shutil
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from gpucts.reports import junit, loading
 from gpucts.reports.files import locked, write_atomically
 from gpucts.reports.record import REPRODUCER_FOLDERS, SCRIPT_SUFFIXES, CaseResult, Outcome, RunRecord
 
-PREVIOUS = "previous"
+PREVIOUS, FAILURES = "previous", "failures"
 
 
 def junit_path(folder: Path, name: str) -> Path:
@@ -41,13 +42,15 @@ def claimed(folder: Path, label: str | None) -> Iterator[None]:
     with ExitStack() as held:
         try:
             # The run that held the lock may have removed the file since we opened it.
-            while not (os.fstat(held.enter_context(locked(path, wait=False))).st_nlink):
+            while not os.fstat(lock := held.enter_context(locked(path, wait=False))).st_nlink:
                 pass
         except BlockingIOError:
             raise BadInput(
                 f"another run is writing to {folder}{f' as {label}' * bool(label)}. "
                 "Wait for it, or give this one its own --report-dir or --label"
             ) from None
+        with suppress(PermissionError):  # if it is another user's, that run has done this
+            os.fchmod(lock, 0o666)  # a killed run leaves the file behind, and the next may be anyone's
         held.callback(path.unlink, missing_ok=True)
         yield
 
@@ -56,6 +59,7 @@ def retire(folder: Path, label: str | None) -> None:
     """Clears away this label's last run, also for devices that have since vanished.
 
     Records and reproducers move to previous/. JUnit files go, so that no glob finds an old green one.
+    Failures also stay where they are, until `forget_failure`.
     A run that tried no case is dropped, and so displaces no real one.
     """
     own = re.compile(rf"(?:junit|run)-({re.escape(f'{label}-') if label else ''}(?:{SLUG}))\.(?:xml|json)")
@@ -67,13 +71,13 @@ def retire(folder: Path, label: str | None) -> None:
     cases = [case for name in last for case in _cases(folder, name) if case.subsystem != "run"]
     if {case.outcome for case in cases} - {Outcome.NOT_RUN, Outcome.SKIPPED}:
         for name in last | names_in(folder / PREVIOUS):  # previous/ holds that one run, and none before it
-            retire_one(folder, name)
+            retire_one(folder, name, keep_failures=True)
     else:
         for name in last:
             remove(folder, name)
 
 
-def retire_one(folder: Path, name: str) -> None:
+def retire_one(folder: Path, name: str, keep_failures: bool = False) -> None:
     """Touches only what a record names, so whatever a user has put beside it stays."""
     junit_path(folder, name).unlink(missing_ok=True)
     previous = folder / PREVIOUS
@@ -81,11 +85,28 @@ def retire_one(folder: Path, name: str) -> None:
         (previous / path).unlink()
     for path in _files(folder, name):
         (previous / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).replace(previous / path)
+        stays = keep_failures and path.parts[0] == FAILURES
+        (shutil.copyfile if stays else os.replace)(folder / path, previous / path)
     for place in (folder, previous):
         for kind in REPRODUCER_FOLDERS:
             with suppress(OSError):  # unless it is empty
                 (place / kind / name).rmdir()
+
+
+def forget_failure(folder: Path, name: str, case: CaseResult, renewed: Container[str]) -> None:
+    """Deletes an earlier failure once its case has been judged again. `renewed` files are overwritten."""
+    judged = case.outcome in (Outcome.PASSED, Outcome.FIXED, Outcome.KNOWN) or case.reproducer in renewed
+    for path in [f"{FAILURES}/{name}/{case.id}{kind}" for kind in (".json", *SCRIPT_SUFFIXES)] * judged:
+        if path not in renewed:
+            with suppress(OSError):
+                (folder / path).unlink()
+                (folder / FAILURES / name).rmdir()  # unless it holds more
+
+
+def older_failures(folder: Path, record: RunRecord) -> set[Path]:
+    """The reproducers of this device that are from earlier runs."""
+    own = {folder / case.reproducer for case in record.cases if case.reproducer}
+    return {*(folder / FAILURES / record.name).glob("*.*.json")} - own
 
 
 def _cases(folder: Path, name: str) -> list[CaseResult]:

@@ -30,20 +30,21 @@ def describe(cause: str, alike: Sequence[tuple[RunRecord, CaseResult]]) -> tuple
     return f"{cause} ({counted(len(alike), 'case')})", textwrap.indent(text, "  ")
 
 
-def last_line(records: Sequence[RunRecord], found: Failures, settings: Settings, is_green: bool) -> str:
+def last_line(records: Sequence[RunRecord], found: Failures, settings: Settings, status: int) -> str:
     cases = [case for record in records for case in record.cases]
     red = [case for alike in found.values() for _, case in alike]
     unrun = sum(case.outcome is Outcome.NOT_RUN for case in red)
     causes = sum(alike[0][1].outcome is not Outcome.NOT_RUN for alike in found.values())
     verdict = [f"{counted(len(red) - unrun, 'failure')} from {counted(causes, 'cause')}"] * bool(causes)
     verdict += [f"{counted(unrun, 'case')} not run"] * bool(unrun)
+    verdict += [f"exit status {status}"] * bool(status and not red)
     known = sum(case.outcome is Outcome.KNOWN and bool(case.defect) for case in cases)
     verdict += [
         f"{sum(case.outcome is Outcome.PASSED for case in cases):,} passed",
         counted(known, "known defect"),
     ]
     gaps = "; ".join(_not_covered(records)) or "nothing"
-    colour = "GREEN" if is_green else "RED"
+    colour = "RED" if status or red else "GREEN"
     return f"{colour}: {', '.join(verdict)}. Not covered: {gaps}. Next: {_next(red, settings)}"
 
 
@@ -52,10 +53,12 @@ def _not_covered(records: Sequence[RunRecord]) -> list[str]:
     absent = group((name, case.subsystem) for name, case in cases if case.unavailable)
     simulated = dict.fromkeys(case.subsystem for _, case in cases if case.stand_in and case.examples)
     skipped = sum(case.outcome is Outcome.SKIPPED and not case.unavailable for _, case in cases)
+    unrun = sum(sum(case.unrun.values()) for _, case in cases if case.outcome is not Outcome.SKIPPED)
     return [
         *(f"{', '.join(dict.fromkeys(subsystems))} on {name}" for name, subsystems in absent.items()),
         *[f"{', '.join(simulated)} on hardware (a stand-in ran)"] * bool(simulated),
         *[f"{counted(skipped, 'skipped case')}"] * bool(skipped),
+        *[f"{counted(unrun, 'call')} left out"] * bool(unrun),
         *["what was not selected"] * any(record.filtered for record in records),
         *["the other shards"] * any(record.shard and record.shard[1] > 1 for record in records),
     ]

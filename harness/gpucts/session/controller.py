@@ -1,8 +1,10 @@
 """Starts a run in the controlling process, so that one which cannot start still leaves a red report."""
 
 import signal
+from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
@@ -12,12 +14,24 @@ from gpucts.errors import BadInput
 from gpucts.reports import reportdir
 from gpucts.reports.plaintext import printable
 from gpucts.reports.record import RunRecord
-from gpucts.session import coverage, distribution, options
+from gpucts.session import coverage, distribution, junitxml, options
 from gpucts.session.deadline import Deadline
 from gpucts.session.reporting import Reporting, now
 from gpucts.session.settings import Settings
 
-_ONLY_LISTING = ("collectonly", "setuponly", "setupplan", "showfixtures")
+_ONLY_LISTING = (
+    "collectonly",
+    "setuponly",
+    "setupplan",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "cacheshow",
+)
+_NO_START = "the run ended before its devices were found"
+
+
+def only_lists(option: Namespace) -> bool:
+    return any(getattr(option, name, None) for name in _ONLY_LISTING)
 
 
 def start(
@@ -32,8 +46,9 @@ def start(
         return distribution.fitted(config, options.decide(option, workers, all_paths))
 
     try:
-        if any(getattr(option, name) for name in _ONLY_LISTING):
+        if only_lists(option):
             return decide()
+        replace_junitxml(option, _NO_START)
         cleanup.enter_context(reportdir.claimed(option.report_dir, option.label))
         return _start_reporting(config, decide, deadline)
     except BadInput as error:
@@ -49,34 +64,50 @@ def _start_reporting(
 ) -> Settings:
     option = config.option
     reportdir.retire(option.report_dir, option.label)
-    placeholders = _report_no_start(config, "the run ended before its devices were found")
+    placeholders = report_no_start(option, _NO_START)
     try:
         settings = decide()
     except BadInput as error:
         with suppress(OSError):
-            _report_no_start(config, printable(str(error)))
+            report_no_start(option, printable(str(error)))
         raise
     except KeyboardInterrupt:
         if deadline and deadline.reached:
-            _report_no_start(config, message := f"{deadline.message}, while its devices were being found")
+            report_no_start(option, message := f"{deadline.message}, while its devices were being found")
             pytest.exit(message, pytest.ExitCode.TESTS_FAILED)
         pytest.exit("interrupted while the devices were being found", pytest.ExitCode.INTERRUPTED)
     for name in placeholders:
         reportdir.remove(option.report_dir, name)
-    config.pluginmanager.register(Reporting(settings, deadline))
+    config.pluginmanager.register(Reporting(settings, deadline, _pytests_file(option)))
     return settings
 
 
-def _report_no_start(config: pytest.Config, message: str) -> list[str]:
+def report_no_start(option: Namespace, message: str) -> list[str]:
     """Gives each device that was asked for a report with one error, and returns their names."""
-    option, requests = config.option, []
+    replace_junitxml(option, message)
+    records = _not_started(option, message)
+    for record in records:
+        record.label, record.profile, record.shard = option.label, option.profile, option.shard
+        reportdir.write(option.report_dir, record)
+    return [record.name for record in records]
+
+
+def replace_junitxml(option: Namespace, message: str) -> None:
+    """pytest would leave the last run's file in place."""
+    if path := _pytests_file(option):
+        junitxml.write(path, _not_started(option, message))
+
+
+def _pytests_file(option: Namespace) -> Path | None:
+    return junitxml.path_of(getattr(option, "xmlpath", None))
+
+
+def _not_started(option: Namespace, message: str) -> list[RunRecord]:
+    requests = []
     for text in option.device:
         with suppress(BadInput):  # a misspelt device has no name
             requests.append(Request.parse(text))
-    names = []
-    for request in requests or [Request("auto")]:
-        record = RunRecord(request.likely_slug, option.label, now(), profile=option.profile)
-        record.shard, record.cases = option.shard, [coverage.run_error("started", message)]
-        reportdir.write(option.report_dir, record)
-        names.append(record.name)
-    return names
+    return [
+        RunRecord(request.likely_slug, started=now(), cases=[coverage.run_error("started", message)])
+        for request in requests or [Request("auto")]
+    ]

@@ -37,7 +37,7 @@ def gaps(record: RunRecord) -> list[CaseResult]:
             message = f"{requirement} is required, but judged nothing on {record.device}{_reasons(own)}"
             found.append(run_error(f"required.{requirement.replace(':', '.')}", message))
     # A failure ends its case's search early, and a call that the host had no room for reaches nothing.
-    cut_short = red | {case.subsystem for case in cases if case.unavailable or case.unrun}
+    cut_short = red | {case.subsystem for case in cases if case.unavailable or case.lacked_room}
     for name, regimes in record.regimes.items() if checks_regimes(record) else ():
         missed = [regime for regime, count in regimes.items() if not count]
         if missed and name not in cut_short:

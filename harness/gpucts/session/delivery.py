@@ -21,3 +21,14 @@ class Delivery:
     selection: str = ""
     interim: bool = False
     """The case goes on, and its result will take the place of this one."""
+
+
+@dataclass
+class Notice:
+    """Under --duration: news of a case that leaves its result as it is. Its next word replaces this one."""
+
+    in_flight: bool = False
+    """A call is waiting for its answer."""
+    hang: Delivery | None = None
+    """That call is overdue, and this is the case's result if the run ends now."""
+    problems: dict[str, str] = field(default_factory=dict)

@@ -76,16 +76,15 @@ class Display:
             return
         self._watcher.join()
         records, settings = self._reporting.snapshot(), self._reporting.settings
-        self._say("\n".join(["", *terminal.lines(records, with_errors=False), *settings.notes]))
+        self._say("\n".join(["", *terminal.lines(records, with_errors=False), *self._reporting.notes()]))
         for cause, alike in (found := conclusion.failures(records)).items():
             heading, text = conclusion.describe(cause, alike)
             self._say(f"\n{heading}", "bold red")
             self._say(text)
         took = _clock(max(record.seconds for record in records))
         self._say(f"\n{self._reporting.invocation()}; it took {took}; reports are in {settings.report_dir}")
-        self._say(
-            conclusion.last_line(records, found, settings, not status), "bold red" if status else "bold green"
-        )
+        last_line = conclusion.last_line(records, found, settings, status)
+        self._say(last_line, "bold red" if status or found else "bold green")
 
     def _say(self, text: str, style: str | None = None) -> None:
         self._console.print(printable(text), style=style)

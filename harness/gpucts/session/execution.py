@@ -23,7 +23,7 @@ from gpucts.reports.plaintext import printable
 from gpucts.reports.record import CaseResult, Outcome
 from gpucts.session import caseid, distribution
 from gpucts.session.caseid import CaseId
-from gpucts.session.delivery import PROGRESS, Delivery
+from gpucts.session.delivery import PROGRESS, Delivery, Notice
 from gpucts.session.settings import Settings
 from gpucts.verdict import Verdict
 
@@ -97,10 +97,11 @@ class Execution:
             del item.stash[_CHECK]
         else:
             delivery = Delivery(CaseResult(case.case, outcome, message))
-        delivery.narrowed, delivery.problems = self.narrowed, self._problems(case)
+        given_up = self._problems(case)
+        delivery.narrowed, delivery.problems = self.narrowed, delivery.problems | given_up
         delivery.selection = self.selections.get(case.device, "")
         result = delivery.result
-        result.unavailable |= bool(delivery.problems) and result.outcome is Outcome.SKIPPED
+        result.unavailable |= bool(given_up) and result.outcome is Outcome.SKIPPED
         self._plan_next_turn(item, result)
         # pytest's terminal and exit status must agree with the reports.
         if result.outcome.red and not report.failed:
@@ -116,14 +117,15 @@ class Execution:
         """To pytest, a case has one result. Only a failure is worth a second. A skip takes nothing back."""
         if report.failed:
             distribution.log(item, report)
-        elif hasattr(report, "gpucts_delivery") and report.passed:
-            self._send_progress(item, pickle.loads(report.gpucts_delivery))
+        elif hasattr(report, "gpucts_delivery"):
+            delivery = pickle.loads(report.gpucts_delivery)
+            self._send_progress(item, delivery if report.passed else Notice(problems=delivery.problems))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         return (PROGRESS, "", "") if str(report.when) == PROGRESS else None
 
-    def _send_progress(self, item: pytest.Item, delivery: Delivery) -> None:
+    def _send_progress(self, item: pytest.Item, delivery: Delivery | Notice) -> None:
         when: Any = PROGRESS
         report = pytest.TestReport(
             item.nodeid, item.location, {}, "passed", None, when, gpucts_delivery=pickle.dumps(delivery)

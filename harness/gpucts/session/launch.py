@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gpucts import plugin
 from gpucts.engine.registry import CASES_PACKAGE, cases_folder
 
 
@@ -14,4 +15,4 @@ def run_suite(words: Sequence[str], plugins: Sequence[object] = ()) -> int:
     own += [f"--rootdir={cases_folder()}", "--pyargs", CASES_PACKAGE]
     own += ["-o", f"cache_dir={Path('.pytest_cache').absolute()}"]  # not inside the installation
     own += ["--assert=plain"]  # rewriting Hypothesis takes seconds where the result cannot be kept
-    return pytest.main([*own, *words], [*plugins])
+    return pytest.main([*own, *words], [plugin, *plugins])  # -p comes too late for a bad option of pytest's

@@ -48,7 +48,7 @@ def _shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _label(text: str) -> str:
+def label(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", text.strip()):
         raise argparse.ArgumentTypeError(f"expected up to 64 letters, digits, '.', '-' and '_', not {text!r}")
     return text.strip()
@@ -105,7 +105,7 @@ def add_run_options(add: AddOption) -> None:
     add("--scale", type=_positive, default=1.0, metavar="X", help="multiply the number of examples")
     add("--duration", type=_duration, metavar="T", help="search this long, as in 150s, 30m or 8h")
     add("--deadline", type=_duration, metavar="T", help="stop by then; what did not run is an error")
-    add("--label", type=_label, metavar="NAME", help="tells machines apart in file names and ids")
+    add("--label", type=label, metavar="NAME", help="tells machines apart in file names and ids")
     add("--shard", type=_shard, metavar="I/N", help="run slice I of N, counted from 1")
     add("--report-dir", type=user_path, default="reports", metavar="DIR", help="where reports go (reports)")
     add("--shrink-timeout", type=_seconds, default=10.0, metavar="S", help="time to shrink each failure (10)")

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -16,14 +16,15 @@ import pytest
 
 from gpucts.reports import reportdir
 from gpucts.reports.files import write_atomically
-from gpucts.reports.plaintext import printable
+from gpucts.reports.plaintext import counted, printable
 from gpucts.reports.record import CaseResult, Outcome, RunRecord, merge_maps
-from gpucts.session import caseid, conclusion, coverage, distribution, terminal
+from gpucts.session import caseid, conclusion, coverage, distribution, junitxml, terminal
 from gpucts.session.deadline import Deadline
-from gpucts.session.delivery import PROGRESS, Delivery
+from gpucts.session.delivery import PROGRESS, Delivery, Notice
 from gpucts.session.settings import Settings
 
 _NOT_RUN = "not run: the run ended first"
+_CUT_OFF = "the duration ended before its answer came"
 _WRITING_SHARE = 0.05
 """Of the run's time, the most that goes to rewriting the reports for results that are not red."""
 
@@ -35,8 +36,13 @@ def now() -> str:
 class Reporting:
     """Every collected case starts as "not run", so the reports are complete and true at any moment."""
 
-    def __init__(self, settings: Settings, deadline: Deadline | None = None) -> None:
-        self.settings, self._deadline = settings, deadline
+    def __init__(
+        self, settings: Settings, deadline: Deadline | None = None, pytests_file: Path | None = None
+    ) -> None:
+        """`pytests_file` is that of --junitxml."""
+        self.settings, self._deadline, self._pytests_file = settings, deadline, pytests_file
+        self._in_flight: dict[caseid.CaseId, Notice] = {}
+        self._failed_in_pytest: set[caseid.CaseId] = set()
         self._started = self._next_write = time.monotonic()
         self._results: dict[str, dict[str, CaseResult]] = {device.slug: {} for device in settings.devices}
         self._problems = {slug: dict(settings.problems.get(slug, {})) for slug in self._results}
@@ -94,8 +100,10 @@ class Reporting:
         case = caseid.from_node_id(report.nodeid)
         if case is None:
             return
+        if report.failed:
+            self._failed_in_pytest.add(case)
         if hasattr(report, "gpucts_delivery"):
-            delivery: Delivery = pickle.loads(report.gpucts_delivery)
+            delivery: Delivery | Notice = pickle.loads(report.gpucts_delivery)
             del report.gpucts_delivery
         elif report.failed:  # xdist speaks for a process that died
             lost = CaseResult(case.case, Outcome.CRASHED, report.longreprtext, cause="process lost")
@@ -103,6 +111,12 @@ class Reporting:
         else:
             return
         with self._lock:
+            self._in_flight.pop(case, None)
+            self._problems[case.device] = delivery.problems | self._problems[case.device]
+            if isinstance(delivery, Notice):
+                if delivery.in_flight:
+                    self._in_flight[case] = delivery
+                return
             self._accept(case, delivery)
             # The next case may hang until the run is killed, so a result must not wait for another.
             delay = self._next_write - time.monotonic()
@@ -113,8 +127,8 @@ class Reporting:
                 self._checkpoint.daemon = True
                 self._checkpoint.start()
 
-    @pytest.hookimpl(tryfirst=True)  # before xdist spends seconds on stopping its processes
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # before xdist spends seconds on stopping its processes
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         for impatient in (signal.SIGINT, signal.SIGTERM):
             signal.signal(impatient, signal.SIG_IGN)
         red, option = self._finish(), session.config.option
@@ -124,15 +138,34 @@ class Reporting:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED if red else pytest.ExitCode.OK
         if self._out_of_time:
             distribution.kill_processes(session.config)
+        status = session.exitstatus
         if self._deadline:
-            self._deadline.last_words = lambda: session.exitstatus
+            self._deadline.last_words = lambda: status
+
+        def keep_red() -> None:
+            """Another plugin may have turned the status to 0."""
+            session.exitstatus = session.exitstatus or status
+
+        session.config.add_cleanup(keep_red)
+        yield
+        if self._pytests_file:
+            junitxml.complete(self._pytests_file, self._records.values(), self._failed_in_pytest)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section("gpucts")
-        lines = [*terminal.lines(self._records.values()), *self.settings.notes]
+        lines = [*terminal.lines(self._records.values()), *self.notes()]
         lines.append(f"{self.invocation()}; reports are in {self.settings.report_dir}")
         for line in lines:
             terminalreporter.write_line(printable(line))
+
+    def notes(self) -> list[str]:
+        folder, notes = self.settings.report_dir, [*self.settings.notes]
+        if kept := sum(len(reportdir.older_failures(folder, record)) for record in self._records.values()):
+            notes.append(
+                f"{folder / reportdir.FAILURES} keeps {counted(kept, 'earlier failure')}, "
+                "each until its case has been judged again"
+            )
+        return notes
 
     @property
     def seconds_left(self) -> float | None:
@@ -150,14 +183,22 @@ class Reporting:
                 if self._deadline.reached and not (self._deadline.is_duration and self._each_case_ran()):
                     self._deadline.cut_short = True
                     self._note_problem("deadline", self._deadline.message)
+            while self._in_flight:
+                self._account_for(*self._in_flight.popitem())
             self._finished = True
             self._write()
             return any(case.outcome.red for record in self._completed() for case in record.cases)
 
+    def _account_for(self, case: caseid.CaseId, cut_off: Notice) -> None:
+        if cut_off.hang:
+            self._accept(case, cut_off.hang)
+        else:
+            self._results[case.device][case.case].unrun[_CUT_OFF] = 1
+
     def _last_line(self, status: int) -> str:
         records = self.snapshot()
         found = conclusion.failures(records)
-        return printable(conclusion.last_line(records, found, self.settings, not status))
+        return printable(conclusion.last_line(records, found, self.settings, status))
 
     def _each_case_ran(self) -> bool:
         outcomes = [case.outcome for results in self._results.values() for case in results.values()]
@@ -200,7 +241,7 @@ class Reporting:
         merge_maps(record.maps, delivery.maps)
         record.whole_subsystems &= not delivery.narrowed
         record.selection = delivery.selection or record.selection
-        self._problems[case.device] = delivery.problems | self._problems[case.device]
+        reportdir.forget_failure(self.settings.report_dir, record.name, results[case.case], delivery.files)
         for path, content in delivery.files.items():
             with self._writing(self.settings.report_dir / path):
                 write_atomically(self.settings.report_dir / path, content)
@@ -213,6 +254,9 @@ class Reporting:
             with self._writing(self.settings.report_dir):
                 for record in self._completed():
                     reportdir.write(self.settings.report_dir, record)
+            if self._pytests_file:
+                with self._writing(self._pytests_file):
+                    junitxml.write(self._pytests_file, self._records.values())
             self._next_write = began + min((time.monotonic() - began) / _WRITING_SHARE, 2)
 
     @contextmanager

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpucts.reports.plaintext import counted
 from gpucts.reports.record import CaseResult, Outcome, RunRecord
 from gpucts.session.coverage import RUN, checks_regimes
 
@@ -40,7 +41,8 @@ def lines(records: Iterable[RunRecord], with_errors: bool = True) -> list[str]:
             stand_ins = [case.stand_in for case in cases if case.stand_in and case.examples]
             notes += [f"{place} ran on a stand-in: {stand_in}" for stand_in in stand_ins]
             notes += [f"{place} was skipped: {case.message}" for case in cases if case.unavailable]
-            notes += [f"{place} left calls out: {reason}" for case in cases for reason in case.unrun]
+            unrun = sum((Counter(case.unrun) for case in cases), Counter[str]())
+            notes += [f"{place} left {counted(n, 'call')} out: {reason}" for reason, n in unrun.items()]
         if record.regimes and not checks_regimes(record):
             notes.append(
                 "regimes were not checked: that takes whole subsystems (--subsystem), at scale 1 or more"

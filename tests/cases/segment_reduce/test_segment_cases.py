@@ -120,9 +120,8 @@ def test_a_ceiling_excuses_its_cause_and_no_more(entry):
 
 def test_every_ceiling_is_shown_to_limit_something():
     for entry in (entry for entry in KNOWN.values() if entry.id not in CEILINGS and not entry.ceiling.steer):
-        quantity = (
-            entry.region.boxes[0]["quantity"].choices[0] if entry.region.names_quantities else "exception"
-        )
+        box = entry.region.boxes[0]
+        quantity = box["quantity"].choices[0] if "quantity" in box else "exception"
         about = facts.of_call(entry.witness) | {"mode": entry.witness.get("mode"), "tensor": "result"}
         verdict = Verdict(about, list(KNOWN.values()))
         assert not verdict.fail(Mismatch(quantity, entry.ceiling.message))

@@ -1,5 +1,9 @@
 """What a known defect grants in a real run, and what it does not."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 from lxml import etree
 
@@ -101,6 +105,34 @@ def test_an_unrelated_fault_in_the_witness_leaves_the_entry_in_force(site, fault
     witness, case = run(site, region='{ quantity = "length", x = { above = 900 } }', status=1)
     assert (witness in ("crashed", "failed"), case) == (True, "passed")
     assert "stays in force" in site.results()[WITNESS]["message"]
+
+
+def test_a_fault_on_top_of_the_defect_in_the_witness_is_one_red(site):
+    site.plant(f"{DEFECT}\nif (x == 950).all(): result *= 2")
+    assert run(site, status=1) == ("failed", "passed")
+    assert "beyond the entry's ceiling" in site.results()[WITNESS]["message"]
+
+
+def test_a_witness_outside_its_region_grants_nothing(site):
+    site.plant(DEFECT)
+    assert run(site, region="{ x = { above = 900, below = 949 } }", status=1) == ("failed", "failed")
+    assert "outside the entry's region" in site.results()[WITNESS]["message"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "in_region"),
+    [("result *= 1 + 0.01 * (x + 1000)", False), ("result[x > 900] *= 2", True)],
+    ids=["everywhere", "only in the region"],
+)
+def test_a_failures_script_passes_on_a_torch_that_has_only_the_known_defect(site, fault, in_region):
+    site.plant(f"{DEFECT}\n{fault}")
+    run(site, "-k", SINGLE, status=1)
+    saved = site.reports / site.results()[SINGLE]["reproducer"]
+    assert (json.loads(saved.read_text())["call"]["x"]["array"][0] > 900) == in_region
+    script = [sys.executable, saved.with_suffix(".py")]
+    assert subprocess.run(script, env=site.environment, capture_output=True).returncode == 1
+    site.plant(DEFECT)
+    assert subprocess.run(script, env=site.environment, capture_output=True).returncode == 0
 
 
 def test_a_case_whose_every_result_is_excused_is_no_pass(site):

@@ -47,6 +47,52 @@ def test_no_case_takes_a_second_turn_while_another_process_is_at_its_first(site)
     assert Counter(log.read_text().split()[: len(smoke)]) == Counter(smoke)
 
 
+def plant_after_smoke(site, body):
+    """From the 101st call of a worker on, which smoke never reaches."""
+    site.plant(f"""
+        broken.calls = getattr(broken, "calls", 0) + 1
+        if broken.calls > 100 or os.path.exists("aged"):
+            pathlib.Path("aged").touch()
+            {body}
+    """)
+
+
+@pytest.mark.parametrize("spread", [[], ["-n2"]])
+def test_a_call_that_hangs_until_the_end_is_red(site, spread):
+    seconds = site.ample_seconds(*spread)
+    plant_after_smoke(site, "time.sleep(600)")
+    output = site.run(f"--duration={seconds}s", "--call-timeout=600", "--junitxml=own.xml", *spread, status=1)
+    hung = [case for case in site.results().values() if case["outcome"] == "hung"]
+    assert "when the duration ended" in hung[0]["message"]
+    assert (site.reports / hung[0]["reproducer"]).exists()
+    assert output.splitlines()[-1].startswith("RED")
+    assert "when the duration ended" in (site.folder / "own.xml").read_text()
+
+
+def test_a_call_that_is_no_slower_than_its_like_is_counted_when_it_is_cut_off(site):
+    site.edit(
+        "test_values.py", "    calls =", "    check(VALUES, fixed=[points(dtype, 301, 0)])\n    calls ="
+    )
+    seconds = site.ample_seconds("-k", CASE)
+    site.plant(f"""
+        if x.numel() == 301:
+            time.sleep(600 if os.path.exists("aged") else {seconds / 3})
+            pathlib.Path("aged").touch()
+    """)
+    output = site.run(f"--duration={seconds}s", "-k", CASE, status=0)
+    assert site.results()[CASE]["unrun"] == {"the duration ended before its answer came": 1}
+    assert "1 call left out" in output.splitlines()[-1]
+
+
+def test_a_device_that_breaks_after_the_smoke_share_is_red(site):
+    seconds = site.ample_seconds()
+    plant_after_smoke(site, "os.abort()")
+    fault = site.folder / "fault.py"
+    fault.write_text(f"{fault.read_text()}  torch.ones = lambda *a, **k: os.abort()\n")
+    site.run(f"--duration={seconds}s", status=1)
+    assert site.outcomes()["run.device"] == "error"
+
+
 def test_a_duration_too_short_for_smoke_is_red_and_says_so(site):
     site.plant("time.sleep(1)")
     assert "too short to give every case its smoke share" in site.run("--duration=6s", status=1)

@@ -1,8 +1,11 @@
 """Typos, second runs, kills, deadlines and full disks leave the reports true, and the user's files alone."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
+from lxml import etree
 
 SINGLE, DOUBLE = "hypot.values.float32", "hypot.values.float64"
 HANG = "if x.dtype == torch.float64: pathlib.Path('hanging').touch(); time.sleep(600)"
@@ -29,10 +32,43 @@ def test_typos_displace_no_real_run_and_a_users_files_stay(site):
     assert [list(note.parent.iterdir()) for note in notes] == [[note] for note in notes]
 
 
+def test_a_failure_is_kept_until_its_own_case_has_been_judged_again(site):
+    site.plant("if x.dtype == torch.float32: result += 1")
+    site.run("--shrink-timeout=0", status=1)
+    site.run("-k", DOUBLE, status=0)
+    assert "keeps 1 earlier failure" in site.run("-k", DOUBLE, status=0)
+    site.edit("test_values.py", "    calls =", "    pytest.skip('not today')\n    calls =")
+    site.run("-k", SINGLE, status=1)
+    assert SINGLE in site.gpucts("replay", "reports", status=1)
+    assert (site.reports / f"failures/cpu/{SINGLE}.py").exists()
+    site.mend()
+    site.edit("test_values.py", "    pytest.skip('not today')\n", "")
+    assert "earlier failure" not in site.run("-k", SINGLE, status=0)
+    assert list((site.reports / "failures").iterdir()) == []
+
+
+@pytest.mark.parametrize("typo", ["--subsytem=hypot", "--scale=much", "--maxfail=x", "-k"])
+def test_a_refused_command_line_leaves_no_green_report(site, typo):
+    files = [site.write(name, "green") for name in ("night/junit-box-cpu.xml", "own.xml")]
+    site.run("--report-dir", "night", "--label=box", "--junitxml=own.xml", typo, status=4)
+    for file in files:
+        (error,) = etree.parse(file).iter("error")
+        assert typo.partition("=")[0] in error.get("message")
+
+
+@pytest.mark.parametrize(("paths", "replaced"), [([], True), (["cases"], True), (["reference"], False)])
+def test_so_it_is_under_plain_pytest_if_it_was_to_run_the_cases(site, paths, replaced):
+    site.write("conftest.py", "pytest_plugins = ['gpucts.plugin']")
+    report = site.write("reports/junit-cpu.xml", "green")
+    command = [sys.executable, "-m", "pytest", "--device=cpu", "--subsytem=hypot", *paths]
+    assert subprocess.run(command, cwd=site.folder, env=site.environment, capture_output=True).returncode == 4
+    assert ("--subsytem" in report.read_text()) == replaced
+
+
 def test_a_second_run_is_refused_and_a_kill_keeps_what_had_finished(site):
     site.plant(HANG)
     site.environment["TMPDIR"] = str(temporary := site.write("tmp/.keep", "").parent)
-    with site.start("run", "--device=cpu", "-n2") as first:
+    with site.start("run", "--device=cpu", "-n2", "--junitxml=own.xml") as first:
         try:
             site.wait_for((site.folder / "hanging").exists)
             site.wait_for(lambda: site.outcomes().get(SINGLE) == "passed")
@@ -43,6 +79,8 @@ def test_a_second_run_is_refused_and_a_kill_keeps_what_had_finished(site):
     site.wait_for(lambda: not site.processes())
     assert site.outcomes() == {SINGLE: "passed", DOUBLE: "not_run", "run.finished": "error"}
     assert [path.name for path in temporary.iterdir()] == [".keep"]
+    assert (site.reports / ".running-").stat().st_mode & 0o666 == 0o666  # the next run may be another user's
+    assert "or was killed" in (site.folder / "own.xml").read_text()
     site.run("-k", SINGLE, status=0)
 
 

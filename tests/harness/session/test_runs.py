@@ -97,10 +97,58 @@ def test_pytests_own_options_work(site):
     assert not (site.cases / ".pytest_cache").exists()
 
 
-def test_listing_the_cases_leaves_reports_alone(site):
+@pytest.mark.parametrize(
+    "options",
+    [["--collect-only"], ["--setup-only"], ["--setup-plan", "--duration=1h"], ["--fixtures-per-test"]],
+    ids=" ".join,
+)
+def test_listing_the_cases_ends_and_leaves_reports_alone(site, options):
     site.write("reports/junit-cpu.xml", "last night")
-    assert "test_values[cpu-float32]" in site.run("--collect-only", status=0)
+    assert "test_values[cpu-float32]" in site.run(*options, status=0)
     assert (site.reports / "junit-cpu.xml").read_text() == "last night"
+
+
+@pytest.mark.parametrize("spread", [[], ["-n2"]])
+def test_pytests_own_junit_file_has_the_errors_of_the_run(site, spread):
+    site.edit("subsystem.py", '    name="hypot",', '    name="hypot", features=["none"],')
+    site.plant("if x.dtype == torch.float32: result += 1")
+    site.run("--junitxml=own.xml", "--require=hypot:none", "--shrink-timeout=0", *spread, status=1)
+    (suite,) = etree.parse(site.folder / "own.xml").iter("testsuite")
+    red = {case.get("name"): [child.tag for child in case] for case in suite.iter("testcase")}
+    assert red == {
+        "test_values[cpu-float32]": ["failure"],
+        "test_values[cpu-float64]": [],
+        "run.required.hypot.none": ["error"],
+    }
+    assert [suite.get(count) for count in ("tests", "failures", "errors")] == ["3", "1", "1"]
+
+
+def test_a_plugin_cannot_make_a_red_run_green(site):
+    site.write("cases/lenient.py", "def pytest_sessionfinish(session): session.exitstatus = 0")
+    site.plant("result += 1")
+    output = site.run("-plenient", "-k", SINGLE, "--shrink-timeout=0", status=1)
+    assert output.splitlines()[-1].startswith("RED: 1 failure")
+
+
+def test_a_call_that_cannot_run_costs_only_that_call(site):
+    site.edit("device.py", "import Call, Host, Observation", "import Call, Host, Observation, Unsupported")
+    refusal = "if call['x'].itemsize == 8 or len(call['x']) == 32: raise Unsupported('no such unit')"
+    site.edit("device.py", "    return {", f"    {refusal}\n    return {{")
+    site.edit("subsystem.py", 'regimes=["', 'regimes=["past a block", "')
+    site.run(status=1)
+    assert site.outcomes() == {SINGLE: "passed", DOUBLE: "skipped", "run.regimes.hypot": "error"}
+    assert site.results()[SINGLE]["unrun"]["no such unit"] >= 1
+    assert site.results()[DOUBLE]["message"] == "no such unit"
+
+
+def test_a_feature_that_the_release_should_have_is_one_error(site):
+    site.edit("subsystem.py", "Support(", "Support(missing={'long words': 'it came with 2.3'}, ")
+    site.edit(
+        "test_values.py", "    calls =", "    check.needs(*['long words'] * ('32' in dtype))\n    calls ="
+    )
+    site.run(status=1)
+    assert site.outcomes() == {SINGLE: "skipped", DOUBLE: "passed", "run.missing.hypot.long-words": "error"}
+    assert "BROKEN: long words" in site.gpucts("doctor", "--device=cpu", status=1)
 
 
 def test_selecting_nothing_is_not_green(site):

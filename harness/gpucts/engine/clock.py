@@ -1,0 +1,40 @@
+"""A clock that stands still while a scheduler has the job suspended, so that a pause is no hang."""
+
+import threading
+import time
+from functools import cache
+
+_BEAT_SECONDS = 0.25
+_LEAST_PAUSE = 2.0
+"""If no thread of ours has run for so long, the process was stopped, and not just short of a core."""
+
+
+class _Heartbeat:
+    def __init__(self) -> None:
+        self._lock, self._last, self._missed = threading.RLock(), time.monotonic(), 0.0
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(_BEAT_SECONDS)
+            self.beat()
+
+    def beat(self) -> float:
+        with self._lock:
+            gap = time.monotonic() - self._last
+            self._last += gap
+            self._missed += gap if gap > _LEAST_PAUSE else 0
+            return self._missed
+
+
+_heartbeat = cache(_Heartbeat)
+
+
+def suspended() -> float:
+    """For how many seconds this process has been stopped since it first asked."""
+    return _heartbeat().beat()
+
+
+def awake() -> float:
+    """The monotonic clock, less that time."""
+    return time.monotonic() - suspended()

@@ -1,0 +1,64 @@
+"""--duration ends a run on time, so a late call may not get its whole timeout. This accounts for it."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from gpucts.engine import clock
+from gpucts.engine.tester import Tester
+from gpucts.engine.turn import Turn
+from gpucts.session.delivery import Delivery, Notice
+
+_TICK_SECONDS = 0.25
+_SHARE_OF_TIMEOUT = 1 / 6
+_TIMES_THE_SLOWEST = 4
+
+
+@contextmanager
+def watching(
+    tester: Tester,
+    turn: Turn,
+    duration: float,
+    as_hang: Callable[[float], Delivery],
+    send: Callable[[Notice], None],
+) -> Iterator[None]:
+    """Around one call. Tells the reports while it is in flight, and once it is overdue.
+
+    It is overdue after a sixth of its timeout, or of the duration if that is less, and four times as long as
+    the case's slowest call took. That is a hang only if the run ends before the answer comes.
+    """
+    notice = Notice()
+
+    def look(*_: object) -> None:
+        nonlocal notice
+        waited, patience = tester.workers.unanswered()
+        waited = min(waited, clock.awake() - began)
+        least = _SHARE_OF_TIMEOUT * min(tester.call_timeout, duration) * patience
+        limit = max(least, _TIMES_THE_SLOWEST * turn.slowest_call)
+        if not notice.in_flight or (waited > limit) != bool(notice.hang):
+            notice = Notice(in_flight=True, hang=as_hang(limit) if waited > limit else None)
+            send(notice)
+        signal.setitimer(signal.ITIMER_REAL, _TICK_SECONDS)
+
+    began, waited_before = clock.awake(), tester.health.waited
+    try:
+        # A first turn that is cut off is the error run.deadline.
+        with _alarm(look, _TICK_SECONDS) if turn.number else nullcontext():
+            yield
+    finally:
+        if notice.in_flight and not isinstance(sys.exc_info()[1], KeyboardInterrupt):
+            send(Notice())
+    turn.slowest_call = max(turn.slowest_call, clock.awake() - began - (tester.health.waited - waited_before))
+
+
+@contextmanager
+def _alarm(handler: Callable[..., None], seconds: float) -> Iterator[None]:
+    previous = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)  # first, or the handler could set the timer again
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
