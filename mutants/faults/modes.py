@@ -193,3 +193,47 @@ def dense_overlap_is_written_row_by_row(torch):
         for row in range(min(len(out), 1000)):
             out[row] = real(a[row], x[row])
         return real(a, x, out=out) if len(out) > 1000 else out
+
+
+@in_cases("(mode.aot_eager or mode.vmap)")
+def compile_and_vmap_always_raise(torch):
+    def broken(*arguments, **named):
+        raise RuntimeError("INTERNAL ASSERT FAILED, please report a bug to PyTorch")
+
+    torch.compile = torch.vmap = broken
+
+
+@in_cases("mode.meta")
+def meta_kernels_are_lost(torch):
+    for name in ("segment_reduce", "igamma", "igammac"):
+
+        @around(torch, name)
+        def _(real, first, *rest, **named):
+            if first.is_meta:
+                raise NotImplementedError("Could not run it with arguments from the 'Meta' backend")
+            return real(first, *rest, **named)
+
+
+@in_cases("special_pairs")
+def copy_on_write_is_lost(torch):
+    del torch._lazy_clone
+
+
+def one_reduction_is_wrong_when_traced(reduction, index, mode):
+    def plant(torch):
+        real = torch.segment_reduce
+
+        def broken(data, reduce, **named):
+            result = real(data, reduce, **named)
+            wrong = reduce == reduction and index in named and torch.compiler.is_compiling()
+            return result * 1.25 if wrong else result
+
+        torch.segment_reduce = broken
+
+    return fault(cases=f"mode.{mode}", subsystem="segment_reduce")(plant)
+
+
+compiled_min_by_offsets_is_wrong = one_reduction_is_wrong_when_traced("min", "offsets", "aot_eager")
+compiled_prod_by_lengths_is_wrong = one_reduction_is_wrong_when_traced("prod", "lengths", "aot_eager")
+dynamic_mean_by_offsets_is_wrong = one_reduction_is_wrong_when_traced("mean", "offsets", "dynamic")
+exported_max_by_lengths_is_wrong = one_reduction_is_wrong_when_traced("max", "lengths", "export")

@@ -73,10 +73,12 @@ def test_running_out_of_memory_on_an_empty_card_is_a_failure(run):
     assert outcomes(cases) == {"failed"}
 
 
-def test_under_mps_the_gpu_is_faulted_only_when_asked(run):
-    cases, _ = run("-k", "vmm.enforced.copy.write or vmm.address_reuse", status=0, host="mps")
-    assert [case["outcome"] for case in cases.values() if "faults" in case["message"]] == ["skipped"] * 3
-    cases, _ = run("-k", "vmm.enforced.copy.write", "--allow-gpu-faults", status=0, host="mps")
+def test_a_shared_gpu_is_faulted_only_when_asked_and_enforcement_is_still_checked_by_copies(run):
+    cases, _ = run("-k", "vmm.enforced.copy.write or vmm.misuse.unmap", status=0, host="mps")
+    skipped = [name for name, case in cases.items() if "--allow-gpu-faults" in case["message"]]
+    assert skipped == ["vmm.misuse.unmap_half", "vmm.misuse.unmap_hole"]
+    assert [case["outcome"] for case in cases.values()].count("passed") == 3
+    cases, _ = run("-k", "vmm.misuse.unmap", "--allow-gpu-faults", status=0, host="mps")
     assert outcomes(cases) == {"passed"}
 
 

@@ -1,6 +1,6 @@
 """The way a call is run, as one more dimension of an operator's properties. See docs/modes.md."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, takewhile
@@ -23,7 +23,7 @@ from gpucts_cases.kits.worker.driver import ONE_STREAM
 @dataclass(frozen=True)
 class Mode:
     programs: tuple[int, int] = (1, 1)
-    """How many the smoke and the nightly profile prepare."""
+    """How many random ones the smoke and the nightly profile prepare."""
     inputs: tuple[int, int] = (15, 400)
     """How many calls each then gets. If there is one only, each call is a program of its own."""
     backward: bool | None = None
@@ -36,6 +36,8 @@ class Mode:
     generates_code: bool = False
     captures: bool = False
     since: str = "2.1"
+    meets_every_choice: bool = True
+    """Its case begins with a program for each of the operator's functions, dtypes and forms."""
 
 
 _TRACED = Mode(loads_dynamo=True, since="2.4")
@@ -43,14 +45,16 @@ _GENERATED = replace(_TRACED, programs=(0, 3), inputs=(0, 30), generates_code=Tr
 MODES = {
     "meta": Mode(inputs=(60, 800), loads_dynamo=True),
     "fake": Mode(inputs=(5, 300), loads_dynamo=True),
-    "aot_eager": replace(_TRACED, programs=(3, 20), inputs=(3, 6)),
+    "aot_eager": replace(_TRACED, programs=(2, 20), inputs=(3, 6)),
     "dynamic": replace(_TRACED, programs=(1, 6), inputs=(2, 5), resized=True),
     "inductor": _GENERATED,
-    "inductor_dynamic": replace(_GENERATED, programs=(0, 2), inputs=(0, 4), resized=True),
+    "inductor_dynamic": replace(
+        _GENERATED, programs=(0, 2), inputs=(0, 4), resized=True, meets_every_choice=False
+    ),
     "export": replace(_TRACED, inputs=(5, 40)),
     "export_dynamic": replace(_TRACED, inputs=(2, 20), resized=True, since="2.6"),
     "graph": Mode(inputs=(5, 100), captures=True),
-    "reduce_overhead": replace(_GENERATED, captures=True),
+    "reduce_overhead": replace(_GENERATED, captures=True, meets_every_choice=False),
     "vmap": Mode(inputs=(25, 400), takes_out=False),
     "grad": Mode(backward=True, takes_out=False, loads_dynamo=True),
     "jacrev": Mode(backward=True, takes_out=False, loads_dynamo=True),
@@ -74,7 +78,9 @@ _SEEDS = st.integers(0, 2**48)
 _VARIANTS = 36
 _SPARE_PROGRAMS = 12
 """For a case whose own give nothing to judge, as one in seven does: it may be empty."""
-_TRACING = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+_CACHING = dict.fromkeys(["PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING"])
+"""Without the caching allocator, no capture can allocate."""
+_TRACING = {"TORCHINDUCTOR_COMPILE_THREADS": "1", **_CACHING}
 _SLOW = "it generates code, which takes seconds, so it runs in the nightly profile"
 _COMPILING = 10
 """A multiple of --call-timeout."""
@@ -112,7 +118,8 @@ def extended(eager: Property) -> Property:
     def worker(call: Call) -> WorkerSpec:
         if not (about := MODES.get(call.get("mode", ""), Mode())).loads_dynamo:
             spec = eager.worker(call)  # a ruined capture costs its context, so that is a cheap one
-            return replace(spec, environment={**spec.environment, **ONE_STREAM}) if about.captures else spec
+            environment = {**spec.environment, **ONE_STREAM, **_CACHING}
+            return replace(spec, environment=environment) if about.captures else spec
         return WorkerSpec(_TRACING, patience=_COMPILING if about.generates_code else 1, common=True)
 
     return replace(
@@ -177,10 +184,20 @@ def _judge_program(seen: Observation, verdict: Verdict) -> None:
     if refusal := seen.get("refusal"):
         ruined = "stream is capturing" in refusal or "during capture" in refusal
         verdict.expect("capture", not ruined, f"it was ruined, not refused: {refusal}")
+        verdict.expect("capture", "INTERNAL ASSERT" not in refusal, f"it was not refused cleanly: {refusal}")
 
 
-def search(check: Check, checked: Property, mode: str, make: Callable[[Mode, int, int], Call]) -> None:
-    """`make(mode, program, seed)` gives calls that differ only in their inputs, if `program` is the same."""
+def search(
+    check: Check,
+    checked: Property,
+    mode: str,
+    make: Callable[[Mode, int, int], Call],
+    every_choice: Callable[[Mode], Iterable[Call]],
+) -> None:
+    """`make(mode, program, seed)` gives calls that differ only in their inputs, if `program` is the same.
+
+    `every_choice` gives a few calls on plain values that between them take each discrete choice.
+    """
     check.needs(mode)
     about = MODES[mode]
     programs = about.programs[check.profile == "nightly"]
@@ -190,6 +207,9 @@ def search(check: Check, checked: Property, mode: str, make: Callable[[Mode, int
     def call(program: int, seed: int) -> Call:
         return make(about, program, seed) | {"mode": mode, "variant": seed % _VARIANTS}
 
+    if about.meets_every_choice:
+        numbered = enumerate(every_choice(about))
+        check(checked, fixed=(one | {"mode": mode, "variant": 5 * n % _VARIANTS} for n, one in numbered))
     if about.programs == Mode.programs:
         fixed = (call(number, number) for number in range(FIRST_PROGRAMS * (about.since == Mode.since)))
         return check(checked, st.builds(call, _SEEDS, _SEEDS), Examples(*about.inputs), fixed=fixed)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from packaging.version import Version
+
 from gpucts.devices import Device
 from gpucts.host import Observation
 from gpucts.regions import Fact
@@ -39,9 +41,10 @@ def survey(device: Device, probe: Prober, regimes: Sequence[str]) -> Support:
     cannot = modes.lacking(device, abilities["tools"])
     if device.backend == "cpu":
         cannot |= {"side stream": "the CPU has no streams", HUGE: "only tried in a GPU's memory"}
-    if not abilities["copy-on-write"]:
-        cannot["copy-on-write"] = "this torch has no _lazy_clone, which came with 2.3"
-    return Support(cannot=cannot, regimes=regimes)
+    lost = {} if abilities["copy-on-write"] else {"copy-on-write": "torch has _lazy_clone from 2.3 on"}
+    if Version(device.environment["torch"]) < Version("2.3.0rc1"):
+        return Support(cannot=cannot | lost, regimes=regimes)
+    return Support(cannot=cannot, regimes=regimes, missing=lost)
 
 
 def is_clean(message: str) -> bool:

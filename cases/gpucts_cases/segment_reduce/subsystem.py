@@ -1,5 +1,6 @@
 """The properties of segment_reduce, and what a device must reach."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,7 +39,12 @@ def _worker_for_tiles(call: Call) -> WorkerSpec:
 
 REDUCTION = modes.extended(_property("reduction", calls.VALID, shrink.simpler, "reduction"))
 DIFFERENCES = _property("differences", calls.DIFFERENCES, shrink.simpler)
-INVALID = modes.extended(_property("invalid", calls.INVALID, shrink.fewer_options, stateful=True))
+FAULTING_FLAWS = ("offsets_outside", "offsets_fall", "negative_length", "index_on_cpu")
+"""A kernel that is handed one of these meets a device-side assert, or an address of the host."""
+INVALID = replace(
+    modes.extended(_property("invalid", calls.INVALID, shrink.fewer_options, stateful=True)),
+    faulting=lambda call, backend: calls.flaw(call) in FAULTING_FLAWS,
+)
 FEATURE = modes.extended(_property("feature", calls.FEATURE, shrink.fewer_options))
 TILED = _property("tiled", calls.TILED, shrink.fewer_tiles, worker=_worker_for_tiles, ask_cpu=False)
 

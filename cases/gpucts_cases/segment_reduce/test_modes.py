@@ -13,7 +13,7 @@ BY_SHAPE_OR_TYPE = ("unknown_reduction", "no_index", "float_index", "index_rank"
 @modes.each
 def test_mode(check: Check, mode: str) -> None:
     """Results and gradients are right, or without data have eager's shape, dtype and strides."""
-    modes.search(check, REDUCTION, mode, valid.for_mode)
+    modes.search(check, REDUCTION, mode, valid.for_mode, valid.every_choice)
 
 
 @modes.each_without_data

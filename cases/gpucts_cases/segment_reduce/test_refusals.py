@@ -5,12 +5,12 @@ import pytest
 from gpucts.check import Check, Examples
 from gpucts_cases.segment_reduce import calls
 from gpucts_cases.segment_reduce.generate import special
-from gpucts_cases.segment_reduce.subsystem import FEATURE, INVALID
+from gpucts_cases.segment_reduce.subsystem import FAULTING_FLAWS, FEATURE, INVALID
 from gpucts_reference.segment_reduce import IDENTITIES
 
-# A kernel that is handed one of these meets a device-side assert, or an address of the host.
-FAULTING = ("offsets_outside", "offsets_fall", "negative_length", "index_on_cpu")
-FLAWS = [pytest.param(flaw, marks=[pytest.mark.faults_gpu] * (flaw in FAULTING)) for flaw in special.FLAWS]
+FLAWS = [
+    pytest.param(flaw, marks=[pytest.mark.faults_gpu] * (flaw in FAULTING_FLAWS)) for flaw in special.FLAWS
+]
 
 
 @pytest.mark.parametrize("flaw", FLAWS)

@@ -10,7 +10,14 @@ from gpucts_cases.kits.leaks import leak_worker
 from gpucts_cases.kits.worker.driver import ONE_STREAM
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
 from gpucts_cases.vmm import facts, script
-from gpucts_cases.vmm.calls import LAST_STEP_CALL, LEAKS_CALL, SEQUENCE_CALL, TORCH_CHUNK, describe
+from gpucts_cases.vmm.calls import (
+    LAST_STEP_CALL,
+    LEAKS_CALL,
+    SEQUENCE_CALL,
+    TORCH_CHUNK,
+    describe,
+    last_objection,
+)
 from gpucts_cases.vmm.judge.fd_convention import judge_convention
 from gpucts_cases.vmm.judge.last_step import judge_last_step
 from gpucts_cases.vmm.judge.sequence import judge_repeats, judge_sequence
@@ -18,6 +25,7 @@ from gpucts_cases.vmm.regimes import BY_FEATURE
 from gpucts_cases.vmm.shrink import simpler_sequences
 from gpucts_cases.vmm.worker import sequences
 from gpucts_cases.vmm.worker.probe import CALLS_SINCE, ask_support, try_conventions
+from gpucts_reference.vmm.contract import Kind
 
 _FEATURES = (*BY_FEATURE, "fd export", "enforcement", "concurrency")
 _QUANTITIES = (
@@ -37,6 +45,14 @@ def _worker(call: Call) -> WorkerSpec:
     times = 1 + reads_card + call.get("rivals", 0)  # the card's gauge brings a doubled round
     spec = WorkerSpec(ONE_STREAM, memory=int(chunks * max(call["least_chunk"], TORCH_CHUNK)) * times)
     return leak_worker(spec, reads_card) if "gauges" in call else spec
+
+
+def _last_step_faults(call: Call, backend: str) -> bool:
+    """CUDA checks a copy before it starts. HIP may copy by kernel, and a kernel's access is a fault."""
+    if call["last"]["op"] == "unmap":  # what is left mapped is then read, and nobody promises that it can be
+        return True
+    forbidden = last_objection(call)[0] is Kind.FORBIDDEN
+    return forbidden and (call["last"].get("by") == "kernel" or backend == "rocm")
 
 
 SEQUENCE = Property(
@@ -59,8 +75,9 @@ OUTSIDE_CONTRACT = replace(
     judge=judge_last_step,
     simpler=lambda call, mismatch: (),
     shape=LAST_STEP_CALL,
+    faulting=_last_step_faults,
 )
-ENFORCEMENT = replace(OUTSIDE_CONTRACT, name="enforcement", run=sequences.run_forbidden, marks=["faults_gpu"])
+ENFORCEMENT = replace(OUTSIDE_CONTRACT, name="enforcement", run=sequences.run_forbidden)
 FD_CONVENTION = Property(
     name="fd_convention",
     run=try_conventions,

@@ -32,7 +32,6 @@ def test_unspecified_initial_contents(check: Check) -> None:
     check(OUTSIDE_CONTRACT, fixed=[last_steps.read_of_new_memory()])
 
 
-@pytest.mark.faults_gpu  # copies too: HIP may do them by kernel
 @pytest.mark.parametrize(
     ("by", "op", "state"),
     [
@@ -43,9 +42,9 @@ def test_unspecified_initial_contents(check: Check) -> None:
         ("copy", "read", "remapped"),
         ("copy", "write", "read_only_inside"),
         ("copy", "read", "no_access_inside"),
-        ("kernel", "write", "read_only"),
-        ("kernel", "read", "no_access"),
-        ("kernel", "read", "unmapped"),
+        pytest.param("kernel", "write", "read_only", marks=pytest.mark.faults_gpu),
+        pytest.param("kernel", "read", "no_access", marks=pytest.mark.faults_gpu),
+        pytest.param("kernel", "read", "unmapped", marks=pytest.mark.faults_gpu),
     ],
 )
 def test_enforced(check: Check, by: str, op: str, state: str) -> None:

@@ -170,3 +170,41 @@ def test_a_kernel_of_three_arguments_needs_only_its_function(tmp_path):
     assert outcomes["blend.rounded_once.float16"] == "skipped"
     assert "blend.form.out" not in outcomes
     assert {"blend d/du, float32", "blend d/dv, float32"} <= record["maps"].keys()
+
+
+ATANH = {
+    "atanh/__init__.py": "",
+    "atanh/worker/__init__.py": "",
+    "atanh/worker/operator.py": """
+        from gpucts_cases.kits.elementwise.worker.runner import Runner, spellings
+
+        run = Runner({"y": spellings("atanh")}, arguments="x", differentiable="x")
+    """,
+    "atanh/subsystem.py": """
+        import numpy as np
+        from gpucts_cases.kits.elementwise.operator import Domain, Function, Operator
+        from gpucts_cases.kits.elementwise.subsystem import subsystem
+
+        function = Function(np.arctanh, {"x": lambda x: 1 / (1 - x * x)})
+        ATANH = Operator("atanh", "atanh.worker.operator:run", {"x": DOMAIN}, {"y": function}, ["special"])
+        SUBSYSTEM = subsystem(ATANH)
+    """,
+    "atanh/test_values.py": BLEND["blend/test_values.py"].replace("blend", "atanh").replace("BLEND", "ATANH"),
+}
+SEVENFOLD_JVP = """
+    class Wrong(torch.autograd.Function):
+        forward = staticmethod(lambda x: x.atanh())
+        setup_context = staticmethod(lambda context, inputs, output: context.save_for_forward(*inputs))
+        jvp = staticmethod(lambda context, tangent: 7 * tangent / (1 - context.saved_tensors[0] ** 2))
+
+    torch.atanh = Wrong.apply
+"""
+
+
+@pytest.mark.parametrize("domain", ["Domain(-1, 1)", "Domain()", "Domain(0.01, 0.02)"])
+def test_optional_features_are_judged_inside_the_domain(tmp_path, domain):
+    write(tmp_path, {name: text.replace("DOMAIN", domain) for name, text in ATANH.items()})
+    stock = run(tmp_path, "atanh", "-k", "refused_or_right")["cases"]
+    assert all(case["outcome"] == "passed" and case["judged"]["elements"] >= 9 for case in stock)
+    (wrong,) = run(tmp_path, "atanh", "-k", "forward_mode", fault=SEVENFOLD_JVP)["cases"]
+    assert "result[" in wrong["message"]

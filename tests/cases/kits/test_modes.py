@@ -15,14 +15,19 @@ import torch
 from gpucts.devices import Device
 from gpucts.engine.results import Failure
 from gpucts.host import Host
+from gpucts.repro import codec, reproducer
 from gpucts.repro.evidence import opinions
 from gpucts.verdict import Mismatch, Verdict
+from gpucts_cases.igamma.subsystem import IGAMMA
 from gpucts_cases.kits import layouts, modes
+from gpucts_cases.kits.elementwise import generate
+from gpucts_cases.kits.worker import compilers, tracing
 from gpucts_cases.kits.worker import modes as in_worker
-from gpucts_cases.kits.worker import tracing
 from gpucts_cases.kits.worker.programs import Program
 from gpucts_cases.kits.worker.tensors import Placed
+from gpucts_cases.segment_reduce.generate import valid
 from gpucts_cases.segment_reduce.subsystem import REDUCTION
+from gpucts_reference.formats import FORMATS
 from gpucts_reference.igamma import curvature
 
 ROOT = Path(__file__).parents[3]
@@ -101,6 +106,7 @@ def test_another_defect_of_the_same_input_does_not_count_for_eager(in_eager, wor
 
 @pytest.mark.parametrize(("mode", "retired"), [("reduce_overhead", True), ("inductor", False)])
 def test_a_worker_does_not_outlive_a_compiled_capture_that_failed(monkeypatch, mode, retired):
+    monkeypatch.setattr(in_worker, "cause_in_host", lambda *_: None)
     monkeypatch.setitem(in_worker._RUNNERS, mode, lambda program, call, seen: program.run())
     with pytest.raises(ZeroDivisionError):
         in_worker.run_in_mode(SimpleNamespace(run=lambda: 1 / 0), {"mode": mode}, host := Host("cpu"), {})
@@ -110,12 +116,12 @@ def test_a_worker_does_not_outlive_a_compiled_capture_that_failed(monkeypatch, m
 @pytest.mark.parametrize(("barren", "searches"), [(0, 1), (3, 4), (99, 13)])
 def test_a_case_takes_further_programs_only_while_it_has_nothing_to_judge(barren, searches):
     class Counting(SimpleNamespace):
-        def __call__(self, checked, source, examples):
-            self.searches += 1
+        def __call__(self, checked, source=None, examples=None, fixed=()):
+            self.searches += source is not None
             self.has_too_little = self.searches <= barren
 
     check = Counting(seed=0, profile="smoke", needs=lambda mode: None, searches=0)
-    modes.search(check, None, "dynamic", None)
+    modes.search(check, None, "dynamic", None, lambda mode: [])
     assert check.searches == searches
 
 
@@ -135,3 +141,61 @@ def test_the_judged_call_runs_the_graph_that_other_values_have_warmed_up(monkeyp
     graphs, offsets, values = zip(*runs, strict=True)
     assert len({*graphs}) == len({*offsets}) == 1
     assert [one.unique().item() for one in values] == [2, 2, 1]
+
+
+def run_with(tmp_path, fault, selection):
+    """The outcomes of a red run on the CPU, with one of mutants/faults/modes.py planted."""
+    paths = os.pathsep.join([str(ROOT / "mutants/site"), *filter(None, [os.environ.get("PYTHONPATH")])])
+    variables = {"GPUCTS_FAULT": f"{ROOT}/mutants/faults/modes.py:{fault}", "PYTHONPATH": paths}
+    command = [sys.executable, "-m", "gpucts", "run", "--device=cpu", "--shrink-timeout=0", "-k", selection]
+    run = subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True)
+    assert run.returncode == 1, run.stdout
+    cases = json.loads((tmp_path / "reports/run-cpu.json").read_text())["cases"]
+    return {case["id"]: case["outcome"] for case in cases}
+
+
+def test_a_mode_that_is_broken_for_every_function_fails(tmp_path):
+    selection = "igamma.mode.aot_eager or igamma.mode.vmap"
+    assert {*run_with(tmp_path, "compile_and_vmap_always_raise", selection).values()} == {"failed"}
+
+
+def test_a_lost_meta_kernel_fails(tmp_path):
+    assert [*run_with(tmp_path, "meta_kernels_are_lost", "mode.meta").values()] == ["failed"] * 2
+
+
+def test_lost_copy_on_write_is_one_error(tmp_path):
+    assert run_with(tmp_path, "copy_on_write_is_lost", "igamma.special_pairs.float32") == {
+        "igamma.special_pairs.float32": "passed",
+        "run.missing.igamma.copy-on-write": "error",
+    }
+
+
+def test_only_a_lack_of_the_host_explains_a_compiler_that_raises(monkeypatch):
+    monkeypatch.setenv("CXX", "true")
+    assert compilers.cause_in_host(RuntimeError("INTERNAL ASSERT"), Host("cpu"), True, False) is None
+    monkeypatch.setenv("CXX", "false")
+    assert "false cannot compile" in compilers.cause_in_host(RuntimeError(), Host("cpu"), True, False)
+    assert compilers.cause_in_host(RuntimeError(), Host("cpu"), False, False) is None
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (7, 5))
+    assert "8.0 for bfloat16" in compilers.cause_in_host(RuntimeError(), Host("cuda"), True, True)
+
+
+@pytest.mark.parametrize("name", [name for name, mode in modes.MODES.items() if mode.programs[0]])
+def test_each_mode_of_smoke_meets_every_discrete_choice(name):
+    mode = modes.MODES[name]
+    assert mode.meets_every_choice
+    reductions = [*valid.every_choice(mode)]
+    for call in reductions:
+        reproducer.read_call(REDUCTION, codec.encode(call | {"mode": name}))
+    assert len({(call["reduce"], "offsets" in call) for call in reductions}) == 10
+    assert {call["dtype"] for call in reductions} == {*FORMATS}
+    if mode.backward is not False:
+        assert len({call["reduce"] for call in reductions if "upstream" in call}) == 5
+    gammas = [*generate.every_choice(IGAMMA, [*FORMATS], mode)]
+    assert len({(*call["functions"], call["dtype"]) for call in gammas}) == 8
+    assert len({call["form"] for call in gammas}) == (8 if mode.takes_out else 4)
+
+
+def test_smoke_finds_one_reduction_that_is_wrong_when_compiled(tmp_path):
+    case = "segment_reduce.mode.aot_eager"
+    assert run_with(tmp_path, "compiled_min_by_offsets_is_wrong", case) == {case: "failed"}

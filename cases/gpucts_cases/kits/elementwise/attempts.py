@@ -53,20 +53,26 @@ def check(operator: Operator, call: Call) -> None:
     require(len(call["functions"]) == 1 and call["dtype"] == "float64", "it takes one function, in float64")
     for values in (call[name] for name in operator.domains):
         vector = values.ndim == 1 and values.size >= 3 and values.shape == operator.shape(call)
-        require(
-            vector and np.isin(values, range(256)).all(), "each argument is 3 or more small whole numbers"
-        )
+        require(vector and np.isfinite(values).all(), "each argument is 3 or more finite numbers")
+        require(call["attempt"] != "integers" or (values % 1 == 0).all(), "integers must be whole numbers")
 
 
 def judge(operator: Operator, call: Call, seen: Observation, verdict: Verdict) -> None:
     attempt, required = call["attempt"], call["attempt"] in invalid(operator)
     operators.judge_side_effects(seen, verdict)
     operators.judge_refusal(seen, verdict, required=required)
-    if not required:
-        verdict.record(f"{operator.name} {attempt}", "refused" if "message" in seen else "accepted")
-        if "result" in seen:
-            inputs = {name: call[name] for name in operator.domains}
-            verdict.within("result", seen["result"], _right(operator, call), inputs=inputs)
+    if required:
+        return
+    question = f"{operator.name} {attempt}"
+    if "result" not in seen:
+        verdict.record(question, "refused")
+        return
+    with verdict.aside():  # once it is accepted, only right values make a pass
+        verdict.record(question, "accepted")
+    right, inputs = _right(operator, call), {name: call[name] for name in operator.domains}
+    if attempt == "complex":  # it has a value outside the real domain too
+        right = right.or_anything(np.isnan(right.value))
+    verdict.within("result", seen["result"], right, inputs=inputs)
 
 
 @np.errstate(all="ignore")
@@ -78,12 +84,13 @@ def _right(operator: Operator, call: Call) -> Interval:
     declared, name = operator.functions[function], attempt.partition("derivative_in_")[2]
     name = name or operator.differentiable[-1]
     formula = declared.derivatives[name] if attempt == "second_derivative" else declared.value
+    step = _STEP * min(1, operator.domains[name].high - operator.domains[name].low)
     below, here, above = (
-        [call[other].astype(np.longdouble) + step * (other == name) for other in operator.domains]
-        for step in (-_STEP, 0, _STEP)
+        [call[other].astype(np.longdouble) + move * (other == name) for other in operator.domains]
+        for move in (-step, 0, step)
     )
-    right = (formula(*above) - formula(*below)) / (2 * _STEP)
+    right = (formula(*above) - formula(*below)) / (2 * step)
     scale = sum(np.abs(derivative(*here)) for derivative in declared.derivatives.values())
     scale = np.where(scale, scale, np.abs(right))
-    tolerance = _DERIVATIVE_TOLERANCE * scale + 32 * np.spacing(np.abs(formula(*here))) / _STEP
+    tolerance = _DERIVATIVE_TOLERANCE * scale + 32 * np.spacing(np.abs(formula(*here))) / step
     return Interval.between(right, right - tolerance, right + tolerance).or_anything(~np.isfinite(tolerance))

@@ -119,7 +119,8 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
         if modes.MODES[mode].backward and not operator.differentiable:
             pytest.skip("the operator has no gradient")
         dtypes = [*FORMATS] if mode == "autocast" else _dtypes(check)
-        modes.search(check, values, mode, partial(generate.for_mode, operator, dtypes))
+        make = partial(generate.for_mode, operator, dtypes)
+        modes.search(check, values, mode, make, partial(generate.every_choice, operator, dtypes))
 
     @modes.each_without_data
     def test_traced_refusal(check: Check, mode: str) -> None:

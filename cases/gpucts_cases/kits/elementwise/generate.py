@@ -13,12 +13,13 @@ from gpucts.host import Call
 from gpucts.subsystem import Array
 from gpucts_cases.kits import layouts
 from gpucts_cases.kits.elementwise import calls, families
-from gpucts_cases.kits.elementwise.operator import DIFFERENTIABLE_FORMS, Operator
+from gpucts_cases.kits.elementwise.operator import DIFFERENTIABLE_FORMS, Domain, Operator
 from gpucts_cases.kits.modes import Mode
 from gpucts_cases.kits.shapes import IntegerName
 from gpucts_reference.formats import FORMATS, Format
 
 SEEDS = st.integers(0, 2**32 - 1)
+_ATTEMPTED_POINTS = 9
 
 
 def _upstream(shape: Sequence[int], number: Format, rng: Generator) -> Array:
@@ -173,12 +174,35 @@ def tiled(operator: Operator, dtype: str, elements: int) -> Call:
     return forward(operator, dtype, *points) | {"tiles": elements // 1021 + 1}
 
 
-def for_mode(operator: Operator, dtypes: Sequence[str], mode: Mode, program: int, seed: int) -> Call:
-    rng = default_rng(program)
+def _forms_in(operator: Operator, mode: Mode) -> list[str]:
     forms = [
         form for form in operator.forms if form != "out_resized" and (mode.takes_out or "out" not in form)
     ]
-    forms = [form for form in forms if form in DIFFERENTIABLE_FORMS or not mode.backward]
+    return [form for form in forms if form in DIFFERENTIABLE_FORMS or not mode.backward]
+
+
+def _fitted_to(mode: Mode, call: Call, function: str) -> Call:
+    unwanted = ["repeat", *["upstream"] * (mode.backward is False)]
+    laid = {name: layout for name, layout in call["layouts"].items() if name not in unwanted}
+    kept = {key: value for key, value in call.items() if key not in unwanted}
+    return kept | {"functions": [function], "layouts": laid}
+
+
+def every_choice(operator: Operator, dtypes: Sequence[str], mode: Mode) -> Iterator[Call]:
+    """Each function in each dtype, widest first. The forms, layouts and a broadcast take turns."""
+    widest_first = sorted(dtypes, key=lambda dtype: -FORMATS[dtype].precision)
+    pairs, forms = [*product(widest_first, operator.functions)], _forms_in(operator, mode)
+    kinds = ["contiguous", "transposed", "sliced"]
+    for n in range(max(len(pairs), len(forms))):
+        (dtype, function), form = pairs[n % len(pairs)], forms[n % len(forms)]
+        first, *others = operator.domains
+        shapes = {first: (3, 11)} | dict.fromkeys(others, (11,) if n == 1 else (3, 11))
+        laid = {first: [kinds[n % len(kinds)]]}
+        yield _fitted_to(mode, shaped(operator, dtype, form, shapes, laid, ["moderate"], n), function)
+
+
+def for_mode(operator: Operator, dtypes: Sequence[str], mode: Mode, program: int, seed: int) -> Call:
+    rng, forms = default_rng(program), _forms_in(operator, mode)
     turn, kind = divmod(program, len(pairs := [*product(operator.functions, dtypes)]))
     function, dtype = pairs[kind]
     form = str(rng.choice([*forms, *["function"] * len(forms)])) if turn else "function"
@@ -198,10 +222,7 @@ def for_mode(operator: Operator, dtypes: Sequence[str], mode: Mode, program: int
     if turn and len(shapes) > 1 and form == "function" and mode.backward is None and rng.random() < 0.3:
         mixes = type_mixes(operator, dtypes)
         call = mixed(operator, mixes[rng.integers(len(mixes))], [None, *shapes][rng.integers(3)], seed)
-    call["functions"] = [function]
-    unwanted = ["repeat", *["upstream"] * (mode.backward is False)]
-    call["layouts"] = {name: layout for name, layout in call["layouts"].items() if name not in unwanted}
-    return {key: value for key, value in call.items() if key not in unwanted}
+    return _fitted_to(mode, call, function)
 
 
 def for_second_derivatives(operator: Operator, dtype: str, seed: int | None) -> Call:
@@ -217,6 +238,28 @@ def for_second_derivatives(operator: Operator, dtype: str, seed: int | None) -> 
     return call | {"upstream": np.ones_like(call["upstream"])}
 
 
+@np.errstate(all="ignore")
 def attempt(operator: Operator, name: str, function: str, seed: int = 0) -> Call:
-    points = default_rng(seed).integers(1, 12, (len(operator.domains), 9))
+    """At simple points that lie inside the domains, away from branch points, and have a finite result."""
+    rng, formula = default_rng(seed), operator.functions[function].value
+    for step in (1, 1 / 8, None):  # whole numbers if there are enough of them
+        axes = [_simple_values(domain, step) for domain in operator.domains.values()]
+        if min(map(len, axes)) < 3:
+            continue
+        points = np.array([rng.choice(axis, 200) for axis in axes])
+        points = np.rint(points) if name == "integers" else points
+        finite = np.isfinite(formula(*points.astype(np.longdouble)))
+        points = points[:, np.argsort(~finite, kind="stable")[:_ATTEMPTED_POINTS]]
+        if finite.sum() >= _ATTEMPTED_POINTS:
+            break
     return forward(operator, "float64", *points) | {"functions": [function], "attempt": name}
+
+
+def _simple_values(domain: Domain, step: float | None) -> Array:
+    """Multiples of `step` or, without one, an even spread over the domain's end that is nearest to 0."""
+    if step:
+        values = np.arange(1 if step == 1 else -2, 12 if step == 1 else 2, step)
+    else:
+        nearest = np.clip(0, domain.low, domain.high)
+        values = np.linspace(max(domain.low, nearest - 30), min(domain.high, nearest + 30), 18)
+    return values[(values > domain.low) & (values < domain.high) & ~np.isin(values, domain.branch_points)]

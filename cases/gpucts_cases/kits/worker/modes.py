@@ -1,15 +1,11 @@
 """The ways to run a program other than by a plain eager call. docs/modes.md says what each must give."""
 
-import os
-import re
-import shutil
 from collections.abc import Callable
-from dataclasses import replace
-from importlib.util import find_spec
 
 import torch
 
 from gpucts.host import Call, Host, Observation, Unsupported
+from gpucts_cases.kits.worker.compilers import cause_in_host, tools_at_hand
 from gpucts_cases.kits.worker.programs import Program, Tensors, decoy, dense
 from gpucts_cases.kits.worker.tensors import Placed, damage, has_copy_on_write, outcome
 from gpucts_cases.kits.worker.tracing import (
@@ -133,29 +129,21 @@ def run_in_mode(
     seen: Observation = {}
     try:
         results = _RUNNERS[call["mode"]](program, call, seen)
-    except Exception:
+    except Unsupported:
+        raise
+    except Exception as error:
         if call["mode"] == "reduce_overhead":  # torch does not clean up after a ruined capture
             host.retire()
-        _require_mode(call, host)
+        generates_code = call["mode"] in ("inductor", "inductor_dynamic", "reduce_overhead")
+        has_bfloat16 = any(one.tensor.dtype == torch.bfloat16 for one in placed.values())
+        if cause := cause_in_host(error, host, generates_code, has_bfloat16):
+            raise Unsupported(f"{call['mode']}: {cause}") from error
         raise
     if "refusal" in seen:
         host.retire()
     # A compiler may take pointers to whatever it likes.
     effects = [effect for effect in damage(placed) if "copy-on-write" not in effect]
     return results, seen | {"results": len(results), "side effects": effects}
-
-
-def _require_mode(call: Call, host: Host) -> None:
-    """A host that cannot run the plainest program in this mode says nothing about the operator."""
-    ones = torch.ones(2, device=host.torch_device)
-    plainest = Program("negation", torch.neg, [ones], ones, [0], lambda inputs: [inputs[0].repeat(2)])
-    try:
-        forward = replace(plainest, upstream=None) if call["mode"] == "inference" else plainest
-        _RUNNERS[call["mode"]](forward, call | {"dtype": "float32"}, {})
-    except Exception as error:
-        host.retire()
-        cause = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-        raise Unsupported(f"{call['mode']}: here it fails for torch.neg too ({cause:.200})") from error
 
 
 def traced_outcome(compute: Callable[..., torch.Tensor], tensors: Tensors, call: Call, host: Host) -> str:
@@ -170,17 +158,6 @@ def traced_outcome(compute: Callable[..., torch.Tensor], tensors: Tensors, call:
         return str(outcome(without_its_data, host)["outcome"])
     except AssertionError:
         return "an exception"
-
-
-def tools_at_hand() -> dict[str, bool]:
-    switches = [os.environ.get(name, "0") for name in ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")]
-    compilers = os.environ.get("CXX", "g++"), os.environ.get("CC", "gcc")
-    return {
-        "Dynamo": not any(re.fullmatch("1|true", value, re.IGNORECASE) for value in switches),
-        "a C++ compiler": bool(shutil.which(compilers[0])),
-        "a C compiler": bool(shutil.which(compilers[1]) or shutil.which("clang")),
-        "Triton": find_spec("triton") is not None,
-    }
 
 
 def ask_abilities(call: Call, host: Host) -> Observation:

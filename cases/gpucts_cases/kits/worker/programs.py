@@ -21,6 +21,8 @@ class Program:
     """The places of the inputs whose gradients are wanted, if there is an upstream."""
     grown: Callable[[Tensors], Tensors]
     """Valid inputs of other sizes. Sizes of 0 and 1 stay, since a tracer treats them apart."""
+    has_meta_kernels: bool = False
+    """This release is known to have those that the call needs. If not, a call that finds none is left out."""
 
     def leaves(self) -> Tensors:
         wanted = () if self.upstream is None else self.varied

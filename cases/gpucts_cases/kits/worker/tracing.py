@@ -20,6 +20,7 @@ COMPILE_OPTIONS: dict[str, dict[str, Any]] = {
     "inductor_dynamic": {"dynamic": True},
     "reduce_overhead": {"mode": "reduce-overhead", "dynamic": False},
 }
+_NO_META_KERNEL = re.compile("'Meta' backend|with Meta tensors|UnsupportedOperatorException")
 _RUNS_BEFORE_REPLAY = 2
 _MOST_USES = 32
 """Of one compiled function. Each may compile it again, and Dynamo limits how often."""
@@ -27,8 +28,11 @@ _compiled: dict[str, list[Any]] = {}
 
 
 @contextmanager
-def without_data(mode: str) -> Iterator[Callable[[torch.Tensor], torch.Tensor]]:
-    """Gives the function that makes a meta or fake tensor from a real one."""
+def without_data(mode: str, needs_kernel: bool = False) -> Iterator[Callable[[torch.Tensor], torch.Tensor]]:
+    """Gives the function that makes a meta or fake tensor from a real one.
+
+    With `needs_kernel`, a missing meta kernel is an error like any other.
+    """
 
     def like(one: torch.Tensor) -> torch.Tensor:
         device = "meta" if mode == "meta" else one.device
@@ -42,7 +46,7 @@ def without_data(mode: str) -> Iterator[Callable[[torch.Tensor], torch.Tensor]]:
         ):
             yield like
     except RuntimeError as error:
-        if re.search("'Meta' backend|with Meta tensors|UnsupportedOperatorException", repr(error)):
+        if not needs_kernel and _NO_META_KERNEL.search(repr(error)):
             raise Unsupported(
                 "this torch has no meta kernel for the operator, or for its gradient"
             ) from error
@@ -58,7 +62,7 @@ def traced_and_real(program: Program, mode: str) -> list[dict[str, Any]]:
     """For the output and each gradient: its shape, dtype and strides without data, and in eager."""
     real = program.run()
     try:
-        with without_data(mode) as like:
+        with without_data(mode, program.has_meta_kernels) as like:
             empty = program.converted(like)
             traced = [empty.apply(*(leaves := empty.leaves()))]
             if traced[0].shape == real[0].shape:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 from hypothesis import strategies as st
@@ -194,6 +194,26 @@ def for_mode(mode: Mode, program: int, seed: int) -> Call:
         | {key: call[key] for key in options if key in call}
         | {name: other[name].astype(call[name].dtype)}
     )
+
+
+def every_choice(mode: Mode) -> Iterator[Call]:
+    """Each reduction by lengths and by offsets. The dtypes, ranks, layouts and options take turns."""
+    forms = [*["lengths"] * 4, "partial_lengths", "partial_offsets", "both", *["offsets"] * 3]
+    kinds = ["contiguous", "transposed", "sliced", "offset"]
+    for n, (reduce, form) in enumerate(zip(cycle(IDENTITIES), forms)):
+        rank, dtype = 1 + n % 3, [*FORMATS][n % len(FORMATS)]
+        axis, backward = n // 3 % rank, n not in (5, 8) if mode.backward is None else mode.backward
+        recipe = Recipe(n, size=1, elements=12, rank=rank, axis=axis, form=form, values="ordinary")
+        recipe = replace(recipe, lengths=(3, 0, 1, 5, 2), layout=(kinds[n // 2 % len(kinds)],))
+        call = expand(recipe, reduce, dtype, backward)
+        call = {key: value for key, value in call.items() if key not in ("initial", "unsafe")}
+        index = calls.index_name(call)
+        call |= {"axis": axis, index: call[index].astype(["int64", "int32"][n // 2 % 2])}
+        call |= {"initial": -0.5} if n % 2 else {}
+        # Validating lengths ruins a capture.
+        call |= {"unsafe": True} if "partial" in form or mode.captures else {}
+        yield call
+    yield call | {"axis": axis - rank}
 
 
 PLAIN = Recipe(0, values="exact", layout=("contiguous",))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
+from gpucts_cases.kits.worker.compilers import release
 from gpucts_cases.kits.worker.modes import run_in_mode
 from gpucts_cases.kits.worker.programs import Program, Tensors
 from gpucts_cases.kits.worker.tensors import Placed, damage, gradient, repeated, side_effects
@@ -58,7 +59,9 @@ def program_of(call: Call, inputs: dict[str, torch.Tensor]) -> Program:
         return [torch.cat([given[name], more[name]], axis) for name in names]
 
     title = repr((reduce, names, options))
-    return Program(title, apply, [inputs[name] for name in names], inputs.get("upstream"), [0], grown)
+    tensors, upstream = [inputs[name] for name in names], inputs.get("upstream")
+    meta_since = (2, 2) if upstream is None else (2, 6)
+    return Program(title, apply, tensors, upstream, [0], grown, has_meta_kernels=release() >= meta_since)
 
 
 def run_reduction(call: Call, host: Host) -> Observation:

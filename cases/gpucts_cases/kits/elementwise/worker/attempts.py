@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 def attempts(
     apply: Callable[..., torch.Tensor], tensors: dict[str, torch.Tensor], differentiable: Sequence[str]
 ) -> dict[str, Callable[[], torch.Tensor]]:
-    """The tensors are vectors of whole numbers, so that every type holds them, and are at least 3 long."""
+    """The tensors are float64 vectors, at least 3 long."""
     first, *others = tensors.values()
 
     def changed(name: str, value: Any) -> torch.Tensor:

@@ -65,6 +65,8 @@ class Runner:
     functions: Mapping[str, Spellings]
     arguments: Sequence[str]
     differentiable: Sequence[str] = ()
+    has_meta_kernels: bool = False
+    """If so, losing one is a failure. If not, the modes that need one skip where there is none."""
 
     def __call__(self, call: Call, host: Host) -> Observation:
         if "spell" in call:
@@ -136,6 +138,7 @@ class Runner:
             upstream.tensor if upstream else None,
             varied,
             grown,
+            self.has_meta_kernels,
         )
         results, seen = run_in_mode(program, call, host, inputs)
         return self._named(function, results) | seen
