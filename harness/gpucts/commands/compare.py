@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from gpucts.devices import SLUG
-from gpucts.fleet import changes, combine, sources, summary
+from gpucts.fleet import changes, combine, output, sources, summary
 from gpucts.fleet.scope import Scope
 from gpucts.fleet.sources import Report
 from gpucts.reports.plaintext import counted
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     sections = summary.sections(found, arguments.all)
     content = f"old: {old}\nnew: {new}", sections, "; ".join(conclusion + scope.caveats())
     if arguments.markdown:
-        sources.write_output(arguments.markdown, summary.markdown(*content))
+        output.write(arguments.markdown, summary.markdown(*content), summary.MARKDOWN_OPENING.encode())
     print(summary.terminal(*content))
     return 1 if red else 0
 

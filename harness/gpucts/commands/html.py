@@ -7,11 +7,13 @@ from importlib.resources import files
 
 import jinja2
 
-from gpucts.fleet import nights, pictures, sources, summary, vendors
+from gpucts.fleet import nights, output, pictures, sources, summary, vendors
 from gpucts.fleet.history import History
 from gpucts.fleet.overview import BACKENDS, Overview, column
 from gpucts.reports.plaintext import counted, printable
 from gpucts.session.options import user_path
+
+_OPENING = rb"<!DOCTYPE html>.*<title>gpucts, "
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     history = History()
     overview = Overview(nights.gather(arguments.places, history), [*history.words])
-    sources.write_output(arguments.output, render(overview))
+    output.write(arguments.output, render(overview), _OPENING)
     sizes = f"{counted(len(overview.devices), 'device')}, {counted(len(overview.nights), 'night')}"
-    where = f": {places}" if (places := ", ".join(overview.red_places())) else ""
-    print(printable(f"{overview.verdict()[1]}{where}\n{sizes}; the page is {arguments.output}"))
+    print(printable(f"{overview.verdict()}\n{sizes}; the page is {arguments.output}"))
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import filecmp
+import itertools
 import os
 import re
 import shutil
@@ -10,9 +11,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpucts.errors import BadInput
-from gpucts.fleet import combine, sources
+from gpucts.fleet import combine, replays, sources
 from gpucts.fleet.scope import Scope
-from gpucts.fleet.sources import REPLAY_LINE, Report, Source, replay_command
+from gpucts.fleet.sources import Report, Source
 from gpucts.reports import junit, reportdir
 from gpucts.reports.plaintext import printable
 from gpucts.reports.record import FORMAT, REPRODUCER_FOLDERS, SCRIPT_SUFFIXES, RunRecord
@@ -95,14 +96,15 @@ def _claim_reproducers(report: Report, draft: Path, output: Path) -> int:
     for case in report.record.cases:
         if case.reproducer:
             path = report.reproducers[case.id]
-            options = "".join(re.findall(r"\n  replay: gpucts replay .*?( '?--.*)", case.message)[-1:])
-            line = f"\n  replay: {replay_command(output / case.reproducer)}{options}"
+            line = (
+                f"\n  replay: {replays.command(output / case.reproducer, replays.options_in(case.message))}"
+            )
             if not path.is_file():
                 lost, case.reproducer, line = lost + 1, None, "\n  its reproducer was not among the reports"
             elif case.outcome.red:  # another part may have carried an older one of the same name
                 for file in filter(Path.is_file, (path, *map(path.with_suffix, SCRIPT_SUFFIXES))):
                     shutil.copyfile(file, (draft / case.reproducer).with_name(file.name))
-            case.message = line.join(REPLAY_LINE.split(case.message))
+            case.message = line.join(replays.LINE.split(case.message))
     return lost
 
 
@@ -129,12 +131,20 @@ def _move_in(draft: Path, output: Path, names: set[str]) -> None:
     recorded = {path.stem.removeprefix("run-") for path in ours}
     for path in output.glob("junit-*.xml"):
         if path.stem.removeprefix("junit-") not in recorded:  # the only copy of its results
-            (output / reportdir.PREVIOUS).mkdir(exist_ok=True)
-            path.replace(output / reportdir.PREVIOUS / f"{path.name}.old")
+            _set_aside(output, Path(path.name))
+    for name in names - recorded:
+        if reportdir.record_path(output, name).exists():
+            _set_aside(output, reportdir.record_path(Path(), name))
     for name in filter(lambda name: not name.startswith("."), names | recorded):
         reportdir.retire_one(output, name)
     for path in [path.relative_to(draft) for path in draft.rglob("*") if path.is_file()]:
         # No record names what is still there, so it may be the user's.
         if (output / path).exists() and not filecmp.cmp(output / path, draft / path, shallow=False):
-            os.renames(output / path, output / reportdir.PREVIOUS / path)
+            _set_aside(output, path)
         os.renames(draft / path, output / path)
+
+
+def _set_aside(output: Path, path: Path) -> None:
+    """Under a name that no run or merge will take."""
+    places = (output / reportdir.PREVIOUS / f"{path}.old{number or ''}" for number in itertools.count())
+    os.renames(output / path, next(place for place in places if not place.exists()))

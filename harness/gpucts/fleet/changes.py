@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from gpucts.devices import SLUG
 from gpucts.fleet.causes import cause_of
 from gpucts.fleet.sources import Report, diagnosis
 from gpucts.reports.record import CaseResult, Outcome, RunRecord
@@ -24,6 +25,7 @@ class Kind(Enum):
 
     NEWLY_FAILING = "Newly failing", "regression"
     CAME_BACK = "A fixed defect came back", "regression"
+    ARRIVED = "Known defects that the old release did not have", "regression"
     RUN_ERROR = "Errors of the run", "run error"
     DEVICE_VANISHED = "Devices that vanished", "device"
     VANISHED = "Cases that vanished", "case"
@@ -33,6 +35,7 @@ class Kind(Enum):
     STAND_IN = "Now on a stand-in", "case"
     STILL_FAILING = "Still failing"
     FIXED = "Fixed"
+    ABSENT = "Known defects that the new release does not have"
     NEWLY_KNOWN = "Newly listed as known defects"
     ERROR_GREW = "Worst errors that grew inside their tolerance"
     BEHAVIOUR = "Recorded behaviour that changed"
@@ -96,6 +99,12 @@ def _settings(record: RunRecord) -> dict[str, str]:
     return asked | {"required": " ".join(sorted(record.required))} | record.environment
 
 
+def _release(record: RunRecord) -> list[list[int]]:
+    """Of torch, then of the runtime."""
+    versions = (record.environment.get(key, "") for key in ("torch", "runtime"))
+    return [[*map(int, re.findall(r"\d{1,9}", version)[:2])] for version in versions]
+
+
 class _Pair:
     def __init__(self, name: str, old: Report, new: Report) -> None:
         self._name, self._old, self._new = name, old, new
@@ -103,6 +112,7 @@ class _Pair:
         self._same_inputs = len(inputs) == 1
         builds = {tuple(map(record.environment.get, _BUILD)) for record in (old.record, new.record)}
         self._same_build = len(builds) == 1
+        self._is_upgrade = _release(old.record) < _release(new.record)
 
     def changes(self) -> Iterator[Change]:
         earlier = {case.id: case for case in self._old.record.cases}
@@ -122,7 +132,11 @@ class _Pair:
 
     def _outcome(self, before: CaseResult | None, now: CaseResult) -> Change | None:
         name, was = self._name, before.outcome if before else None
-        if was in _GOOD and now.defect and now.outcome not in _GOOD and not judged_nothing(now):
+        # A "fixed" on an earlier release says only that it was absent: its range includes the later one.
+        never_had = was is Outcome.PASSED or (was is Outcome.FIXED and self._is_upgrade)
+        if never_had and now.defect and now.outcome is Outcome.KNOWN:
+            return _failure(Kind.ARRIVED, name, self._new, now)
+        if was is Outcome.FIXED and now.defect and now.outcome not in _GOOD and not judged_nothing(now):
             return _failure(Kind.CAME_BACK, name, self._new, now)
         if now.outcome.red:
             return _red(name, self._new, before, now)
@@ -138,11 +152,25 @@ class _Pair:
         if now.outcome is Outcome.KNOWN:
             kind = Kind.ALL_EXCUSED if was in _GOOD else Kind.NEWLY_KNOWN
             return None if was is Outcome.KNOWN else _failure(kind, name, self._new, now)
-        if was not in _GOOD:
-            doubt = before.reproducer and not before.defect and not self._same_inputs
-            detail = "it passed on other inputs; replay the old one to be sure" if doubt else ""
-            return Change(Kind.FIXED, name, cause_of(before), now.id, detail, self._old.replay(before))
-        return None
+        return None if was in _GOOD else self._recovery(before, now)
+
+    def _recovery(self, before: CaseResult, now: CaseResult) -> Change:
+        """A failure or a known defect now passes."""
+        if now.defect and (before.outcome, now.outcome) == (Outcome.KNOWN, Outcome.PASSED):
+            return Change(Kind.ABSENT, self._name, cause_of(before), now.id)
+        listed = {case.defect for case in self._old.record.cases if case.outcome is Outcome.KNOWN}
+        if not now.defect and (excusing := sorted({*now.excused, *now.steered} - {*listed, *before.excused})):
+            heading = f"{now.subsystem}: known defect {', '.join(excusing)}"
+            return Change(Kind.NEWLY_KNOWN, self._name, heading, now.id)
+        doubt = ""
+        if before.outcome is Outcome.FLAKY:
+            doubt = "it was flaky; replay the old input to be sure"
+        elif before.reproducer and not before.defect and not self._same_inputs:
+            doubt = "it passed on other inputs; replay the old one to be sure"
+        device = self._new.record.device
+        moved = device != self._old.record.device and re.fullmatch(SLUG, device)
+        replay = self._old.replay(before, self._new.replay_options + [f"--device={device}"] * bool(moved))
+        return Change(Kind.FIXED, self._name, cause_of(before), now.id, doubt, replay)
 
     def _measurements(self, before: CaseResult, now: CaseResult) -> Iterator[Change]:
         # A failure ends the search early, and on one build other inputs are all that can move a worst error.

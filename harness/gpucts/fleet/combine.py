@@ -6,7 +6,9 @@ from dataclasses import replace
 from gpucts.errors import BadInput
 from gpucts.fleet.changes import judged_nothing
 from gpucts.fleet.grouping import group
+from gpucts.fleet.nights import ONE_NIGHT
 from gpucts.fleet.sources import Report, Source
+from gpucts.reports.loading import start_time
 from gpucts.reports.record import CaseResult, RunRecord, merge_maps
 from gpucts.session import coverage
 
@@ -48,6 +50,7 @@ def join(parts: Sequence[Report]) -> Report:
         started=min(filter(None, (record.started for record in records)), default=""),
         seconds=round(sum(record.seconds for record in records), 3),
         shard=None,
+        selection="",
         filtered=any(record.filtered for record in records),
         whole_subsystems=all(record.whole_subsystems or not record.filtered for record in records),
         required=list(dict.fromkeys(name for record in records for name in record.required)),
@@ -110,6 +113,12 @@ def _check_shards(parts: Sequence[Report], ran: Sequence[Report]) -> None:
     _agree("number of shards", ((part, part.record.shard[1] if part.record.shard else 1) for part in parts))
     for setting in _SETTINGS:
         _agree(setting, ((part, getattr(part.record, setting)) for part in ran))
+    # Each shard deals the cases out by itself. Unless all deal the same way, some cases run nowhere.
+    versions = ((part, part.record.environment.get("gpucts")) for part in ran)
+    _agree("version of gpucts", ((part, version) for part, version in versions if version))
+    _agree("selection of cases", ((part, part.record.selection) for part in ran if part.record.selection))
+    if not all(part.record.selection for part in ran):
+        _agree("selection of cases", ((part, "some" if part.record.filtered else "all") for part in ran))
     for (number, count), origins in group((p.record.shard or (1, 1), p.origin) for p in parts).items():
         if len(origins) > 1:
             where = " and in ".join(origins)
@@ -129,4 +138,9 @@ def _environment(records: Sequence[RunRecord]) -> dict[str, str]:
     for setting in _SETTINGS:
         if len(used := {str(getattr(record, setting)) for record in records}) > 1:
             values[setting] = list(used)
+    starts = sorted(filter(None, (start_time(record.started) for record in records)))
+    if starts and starts[-1] - starts[0] > ONE_NIGHT:
+        values["started"] = [start.isoformat() for start in starts]
+    if records[1:] and any(record.shard and record.filtered and not record.selection for record in records):
+        values["selection"] = ["unknown"]
     return {key: " | ".join(sorted(set(found))) for key, found in values.items()}

@@ -68,6 +68,19 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    colour: str
+    """A class of the style sheet."""
+    opening: str
+    places: dict[str, Result]
+    """The first few devices and subsystems that fail, each with its first failure."""
+    rest: str
+
+    def __str__(self) -> str:
+        return self.opening + f": {', '.join(self.places)}" * bool(self.places) + self.rest
+
+
+@dataclass(frozen=True)
 class Cell:
     states: Counter[str]
     judged: Counter[str]
@@ -115,17 +128,22 @@ class Overview:
         report.record.maps.clear()  # the bulk of a record
         return Device(name, report, pictures, None if current else night)
 
-    def verdict(self) -> tuple[str, str]:
-        """Its colour, as a class of the style sheet, and its words."""
+    def verdict(self) -> Verdict:
+        lost, caveats = summary.verdict(self.changes), self._scope.caveats()
+        remarks = [*filter(None, [lost]), *caveats]
         if all(r.case.outcome is Outcome.SKIPPED or r.case.id == f"{RUN}.judged" for r in self.results):
-            return "failed", "Nothing ran"
-        if failures := self.failures():
-            total = sum(map(len, failures.values()))
-            return "failed", f"{counted(total, 'failure')} from {counted(len(failures), 'cause')}"
-        if lost := summary.verdict(self.changes):
-            return "failed", lost
-        caveats = self._scope.caveats()
-        return "partial" if caveats else "passed", "; ".join(["No failures", *caveats])
+            return Verdict("failed", "Nothing ran", {}, "".join(f"; {remark}" for remark in remarks))
+        if not (causes := self.failures()):
+            words = "; ".join(remarks if lost else ["No failures", *caveats])
+            return Verdict("failed" if lost else "partial" if caveats else "passed", words, {}, "")
+        failures = sorted((r for alike in causes.values() for r in alike), key=self.is_new, reverse=True)
+        places = group((f"{column(result.case)} on {result.device.name}", result) for result in failures)
+        first = {place: alike[0] for place, alike in islice(places.items(), _PLACES_IN_THE_VERDICT)}
+        opening, rest = f"{counted(len(failures), 'failure')} from {counted(len(causes), 'cause')}", ""
+        if unnamed := len(places) - len(first):
+            opening += f" on {counted(len({result.device.name for result in failures}), 'device')}"
+            rest = f" and {unnamed:,} more"
+        return Verdict("failed", opening, first, "; ".join([rest, *remarks]))
 
     def row(self, device: Device) -> dict[str, Cell]:
         found = group((column(case), case) for case in device.report.record.cases)
@@ -140,13 +158,8 @@ class Overview:
     def is_new(self, result: Result) -> bool:
         return (result.device.name, result.case.id) in self._new
 
-    def red_places(self) -> dict[str, Result]:
-        """The first few devices and subsystems that fail, each with its first failure."""
-        failures = sorted(
-            (r for alike in self.failures().values() for r in alike), key=self.is_new, reverse=True
-        )
-        places = group((f"{column(result.case)} on {result.device.name}", result) for result in failures)
-        return {place: alike[0] for place, alike in islice(places.items(), _PLACES_IN_THE_VERDICT)}
+    def count_new(self, results: Iterable[Result]) -> int:
+        return sum(map(self.is_new, results))
 
     def skips(self) -> dict[str, dict[str, list[str]]]:
         """By reason and case: the devices."""

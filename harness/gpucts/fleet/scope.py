@@ -7,6 +7,15 @@ from gpucts.fleet.nights import ONE_NIGHT
 from gpucts.reports.loading import start_time
 from gpucts.reports.record import Outcome, RunRecord
 
+_DIFFERENCES = {
+    "tested different builds": {"torch", "torch_commit", "torch_toolkit"},
+    "tested different drivers": {"driver", "runtime", "rocm"},
+    "tested different cards": {"card", "architecture"},
+    "had different allocator settings": {"allocator_settings"},
+    "ran on different nights": {"started"},
+}
+"""By the keys of the environment in which joined parts keep each one's value."""
+
 
 class Scope:
     def __init__(self) -> None:
@@ -23,8 +32,10 @@ class Scope:
             "a device showed only known defects": {case.outcome for case in ran} == {Outcome.KNOWN},
             "on a stand-in": any(case.stand_in for case in ran),
             "some calls could not be run": any(case.unrun for case in ran),
-            "one device's parts tested different builds": " | " in record.environment.get("torch", ""),
+            "shards that do not record their selection": "selection" in record.environment,
         }
+        mixed = {key for key, value in record.environment.items() if " | " in value}
+        found |= {f"one device's parts {what}": mixed & keys for what, keys in _DIFFERENCES.items()}
         self._caveats.update(filter(found.get, found))
         if started := start_time(record.started):
             self._starts[record.name] = started

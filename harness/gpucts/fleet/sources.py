@@ -1,26 +1,20 @@
 """Finds the reports in a folder, and loads them one at a time."""
 
 import re
-import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gpucts.errors import BadInput
-from gpucts.fleet import junitfiles
+from gpucts.fleet import junitfiles, replays
 from gpucts.fleet.grouping import group
 from gpucts.reports import loading, reportdir
 from gpucts.reports.record import CaseResult, RunRecord
 
-REPLAY_LINE = re.compile(r"\n  replay: gpucts replay .*")
-"""In a failure's message. Its path was true where the run took place."""
-
 
 def diagnosis(case: CaseResult) -> str:
-    return REPLAY_LINE.sub("", case.message)
-
-
-def replay_command(path: Path) -> str:
-    return f"gpucts replay {'./' * str(path).startswith('-')}{shlex.quote(str(path))}"
+    return replays.LINE.sub("", case.message)
 
 
 @dataclass
@@ -31,9 +25,14 @@ class Report:
     reproducers: dict[str, Path]
     """By case id: where the file should be now."""
 
-    def replay(self, case: CaseResult) -> str | None:
-        path = self.reproducers.get(case.id)
-        return replay_command(path) if path and path.is_file() else None
+    @cached_property
+    def replay_options(self) -> list[str]:
+        return replays.options_of(self.record)
+
+    def replay(self, case: CaseResult, options: Sequence[str] | None = None) -> str | None:
+        """By default on what this run tested."""
+        path, options = self.reproducers.get(case.id), self.replay_options if options is None else options
+        return replays.command(path, options) if path and path.is_file() else None
 
 
 @dataclass(frozen=True)
@@ -73,17 +72,6 @@ def find(place: Path) -> list[Source]:
     if not files:
         raise BadInput(f"{place}: holds no run-*.json and no *.xml; subfolders are not searched")
     return list(dict.fromkeys(map(_source, files)))
-
-
-def write_output(path: Path, text: str) -> None:
-    """Writes in place, so that a link or a pipe such as /dev/stdout stays what it is."""
-    if path.is_dir() or path.resolve().suffix.lower() in (".xml", ".json", ".py"):
-        raise BadInput(f"{path}: this option names the page itself, not a folder, report or reproducer")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from error
 
 
 def by_name(sources: list[Source]) -> dict[str, list[Source]]:

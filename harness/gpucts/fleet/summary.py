@@ -9,6 +9,7 @@ from gpucts.fleet.changes import Change, Kind
 from gpucts.fleet.grouping import group, largest_first
 from gpucts.reports.plaintext import counted, fenced, printable, shortened
 
+MARKDOWN_OPENING = "## gpucts: "
 _SHOWN = 10
 _SHOWN_GROUPS = 20
 _DETAIL_LINES = 14
@@ -58,7 +59,7 @@ def _describe(heading: str, changes: Sequence[Change], complete: bool) -> str:
     lines = _first(rows, _SHOWN, complete)
     example = next((change for change in changes if change.replay), changes[0])
     if example.detail and example.detail != heading:
-        lines += [f"for example, on {example.device}:"] if len(changes) > 1 else []
+        lines += [f"for example, {cut(example.item, 1)} on {example.device}:"] if len(changes) > 1 else []
         lines.append(textwrap.indent(cut(example.detail, _DETAIL_LINES), "  "))
     lines += [f"replay: {example.replay}"] if example.replay else []
     return f"{cut(heading, 3)}\n" + textwrap.indent("\n".join(lines), "  ")
@@ -71,7 +72,7 @@ def terminal(about: str, found: Sequence[Section], conclusion: str) -> str:
 
 def markdown(about: str, found: Sequence[Section], conclusion: str) -> str:
     """All outside text stands in code blocks."""
-    blocks = [f"## gpucts: {conclusion}", fenced(about)]
+    blocks = [MARKDOWN_OPENING + conclusion, fenced(about)]
     room = _MARKDOWN_BYTES
     for section in found:
         blocks.append(f"### {'❌ ' * section.red}{section.title}")

@@ -37,7 +37,7 @@ def error_map(errors, known=None, failed=()):
     return ErrorMap(Axis("a", (0, 1, 2, 3)), Axis("x", (10, 20, 30)), errors, known or {}, list(failed))
 
 
-def write(folder, *cases, device="cuda-0", day=1, **fields):
+def write(folder, *cases, device="cuda-0", day=1, options="", **fields):
     defaults = {
         "started": f"2030-01-{day:02}T01:00:00+00:00",
         "profile": "nightly",
@@ -50,7 +50,9 @@ def write(folder, *cases, device="cuda-0", day=1, **fields):
             write_atomically(Path(folder, result.reproducer), f"input from {folder}")
             if result.outcome.red:
                 write_atomically(Path(folder, result.reproducer).with_suffix(".py"), "script")
-                result.message += f"\n  replay: gpucts replay /on/the/runner/{result.reproducer}"
+                result.message += (
+                    f"\n  replay: gpucts replay /on/the/runner/{result.reproducer} {options}".rstrip()
+                )
     reportdir.write(Path(folder), record)
     return record
 

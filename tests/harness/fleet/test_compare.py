@@ -1,3 +1,7 @@
+import os
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,6 +41,10 @@ def raising(case_id, text):
         (witness("known"), witness("failed"), "Newly failing: 1", 1),
         (witness("fixed"), witness("known"), "A fixed defect came back: 1", 1),
         (witness("fixed"), witness("failed"), "A fixed defect came back: 1", 1),
+        (witness("passed"), witness("known"), "Known defects that the old release did not have: 1", 1),
+        (witness("passed"), witness("failed"), "Newly failing: 1", 1),
+        (witness("known"), witness("passed"), "Known defects that the new release does not have: 1", 0),
+        (failure("op.a"), case("op.a", excused={"pi": 3}), "Newly listed as known defects: 1", 0),
         (case("op.a"), None, "Cases that vanished: 1", 1),
         (failure("op.a"), None, "Cases that vanished: 1", 1),
         (failure("op.a"), case("op.a", "not_run"), "Did not run: 1", 1),
@@ -211,3 +219,78 @@ def test_a_missing_or_empty_night_is_bad_usage(gpucts):
     Path("empty").mkdir()
     assert "absent: No such file" in gpucts("compare", "absent", "new", status=4)
     assert "empty: holds no" in gpucts("compare", "new", "empty", status=4)
+
+
+def test_one_pass_is_no_proof_against_a_flaky_failure(gpucts):
+    write("old", failure("op.a", outcome="flaky"))
+    write("new", case("op.a"))
+    assert "it was flaky; replay the old input to be sure" in gpucts("compare", "old", "new")
+
+
+def test_the_example_of_a_group_is_named(gpucts):
+    write("old")
+    write("new", failure("op.a"), failure("op.b"))
+    assert "for example, op.a on cuda-0:" in gpucts("compare", "old", "new", status=1)
+
+
+def replayed(printed):
+    return [shlex.split(line)[3:] for line in printed.splitlines() if "replay: gpucts" in line]
+
+
+def test_replay_commands_test_what_the_new_run_tested(gpucts):
+    options = ["--python=/new env/python", "--cases=ops", "--known=$(site).toml", "--allow-gpu-faults"]
+    write("old", failure("op.gone", "another"), options="--python=/old/python")
+    write("new", case("op.gone"), failure("op.a"), witness("known"), seed=1, options=shlex.join(options))
+    assert replayed(gpucts("compare", "old", "new", status=1)) == [
+        ["new/failures/cuda-0/op.a.json", *options],
+        ["old/failures/cuda-0/op.gone.json", *options],
+        ["new/known/cuda-0/op.known.pi.json", *options],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("environment", "options"),
+    [
+        ({"torch": "2.16", "library": "/lib/libcuda.so.1"}, []),
+        ({"library": "/lib/libcuda.so.1"}, ["--driver-library=/lib/libcuda.so.1"]),
+    ],
+)
+def test_without_a_failure_the_record_still_says_what_was_tested(gpucts, environment, options):
+    write("old", case("op.a"))
+    write("new", case("op.a"), witness("known"), environment=environment | {"interpreter": "/new/python"})
+    assert replayed(gpucts("compare", "old", "new"))[0][1:] == ["--python=/new/python", *options]
+
+
+def test_the_old_input_is_replayed_on_the_new_device(gpucts):
+    write("old", failure("op.a"))
+    write("new", case("op.a"), device="rocm-1")
+    printed = gpucts("compare", "old/run-cuda-0.json", "new/run-rocm-1.json")
+    assert replayed(printed) == [["old/failures/cuda-0/op.a.json", "--device=rocm-1"]]
+
+
+@pytest.mark.parametrize(("options", "kept"), [("--python=a; touch b", ["--python=a;"]), ("'--python=a", [])])
+def test_options_from_a_record_stay_words_of_the_command(gpucts, options, kept):
+    write("old")
+    write("new", failure("op.a"), options=options)
+    command = " ".join(["replay: gpucts replay new/failures/cuda-0/op.a.json", *map(shlex.quote, kept)])
+    assert f"{command}\n" in gpucts("compare", "old", "new", status=1)
+
+
+def test_in_any_locale_the_comparison_is_printed_and_its_file_is_utf8(tmp_path):
+    write(tmp_path / "old", case("op.a"))
+    write(tmp_path / "new", failure("op.a", message="Γ"), environment={"card": "B"})
+    command = [sys.executable, "-m", "gpucts", "compare", "old", "new", "--markdown=summary.md"]
+    locale = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    run = subprocess.run(command, cwd=tmp_path, env=locale, capture_output=True)
+    assert (run.stderr, run.stdout.splitlines()[-1]) == (b"", b"1 regression")
+    assert "card: A → B" in (tmp_path / "summary.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "section"),
+    [("2.9.1", "2.16.0+cu132", "the old release did not have: 1"), ("2.16.0", "2.9.1", "came back: 1")],
+)
+def test_a_defect_that_an_earlier_release_lacked_did_not_come_back(gpucts, old, new, section):
+    write("old", case("op.a"), witness("fixed"), environment={"torch": old})
+    write("new", case("op.a"), witness("known"), environment={"torch": new})
+    assert section in gpucts("compare", "old", "new", status=1)

@@ -219,3 +219,55 @@ def test_a_link_among_the_reproducers_is_not_followed(gpucts):
     Path("private").write_text("not a report")
     Path("a/failures/cuda-0/link.json").symlink_to(Path("private").absolute())
     assert "link.json: a symbolic link" in gpucts("merge", "a", "-o", "out", status=4)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ({"selection": "aa"}, {"selection": "bb"}, "selection of cases is aa in a/run-cuda-0.json, bb in b"),
+        ({}, {"filtered": True}, "selection of cases is all in a/run-cuda-0.json, some in b"),
+        ({"selection": "aa", "filtered": True}, {}, "selection of cases is some in a"),
+        ({"environment": {"gpucts": "1"}}, {"environment": {"gpucts": "2"}}, "version of gpucts is 1 in a"),
+    ],
+)
+def test_shards_that_may_leave_cases_out_between_them_are_refused(gpucts, first, second, cause):
+    write_shard("a", 1, case("op.a"), **first)
+    write_shard("b", 2, case("op.b"), **second)
+    assert cause in gpucts("merge", "a", "b", "-o", "out", status=4)
+
+
+def test_shards_of_one_selection_merge_and_those_that_record_none_are_pointed_out(gpucts):
+    write_shard("a", 1, case("op.a"), selection="aa", filtered=True)
+    write_shard("b", 2, case("op.b"), selection="aa")
+    assert "record" not in gpucts("merge", "a", "b", "-o", "out")
+    write_shard("b", 2, case("op.b"), filtered=True)
+    assert "shards that do not record their selection" in gpucts("merge", "a", "b", "-o", "out")
+    assert "shards that do not record their selection" in gpucts("compare", "out", "out")
+
+
+@pytest.mark.parametrize(
+    ("fields", "caveat"),
+    [
+        ({"environment": {"torch_commit": "b", "driver": "1"}}, "tested different builds"),
+        ({"environment": {"torch_commit": "a", "driver": "2"}}, "tested different drivers"),
+        ({"day": 8}, "ran on different nights"),
+    ],
+)
+def test_shards_that_tested_different_things_are_pointed_out(gpucts, fields, caveat):
+    alike = {"environment": {"torch_commit": "a", "driver": "1"}}
+    write_shard("a", 1, case("op.a"), **alike)
+    write_shard("b", 2, case("op.b"), **alike | fields)
+    assert f"one device's parts {caveat}" in gpucts("merge", "a", "b", "-o", "out")
+
+
+def test_what_is_set_aside_in_the_output_is_never_replaced(gpucts):
+    write("a", failure("op.a"))
+    Path("a/failures/cuda-0/notes.txt").write_text("theirs")
+    Path("out/failures/cuda-0").mkdir(parents=True)
+    mine = set()
+    for night in range(3):
+        for name in ("junit-pytest.xml", "failures/cuda-0/notes.txt", *["run-cuda-0.json"] * (night == 0)):
+            Path("out", name).write_text(f"my {name} of night {night}")
+            mine.add(Path("out", name).read_bytes())
+        gpucts("merge", "a", "-o", "out")
+    assert mine < set(contents("out").values())

@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -62,7 +63,7 @@ def test_the_matrix_leads_to_a_failure_with_input_and_replay_command(show):
     write("r", case("op.a"), failure("op.b"), witness("known"), case("mem.a", "skipped", message="no driver"))
     write("r", failure("op.b"), case("mem.a", stand_in="a mock"), device="rocm-0")
     page = show("r")
-    assert page.texts("#verdict") == ["2 failures from 1 cause: op on cuda-0, op on rocm-0"]
+    assert page.texts("#verdict") == ["2 failures from 1 cause: op on cuda-0, op on rocm-0; on a stand-in"]
     assert page.texts("#matrix tr") == [
         "mem op",
         "cuda-0 A 1 skipped no driver 1 failed 1 passed 1 known 30 elements",
@@ -153,14 +154,15 @@ def test_the_verdict_leads_to_a_new_failure_whatever_the_filter(show, width):
 
 def test_any_case_can_be_found_with_its_totals_by_device_and_night(show, width):
     write("1", case("op.sum", examples=1200, worst=WorstError(0.25, "")), case("op.max"))
-    write("2", failure("op.sum"), case("op.max"), day=2)
+    write("2", replace(failure("op.sum"), worst=WorstError(0.04, "")), case("op.max"), day=2)
     write("2", case("op.sum", "skipped", message="no driver"), case("op.max"), device="rocm-0", day=2)
     page = show("1", "2")
     page.all("#cases input")[0].send_keys(" OP.su")
     WebDriverWait(page.browser, 30).until(lambda _: len(page.all("#found details")) == 1)
     assert [" ".join(row.get_property("innerText").split()) for row in page.all("#found tr")] == [
         "2030-01-02 01:00 UTC 2030-01-01 01:00 UTC",
-        "cuda-0 failed 10 elements passed 1,200 examples 10 elements worst error 25% of its tolerance",
+        "cuda-0 failed 10 elements passed 1,200 examples 10 elements "
+        "worst allowed error 25% of its tolerance",
         "rocm-0 skipped –",
     ]
     assert page.texts("#skips summary") == ["1 skipped no driver"]
@@ -291,7 +293,7 @@ def test_a_device_stays_red_for_as_long_as_it_sends_nothing_new(verdict):
     write("1", case("op.a"), device="rocm-0")
     assert verdict("1", "2", "3") == "failed: lost coverage of 1 device"
     write("3", case("op.a"), device="rocm-0", day=1)
-    assert verdict("1", "2", "3") == "failed: lost coverage of 1 device"
+    assert verdict("1", "2", "3") == "failed: lost coverage of 1 device; some runs are from an earlier night"
     assert verdict("3") == "partial: No failures; some runs are from an earlier night"
 
 
@@ -318,3 +320,57 @@ def test_an_output_replaces_no_report_link_or_pipe(gpucts, command):
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
         gpucts(*command, "pipe")
         assert pipe.read() == Path("served").read_bytes()
+
+
+@pytest.mark.parametrize("command", [("html", "r", "-o"), ("compare", "r", "r", "--markdown")])
+def test_an_output_replaces_only_what_the_same_command_wrote(gpucts, command):
+    write("r", case("op.a"))
+    theirs = {"site.toml": "version = 1", "notes.md": "## Notes", "index.html": "<!DOCTYPE html>", "x": "\0"}
+    for name, text in theirs.items():
+        Path(name).write_text(text)
+        assert f"{name}: it holds something else" in gpucts(*command, name, status=4)
+        assert Path(name).read_text() == text
+    Path("summary").touch()  # as GitHub hands it over
+    gpucts(*command, "summary")
+    write("r", failure("op.another"))
+    gpucts(*command, "summary")
+    assert "op.another" in Path("summary").read_text()
+
+
+def test_a_red_verdict_still_names_all_that_is_lost(show, gpucts):
+    write("1", case("op.a"), case("op.b"), witness("passed"))
+    write("1", case("op.a"), device="rocm-0")
+    write("2", failure("op.a"), case("op.b", "skipped"), witness("known"), day=2, filtered=True)
+    expected = (
+        "1 failure from 1 cause: op on cuda-0; 2 regressions; lost coverage of 1 device and 1 case; "
+        "only selected cases"
+    )
+    assert show("1", "2").texts("#verdict") == [expected]
+    assert gpucts("html", "1", "2", "-o", "page.html").splitlines()[0] == expected
+
+
+def test_a_verdict_that_names_only_some_places_says_so(show, gpucts):
+    for number in range(5):
+        write("r", failure("op.a"), device=f"cuda-{number}")
+    expected = "5 failures from 1 cause on 5 devices: op on cuda-0, op on cuda-1, op on cuda-2 and 2 more"
+    assert show("r").texts("#verdict") == [expected]
+    assert gpucts("html", "r", "-o", "page.html").splitlines()[0] == expected
+
+
+def test_a_group_counts_its_new_failures_apart(show):
+    write("1", *(failure(f"op.a{number}") for number in range(10)))
+    write("2", *(failure(f"op.a{number}") for number in range(12)), day=2)
+    assert show("1", "2").texts("#failures .group > summary") == [
+        "2 new op: values: wrong P 12 failures on 1 device"
+    ]
+
+
+def test_no_error_within_the_tolerance_stands_beside_a_failure(show):
+    write("r", replace(failure("op.a"), worst=WorstError(0.04, "")), case("op.b", worst=WorstError(0.5, "")))
+    assert show("r").texts("#vendors tr")[1] == "op 1 failed 1 passed – –"
+
+
+def test_one_reason_for_a_skip_does_not_speak_for_all(show):
+    skipped = (case(f"mem.{name}", "skipped", message=f"no {name}") for name in "abc")
+    write("r", case("op.a"), *skipped)
+    assert show("r").texts("#matrix td.skipped") == ["3 skipped no a, and 2 other reasons"]

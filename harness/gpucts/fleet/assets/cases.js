@@ -28,7 +28,8 @@ function resultCell(parts, id) {
   const notes = [];
   if (examples) notes.push(`${examples.toLocaleString("en")} examples`);
   if (judged) notes.push(`${judged.toLocaleString("en")} ${words[unit]}`);
-  if (worst !== null) notes.push(`worst error ${worst}% of its tolerance`);
+  // It is the worst of the results that were allowed, so it says nothing of a failure or a known defect.
+  if (worst !== null && GOOD.includes(words[outcome])) notes.push(`worst allowed error ${worst}% of its tolerance`);
   const className = GOOD.includes(words[outcome]) ? "passed" : NEUTRAL.includes(words[outcome]) ? "skipped" : "failed";
   return element("td", { className }, words[outcome].replace("_", " "), ...notes.map(note => element("small", {}, note)));
 }
