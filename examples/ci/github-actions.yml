@@ -19,6 +19,8 @@ env:
   REQUIRED: vmm allocator ipc segment_reduce igamma toolchain
   TORCH_PYTHON: python3 # the image's interpreter whose torch is tested
   DURATION: 160m # the job's timeout, less the time to install, replay and upload
+  # "true" also runs the cases that fault the GPU on purpose, which disturbs other jobs: for dedicated runners.
+  ALLOW_GPU_FAULTS: "false"
 
 jobs:
   last-night:
@@ -79,7 +81,7 @@ jobs:
         run: python3 -m venv --clear .venv && env -u PIP_CONSTRAINT .venv/bin/pip install .
       - name: Fetch last night's reports
         if: ${{ needs.last-night.outputs.run }}
-        uses: actions/download-artifact@v5
+        uses: actions/download-artifact@v7
         with:
           name: gpucts-nightly
           path: last-night
@@ -89,8 +91,9 @@ jobs:
         if: ${{ matrix.shard == 1 }}
         run: |
           set -- last-night/failures/"$LABEL-$DEVICE"*
-          status=0
-          [ ! -d "$1" ] || timeout 10m .venv/bin/gpucts replay --python="$TORCH_PYTHON" "$@" || status=$?
+          status=0 faults=
+          [ "$ALLOW_GPU_FAULTS" != true ] || faults=--allow-gpu-faults
+          [ ! -d "$1" ] || timeout 10m .venv/bin/gpucts replay --python="$TORCH_PYTHON" ${faults:+"$faults"} "$@" || status=$?
           if [ $status != 0 ]; then mkdir unresolved && cp -a "$@" unresolved/; fi
           [ $status = 0 ] || [ $status = 5 ] # 5: one could not be judged here
       - name: Run
@@ -98,6 +101,7 @@ jobs:
         run: |
           set -- --profile=nightly --seed="$SEED" --device="$DEVICE" --label="$LABEL" --shard="$SHARD/$SHARDS"
           for name in $REQUIRED $FEATURES; do set -- "$@" --require="$name"; done
+          [ "$ALLOW_GPU_FAULTS" != true ] || set -- "$@" --allow-gpu-faults
           .venv/bin/gpucts run --python="$TORCH_PYTHON" --duration="$DURATION" \
             --report-dir="shards/$LABEL-$SHARD" -n 4 "$@"
       - name: Keep last night's reproducers until they all pass
@@ -108,7 +112,7 @@ jobs:
           cp -a --update unresolved/* "shards/$LABEL-$SHARD/failures/"
       - name: Keep reports and reproducers
         if: ${{ always() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: shard-${{ matrix.machine.label }}-${{ matrix.shard }}
           path: shards
@@ -123,7 +127,7 @@ jobs:
       - uses: actions/checkout@v5
       - name: Install, without torch
         run: python3 -m venv .venv && .venv/bin/pip install .
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: shard-*
           path: shards
@@ -132,7 +136,7 @@ jobs:
         run: .venv/bin/gpucts merge shards/* -o tonight
       - name: Fetch last night's reports
         if: ${{ !cancelled() && needs.last-night.outputs.run }}
-        uses: actions/download-artifact@v5
+        uses: actions/download-artifact@v7
         with:
           name: gpucts-nightly
           path: last-night
@@ -152,7 +156,7 @@ jobs:
           exit $status
       - name: Keep the night, which is tomorrow's baseline
         if: ${{ !cancelled() && hashFiles('tonight/run-*.json') }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: gpucts-nightly
           path: tonight
@@ -160,7 +164,7 @@ jobs:
           overwrite: true
       - name: Publish JUnit, from the shards if they could not be merged
         if: ${{ !cancelled() }}
-        uses: mikepenz/action-junit-report@v5
+        uses: mikepenz/action-junit-report@v6
         with:
           report_paths: ${{ hashFiles('tonight/run-*.json') && 'tonight' || 'shards/**' }}/junit-*.xml
           require_tests: true

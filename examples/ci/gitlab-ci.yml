@@ -11,6 +11,8 @@ variables:
   REQUIRED: vmm allocator ipc segment_reduce igamma toolchain
   TORCH_PYTHON: python3 # the image's interpreter whose torch is tested
   DURATION: 160m # the job's timeout, less the time to install, replay and upload
+  # "true" also runs the cases that fault the GPU on purpose, which disturbs other jobs: for dedicated runners.
+  ALLOW_GPU_FAULTS: "false"
   # The package registry, because the artifacts API finds only the latest green pipeline.
   BASELINE: $CI_API_V4_URL/projects/$CI_PROJECT_ID/packages/generic/gpucts-nightly/$CI_COMMIT_REF_SLUG/reports.tar.gz
 
@@ -56,14 +58,15 @@ test:
     - python3 -m venv --clear .venv && env -u PIP_CONSTRAINT .venv/bin/pip install .
   script:
     - |
-      reports=shards/$LABEL-$SHARD replayed=0 status=0
+      reports=shards/$LABEL-$SHARD replayed=0 status=0 faults=
+      [ "$ALLOW_GPU_FAULTS" != true ] || faults=--allow-gpu-faults
       set -- last-night/failures/"$LABEL-$DEVICE"*
       if [ "$SHARD" = 1 ] && [ -d "$1" ]; then
-        timeout 10m .venv/bin/gpucts replay --python="$TORCH_PYTHON" "$@" || replayed=$?
+        timeout 10m .venv/bin/gpucts replay --python="$TORCH_PYTHON" $faults "$@" || replayed=$?
       fi
       set -- --profile=nightly --seed="$SEED" --device="$DEVICE" --label="$LABEL" --shard="$SHARD/$SHARDS"
       for name in $REQUIRED $FEATURES; do set -- "$@" --require="$name"; done
-      .venv/bin/gpucts run --python="$TORCH_PYTHON" --duration="$DURATION" --report-dir="$reports" -n 4 "$@" || status=1
+      .venv/bin/gpucts run --python="$TORCH_PYTHON" $faults --duration="$DURATION" --report-dir="$reports" -n 4 "$@" || status=1
       if [ $replayed != 0 ]; then # keep last night's reproducers until they all pass
         mkdir -p "$reports/failures"
         cp -a --update last-night/failures/"$LABEL-$DEVICE"* "$reports/failures/"

@@ -35,7 +35,7 @@ class Scope:
             "shards that do not record their selection": "selection" in record.environment,
         }
         mixed = {key for key, value in record.environment.items() if " | " in value}
-        found |= {f"one device's parts {what}": mixed & keys for what, keys in _DIFFERENCES.items()}
+        found |= {f"one device's parts {what}": bool(mixed & keys) for what, keys in _DIFFERENCES.items()}
         self._caveats.update(filter(found.get, found))
         if started := start_time(record.started):
             self._starts[record.name] = started

@@ -46,9 +46,44 @@ class TestEachTemplate:
         replay = int(re.search(r"timeout (\d+)m \S+ replay", text)[1])
         assert 5 <= job - replay - int(setting(text, "DURATION").removesuffix("m")) <= 15
 
+    @pytest.mark.parametrize("allowed", [False, True])
+    def test_lets_replay_and_run_fault_the_gpu_only_when_asked(self, name, text, tmp_path, allowed):
+        (tmp_path / ".venv/bin").mkdir(parents=True)
+        (tmp_path / ".venv/bin/gpucts").write_text('#!/bin/sh\necho "$@"\n')
+        (tmp_path / ".venv/bin/gpucts").chmod(0o755)
+        (tmp_path / "last-night/failures/box-cpu").mkdir(parents=True)
+        variables = {"LABEL": "box", "DEVICE": "cpu", "SHARD": "1"}
+        variables["ALLOW_GPU_FAULTS"] = "true" if allowed else setting(text, "ALLOW_GPU_FAULTS")
+        if name == "Jenkinsfile":
+            script = re.findall(r"sh '''(.*?)'''", text, re.DOTALL)[0]
+        elif name == "gitlab-ci.yml":
+            (script,) = yaml.safe_load(text)["test"]["script"]
+        else:
+            steps = yaml.safe_load(text)["jobs"]["test"]["steps"]
+            script = "\n".join(step["run"] for step in steps if "bin/gpucts" in step.get("run", ""))
+        printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=os.environ | variables)
+        commands = {line.split()[0]: b"--allow-gpu-faults" in line for line in printed.splitlines()}
+        assert commands == {b"replay": allowed, b"run": allowed}
+
+
+def test_the_workflows_actions_run_on_node_24():
+    first = {"checkout": 5, "upload-artifact": 6, "download-artifact": 7, "action-junit-report": 6}
+    used = re.findall(r"uses: \w+/(\S+)@v(\d+)", (TEMPLATES / "github-actions.yml").read_text())
+    assert {name: int(major) >= first[name] for name, major in used} == dict.fromkeys(first, True)
+
+
+def test_the_manuals_commands_that_need_torch_name_its_interpreter():
+    """After the README's install, gpucts's own interpreter has no torch."""
+    pages = "".join(
+        (TEMPLATES.parents[1] / f"docs/{page}.md").read_text() for page in ("ci", "fleet", "triage")
+    )
+    commands = re.findall(r"gpucts (?:run|replay|draft known) [^`\n#]+", pages)
+    assert len(commands) >= 3
+    assert [command for command in commands if "--python" not in command] == []
+
 
 def setting(text, name):
-    return re.search(rf"{name}(?::| =) '?([\w ]+)", text)[1].strip()
+    return re.search(rf"{name}(?::| =) ['\"]?([\w ]+)", text)[1].strip()
 
 
 class Runner:
@@ -150,13 +185,14 @@ def test_github_actions(runner):
             list(runner.folder.glob(f"artifacts/{download['pattern']}")), runner.folder, download
         )
         runner.shell(steps["Merge"])
+        summary.write_text("")  # each step gets an empty one
         runner.shell(steps["Compare with last night"])
         assert ("no earlier night" in summary.read_text()) == (night == 1)
     runner.check_second_night(summary.read_text())
 
 
 def download_artifacts(artifacts, workspace, inputs):
-    """A stand-in for download-artifact v5, which gives a lone artifact no folder."""
+    """A stand-in for download-artifact, which gives a lone artifact no folder."""
     flat = inputs.get("merge-multiple") or len(artifacts) == 1
     for artifact in artifacts:
         shutil.copytree(
