@@ -6,19 +6,20 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from gpucts.commands import saved as saved_calls
 from gpucts.engine import registry
 from gpucts.engine.health import Unfit
-from gpucts.engine.results import CallResult
+from gpucts.engine.results import Failure
 from gpucts.errors import BadInput
 from gpucts.host import Unsupported
 from gpucts.known import entries
+from gpucts.known.entries import KnownDefect
 from gpucts.reports.plaintext import printable
 from gpucts.repro import reproducer
 from gpucts.repro.reproducer import Reproducer
-from gpucts.session.options import user_path
+from gpucts.session.options import requests, user_path
 from gpucts.triage import builds
 from gpucts.triage.builds import Build
 
@@ -81,7 +82,10 @@ def run(arguments: argparse.Namespace) -> int:
     for end, commit in zip((old, new), commits, strict=True):
         _say(f"torch {end.version} " + (f"is commit {commit}" if commit else "does not name its commit"))
     tags = ("v" + ".".join(re.findall(r"\d+", end.version)[:3]) for end in (old, new))
-    _say(_COMPARISON.format(*(commits if all(commits) else tags)))
+    if commits[0] and commits[0] == commits[1]:
+        _say("that is one commit, so the change is in how it was built, or in the libraries beneath it")
+    else:
+        _say(_COMPARISON.format(*(commits if all(commits) else tags)))
     if between := [build.name for build in found[first + 1 : last]]:
         _say(f"between them, these could not be judged: {', '.join(between)}")
     names = [f"{found[place].name} (torch {end.version})" for place, end in ((first, old), (last, new))]
@@ -105,34 +109,28 @@ def narrow(count: int, judge: Callable[[int], Judged | None]) -> tuple[int, int]
 
 def _judge(saved: Reproducer, build: Build, arguments: argparse.Namespace) -> Judged:
     own, cache = copy.copy(arguments), arguments.cache_dir or builds.default_cache()
-    own.python = builds.installed(build, cache, arguments.index, arguments.python or sys.executable)
+    on_rocm = requests(arguments, saved.device)[0].backend == "rocm"
+    source = builds.Source(arguments.index, saved.environment.get("architecture", "") if on_rocm else None)
+    own.python = builds.installed(build, cache, source, arguments.python or sys.executable)
     try:
         with saved_calls.bench(own, saved) as bench:
-            tester, entry = next(bench.testers(saved)), bench.entry_of(saved)
-            result = saved_calls.attempt(saved, tester, saved_calls.repeats(saved))
+            tester, is_ours = next(bench.testers(saved)), partial(_is_ours, saved, bench.entry_of(saved))
+            result, _ = saved_calls.attempt(saved, tester, arguments.repeat_timeout, is_ours)
     except BadInput as error:
         raise Unsupported(str(error).partition("\n")[0]) from error
-
-    def is_ours(quantity: str) -> bool:
-        return (
-            entry.region.concerns(quantity)
-            if entry
-            else quantity in saved.message or "\n" not in saved.message
-        )
-
-    return Judged(_shows(result, is_ours), tester.device.environment)
-
-
-def _shows(result: CallResult, is_ours: Callable[[str], bool]) -> bool:
-    """Whether it is the saved failure. Another one may hide it."""
     if result.tally.steered:
         raise Unsupported(f"known defect {', '.join(result.tally.steered)} keeps the call from running")
-    mismatches = result.failure.mismatches if result.failure else ()
-    if any(is_ours(mismatch.quantity) for mismatch in mismatches):
-        return True
-    if mismatches and not result.tally.results:
-        raise Unsupported(f"it fails in another way: {mismatches[0].message.splitlines()[0]}")
-    return False
+    fails = bool(result.failure and is_ours(result.failure))
+    if result.failure and not fails and not result.tally.results:  # which may hide the saved failure
+        raise Unsupported(f"it fails in another way: {result.failure.mismatches[0].message.splitlines()[0]}")
+    return Judged(fails, tester.device.environment)
+
+
+def _is_ours(saved: Reproducer, entry: KnownDefect | None, failure: Failure) -> bool:
+    quantities = [mismatch.quantity for mismatch in failure.mismatches]
+    if entry:
+        return any(map(entry.region.concerns, quantities))
+    return "\n" not in saved.message or any(quantity in saved.message for quantity in quantities)
 
 
 def _say(line: str) -> None:

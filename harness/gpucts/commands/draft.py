@@ -1,6 +1,7 @@
 """`gpucts draft`: a saved failure as a bug report, or as an entry in a site's known defects."""
 
 import argparse
+import hashlib
 import sys
 
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ from gpucts.triage import issue
 from gpucts.triage.drafting import Draft
 
 
-class _NoFailure(Exception):
+class _Refused(Exception):
     pass
 
 
@@ -47,17 +48,18 @@ def run(arguments: argparse.Namespace) -> int:
     saved = reproducer.load(arguments.file)
     try:
         return _issue(saved, arguments) if arguments.kind == "issue" else _known(saved, arguments)
-    except (_NoFailure, Unsupported, Unfit) as reason:
+    except (_Refused, Unsupported, Unfit) as reason:
         print(printable(f"gpucts: nothing was drafted: {reason}"), file=sys.stderr)
-        return 1 if isinstance(reason, _NoFailure) else 5
+        return 1 if isinstance(reason, _Refused) else 5
 
 
-def _failure(saved: Reproducer, tester: Tester) -> Failure:
-    result = saved_calls.attempt(saved, tester, saved_calls.repeats(saved))
+def _failure(saved: Reproducer, tester: Tester, seconds: float) -> tuple[Failure, tuple[int, int] | None]:
+    """With its `Reproducer.flaky`, as far as is known now."""
+    result, runs = saved_calls.attempt(saved, tester, seconds)
     if result.failure:
-        return result.failure
+        return result.failure, saved.flaky or ((1, runs) if runs > 1 else None)
     known = ", ".join([*result.tally.excused, *result.tally.steered])
-    raise _NoFailure(f"known defect {known} covers it" if known else f"it does not fail on {tester.device}")
+    raise _Refused(f"known defect {known} covers it" if known else f"it does not fail on {tester.device}")
 
 
 def _issue(saved: Reproducer, arguments: argparse.Namespace) -> int:
@@ -68,32 +70,39 @@ def _issue(saved: Reproducer, arguments: argparse.Namespace) -> int:
     else:
         saved, files = _run_again(saved, arguments)
         source = str(files[".py"])
-        if ".bin" in files:
-            write_atomically(inputs, files[".bin"])
+        if isinstance(content := files.get(".bin"), bytes):
+            # The run's own script needs the file that the run left.
+            inputs = arguments.file.with_suffix(f".{hashlib.sha256(content).hexdigest()[:12]}.bin")
+            try:
+                write_atomically(inputs, content)
+            except OSError as error:
+                raise BadInput(f"cannot write {inputs}: {error.strerror}") from error
     if has_inputs := '".bin"' in source:
-        print(printable(f"gpucts: attach {inputs} to the report"), file=sys.stderr)
-    print(
-        issue.render(saved, source, has_inputs, registry.subsystem_named(saved.subsystem).needs_torch), end=""
-    )
+        print(printable(f"gpucts: attach {inputs} to the report"), file=sys.stderr, flush=True)
+    report = issue.render(saved, source, has_inputs, registry.subsystem_named(saved.subsystem).needs_torch)
+    sys.stdout.buffer.write(report.encode())  # it is a document for the web, whatever the locale
     return 0
 
 
 def _run_again(saved: Reproducer, arguments: argparse.Namespace) -> tuple[Reproducer, dict[str, str | bytes]]:
     with saved_calls.bench(arguments, saved) as bench:
         tester, entry = next(bench.testers(saved)), bench.entry_of(saved)
-        checked, failure = tester.subsystem.property_named(saved.property), _failure(saved, tester)
+        checked = tester.subsystem.property_named(saved.property)
+        failure, flaky = _failure(saved, tester, arguments.repeat_timeout)
         if entry:
             failure = evidence.about(failure, entry)
         notes = [f"known defect {entry.id}: {entry.summary}"] if entry else []
         notes += [f"ran on a stand-in: {tester.support.stand_in}"] if tester.support.stand_in else []
-        notes += evidence.opinions(checked, failure, tester, bench.on_the_cpu(saved))
+        if not flaky:  # or one pass elsewhere would say nothing
+            notes += evidence.opinions(checked, failure, tester, bench.on_the_cpu(saved))
         message = explain(checked, tester.device, failure, notes)
-        files, drift = evidence.short_script(checked, failure, tester)
+        files, drift = evidence.short_script(checked, failure, tester, 3 if flaky else 1)
         for note in drift:
             print(f"gpucts: {note}", file=sys.stderr)
         files = files or evidence.full_script(checked, failure, tester, message)
+    device = tester.device
     return replace(
-        saved, message=message, device=tester.device.name, environment=tester.device.environment
+        saved, message=message, device=device.name, environment=device.environment, flaky=flaky
     ), files
 
 
@@ -109,10 +118,14 @@ def _known(saved: Reproducer, arguments: argparse.Namespace) -> int:
     saved = replace(saved, grant_known=True)  # what a shipped entry covers needs no other
     with saved_calls.bench(arguments, saved) as bench:
         tester = next(bench.testers(saved))
-        try:
-            written = Draft(saved, _failure(saved, tester), tester, arguments).write(
-                lambda text: print(printable(text))
+        failure, flaky = _failure(saved, tester, arguments.repeat_timeout)
+        if flaky or not all(run.failure for run in saved_calls.runs(saved, tester, arguments.repeat_timeout)):
+            raise _Refused(
+                "it is flaky, and an entry grants nothing in a run where its witness passes. "
+                "Find an input that fails every time"
             )
+        try:
+            written = Draft(saved, failure, tester, arguments).write(lambda text: print(printable(text)))
         except OSError as error:
             raise BadInput(f"cannot write {arguments.output}: {error.strerror}") from error
     return 0 if written else 1

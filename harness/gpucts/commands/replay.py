@@ -37,9 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
             return _GIT_ABORTS if arguments.git_bisect else _NOT_JUDGED
         unusable = _GIT_SKIPS  # from here on it is the build that is at fault, not the command
         with saved_calls.bench(arguments, *calls) as bench:
-            statuses = {
-                _replay(saved, t, arguments.git_bisect) for saved in calls for t in bench.testers(saved)
-            }
+            statuses = {_replay(saved, t, arguments) for saved in calls for t in bench.testers(saved)}
     except BadInput as error:
         if not arguments.git_bisect:
             raise
@@ -49,11 +47,12 @@ def run(arguments: argparse.Namespace) -> int:
     return _GIT_SKIPS if arguments.git_bisect and status == _NOT_JUDGED else status
 
 
-def _replay(saved: Reproducer, tester: Tester, bisecting: bool) -> int:
+def _replay(saved: Reproducer, tester: Tester, arguments: argparse.Namespace) -> int:
+    bisecting = arguments.git_bisect
     checked = tester.subsystem.property_named(saved.property)
     place = printable(f"{saved.case} on {tester.device}")
     try:
-        result = saved_calls.attempt(saved, tester, saved_calls.repeats(saved) if bisecting else 1)
+        result, runs = saved_calls.attempt(saved, tester, arguments.repeat_timeout)
     except Unsupported as reason:
         print(f"SKIPPED {place}: {reason}")
         return _NOT_JUDGED
@@ -62,9 +61,12 @@ def _replay(saved: Reproducer, tester: Tester, bisecting: bool) -> int:
         return _NOT_JUDGED if bisecting else _FAILS
     notes = [f"ran on a stand-in: {tester.support.stand_in}"] if tester.support.stand_in else []
     if result.failure:
+        notes += [f"flaky: it failed in run {runs} of this replay"] * (runs > 1)
         print(f"FAILED {printable(saved.case)}\n{explain(checked, tester.device, result.failure, notes)}")
         return _FAILS
     if defects := [*result.tally.excused, *result.tally.steered]:
         notes.append(f"known defect {', '.join(defects)}; --no-known shows it")
+    elif saved.flaky:
+        notes.append(f"it was flaky, and passed {runs} runs in a row")
     print(f"{'KNOWN' if defects else 'PASSED'} {place}", *notes, sep="\n  ")
     return _NOT_JUDGED if bisecting and result.tally.steered else _PASSES

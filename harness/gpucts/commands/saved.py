@@ -1,31 +1,34 @@
 """What the commands that take a reproducer share: finding its devices, and judging it there."""
 
 import argparse
-import math
-import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from gpucts.engine.inventory import take_inventory
 from gpucts.engine.pool import Workers
 from gpucts.engine.registry import subsystem_named
-from gpucts.engine.results import CallResult
+from gpucts.engine.results import CallResult, Failure
 from gpucts.engine.scratch import scratch_folder
 from gpucts.engine.tester import Tester
 from gpucts.errors import BadInput
 from gpucts.host import Unsupported
 from gpucts.known import entries
 from gpucts.known.entries import KnownDefect
+from gpucts.repro import repeats
 from gpucts.repro.reproducer import Reproducer
 from gpucts.session import options
 
-_CHANCE_TO_MISS = 0.01
+_SECONDS_IF_STEADY = 5
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     options.add_device_options(parser.add_argument)
     options.add_known_options(parser.add_argument)
+    parser.add_argument(
+        "--repeat-timeout", type=float, default=60.0, metavar="S", help="time to repeat a flaky failure (60)"
+    )
 
 
 def granted(
@@ -36,26 +39,40 @@ def granted(
     return [] if arguments.no_known else [d for d in defects if saved.grant_known or d.source in named]
 
 
-def repeats(saved: Reproducer) -> int:
-    """How many passes show that a failure is gone, given how often it came in the run."""
-    flaky = re.search(r"flaky: this input failed in ([1-9]\d{0,2}) of (\d{1,3}) runs", saved.message)
-    if not flaky or int(flaky[1]) >= int(flaky[2]):
-        return 1
-    return math.ceil(math.log(_CHANCE_TO_MISS) / math.log1p(-int(flaky[1]) / int(flaky[2])))
-
-
-def attempt(saved: Reproducer, tester: Tester, times: int = 1) -> CallResult:
-    """The first failure, or else the last result. Raises Unsupported or Unfit if there is no verdict."""
+def runs(saved: Reproducer, tester: Tester, seconds: float) -> Iterator[CallResult]:
+    """As many as it takes to show that the failure is gone, or as there is time for."""
     if tester.support.unavailable:
         raise Unsupported(tester.support.unavailable)
-    for _ in range(times):
-        result = tester.attempt(tester.subsystem.property_named(saved.property), saved.call)
-        if result.failure:
-            return result
-    tally = result.tally
-    if not (tally.judged or tally.results or tally.excused or tally.steered):
-        raise Unsupported("the call gave nothing to judge")
-    return result
+    end = time.monotonic() + (seconds if saved.flaky else min(seconds, _SECONDS_IF_STEADY))
+    for _ in range(repeats.needed(saved.flaky)):
+        yield tester.attempt(tester.subsystem.property_named(saved.property), saved.call)
+        if time.monotonic() >= end:
+            return
+
+
+def attempt(
+    saved: Reproducer, tester: Tester, seconds: float, is_sought: Callable[[Failure], bool] = bool
+) -> tuple[CallResult, int]:
+    """The first failure that is sought, or else the result that says most; and the number of runs.
+
+    Raises Unsupported or Unfit if there is no verdict.
+    """
+    results: list[CallResult] = []
+    for result in runs(saved, tester, seconds):
+        results.append(result)
+        tally = result.tally
+        if (result.failure and is_sought(result.failure)) or tally.steered:
+            return result, len(results)
+        if not (result.failure or tally.judged or tally.results or tally.excused):
+            raise Unsupported("the call gave nothing to judge")
+    result = max(results, key=lambda result: (bool(result.tally.excused), result.tally.results))
+    needed = repeats.needed(saved.flaky)
+    if saved.flaky and len(results) < needed and not result.tally.excused:
+        raise Unsupported(
+            f"it was flaky, and passed {len(results)} of the {needed} runs that would show it gone; "
+            "a higher --repeat-timeout gives time for the rest"
+        )
+    return result, len(results)
 
 
 def files_in(paths: Sequence[Path]) -> list[Path]:
@@ -91,7 +108,12 @@ class Bench:
         known = granted(saved, self._defects, self._arguments)
         for device in [device for device in self._admitted if device.slug in slugs] or self._admitted:
             yield Tester(
-                self._workers, device, subsystem_named(saved.subsystem), known, self._arguments.call_timeout
+                self._workers,
+                device,
+                subsystem_named(saved.subsystem),
+                known,
+                self._arguments.call_timeout,
+                allow_faults=self._arguments.allow_gpu_faults,
             )
             self._workers.retire_all()
 

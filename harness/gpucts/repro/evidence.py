@@ -88,7 +88,8 @@ def short_script(
         except NoListing:
             return {}, []
         title = f"{checked.describe(failure.call).splitlines()[0]}: {mismatch.message.partition(', at ')[0]}"
-        source = listing.source(title, max(tester.call_timeout, 20))
+        title = f"{script.FAULTS} " * checked.faults_gpu(failure.call, tester.device.backend) + title
+        source = listing.source(title, _hang_seconds(checked, failure, tester))
         job: Call = {"source": source, "inputs": bytes(listing.inputs)}
         job["alone"] = listing.alone or failure.kind in ("crash", "hang")
         if any(_reproduces(listing, **tester.probe(run_script, job, spec)) for _ in range(tries)):
@@ -97,7 +98,14 @@ def short_script(
 
 
 def full_script(checked: Property, failure: Failure, tester: Tester, message: str) -> dict[str, str | bytes]:
-    return {".py": script.write(checked, failure, tester.host, message)}
+    return {
+        ".py": script.write(checked, failure, tester.host, message, _hang_seconds(checked, failure, tester))
+    }
+
+
+def _hang_seconds(checked: Property, failure: Failure, tester: Tester) -> float:
+    """The call's own limit, but with time to import torch."""
+    return max(tester.call_timeout * checked.worker(failure.call).patience, 20)
 
 
 def _reproduces(listing: Listing, status: int, errors: str) -> bool:

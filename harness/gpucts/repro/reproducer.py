@@ -52,7 +52,10 @@ def load(path: Path, decoder: codec.Decoder | None = None) -> Reproducer:
         if (version := document.pop("version", None)) != VERSION:
             raise BadInput(f"version is {version!r:.40}; this gpucts reads version {VERSION}")
         stored = validated(document, Reproducer, "")
-        if not stored.flaky and (said := _FLAKY_IN_MESSAGE.search(stored.message)):
+        if stored.flaky and not 0 < stored.flaky[0] < stored.flaky[1] < 1000:
+            raise BadInput("flaky must be [FAILURES, RUNS], with 0 < FAILURES < RUNS < 1000")
+        said = _FLAKY_IN_MESSAGE.search(stored.message)
+        if not stored.flaky and said and int(said[1]) < int(said[2]):
             stored = replace(stored, flaky=(int(said[1]), int(said[2])))
         checked = subsystem_named(stored.subsystem).property_named(stored.property)
         return replace(stored, call=read_call(checked, stored.call, decoder))

@@ -14,6 +14,7 @@ from gpucts.engine.results import Failure
 from gpucts.host import Host, Observation
 from gpucts.listing import comment
 from gpucts.repro import codec
+from gpucts.repro.fingerprint import fingerprint
 from gpucts.subsystem import Property
 from gpucts.verdict import Mismatch
 from gpucts.workers import locate
@@ -30,15 +31,30 @@ def unpacked(text, dtype, shape):
 """
 
 _MAIN = """
-if __name__ == "__main__":
-    import pprint, sys
+def library_of(backend):
+    import ctypes
 
-    host = {host}
+    if backend != "rocm":
+        return {{"cuda": "libcuda.so.1"}}.get(backend)
+    for mode in os.RTLD_NOLOAD, os.RTLD_LOCAL:  # the one that torch has loaded comes first
+        for name in "libamdhip64.so", *(f"libamdhip64.so.{{major}}" for major in range(9, 4, -1)):
+            try:
+                ctypes.CDLL(name, mode)
+                return name
+            except OSError:
+                pass
+    return "libamdhip64.so"
+
+
+if __name__ == "__main__":
+    import faulthandler, pprint, sys
+
+    sys.stdout.reconfigure(errors="backslashreplace")
+{guard}    host = {host}
     if len(sys.argv) > 1:
         host.backend, _, index = sys.argv[1].partition(":")
         host.index = int(index or 0)
-    libraries = {{"cuda": "libcuda.so.1", "rocm": "libamdhip64.so"}}
-    host.library = sys.argv[2] if len(sys.argv) > 2 else libraries.get(host.backend)
+    host.library = sys.argv[2] if len(sys.argv) > 2 else library_of(host.backend)
     try:
         observation = {function}(CALL, host)
     except Unsupported as reason:
@@ -47,6 +63,14 @@ if __name__ == "__main__":
     pprint.pprint(observation, compact=True, sort_dicts=False)
 """
 
+_GUARDS = {
+    "crash": """    if os.fork():  # so that a crash gives status 1
+        status = os.waitstatus_to_exitcode(os.wait()[1])
+        sys.exit(status if status in (0, 2) else 1)
+""",
+    "hang": "    faulthandler.dump_traceback_later({seconds:g}, exit=True)\n",
+}
+
 _JUDGE = """    got = observation{keys}{index}
     got = got.item() if hasattr(got, "item") else got
     if {test}:
@@ -54,14 +78,31 @@ _JUDGE = """    got = observation{keys}{index}
     print("This value is right here.")
 """
 
-_CANNOT_JUDGE = """    print("Compare this with the failure at the top, or use `gpucts replay`.")
+_ASK_THE_READER = "Compare this with the failure at the top, or use `gpucts replay`."
+_COMPARE = """    if fingerprint(observation) == {fingerprint}:
+        sys.exit("These are the very results that were wrong.")
+    print({ask!r})
     sys.exit(2)
 """
+_JUDGES = "The script exits 1 if the failure shows, and 0 if it does not."
+_COMPARES = (
+    "The script prints its results, and exits 1 if they are exactly those of the failure. "
+    "Otherwise it exits 2: it cannot tell right results from other wrong ones."
+)
+FAULTS = "It faults the GPU on purpose."
 
 
-def write(checked: Property, failure: Failure, host: Host, message: str) -> str:
-    usage = "Usage: python THIS_FILE [cpu | cuda:N | rocm:N] [LIBRARY]. It exits 0 once the failure is gone."
-    header = ["A gpucts reproducer.", "", *message.splitlines(), "", usage]
+def exit_status(source: str) -> str:
+    """What the exit status of this script, short or full, says."""
+    return _COMPARES if _ASK_THE_READER in source else _JUDGES
+
+
+def write(checked: Property, failure: Failure, host: Host, message: str, hang_seconds: float = 60) -> str:
+    judgement = _judgement(failure.mismatches[0], failure.observation)
+    header = ["A gpucts reproducer.", "", *message.splitlines(), ""]
+    header += ["Usage: python THIS_FILE [cpu | cuda:N | rocm:N] [LIBRARY]", exit_status(judgement)]
+    header += ["On a host that cannot run the call, it says so and exits 2."]
+    header += [FAULTS] * checked.faults_gpu(failure.call, host.backend)
     (module, function), literal = locate(checked.run), _literal(failure.call)
     parts = [
         "\n".join(map(comment, header)),
@@ -73,11 +114,10 @@ def write(checked: Property, failure: Failure, host: Host, message: str) -> str:
         "import torch" if "torch." in literal else "",
         _UNPACK if "unpacked(" in literal else "",
         f"CALL = {literal}",
-        *bundle(["gpucts.host", module]).values(),
+        *bundle(["gpucts.host", module] + [fingerprint.__module__] * (_ASK_THE_READER in judgement)).values(),
     ]
-    main = _MAIN.format(host=replace(host, library=None), function=function) + _judgement(
-        failure.mismatches[0], failure.observation
-    )
+    guard = _GUARDS.get(failure.kind, "").format(seconds=hang_seconds)
+    main = _MAIN.format(guard=guard, host=replace(host, library=None), function=function) + judgement
     return "\n\n".join(part.strip() for part in [*parts, main] if part) + "\n"
 
 
@@ -111,7 +151,7 @@ def _judgement(mismatch: Mismatch, seen: Observation | None) -> str:
     if seen is None:
         return '    print("The call completes here.")\n'
     if not mismatch.at or not mismatch.still_wrong or not _observed(mismatch, seen):
-        return _CANNOT_JUDGE
+        return _COMPARE.format(fingerprint=fingerprint(seen), ask=_ASK_THE_READER)
     keys = "".join(f"[{key!r}]" for key in mismatch.at)
     index = str(list(mismatch.index)) if mismatch.index else ""
     return _JUDGE.format(keys=keys, index=index, test=mismatch.still_wrong, name=mismatch.quantity + index)

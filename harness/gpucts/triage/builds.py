@@ -9,6 +9,7 @@ import urllib.request
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import accumulate
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,7 +21,8 @@ from gpucts.errors import BadInput
 from gpucts.reports.files import locked
 
 _DATES = re.compile(r"(\d{4}-\d\d-\d\d) *\.\. *(\d{4}-\d\d-\d\d)")
-_NIGHTLY = re.compile(r"\btorch-(\d[\d.]*\.dev(\d{8})(?:\+[a-z\d.]+)?)-")
+_NIGHTLY = re.compile(r"\btorch-(\d[a-z\d.+]*?(?:\.dev|a|rc)(20\d{6})(?:\+[a-z\d.]+)?)-")
+"""PyTorch's 2.12.0.dev20260411+cpu, and TheRock's 2.12.0a0+rocm7.13.0a20260411."""
 _LONGEST_LISTING = 2**26
 _ANSWER_SECONDS = 60
 
@@ -35,6 +37,15 @@ class Build:
     python: str | None = None
     package: str = ""
     """Where there is no interpreter yet: a requirement, or the path of a wheel."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where packages come from."""
+
+    indexes: Sequence[str]
+    amd_card: str | None
+    """For a failure on ROCm, the architecture where it was saved. The default index has CUDA builds only."""
 
 
 def parse(texts: Sequence[str], indexes: Sequence[str]) -> list[Build]:
@@ -58,7 +69,7 @@ def parse(texts: Sequence[str], indexes: Sequence[str]) -> list[Build]:
 
 
 def _nightlies(dates: re.Match[str], indexes: Sequence[str]) -> list[Version]:
-    """The newest of each day, oldest first."""
+    """The newest of each day, oldest first. A day that has only builds of an older release is left out."""
     try:
         first, last = (f"{date.fromisoformat(day):%Y%m%d}" for day in dates.groups())
     except ValueError as error:
@@ -73,7 +84,9 @@ def _nightlies(dates: re.Match[str], indexes: Sequence[str]) -> list[Version]:
         days = sorted(day for _, day in found)
         has = f"only those from {days[0]} to {days[-1]}" if days else "none at all"
         raise BadInput(f"{dates[0]}: no nightly of torch lies in that range; the index has {has}")
-    return [by_day[day] for day in sorted(by_day)]
+    versions = [by_day[day] for day in sorted(by_day)]
+    newest = accumulate((version.release for version in versions), max)
+    return [version for version, release in zip(versions, newest, strict=True) if version.release == release]
 
 
 def _as_url(index: str) -> str:
@@ -95,29 +108,43 @@ def default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpucts", "builds")
 
 
-def installed(build: Build, cache: Path, indexes: Sequence[str], base: str) -> str:
+def installed(build: Build, cache: Path, source: Source, base: str) -> str:
     """The build's interpreter. `base` is the Python that new environments are made from."""
     if build.python:
         return build.python
     wheel = Path(build.package)
     edition = (wheel.stat().st_size, wheel.stat().st_mtime_ns) if wheel.is_file() else None
-    key = hashlib.sha256(repr((build.package, edition, [*map(_as_url, indexes)], base)).encode()).hexdigest()
+    options, variables = [f"--index={_as_url(index)}" for index in source.indexes], {}
+    if source.amd_card is not None and not source.indexes:
+        options = ["--torch-backend=auto"]
+        if card := re.match(r"gfx\w+", source.amd_card):  # or uv asks a tool of ROCm's, which wheels lack
+            variables = {"UV_AMD_GPU_ARCHITECTURE": card[0]}
+    key = hashlib.sha256(repr((build.package, edition, options, variables, base)).encode()).hexdigest()
     folder = cache.absolute() / (re.sub(r"[^\w.+]+", "-", build.name)[:60] + f"-{key[:12]}")
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with locked(folder.with_name(f"{folder.name}.lock")):
             if not (folder / "installed").exists():
                 _uv("venv", "--clear", "--no-project", f"--python={base}", str(folder))
-                sources = [f"--index={_as_url(index)}" for index in indexes]
-                _uv("pip", "install", f"--python={folder}/bin/python", *sources, "--", build.package)
+                _uv(
+                    "pip",
+                    "install",
+                    f"--python={folder}/bin/python",
+                    *options,
+                    "--",
+                    build.package,
+                    **variables,
+                )
                 (folder / "installed").touch()
     except OSError as error:
         raise BadInput(f"--cache-dir {cache}: {error}") from error
     return f"{folder}/bin/python"
 
 
-def _uv(*words: str) -> None:
+def _uv(*words: str, **variables: str) -> None:
     command = [sys.executable, "-m", "uv", "--quiet", *words]
-    run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    run = subprocess.run(
+        command, env=variables | os.environ, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+    )
     if run.returncode:
         raise Uninstallable(" ".join(run.stderr.split())[:400])

@@ -24,7 +24,7 @@ from gpucts.known import entries
 from gpucts.reports import loading
 from gpucts.reports.files import MIB, read_bytes, write_atomically
 from gpucts.reports.plaintext import counted, printable
-from gpucts.reports.record import CaseResult
+from gpucts.reports.record import CaseResult, Outcome
 from gpucts.repro import reproducer
 from gpucts.repro.reproducer import Reproducer
 from gpucts.session import caseid, launch
@@ -58,12 +58,11 @@ class Draft:
     ) -> None:
         self._saved, self._failure, self._tester, self._arguments = saved, failure, tester, arguments
         self._output: Path = arguments.output
-        self._before = read_bytes(self._output, 4 * MIB) if self._output.exists() else b""
         self._samples = probing.Samples(tester.subsystem.facts, failure.mismatches[0].quantity)
         others = [path for path in arguments.known if path.resolve() != self._output.resolve()]
         taken = {
             d.id.replace("-", "").replace("_", "")
-            for d in entries.load_all(others + [self._output] * bool(self._before.strip()))
+            for d in entries.load_all(others + [self._output] * bool(self._content()))
         }
         stem = re.sub(r"[^a-z0-9]+", "-", saved.case.lower().partition(".")[2]).strip("-")[:90] or "defect"
         names = (stem + f"-{number}" * (number > 1) for number in range(1, 10**4))
@@ -84,6 +83,12 @@ class Draft:
             f"--{flag}={value}" for flag, values in same.items() for value in values if value
         ]
         self._run_options += [f"--profile={arguments.profile}"]
+        self._run_options += ["--allow-gpu-faults"] * arguments.allow_gpu_faults
+
+    def _content(self) -> bytes:
+        """Read anew each time: probing takes minutes, in which someone may edit the file."""
+        content = read_bytes(self._output, 4 * MIB) if self._output.exists() else b""
+        return content if content.strip() else b""
 
     def _witness(self, name: str) -> Path:
         return self._output.with_name(f"{self._saved.subsystem}.{name}.json")
@@ -129,7 +134,7 @@ class Draft:
             f"--seed={self._arguments.seed}",
         ]
         words += [f"--scale={_PROBE_SCALE if self._arguments.profile == 'smoke' else 1}"]
-        words += [f"--known={self._output}"] * bool(self._before.strip())
+        words += [f"--known={self._output}"] * bool(self._content())
         with redirect_stdout(io.StringIO()):
             launch.run_suite(words, [_Probe(self._saved.case, self._samples)])
 
@@ -182,13 +187,14 @@ class Draft:
         return text, account
 
     def _with_entry(self, text: str) -> bytes:
-        before = self._before if self._before.strip() else f"version = {entries.VERSION}\n".encode()
+        before = self._content() or f"version = {entries.VERSION}\n".encode()
         end = b"\r\n" if b"\r\n" in before else b"\n"
         return before + end * (2 - before.endswith(b"\n")) + text.encode().replace(b"\n", end)
 
     def _check(self, text: str, folder: Path) -> tuple[CaseResult | None, str]:
         """The case's first red result, if any, and what the entry did for it."""
-        draft, witness = self._output.with_name(f".{self._output.name}.draft"), folder / "witness.json"
+        draft = self._output.with_name(f".{self._output.name}.{folder.name}")
+        witness = folder / "witness.json"
         write_atomically(witness, self._saved.to_json())
         text = text.replace(json.dumps(self._witness(self.id).name), proposal.as_toml(str(witness)))
         excused = steered = 0
@@ -209,6 +215,8 @@ class Draft:
                 for case in [*ours, *(case for case in cases if case.defect == self.id or not ours)]:
                     if case.outcome.red:
                         return case, ""
+                if ours[0].outcome is Outcome.SKIPPED and self.id not in ours[0].steered:
+                    raise Unsupported(f"{self._saved.case} cannot check the entry: {ours[0].message}")
                 excused, steered = (
                     excused + ours[0].excused.get(self.id, 0),
                     steered + ours[0].steered.get(self.id, 0),

@@ -18,23 +18,30 @@ from gpucts.triage.probing import Columns
 
 _HEADROOM = 1.25
 _MOST_VALUES = 6
-_ALWAYS_NAMED = ("quantity", "dtype", "mode")
 _LEAST_GAIN = 0.02
 """A condition must keep out this share of the right samples that are still inside."""
 
 
 def region(wrong: Columns, right: Columns, vocabulary: Mapping[str, Fact]) -> tuple[dict[str, Any], int]:
-    """Its conditions, and how many right samples lie inside. The most telling conditions are taken first."""
+    """Its conditions, and how many right samples lie inside.
+
+    It holds no choice that probing did not see wrong: a case for `sum` says nothing of `max`.
+    Then come the ranges that keep out most right samples.
+    """
     kinds = {"quantity": str} | {name: fact.kind for name, fact in vocabulary.items()}
     hulls = {
-        name: _hull(wrong[name], kinds[name])
+        name: _hull(wrong[name], right.get(name, np.empty(0)), kinds[name])
         for name in kinds
         if name in wrong and (wrong[name] == wrong[name]).all()
     }
     count = right["quantity"].size if right else 0
     inside = {name: _holds(hull, right.get(name, np.full(count, np.nan))) for name, hull in hulls.items()}
     inside["quantity"] = np.ones(count, bool)
-    chosen = [name for name in _ALWAYS_NAMED if name in hulls]
+    chosen = [
+        name
+        for name, hull in hulls.items()
+        if isinstance(hull, OneOf) and (kinds[name] is not bool or len(hull.choices) == 1)
+    ]
 
     def remaining(names: Collection[str]) -> NDArray[np.bool_]:
         return np.asarray(np.all([inside[name] for name in names], axis=0))
@@ -61,8 +68,9 @@ def region(wrong: Columns, right: Columns, vocabulary: Mapping[str, Fact]) -> tu
     return conditions, int(remaining(chosen).sum())
 
 
-def _hull(values: NDArray[Any], kind: type) -> Range | OneOf:
-    if kind is float:
+def _hull(values: NDArray[Any], right: NDArray[Any], kind: type) -> Range | OneOf:
+    """A number that was the same in all samples counts as a choice."""
+    if kind is float and {*values, *right[right == right]} != {values[0]}:
         return Range(float(values.min()), float(values.max()))
     return OneOf(tuple(sorted({*map(kind, values)})))
 

@@ -96,6 +96,8 @@ def test_a_bad_reproducer_is_refused_by_name(tmp_path, content, cause):
     [
         ('"segment_reduce"', '"os"', "unknown subsystem 'os'"),
         ('"grant_known": false', '"grant_known": "false"', "grant_known must be true or false, not text"),
+        ('"grant_known"', '"flaky": [3, 2], "grant_known"', "flaky must be"),
+        ('"grant_known"', '"flaky": [1, 1000000000000], "grant_known"', "flaky must be"),
         ('"grant_known"', '"grant_knwon"', "unknown key 'grant_knwon'"),
         ('"reduce": "max"', '"reduce": "max", "usafe": true', "unknown key 'usafe' in call"),
         ('"reduce": "max"', '"reduce": "max", "reduce": "min"', "'reduce' twice"),

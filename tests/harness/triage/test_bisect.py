@@ -1,15 +1,19 @@
 """On a local index of made-up nightlies: each is the tests' own torch under another version."""
 
+import json
+import subprocess
 import sysconfig
 import zipfile
+from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucts.commands import saved
+from gpucts.cli import main
 from gpucts.commands.bisect import Judged, narrow
-from gpucts.repro.reproducer import Reproducer
+from gpucts.triage import builds
 
 WRONG = "result = result * 2"
 SAVED = "reports/failures/cpu/hypot.values.float32.json"
@@ -83,6 +87,42 @@ def test_the_change_is_found_in_either_direction_around_any_gaps(usable, change,
         assert first >= last or judge(first) == judge(last)
 
 
-@pytest.mark.parametrize(("note", "times"), [("", 1), ("flaky: this input failed in 2 of 21 runs", 47)])
-def test_a_flaky_failure_is_missed_once_in_a_hundred_at_most(note, times):
-    assert saved.repeats(Reproducer("", "", "", "cpu", note, {}, True, {})) == times
+def test_nightlies_of_the_rock_are_dated_and_keep_to_one_line_of_torch(tmp_path):
+    versions = {
+        "2.11.0+rocm7.13.0a20260410": False,
+        "2.12.0a0+rocm7.13.0a20260410": True,
+        "2.11.0+rocm7.13.0a20260411": False,  # the day's newest, but a step back
+        "2.12.0a0+rocm7.13.0rc20260412": True,
+        "2.12.0a0+rocm7.14.0a20260501": False,
+        "2.12.0+rocm7.2": False,
+    }
+    (tmp_path / "torch").mkdir()
+    links = (f'<a href="torch-{quote(version)}-cp312-cp312-linux_x86_64.whl">' for version in versions)
+    (tmp_path / "torch/index.html").write_text("\n".join(links))
+    found = builds.parse(["2026-04-01..2026-04-30"], [str(tmp_path)])
+    assert [build.package for build in found] == [f"torch=={v}" for v, taken in versions.items() if taken]
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "for_rocm"),
+    [
+        ("rocm:0", [], True),
+        ("cuda:0", [], False),
+        ("cuda:0", ["--device=rocm"], True),
+        ("rocm:0", ["--device=cpu"], False),
+        ("rocm:0", ["--index=ours"], False),
+    ],
+)
+def test_a_failure_on_rocm_gets_rocm_builds(tmp_path, monkeypatch, device, options, for_rocm):
+    commands = []
+
+    def uv(command, **more):
+        commands.append(command)
+        return subprocess.CompletedProcess(command, int("install" in command), "", "made up")
+
+    monkeypatch.setattr(subprocess, "run", uv)
+    stored = json.loads((Path(__file__).parents[2] / "stored/v1/vmm.ranges.json").read_text())
+    (tmp_path / "saved.json").write_text(json.dumps(stored | {"device": device}))
+    words = [f"{tmp_path}/saved.json", "torch==2.8.0", "torch==2.9.0", f"--cache-dir={tmp_path}", *options]
+    assert main(["bisect", *words]) == 5
+    assert ["--torch-backend=auto" in words for words in commands if "install" in words] == [for_rocm] * 2

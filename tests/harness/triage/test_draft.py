@@ -1,11 +1,18 @@
 import getpass
+import json
+import os
 import socket
+import subprocess
+import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 import tomli
 
+from gpucts.regions import Fact
 from gpucts.repro.reproducer import Reproducer
-from gpucts.triage import issue
+from gpucts.triage import issue, proposal
 
 BAND = """
     if x.dtype == torch.float64:
@@ -84,3 +91,77 @@ def test_a_report_names_no_host_user_or_home():
 @pytest.mark.parametrize(("needs_torch", "heading"), [(False, "### ROCm Component"), (True, "### Versions")])
 def test_a_defect_of_hip_goes_into_rocms_template(needs_torch, heading):
     assert heading in issue.render(saved("rocm:0", "vmm"), "pass", False, needs_torch)
+
+
+def test_a_region_keeps_each_fact_that_probing_never_varied():
+    kinds = {
+        "reduce": str,
+        "index": str,
+        "unsafe": bool,
+        "odd": bool,
+        "rank": float,
+        "terms": float,
+        "x": float,
+    }
+
+    def table(**columns):
+        columns |= {"quantity": "output", "reduce": "sum", "unsafe": 0.0, "rank": 2.0, "odd": [0.0, 1.0]}
+        return {
+            name: np.broadcast_to(np.array(values, float if kinds.get(name, str) is not str else object), 2)
+            for name, values in columns.items()
+        }
+
+    wrong, right = (
+        table(index="lengths", terms=[5, 9], x=[1, 4]),
+        table(index="offsets", terms=[1, 2], x=[2, 3]),
+    )
+    region, _ = proposal.region(wrong, right, {name: Fact(kind, "") for name, kind in kinds.items()})
+    assert region == {"quantity": "output", "reduce": "sum", "index": "lengths", "unsafe": False, "rank": 2}
+
+
+WRONG_REDUCTIONS = """
+from planting import fault, wrap
+
+@fault()
+def planted(torch):
+    @wrap("segment_reduce", torch)
+    def broken(real, data, reduce, **options):
+        return real(data, reduce, **options) * (1.5 if reduce in {} else 1)
+"""
+
+
+def test_an_entry_for_sum_hides_no_defect_of_max(tmp_path):
+    paths = [str(Path(__file__).parents[3] / "mutants/site"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    variables = {"PYTHONPATH": os.pathsep.join(paths), "GPUCTS_FAULT": f"{tmp_path}/fault.py:planted"}
+
+    def gpucts(broken, *words):
+        (tmp_path / "fault.py").write_text(WRONG_REDUCTIONS.format(broken))
+        command = [sys.executable, "-m", "gpucts", *words, "--device=cpu"]
+        return subprocess.run(
+            command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True
+        )
+
+    case = "segment_reduce.forward.{}.float32".format
+    gpucts(["sum"], "run", "-k", case("sum"), "--shrink-timeout=0")
+    drafted = gpucts(["sum"], "draft", "known", f"reports/failures/cpu/{case('sum')}.json", "-o", "site.toml")
+    assert drafted.returncode == 0, drafted.stdout + drafted.stderr
+    gpucts(["sum", "max"], "run", "-k", case("max"), "--shrink-timeout=0", "--known=site.toml")
+    (result,) = json.loads((tmp_path / "reports/run-cpu.json").read_text())["cases"]
+    assert (result["outcome"], result["excused"]) == ("failed", {})
+
+
+def test_drafts_destroy_no_file_and_the_report_is_utf8_in_any_locale(site):
+    site.plant("result = result * 2")
+    lines = "lambda s: s.add('x = ' + s.tensor(s.call['x'].repeat(2), 'float64'), 'assert False')"
+    site.edit("subsystem.py", "ask_cpu=True", f"script={lines}")
+    site.run("-k", "values.float64", "--shrink-timeout=0", status=1)
+    theirs = [site.write(SAVED.replace(".json", ".bin"), "mine"), site.write(".site.toml.draft", "mine")]
+    site.environment["PYTHONIOENCODING"] = "ascii"
+    report = site.gpucts("draft", "issue", SAVED, "--device=cpu", status=0)
+    assert "### 🐛 Describe the bug" in report
+    assert (site.folder / report.partition("gpucts: attach ")[2].split()[0]).stat().st_size == 64 * 8
+    site.write("site.toml", "version = 1\n")
+    site.plant("result = result * 2; pathlib.Path('site.toml').write_text('version = 1 # edited meanwhile')")
+    site.gpucts("draft", "known", SAVED, "-o", "site.toml", status=0)
+    assert "# edited meanwhile\n\n[[defect]]" in (site.folder / "site.toml").read_text()
+    assert [path.read_text() for path in theirs] == ["mine", "mine"]

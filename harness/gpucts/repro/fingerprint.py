@@ -1,0 +1,14 @@
+"""Tells whether two observations hold the same data. Standard library only: scripts embed it."""
+
+import zlib
+
+
+def fingerprint(value: object) -> int:
+    """Alike for a tensor in a worker and for the NumPy array that it becomes in the run."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    elif isinstance(value, dict):
+        value = [(fingerprint(key), fingerprint(item)) for key, item in value.items()]
+    elif isinstance(value, list | tuple):
+        value = [fingerprint(item) for item in value]
+    return zlib.crc32(ascii(value if isinstance(value, list) else str(value)).encode())

@@ -1,0 +1,109 @@
+"""Takes secrets, and the names of machines, users and folders, out of text that will be posted in public."""
+
+import ast
+import getpass
+import ipaddress
+import re
+import socket
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+from gpucts.reports.plaintext import counted
+
+# No pattern knows every name, so of a worker's output only what tells of an error is kept at all.
+_OUTPUT = re.compile(r"^(#? {2,3})last output:\n((?:\1  .*\n?|#?\n(?=#?\n|\1  ))+)", re.MULTILINE)
+_TELLING = re.compile(
+    r'^Traceback|^File "|^frame #\d|^[\w.]*(Error|Exception)\b|^Fatal Python error|^terminate called'
+    r"|^what\(\)|Assertion .* failed|(CUDA|HIP) error|HSA_STATUS_ERROR|Memory access fault"
+    r"|^(\w+\(\): |double free|corrupted |\*\*\* .* detected)"
+)
+
+_PUBLIC_URL = re.compile(
+    r"https?://(([\w-]+\.)*(pytorch\.org|nvidia\.com|amd\.com|python\.org)|github\.com/(pytorch|ROCm))"
+    r"(/[\w/.#-]*)?[,;)]*"
+)
+_URL = re.compile(r"\b[a-z][a-z\d+]{0,15}://[^\s\"'<>]+")
+_ADDRESS = re.compile(
+    r"(?<![\w.:])(\d{1,3}(\.\d{1,3}){3}|[\da-f]{0,4}(:[\da-f]{0,4}){2,7})(?!\w|\.\d)", re.IGNORECASE
+)
+_SECRET_KEY = r"(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|private)[_-]?key|authorization)"
+_REPLACED = {
+    rf"(?i)({_SECRET_KEY}\w*[\"']?\s*[=:]\s*|--[\w-]*{_SECRET_KEY} +|\bBearer +)"
+    r"""(?:(?:Bearer|Basic) +)?(?:"[^"\n]*"|'[^'\n]*'|\S+)""": r"\1SECRET",
+    r"\b(?:gh[a-z]_|github_pat_|glpat-|hf_|sk-|xox[a-z]-|AKIA|eyJ)[\w.-]{16,}": "SECRET",
+    r"(?i)\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b": "UUID",
+    r"(?i)\b[\da-f]{2}(?::[\da-f]{2}){5}\b": "ADDRESS",
+    r"(?<![\w/.)\]…])(?:~|/[^\s/\"':]+)(?:/[^\s/\"':]+)*/(?=[^\s/])": "…/",
+}
+_HOSTS = (
+    r"(?<![\w.-])((?:[\w-]+\.)+(?:com|net|org|io|ai|edu|gov|cloud|internal|local|localdomain|corp|lan))\b",
+    r"\w@([a-zA-Z][\w.-]*\w)",
+    r"(?<![\w.-])([a-zA-Z][\w-]*\w):(?:\d{4,5}\b|/\w|\d+:\d+ )",  # a port, an export, or NCCL's prefix
+    r"(?i)\b(?:host|hostname|node|server|addr)[\"']?\s*=\s*[\"']?([a-zA-Z][\w.-]*\w)",
+    r"(?i)\b(?:host|hostname|node|server|machine):? [\"']?([a-zA-Z][a-zA-Z-]{2,}\d[\w.-]*)(?<!\.)",
+)
+_USERS = (r"/(?:home|Users)/([^/\s\"']+)", r"(?<![\w.-])([a-zA-Z][\w.-]*\w)@[a-zA-Z]")
+_TABLE_VALUE = re.compile(r"""(?<=': )('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+
+
+class Redactor:
+    def __init__(self, message: str) -> None:
+        """A name that stands where `message` gives it away is then taken out wherever it stands."""
+        self._names = {socket.gethostname(): "HOST", Path.home().name: "USER"}
+        with suppress(OSError, KeyError):
+            self._names[getpass.getuser()] = "USER"
+        hosts = re.findall(r"://(?:\S*@)?([a-zA-Z][\w.-]*\w)", _PUBLIC_URL.sub("", message))
+        rest = _URL.sub(" ", message)
+        self._names |= {name: "USER" for pattern in _USERS for name in re.findall(pattern, rest)}
+        hosts += [socket.gethostname(), *(name for pattern in _HOSTS for name in re.findall(pattern, rest))]
+        self._names |= {name: "HOST" for host in hosts for name in (host, host.partition(".")[0])}
+
+    def text(self, text: str) -> str:
+        """For a diagnosis, which may end with a worker's output."""
+        text = _URL.sub(_url, _OUTPUT.sub(_telling_lines, text))
+        for pattern, replacement in _REPLACED.items():
+            text = re.sub(pattern, replacement, text)
+        return self.names(_ADDRESS.sub(_address, text))
+
+    def names(self, text: str) -> str:
+        """For versions, which can look like addresses."""
+        for name in sorted(filter(None, self._names), key=len, reverse=True):
+            text = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", self._names[name], text)
+        return text
+
+    def script(self, source: str) -> str:
+        """It must still run. Outside text stands in its opening comment, and in what the survey found."""
+        opening = re.findall(r"\A(?:#.*\n)*", source)[0]
+        code = re.sub(r"(?m)^    host = Host\(.*", self._survey, source.removeprefix(opening))
+        return self.text(opening) + code
+
+    def _survey(self, line: re.Match[str]) -> str:
+        def redacted(literal: re.Match[str]) -> str:
+            value = ast.literal_eval(literal[0])
+            return repr(Redactor(value).text(value))
+
+        return _TABLE_VALUE.sub(redacted, line[0])
+
+
+def _telling_lines(output: re.Match[str]) -> str:
+    indent, lines = output[1], [f"{output[1]}last output:"]
+    for telling, alike in groupby(output[2].splitlines(), _tells):
+        run = list(alike)
+        lines += run if telling else [f"{indent}  ({counted(len(run), 'line')} left out)"]
+    return "\n".join(lines) + "\n"
+
+
+def _tells(line: str) -> bool:
+    return bool(_TELLING.search(line.lstrip("# ")))
+
+
+def _url(found: re.Match[str]) -> str:
+    return found[0] if _PUBLIC_URL.fullmatch(found[0]) else "URL"
+
+
+def _address(found: re.Match[str]) -> str:
+    with suppress(ValueError):
+        if not ipaddress.ip_address(found[0]).is_unspecified:
+            return "ADDRESS"
+    return found[0]
