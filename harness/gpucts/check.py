@@ -92,6 +92,10 @@ class Check:
             pytest.skip(str(reason))
         self._tally.features.update(features)
 
+    def is_steered(self, checked: Property, call: Call) -> bool:
+        """Whether a known defect keeps this call from running, so that a planner can do without its like."""
+        return self._tester.steered(checked, call) is not None
+
     def __call__(
         self,
         checked: Property,
@@ -154,7 +158,11 @@ class Check:
         elif others := hiding(defect, result):
             pytest.skip(f"the witness lies in the region of {', '.join(others)}, which would hide a fix")
         elif not (result.tally.judged or result.tally.results):
+            if self.device.backend in defect.unobserved:
+                pytest.skip(f"the witness gave nothing to judge, and has yet to on {self.device.backend}")
             self._conclude(Outcome.ERROR, "the witness judged nothing")
+        elif self.device.backend in defect.unobserved and defect.covers(self.device):
+            self._conclude(Outcome.PASSED, f"absent here, and not seen on {self.device.backend} yet: {about}")
         elif defect.is_later_than(self.device):
             self._conclude(Outcome.PASSED, f"absent, as this release is from before the defect: {about}")
         else:

@@ -39,6 +39,8 @@ class Host:
     """The features that it found lacking, each with the reason."""
     peer: int | None = None
     """The index of the second card, for a call whose `WorkerSpec` has `uses_peer`."""
+    known: tuple[str, ...] = ()
+    """The ids of the known defects that this device may have, for a worker that must work round one."""
 
     @property
     def torch_device(self) -> str:

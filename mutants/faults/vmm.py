@@ -647,3 +647,21 @@ def export_inherits_read_only(linux):
             os.dup2(narrowed, fd, inheritable=False)
             os.close(narrowed)
         return fd
+
+
+@stand_in
+def memory_comes_back_only_with_its_reservation(linux):
+    """As in ROCm 7.2: Unmap leaves a reference with the range."""
+    kept = {}
+
+    @around(linux.LinuxStandIn, "map")
+    def _(self, real, address, size, handle, offset=0):
+        real(address, size, handle, offset)
+        kept.setdefault(address, []).append(os.dup(self.allocations[handle].fd))
+
+    @around(linux.LinuxStandIn, "address_free")
+    def _(self, real, address, size):
+        real(address, size)
+        for start in [start for start in kept if address <= start < address + size]:
+            for fd in kept.pop(start):
+                os.close(fd)

@@ -17,6 +17,7 @@ FACTS = {
     "index": Fact(str, "lengths or offsets"),
     "index_dtype": Fact(str, "int32 or int64"),
     "index_size": Fact(float, "the number of lengths or offsets, in all rows"),
+    "segments": Fact(float, "the same for segments, with every tile of a tiled call"),
     "unsafe": Fact(bool, "validation is switched off"),
     "axis": Fact(float, "as it is given"),
     "feature": Fact(str, f"what torch may lack: {', '.join(calls.FEATURES)}"),
@@ -64,6 +65,7 @@ def of_call(call: Call) -> Facts:
     index = call[name]
     facts |= {"index": name, "index_dtype": index.dtype.name, "index_size": index.size}
     if 1 <= index.ndim <= call["data"].ndim:
+        facts["segments"] = index[..., name == "offsets" :].size * call.get("tiles", 1)
         facts["index_negative"] = lambda: (index < 0).any()
         facts["index_past_end"] = lambda: (index > call["data"].shape[index.ndim - 1]).any()
     if "layouts" in call:

@@ -8,6 +8,7 @@ from gpucts_cases.toolchain.worker.kernels import COLUMNS, KERNELS, ROWS, dtypes
 DOMAINS = {
     "static_scalars": (range(-2, 24), range(1)),
     "static_table": (range(COLUMNS), range(2)),
+    "static_mutable_table": (range(COLUMNS), range(2)),
     "static_matrix": (range(COLUMNS), range(ROWS)),
     "const_pointers": (range(-4, 5), range(4)),  # every partial sum is exact, fused or not
     "from_float16": (range(2**16),),

@@ -68,7 +68,9 @@ def _check_rivals(call: Call) -> None:
 
 
 SEQUENCE_CALL = shape(_STEPS | {"reuse?": Count, "rivals?": Literal[1, 2, 3]}, _check_rivals)
-LEAKS_CALL = shape(_STEPS | {"gauges": _GAUGES, "rounds?": Count, "misuse?": list_of(_STEP)})
+LEAKS_CALL = shape(
+    _STEPS | {"gauges": _GAUGES, "rounds?": Count, "misuse?": list_of(_STEP), "keeps_reservations?": bool}
+)
 LAST_STEP_CALL = shape(_STEPS | {"last": _STEP})
 
 
@@ -94,6 +96,7 @@ def describe(call: Call) -> str:
     chunk = "one granule" if call["least_chunk"] == GRANULE else f"at least {call['least_chunk']} bytes"
     repeated = f", repeated to see a leak of {' or '.join(call['gauges'])}" if "gauges" in call else ""
     repeated += f", repeated {call['reuse']} times in the address space it frees" if "reuse" in call else ""
+    repeated += ", while every range stays reserved" if call.get("keeps_reservations") else ""
     repeated += f", with descriptors from {call['first_fd']} up" if "first_fd" in call else ""
     repeated += f", while {call['rivals']} other threads repeat them" if "rivals" in call else ""
     lines = [f"vmm, {len(steps)} steps{repeated}; a chunk is {chunk}"]

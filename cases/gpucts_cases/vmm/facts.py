@@ -9,7 +9,8 @@ from gpucts_reference.vmm import Model, Step
 FACTS = {
     "retains": Fact(bool, "the sequence keeps, and in the end releases, a handle from Retain"),
     "imports": Fact(bool, "the sequence has an import"),
-    "reuses_addresses": Fact(bool, "the sequence is repeated at once in the address space that it frees"),
+    "reuses_addresses": Fact(bool, "a repeat, or another thread, may at once reserve a range that it frees"),
+    "keeps_reservations": Fact(bool, "each round gives its memory back, and leaves its ranges reserved"),
     "frees_mapped": Fact(bool, "each round tries to free a reservation that still has mappings"),
     "op": Fact(str, "the step at which the result is wrong"),
     "unequal_sizes": Fact(bool, "that step's reservation holds mappings of different sizes"),
@@ -26,7 +27,8 @@ def of_call(call: Call) -> Facts:
     return {
         "retains": "retain" in ops,
         "imports": "import" in ops,
-        "reuses_addresses": "reuse" in call,
+        "reuses_addresses": "reuse" in call or "rivals" in call,
+        "keeps_reservations": call.get("keeps_reservations", False),
         "frees_mapped": any(_frees_mapped(call["steps"], step) for step in call.get("misuse", ())),
     }
 

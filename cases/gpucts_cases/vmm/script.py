@@ -7,7 +7,9 @@ from gpucts_cases.kits.worker.driver import ACCESS
 from gpucts_reference.vmm import Model, Step
 
 _OPENING = """\
-default = "libamdhip64.so" if os.path.exists("/dev/kfd") else "libcuda.so.1"
+import ctypes.util, glob
+amd = [*glob.glob(sys.prefix + "/lib/*/*/*/lib/libamdhip64.so*"), ctypes.util.find_library("amdhip64")]
+default = amd[0] if os.path.exists("/dev/kfd") else "libcuda.so.1"
 library, word = ctypes.CDLL(sys.argv[1] if sys.argv[1:] else default), ctypes.c_uint64
 hip = hasattr(library, "hipInit")
 def status(name, *arguments):
@@ -31,7 +33,7 @@ def read(address, size):
     call("MemcpyDtoH", found := ctypes.create_string_buffer(size), address, size)
     return found.raw""",
     "as_fd(": """\
-by_pointer = hip and get("RuntimeGetVersion") < 70100000
+by_pointer = hip and get("RuntimeGetVersion") < {by_value_since}
 as_fd = lambda fd: ctypes.byref(ctypes.c_int(fd)) if by_pointer else fd""",
 }
 _TWO_PROCESSES = """\
@@ -183,6 +185,7 @@ def write(listing: Listing) -> None:
         lines.append((steps[-1]["process"], f"assert {start} % {steps[-1]['alignment']} == 0, hex({start})"))
     elif "last" in call and listing.mismatch.quantity == "enforcement":
         lines.append((1, writer.refused(call["last"])))
+    lines = [line for line in lines if not (call.get("keeps_reservations") and "MemAddressFree" in line[1])]
     listing.raises = " returned " if listing.mismatch.quantity == "refusal" else listing.raises
     two = len({process for process, _ in lines}) > 1
     body = [f"if on({process}): {line}" if two else line for process, line in lines]
@@ -195,6 +198,6 @@ def write(listing: Listing) -> None:
     body += ["on(0)", "sys.exit(0 if me else os.wait()[1] != 0)"] * two
     listing.add(*_TWO_PROCESSES.splitlines() * two)
     listing.add(*_OPENING.format(card=listing.host.index, least=call["least_chunk"]).splitlines())
-    listing.add(
-        *(helper for name, helper in _HELPERS.items() if any(name in line for line in body)), "", *body
-    )
+    helpers = "\n".join(helper for name, helper in _HELPERS.items() if any(name in line for line in body))
+    since = 70000000 if listing.host.findings.get("fd_convention") == "value" else 70100000  # 7.0 has either
+    listing.add(*helpers.format(by_value_since=since).splitlines(), "", *body)

@@ -43,7 +43,8 @@ def _worker(call: Call) -> WorkerSpec:
     chunks = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
     reads_card = DEVICE_MEMORY in call.get("gauges", ())
     times = 1 + reads_card + call.get("rivals", 0)  # the card's gauge brings a doubled round
-    spec = WorkerSpec(ONE_STREAM, memory=int(chunks * max(call["least_chunk"], TORCH_CHUNK)) * times)
+    memory = int(chunks * max(call["least_chunk"], TORCH_CHUNK)) * times
+    spec = WorkerSpec(ONE_STREAM, memory=memory, uses_peer=any(step.get("card") for step in call["steps"]))
     return leak_worker(spec, reads_card) if "gauges" in call else spec
 
 
@@ -102,10 +103,7 @@ def survey(device: Device, probe: Prober) -> Support:
         return Support("the driver says that this card has no virtual memory management")
     cannot, findings = {}, {}
     if device.backend == "rocm":
-        cannot["refused copies"] = "HIP may copy by kernel, and then a refusal costs the process"
-        cannot["concurrency"] = (
-            "another thread could reserve a freed range at once, which HIP may then forget"
-        )
+        cannot["refused copies"] = "HIP may copy by kernel, so even asking could fault the GPU"
     if device.backend == "rocm" and version < _HIP_SHARES_SINCE:
         cannot["fd export"] = cannot["fd sharing"] = _too_old("it needs", device, version, _HIP_SHARES_SINCE)
     elif device.backend == "rocm":
@@ -114,16 +112,14 @@ def survey(device: Device, probe: Prober) -> Support:
             cannot["fd sharing"] = "no import gives the exported contents; see the case vmm.fd_convention"
     if device.stand_in:
         cannot["kernels"] = f"none run on the stand-in ({device.stand_in})"
-        if device.stand_in.startswith("simulated HSA layer"):
-            cannot["enforcement"] = f"the stand-in records access but does not enforce it ({device.stand_in})"
     elif not found["compiles"]:
         cannot["kernels"] = f"no hiprtc was found beside {device.library}"
     else:
         findings["kernel_target"] = device.environment["architecture"]
-    if found["peers"]:
-        findings["peer_card"] = str(found["peers"][0])
+    if found["peer access"]:
+        findings["peer_card"] = str(device.peer)
     else:
-        cannot["peer access"] = "not covered: no second card can reach this one's memory"
+        cannot["peer access"] = "not covered: there is no next card that can reach this one's memory"
     return _support(cannot, findings)
 
 

@@ -75,3 +75,8 @@ def test_card_leaks(check: Check, use: str) -> None:
     check(LEAKS, fixed=[repeated(check, OF_THE_CARD, *parts)])
     if check.profile == "nightly":
         check(LEAKS, planner(*features, gauges=OF_THE_CARD), Examples(0, 3), steps=30)
+
+
+def test_card_leaks_while_reserved(check: Check) -> None:
+    """Memory that is unmapped and released comes back, although its address range stays reserved."""
+    check(LEAKS, fixed=[repeated(check, OF_THE_CARD, *USES["ranges"][1]) | {"keeps_reservations": True}])

@@ -159,9 +159,9 @@ def test_concurrent(check: Check) -> None:
 
 
 def _features(check: Check) -> set[str]:
-    """All that one process can do here. HIP's Retain is steered, which would leave out the whole sequence."""
+    """All that one process can do here. A step that is steered around would cost the whole sequence."""
     needs = {"sharing": "fd sharing", "trespass": "refused copies", "threads": "threads", "retain": "retain"}
-    steered = {"retain"} if check.device.backend == "rocm" else set()
+    steered = {"retain"} if check.is_steered(SEQUENCE, call_of(scenarios.retained_handles)) else set()
     return {name for name in needs if needs[name] in check.support.can} - steered
 
 

@@ -28,6 +28,8 @@ _SWITCHES = (
     *("HSA_ENABLE_SDMA", "HSA_XNACK"),
 )
 _DRIVER_NODE = {"cuda": "dev/nvidiactl", "rocm": "dev/kfd"}
+# WSL2 has one node for any GPU, even a built-in one, so only the library tells whose it is.
+_WSL_LIBRARY = {"cuda": "usr/lib/wsl/lib/libcuda.so*", "rocm": "opt/rocm/lib/libhsa-runtime64.so*"}
 _DRIVER_MODULE = {"cuda": "nvidia", "rocm": "amdgpu"}
 # PCI vendor and classes. AMD's plain VGA class is left out: it is also a laptop's built-in graphics.
 _PCI = {"cuda": ("0x10de", ("0x03",)), "rocm": ("0x1002", ("0x0380", "0x1200"))}
@@ -38,7 +40,11 @@ def _line(path: Path) -> str:
 
 
 def has_driver(backend: str, root: Path = Path("/")) -> bool:
-    return (root / _DRIVER_NODE[backend]).exists()
+    return (root / _DRIVER_NODE[backend]).exists() or _through_wsl(backend, root)
+
+
+def _through_wsl(backend: str, root: Path) -> bool:
+    return (root / "dev/dxg").exists() and any(root.glob(_WSL_LIBRARY[backend]))
 
 
 def is_integrated(architecture: str) -> bool:
@@ -65,6 +71,7 @@ def shown_backends(root: Path = Path("/")) -> list[str]:
         for backend, (maker, classes) in _PCI.items()
     }
     shown["cuda"] |= has_driver("cuda", root)
+    shown["rocm"] |= _through_wsl("rocm", root)
     if architectures := _amd_architectures(root):  # /dev/kfd is there for integrated graphics too
         shown["rocm"] = not all(map(is_integrated, architectures))
     return [backend for backend in shown if shown[backend]]

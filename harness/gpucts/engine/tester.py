@@ -12,6 +12,7 @@ from pathlib import Path
 from gpucts.devices import Device
 from gpucts.engine.health import CROWDED, LEAST_SECONDS, Health, NoRoom, Unfit
 from gpucts.engine.pool import Workers
+from gpucts.engine.registry import subsystem_named
 from gpucts.engine.results import CallResult, Failure
 from gpucts.engine.tally import Tally
 from gpucts.host import Call, Host, Observation, Unsupported
@@ -47,11 +48,31 @@ class Tester:
     verdict_type: type[Verdict] = Verdict
 
     def __post_init__(self) -> None:
-        self.known = [d for d in self.known if d.subsystem == self.subsystem.name and d.covers(self.device)]
+        self._all_known = [defect for defect in self.known if defect.covers(self.device)]
+        self.known = [*filter(None, (defect.as_seen_in(self.subsystem.name) for defect in self._all_known))]
+        self._other_testers: dict[str, Tester] = {}
         shared = self.scratch and self.scratch / f"witnesses-{self.device.slug}-{self.subsystem.name}"
-        self.witnesses = Witnesses(self.subsystem, self.known, self._judge_fairly, self.retire_worker, shared)
+        self.witnesses = Witnesses(
+            self.subsystem,
+            self.known,
+            self._judge_fairly,
+            self.retire_worker,
+            shared,
+            self._granted_elsewhere,
+        )
         self.health = Health(self.workers, self.device, self.call_timeout)
         self._hangs = 0
+
+    def _granted_elsewhere(self, defect: KnownDefect) -> bool:
+        """For an entry whose witness is a call of another subsystem."""
+        if (name := defect.subsystem) not in self._other_testers:
+            own = [each for each in self._all_known if each.subsystem == name]
+            self._other_testers[name] = replace(self, subsystem=subsystem_named(name), known=own)
+        other = self._other_testers[name]
+        with suppress(Unfit):  # that subsystem's own cases report it
+            if not other.support.unavailable:
+                return other.witnesses.grants(next(each for each in other.known if each.id == defect.id))
+        return True
 
     @cached_property
     def support(self) -> Support:
@@ -92,21 +113,23 @@ class Tester:
 
     @property
     def host(self) -> Host:
-        return self.device.host(findings=dict(self.support.findings), cannot=dict(self.support.cannot))
+        support, known = self.support, tuple(defect.id for defect in self.known)
+        return self.device.host(findings=dict(support.findings), cannot=dict(support.cannot), known=known)
 
     def attempt(self, checked: Property, call: Call) -> CallResult:
         """Raises Unfit, or NoRoom, where the host is to blame for a failure."""
-        return self._steered(checked, call) or self._judge_fairly(checked, call, self._verdict(checked, call))
+        return self.steered(checked, call) or self._judge_fairly(checked, call, self._verdict(checked, call))
 
     def repeat(self, checked: Property, call: Call, seconds: float | None = None) -> CallResult:
         """For shrinking and confirming, when the host has been ruled out."""
         verdict = self._verdict(checked, call)()
-        return self._steered(checked, call) or self._judge(checked, call, verdict, seconds)
+        return self.steered(checked, call) or self._judge(checked, call, verdict, seconds)
 
     def retire_worker(self, checked: Property, call: Call) -> None:
         self.workers.retire(self.subsystem.name, checked.worker(call))
 
-    def _steered(self, checked: Property, call: Call) -> CallResult | None:
+    def steered(self, checked: Property, call: Call) -> CallResult | None:
+        """The result of a call that a known defect keeps from running, if this is one."""
         facts = LazyFacts(checked.facts(call))
         for defect in self.known:
             if defect.ceiling.steer and defect.region.holds(facts).any() and self.witnesses.grants(defect):

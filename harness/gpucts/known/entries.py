@@ -1,5 +1,6 @@
 """Known-defect files: read whole and checked before anything runs. docs/known-defects.md gives the format."""
 
+import dataclasses
 import math
 import re
 from collections import Counter
@@ -54,6 +55,13 @@ class _Entry(Shape, kw_only=True):
     region: str | dict[str, Any] | list[str | dict[str, Any]]
     ceiling: dict[str, Any]
     witness: str | dict[str, Any]
+    also: dict[str, Any] | list[dict[str, Any]] = field(default_factory=list)
+
+
+class _Also(Shape):
+    subsystem: str
+    region: str | dict[str, Any] | list[str | dict[str, Any]]
+    ceiling: dict[str, Any]
 
 
 class _Scope(Shape):
@@ -84,6 +92,14 @@ class KnownDefect:
     witness_property: str
     witness: Call
     source: str
+    also: Mapping[str, tuple[Region, Ceiling]] = dataclasses.field(default_factory=dict)
+    """How it shows in other subsystems. Its one witness decides for them too."""
+
+    def as_seen_in(self, subsystem: str) -> "KnownDefect | None":
+        if subsystem not in self.also:
+            return self if subsystem == self.subsystem else None
+        region, ceiling = self.also[subsystem]
+        return dataclasses.replace(self, region=region, ceiling=ceiling)
 
     def covers(self, device: Device) -> bool:
         return device.backend in self.backends and all(
@@ -117,9 +133,10 @@ def load_all(site_files: Iterable[Path]) -> list[KnownDefect]:
     seen: dict[str, KnownDefect] = {}
     for defect in defects:
         # Dashboards merge names that differ by punctuation alone.
-        first = seen.setdefault(f"{defect.subsystem}.{re.sub('[-_]', '', defect.id)}", defect)
-        if first is not defect:
-            raise BadInput(f"{defect.source}: duplicate id {defect.id!r}, already in {first.source}")
+        for subsystem in defect.subsystem, *defect.also:
+            first = seen.setdefault(f"{subsystem}.{re.sub('[-_]', '', defect.id)}", defect)
+            if first is not defect:
+                raise BadInput(f"{defect.source}: duplicate id {defect.id!r}, already in {first.source}")
     return defects
 
 
@@ -171,7 +188,18 @@ def _defect(entry: _Entry, path: Path, default_subsystem: str | None, decoder: c
         witness_property=witness_property,
         witness=witness,
         source=str(path),
+        also=_elsewhere(entry, subsystem),
     )
+
+
+def _elsewhere(entry: _Entry, own: Subsystem) -> dict[str, tuple[Region, Ceiling]]:
+    found: dict[str, tuple[Region, Ceiling]] = {}
+    for also in (_table(table, _Also, "also") for table in _listed(entry.also)):
+        other = subsystem_named(_word(also.subsystem))
+        if other.name in (own.name, *found):
+            raise BadInput(f"the entry has two regions for {other.name}; give one region a list of tables")
+        found[other.name] = _region(also.region, other, ()), _ceiling(_folded(also.ceiling, "ceiling"), other)
+    return found
 
 
 def _version_range(text: str, key: str) -> SpecifierSet:

@@ -45,16 +45,19 @@ class Witnesses:
         known: Sequence[KnownDefect],
         judge: Callable[[Property, Call, Callable[[], Verdict]], CallResult],
         retire_worker: Callable[[Property, Call], None],
-        folder: Path | None = None,
+        folder: Path | None,
+        granted_elsewhere: Callable[[KnownDefect], bool],
     ) -> None:
         """Through `folder`, a run's processes share their results, since many a witness costs a context."""
         self._subsystem, self._known, self._folder = subsystem, known, folder
-        self._judge, self._retire_worker = judge, retire_worker
+        self._judge, self._retire_worker, self._granted_elsewhere = judge, retire_worker, granted_elsewhere
         self._results: dict[str, CallResult | Unsupported] = {}
         self._running: set[str] = set()
 
     def grants(self, defect: KnownDefect) -> bool:
         """Unless the witness shows that the defect is gone. An unrelated fault or lack does not show that."""
+        if defect.subsystem != self._subsystem.name:
+            return self._granted_elsewhere(defect)
         if defect.id in self._running:
             return False  # so that two witnesses cannot vouch for each other
         try:
@@ -63,7 +66,8 @@ class Witnesses:
             return True
         if result.failure:
             return not refuted(defect, result)
-        return defect.id in result.tally.excused or bool(hiding(defect, result))
+        undecided = hiding(defect, result) or not (result.tally.judged or result.tally.results)
+        return defect.id in result.tally.excused or bool(undecided)
 
     def result(self, defect: KnownDefect) -> CallResult:
         """It counts `defect` as excused if the witness reproduced under its ceiling."""

@@ -203,7 +203,8 @@ def test_a_forbidden_step_without_a_control_is_refused():
     ("backend", "version", "found", "failures"),
     [
         ("rocm", (7, 0), "pointer", []),
-        ("rocm", (7, 0), "value", ["fd convention"]),
+        ("rocm", (7, 0), "value", []),
+        ("rocm", (6, 4), "value", ["fd convention"]),
         ("rocm", (7, 1), "pointer", ["fd convention"]),
         ("rocm", (7, 15), "value", []),
         ("cuda", (13, 0), "value", []),

@@ -85,3 +85,19 @@ def test_auto_passes_over_integrated_graphics_that_torch_cannot_use(monkeypatch,
     else:
         with pytest.raises(BadInput, match="no kernels"):
             admit()
+
+
+@pytest.mark.parametrize(
+    ("library", "shown"),
+    [
+        ("usr/lib/wsl/lib/libcuda.so.1", ["cuda"]),
+        ("opt/rocm/lib/libhsa-runtime64.so.1", ["rocm"]),
+        ("usr/lib/wsl/lib/libdxcore.so", []),
+    ],
+)
+def test_wsl2_shows_the_gpu_whose_library_it_has(tmp_path, library, shown):
+    for name in library, "dev/dxg":
+        assert machine.shown_backends(tmp_path) == []
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    assert machine.shown_backends(tmp_path) == shown

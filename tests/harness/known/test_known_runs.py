@@ -1,6 +1,7 @@
 """What a known defect grants in a real run, and what it does not."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -147,3 +148,32 @@ def test_a_witness_that_another_entry_excuses_is_not_called_fixed(site):
     other = ENTRY.format(region="{ x = { above = 900 } }", ceiling="{ relative = 2e-3 }", torch=">=2")
     site.write("other.toml", other.replace("large-x", "other"))
     assert run(site, "--known=other.toml", ceiling="{ relative = 1e-6 }", status=0) == ("skipped", "passed")
+
+
+def test_a_defect_that_nobody_has_seen_here_is_not_called_fixed(site):
+    entry = ENTRY.format(region="{ x = { above = 900 } }", ceiling="{ relative = 2e-3 }", torch=">=2")
+    site.write("site.toml", entry.replace('["cpu"]', '["cuda"], unobserved = ["cpu"]'))
+    site.run("--known=site.toml", "-k", "known", status=0)
+    assert site.outcomes() == {WITNESS: "passed"}
+    site.edit("subsystem.py", "    x, y = call", "    if (call['x'] == 950).all(): return\n    x, y = call")
+    site.plant(DEFECT)
+    site.run("--known=site.toml", status=0)
+    assert site.outcomes()[WITNESS] == "skipped"
+
+
+def test_one_entry_and_its_one_witness_serve_two_subsystems(site):
+    shutil.copytree(site.cases / "hypot", site.cases / "twin")
+    for file in (site.cases / "twin").glob("*.py"):
+        file.write_text(file.read_text().replace("cases.hypot", "cases.twin").replace('"hypot"', '"twin"'))
+    also = (
+        '[[defect.also]]\nsubsystem = "twin"\nregion = { x = { above = 900 } }\nceiling = { relative = 2e-3 }'
+    )
+    entry = ENTRY.format(region="{ x = { above = 900 } }", ceiling="{ relative = 2e-3 }", torch=">=2")
+    site.write("site.toml", entry + also)
+    site.plant(DEFECT)
+    site.run("--known=site.toml", "--subsystem=twin", status=0)
+    assert site.results()["twin.values.float32"]["excused"]["large-x"] > 0
+    assert not [case for case in site.results() if ".known." in case]
+    for fault in "result[(x > 900) & (x != 950)] *= 1.001", f"{DEFECT}; result[x > 960] *= 1.01":
+        site.plant(fault)
+        site.run("--known=site.toml", "-k", "twin.values.float32", "--shrink-timeout=0", status=1)

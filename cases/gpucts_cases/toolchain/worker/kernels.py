@@ -31,6 +31,10 @@ CONSTRUCTS = {
   static constexpr T SECOND[{COLUMNS}] = {_reciprocals(1 + COLUMNS, COLUMNS)};
   return (int(y) % 2 ? SECOND : FIRST)[int(x)];
 }}""",
+    "static_mutable_table": f"""{_APPLY} {{
+  static T TABLE[2][{COLUMNS}] = {{{_reciprocals(1, COLUMNS)}, {_reciprocals(1 + COLUMNS, COLUMNS)}}};
+  return TABLE[int(y)][int(x)];
+}}""",
     "static_matrix": f"""{_APPLY} {{
   static const T TABLE[{ROWS}][{COLUMNS}] = {{
     {", ".join(_reciprocals(1 + row * COLUMNS, COLUMNS) for row in range(ROWS))}}};

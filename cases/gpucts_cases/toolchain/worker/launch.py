@@ -9,7 +9,6 @@ from gpucts_cases.kits.worker.driver import COMPUTE_CAPABILITY, Driver
 from gpucts_cases.kits.worker.rtc import PREFIX, Compiler, find_compiler
 from gpucts_cases.toolchain.worker.kernels import dtypes_of, source_of
 
-_SYSTEM_DRIVER = {"cuda": "libcuda.so.1", "rocm": "libamdhip64.so"}
 _THREADS = 128
 _UNWRITTEN = -12345.0
 """Shows in the result where a kernel stored nothing."""
@@ -43,7 +42,7 @@ def compile_for_amd(call: Call, host: Host) -> Observation:
 
 @cache
 def _loaded(backend: str, library: str | None, index: int, kernel: str) -> tuple[Driver, int]:
-    driver = Driver(backend, library or _SYSTEM_DRIVER[backend], index)
+    driver = Driver(backend, str(library), index)
     # As in torch, hiprtc is left to ask the current card, whose features are part of the target.
     architecture = "sm_{}{}".format(*map(driver.attribute, COMPUTE_CAPABILITY)) if backend == "cuda" else None
     return driver, driver.load(_compiler(backend, library).compile(source_of(kernel), architecture))

@@ -3,7 +3,8 @@
 from gpucts.host import Call, Observation
 from gpucts.verdict import Verdict
 
-_HIP_BY_VALUE_SINCE = (7, 1)
+_HIP_CHANGES_IN = (7, 0)
+"""Earlier releases take a pointer, and later ones the value. 7.0 got the change as a backport."""
 
 
 def judge_convention(call: Call, observation: Observation, verdict: Verdict) -> None:
@@ -12,7 +13,10 @@ def judge_convention(call: Call, observation: Observation, verdict: Verdict) -> 
     verdict.record("the import takes the fd by", found)
     message = f"no way of passing the fd gives the exported contents ({attempts})"
     if verdict.expect("fd import", found != "none", message, at=("convention",), got=found):
-        old_hip = observation["backend"] == "rocm" and tuple(version) < _HIP_BY_VALUE_SINCE
+        hip = tuple(version) if observation["backend"] == "rocm" else None
+        if hip == _HIP_CHANGES_IN:
+            return
+        old_hip = hip is not None and hip < _HIP_CHANGES_IN
         context = f"a PyTorch that chooses by version cannot import on this runtime ({attempts})"
         verdict.equal(
             "fd convention", found, "pointer" if old_hip else "value", at=("convention",), context=context

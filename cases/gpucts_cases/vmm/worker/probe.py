@@ -32,11 +32,10 @@ def ask_support(call: Call, host: Host) -> Observation:
     version = driver.version()
     if version < CALLS_SINCE[host.backend]:  # its attributes are numbered differently
         return {"version": version}
-    others = [other for other in range(driver.device_count()) if other != host.index]
     return {
         "version": version,
         "supported": bool(driver.attribute(VIRTUAL_MEMORY_ATTRIBUTE[host.backend])),
-        "peers": list(filter(driver.can_be_accessed_by, others)),
+        "peer access": host.peer is not None and driver.can_be_accessed_by(host.peer),
         "compiles": host.backend == "cuda" or bool(find_compiler("rocm", str(host.library))),
     }
 

@@ -72,10 +72,11 @@ class Process:
             use_up_descriptors(call["first_fd"], len(call["steps"]))
         with_peer_card = any(step.get("card") for step in call["steps"])
         self.cards = [host.index, int(host.findings["peer_card"])] if with_peer_card else [host.index]
+        self.keeps_reservations = call.get("keeps_reservations", False)
         self.driver = open_driver(host.backend, host.library, host.index)
         granularity = self.driver.granularity()
         self.chunk = -(-call["least_chunk"] // granularity) * granularity
-        self.fences, self.fenced_bytes = host.backend == "rocm" and "reuse" not in call, 0
+        self.fences, self.fenced_bytes = host.backend == "rocm" and not call.keys() & {"reuse", "rivals"}, 0
         self.reservations: dict[str, range] = {}
         self.handles: dict[str, int] = {}
         self.fds: dict[str, int] = {}
@@ -123,8 +124,9 @@ class Process:
                 self.watched[step["reservation"]] = set()
                 return start
             case "address_free":
-                driver.address_free(start := self.reservations[step["reservation"]].start, size)
-                self.fenced_bytes += fence_off(start, size) if self.fences else 0
+                if not self.keeps_reservations:
+                    driver.address_free(start := self.reservations[step["reservation"]].start, size)
+                    self.fenced_bytes += fence_off(start, size) if self.fences else 0
                 del self.reservations[step["reservation"]], self.watched[step["reservation"]]
             case "create":
                 return self._keep(step, driver.create(size, step["shareable"]))

@@ -38,8 +38,8 @@ class Processes:
         return None
 
     def keep_second(self) -> None:
-        """For the next call, if it gives everything back and its context works. HIP keeps what it imports."""
-        if len(self.living) > 1 and not _spares and self.host.backend != "rocm":
+        """For the next call, if it gives everything back and its context works."""
+        if len(self.living) > 1 and not _spares and "imported-handle-leaks" not in self.host.known:
             with suppress(Died, DriverError):
                 if not self.living[1].tidy() and self.living[1].gauges():
                     _spares.append((self.living.pop(), self._misuses))

@@ -82,7 +82,11 @@ def _running(call: Call, host: Host) -> Iterator[SequenceRounds]:
             rounds.keep_second()
         except Refused as refusal:
             rounds.seen["ended by"] = str(refusal)
-    if rounds.seen["ended by"] or "first_fd" in call or next(_calls) == _CALLS_PER_WORKER:
+    if (
+        rounds.seen["ended by"]
+        or call.keys() & {"first_fd", "keeps_reservations"}
+        or next(_calls) == _CALLS_PER_WORKER
+    ):
         host.retire()
 
 
@@ -98,7 +102,6 @@ def _rivals(call: Call, host: Host) -> Iterator[None]:
         while not over.is_set():
             rounds.run_round()
 
-    host.need(*["concurrency"] * ("rivals" in call))
     with ThreadPoolExecutor() as threads:
         rivals = [threads.submit(repeat) for _ in range(call.get("rivals", 0))]
         try:
@@ -111,7 +114,7 @@ def _rivals(call: Call, host: Host) -> Iterator[None]:
 
 def run_sequence(call: Call, host: Host) -> Observation:
     """With "reuse", it then runs that many times more, at full speed, in the address space that it freed."""
-    if "reuse" in call and host.backend == "rocm":  # see fence.py
+    if call.keys() & {"reuse", "rivals"} and host.backend == "rocm":  # see fence.py
         host.retire()
     with _running(call, host) as rounds:
         long = len(call["steps"]) > _MOST_STEPS_TO_REPEAT or any("times" in step for step in call["steps"])
@@ -130,8 +133,9 @@ def run_sequence(call: Call, host: Host) -> Observation:
 
 
 def _can_be_repeated(call: Call, host: Host) -> bool:
-    """With nothing left on purpose, and no new process in each round. HIP is known to leak imports."""
-    return all(step["op"] != "exit" for step in call["steps"]) and not host.retired and host.backend != "rocm"
+    """With nothing left on purpose, no new process in each round, and no import that is known to leak."""
+    left_out = {"exit", *["import"] * ("imported-handle-leaks" in host.known)}
+    return not left_out & {step["op"] for step in call["steps"]} and not host.retired
 
 
 def _refused_misuse(call: Call, host: Host) -> list[dict[str, Any]]:
