@@ -161,10 +161,10 @@ class Check:
             if self.device.backend in defect.unobserved:
                 pytest.skip(f"the witness gave nothing to judge, and has yet to on {self.device.backend}")
             self._conclude(Outcome.ERROR, "the witness judged nothing")
-        elif self.device.backend in defect.unobserved and defect.covers(self.device):
+        elif not defect.covers(self.device):
+            self._conclude(Outcome.PASSED, f"absent, as it should be in this release: {about}")
+        elif self.device.backend in defect.unobserved:
             self._conclude(Outcome.PASSED, f"absent here, and not seen on {self.device.backend} yet: {about}")
-        elif defect.is_later_than(self.device):
-            self._conclude(Outcome.PASSED, f"absent, as this release is from before the defect: {about}")
         else:
             self._conclude(Outcome.FIXED, f"fixed, or absent on this device: {about}")
 

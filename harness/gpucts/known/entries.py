@@ -107,16 +107,6 @@ class KnownDefect:
             for key, allowed in self.versions.items()
         )
 
-    def is_later_than(self, device: Device) -> bool:
-        """Whether the device's release is from before the defect."""
-        return any(
-            not bound.contains(release := Version(device.environment[key]).base_version)
-            and Version(release) <= Version(bound.version.rstrip(".*"))
-            for key, allowed in self.versions.items()
-            for bound in allowed
-            if key in device.environment and bound.operator in (">", ">=", "==", "~=")
-        )
-
 
 def _within(version: Version, allowed: SpecifierSet) -> bool:
     """A nightly or vendor build counts as the release that it leads to, unless a bound names a candidate."""

@@ -198,4 +198,4 @@ def test_each_mode_of_smoke_meets_every_discrete_choice(name):
 
 def test_smoke_finds_one_reduction_that_is_wrong_when_compiled(tmp_path):
     case = "segment_reduce.mode.aot_eager"
-    assert run_with(tmp_path, "compiled_min_by_offsets_is_wrong", case) == {case: "failed"}
+    assert run_with(tmp_path, "compiled_prod_by_lengths_is_wrong", case) == {case: "failed"}

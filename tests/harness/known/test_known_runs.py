@@ -95,9 +95,9 @@ def test_a_crash_that_a_used_worker_hides_is_not_called_fixed(site):
     assert site.results()[SINGLE]["steered"]["large-x"] >= 1
 
 
-def test_a_release_from_before_a_defect_is_not_called_fixed(site):
-    assert run(site, torch=">=99", status=0) == ("passed", "passed")
-    assert run(site, torch="<2", status=0) == ("fixed", "passed")
+@pytest.mark.parametrize(("torch", "outcome"), [(">=99", "passed"), ("<2", "passed"), (">=2", "fixed")])
+def test_only_a_release_that_should_have_the_defect_is_called_fixed(site, torch, outcome):
+    assert run(site, torch=torch, status=0) == (outcome, "passed")
 
 
 @pytest.mark.parametrize("fault", ["os.abort()", "result = result[1:]"], ids=["crash", "other quantity"])
@@ -122,17 +122,18 @@ def test_a_witness_outside_its_region_grants_nothing(site):
 
 @pytest.mark.parametrize(
     ("fault", "in_region"),
-    [("result *= 1 + 0.01 * (x + 1000)", False), ("result[x > 900] *= 2", True)],
+    [("result *= 2", False), ("result[x > 0] *= 2", True)],
     ids=["everywhere", "only in the region"],
 )
 def test_a_failures_script_passes_on_a_torch_that_has_only_the_known_defect(site, fault, in_region):
-    site.plant(f"{DEFECT}\n{fault}")
-    run(site, "-k", SINGLE, status=1)
+    defect = "result[x > 0] *= 1.001"
+    site.plant(f"{defect}\n{fault}")
+    run(site, "-k", SINGLE, region="{ x = { above = 0 } }", status=1)
     saved = site.reports / site.results()[SINGLE]["reproducer"]
-    assert (json.loads(saved.read_text())["call"]["x"]["array"][0] > 900) == in_region
+    assert (json.loads(saved.read_text())["call"]["x"]["array"][0] > 0) == in_region
     script = [sys.executable, saved.with_suffix(".py")]
     assert subprocess.run(script, env=site.environment, capture_output=True).returncode == 1
-    site.plant(DEFECT)
+    site.plant(defect)
     assert subprocess.run(script, env=site.environment, capture_output=True).returncode == 0
 
 
