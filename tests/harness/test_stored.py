@@ -9,10 +9,14 @@ from gpucts.known import entries
 from gpucts.reports import loading
 from gpucts.repro import codec, reproducer
 
-V1 = Path(__file__).parents[1] / "stored/v1"
+STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.mark.parametrize("path", sorted(V1.glob("*.*.json")), ids=lambda path: path.stem)
+def each(pattern):
+    return pytest.mark.parametrize("path", sorted(STORED.glob(pattern)), ids=lambda path: path.stem)
+
+
+@each("*/*.*.json")
 def test_a_reproducer_opens_whole(path):
     stored = json.loads(path.read_text())
     loaded = reproducer.load(path)
@@ -20,12 +24,22 @@ def test_a_reproducer_opens_whole(path):
     assert (loaded.case, loaded.message) == (stored["case"], stored["message"])
 
 
-def test_a_run_record_opens_whole():
-    loaded = loading.load(V1 / "run-cpu.json")
-    assert json.loads(loaded.to_json()) == json.loads((V1 / "run-cpu.json").read_text())
+def test_a_failure_that_only_its_message_calls_flaky_keeps_its_hit_rate():
+    assert reproducer.load(STORED / "b92b7c4/segment_reduce.forward.max.float64.json").flaky == (9, 21)
+
+
+@each("*/run-*.json")
+def test_a_run_record_opens_whole(path):
+    assert json.loads(loading.load(path).to_json()) == json.loads(path.read_text())
+
+
+def test_a_drafted_known_defect_file_opens():
+    (defect,) = entries.load(STORED / "b92b7c4/site.toml")
+    assert (defect.ceiling.absolute, defect.witness["reduce"]) == (1.3, "sum")
+    assert [*defect.region.boxes[0]] == ["quantity", "dtype", "mode"]
 
 
 def test_a_known_defect_file_opens():
-    (defect,) = entries.load(V1 / "site.toml")
+    (defect,) = entries.load(STORED / "v1/site.toml")
     assert (defect.backends, defect.ceiling.model) == (("cpu", "rocm"), "unshared")
     assert defect.witness["upstream"].tolist() == [-1]
