@@ -296,7 +296,7 @@ def _no_pass(tally: Tally) -> tuple[Outcome, str]:
         return Outcome.KNOWN, f"{share} result was excused by known defect {', '.join(tally.excused)}"
     if tally.steered.total() > max(unjudged, tally.unrun.total()):
         return Outcome.SKIPPED, f"{share} call was steered around {', '.join(tally.steered)}"
-    if tally.unrun:
+    if tally.unrun and tally.unrun.total() >= unjudged:
         return Outcome.SKIPPED, tally.unrun.most_common(1)[0][0]
     if not tally.results:
         return Outcome.ERROR, "the case judged nothing"

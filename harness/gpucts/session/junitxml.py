@@ -17,9 +17,10 @@ from gpucts.session.caseid import CaseId
 
 
 def path_of(option: str | None) -> Path | None:
-    """As pytest reads it. A terminal or a pipe is left to pytest alone."""
-    path = Path(os.path.expandvars(option or "")).expanduser().resolve()
-    return path if option and (path.is_file() or not path.exists()) else None
+    """As pytest reads it. A pipe, or a stream such as /dev/stdout, is left to pytest alone."""
+    path = Path(os.path.expandvars(option or "")).expanduser()
+    is_stream = path.is_fifo() or path.parent in map(Path, ("/dev", "/dev/fd"))
+    return path.resolve() if option and not is_stream else None
 
 
 def write(path: Path, records: Iterable[RunRecord]) -> None:

@@ -173,6 +173,14 @@ def test_a_case_that_judges_nothing_is_an_error(site):
     assert site.outcomes() == {SINGLE: "error", DOUBLE: "passed"}
 
 
+def test_one_call_that_cannot_run_does_not_make_a_skip_of_that(site):
+    refusal = "if call['x'].size == 32: raise Unsupported('no such unit')"
+    site.edit("subsystem.py", "import Call, Observation", "import Call, Observation, Unsupported")
+    site.edit("subsystem.py", "    x, y = call", f"    {refusal}\n    return\n    x, y = call")
+    site.run("-k", SINGLE, status=1)
+    assert site.outcomes() == {SINGLE: "error"}
+
+
 def test_a_broken_judge_is_an_error_with_its_input(site):
     site.edit("subsystem.py", "    x, y = call", "    1 / 0\n    x, y = call")
     assert "ZeroDivisionError" in site.run("-k", SINGLE, status=1)
