@@ -85,6 +85,10 @@ def main() -> int:
     if kinds == ["cuda"] and "GPUCTS_CUDA_BUILD" in os.environ:
         kinds.append("cuda stand-in")
         os.environ["LD_PRELOAD"] = f"libhooks.so:{os.environ['LD_PRELOAD']}"
+    if kinds == ["rocm"] and "GPUCTS_ROCM_BUILD" in os.environ:
+        without_torch = any(option.startswith("--driver-library") for option in options.extra)
+        kinds = ["rocm", "rocm stand-in"] if without_torch else ["rocm bridge"]
+        os.environ["LD_PRELOAD"] = f"libfaults.so:{os.environ['LD_PRELOAD']}"
     chosen = [
         (file, name)
         for file in sorted((ROOT / "mutants/faults").glob("*.py"))

@@ -16,7 +16,14 @@ def build():
 
 @pytest.fixture(scope="session")
 def runtime(build):
-    return build / "runtime/lib/libamdhip64.so"
+    """HIP 7.2, in whose interpreter these tests run."""
+    return build / "7.2/libamdhip64.so"
+
+
+@pytest.fixture(scope="session")
+def bridged(build):
+    """The interpreter whose stock CUDA torch runs on that HIP."""
+    return build / "7.2/torch/bin/python"
 
 
 @pytest.fixture

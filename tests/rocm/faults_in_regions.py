@@ -1,4 +1,4 @@
-"""Faults in and beside the regions of vmm's known defects, for a shim that poses as HIP 7.1."""
+"""Faults in and beside the regions of vmm's known defects, for HIP 7.2."""
 
 from signal import pause as hang
 

@@ -1,25 +1,11 @@
 """Which library and which card a run takes."""
 
-import os
 from contextlib import closing
 
 import pytest
 
 from gpucts.engine.inventory import Request, take_inventory
 from gpucts.engine.pool import Workers
-
-# Stands in for a ROCm build of torch: it loads the real runtime and answers what discovery asks.
-TORCH_OVER_HIP = """
-import ctypes, os, types
-from planting import fault
-
-@fault()
-def rocm_build(torch):
-    hip = ctypes.CDLL(os.environ["LINKED_RUNTIME"])
-    torch.__version__, torch.version.hip, torch.version.rocm = "2.7.0+rocm6.3", "6.3.42131-fa1d09cbd", None
-    torch.cuda.init = lambda: hip.hipInit(0)
-    torch.ones = lambda *sizes, **options: torch.zeros(1)
-"""
 
 
 @pytest.mark.parametrize(
@@ -35,10 +21,9 @@ def test_cards_are_numbered_as_the_runtime_numbers_them_for_torch(runtime, monke
         monkeypatch.setenv(name, value)
     with closing(Workers()) as workers:
         found = take_inventory(workers, [Request("rocm")], runtime).cards
-    assert [(card.name, card.environment["card"]) for card in found] == [
-        (f"rocm:{index}", f"Stand-in card {card}") for index, card in enumerate(cards)
-    ]
-    assert len({card.uuid for card in found}) == len(cards)
+    # HIP's UUID spells the unique id in hexadecimal, and that ends in the card's node.
+    nodes = {card.name: int(bytes.fromhex(card.uuid)[-2:], 16) for card in found}
+    assert nodes == {f"rocm:{index}": card + 1 for index, card in enumerate(cards)}
 
 
 def test_a_hidden_card_is_a_usage_error_that_names_the_variable(suite, runtime):
@@ -47,14 +32,10 @@ def test_a_hidden_card_is_a_usage_error_that_names_the_variable(suite, runtime):
     assert "ROCR_VISIBLE_DEVICES=5" in output
 
 
-def test_the_runtime_that_torch_loaded_is_the_one_under_test(suite, runtime):
-    suite.environment |= {
-        "GPUCTS_FAULT": f"{suite.write('rocm_torch.py', TORCH_OVER_HIP)}:rocm_build",
-        "LINKED_RUNTIME": str(runtime),
-        # The runtime needs a newer C++ library than the one that torch would load.
-        "LD_LIBRARY_PATH": f"{os.environ['LD_LIBRARY_PATH']}:{runtime.parent}",
-    }
-    suite.gpucts("run", "--device=rocm", "-k", "vmm.fd_convention", status=0)
+def test_the_runtime_that_torch_loaded_is_the_one_under_test(suite, runtime, bridged):
+    suite.gpucts("run", "--device=rocm:0", f"--python={bridged}", "-k", "vmm.fd_convention", status=0)
     found = suite.record("rocm-0")["environment"]
     assert found["library"] == str(runtime.resolve())
-    assert (found["rocm"], found["runtime"], found["vmm.fd_convention"]) == ("6.3", "6.3.42134", "pointer")
+    assert found["runtime"] == found["torch_toolkit"]
+    assert (found["rocm"], found["vmm.fd_convention"]) == ("7.2", "value")
+    assert "USE_ROCM branches did not run" in found["stand_in"]

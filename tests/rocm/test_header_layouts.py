@@ -8,8 +8,8 @@ import pytest
 from gpucts_cases.kits.worker import driver
 
 HEADERS = {
-    "cuda": ("cuda-13.0/nvidia/cu13/include", "cuda.h"),
-    "rocm": ("hip-7.1", "hip/hip_runtime_api.h"),
+    "cuda-13.0": ("cuda", "nvidia/cu13/include", "cuda.h"),
+    "7.2": ("rocm", "usr/include", "hip/hip_runtime_api.h"),
 }
 
 PRELUDE = """
@@ -58,21 +58,31 @@ def claims(backend):
             yield from function_claims(symbol, function.arguments)
 
 
-def disagreements(backend, build, folder):
-    include, header = HEADERS[backend]
+def disagreements(release, build, folder):
+    backend, include, header = HEADERS[release]
     claimed = dict(claims(backend))
     lines = "".join(f'std::cout << ({expression}) << "\\n";\n' for expression in claimed)
     source = f"{PRELUDE}#include <{header}>\nint main() {{\n{lines}}}\n"
-    compiler = ["c++", "-std=c++17", "-I", build / include, "-o", folder / "probe", "-x", "c++", "-"]
+    compiler = [
+        "c++",
+        "-std=c++17",
+        "-I",
+        build / release / include,
+        "-o",
+        folder / "probe",
+        "-x",
+        "c++",
+        "-",
+    ]
     subprocess.run(compiler, input=source, text=True, check=True)
     found = subprocess.check_output(folder / "probe", text=True).split()
     pairs = zip(claimed.items(), found, strict=True)
     return {expression: (ours, theirs) for (expression, ours), theirs in pairs if str(ours) != theirs}
 
 
-@pytest.mark.parametrize("backend", HEADERS)
-def test_every_size_offset_constant_and_signature_agrees(backend, build, tmp_path):
-    assert disagreements(backend, build, tmp_path) == {}
+@pytest.mark.parametrize("release", HEADERS)
+def test_every_size_offset_constant_and_signature_agrees(release, build, tmp_path):
+    assert disagreements(release, build, tmp_path) == {}
 
 
 def test_each_kind_of_mistake_would_show(build, tmp_path, monkeypatch):
@@ -83,7 +93,7 @@ def test_each_kind_of_mistake_would_show(build, tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "STRUCTS", {Swapped: {"cuda": "CUmemLocation"}})
     monkeypatch.setattr(driver, "CONSTANTS", {"cuda": {"CU_MEM_ACCESS_FLAGS_PROT_READWRITE": 2}})
     monkeypatch.setattr(driver, "FUNCTIONS", {"free": narrow})
-    assert disagreements("cuda", build, tmp_path) == {
+    assert disagreements("cuda-13.0", build, tmp_path) == {
         "CU_MEM_ACCESS_FLAGS_PROT_READWRITE": (2, "3"),
         "offsetof(CUmemLocation, id)": (0, "4"),
         "offsetof(CUmemLocation, type)": (4, "0"),

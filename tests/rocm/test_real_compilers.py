@@ -39,7 +39,7 @@ def test_nvrtc_shows_its_log(nvrtc):
 
 def test_a_compile_error_fails_with_the_log_and_its_script_passes_on_a_sound_compiler(suite, runtime):
     suite.environment["GPUCTS_FAULT"] = f"{FAULTS}:local_static_not_emitted"
-    suite.gpucts("run", "--device=rocm", f"--driver-library={runtime}", "-k", CONSTRUCTS, status=1)
+    suite.gpucts("run", "--device=rocm:0", f"--driver-library={runtime}", "-k", CONSTRUCTS, status=1)
     result = suite.results("rocm-0")[CONSTRUCTS]
     assert result["outcome"] == "failed"
     assert "ld.lld: error: undefined" in result["message"]
@@ -48,9 +48,12 @@ def test_a_compile_error_fails_with_the_log_and_its_script_passes_on_a_sound_com
 
 
 def test_on_the_cpu_an_installed_hiprtc_is_checked_as_compile_only(suite, runtime):
-    suite.environment["LD_LIBRARY_PATH"] = f"{os.environ['LD_LIBRARY_PATH']}:{runtime.parent}"
+    installed = suite.folder / "lib/libhiprtc.so"  # alone, since ld cannot load the C library beside it
+    installed.parent.mkdir()
+    installed.symlink_to(runtime.parent / "lib/libhiprtc.so")
+    suite.environment["LD_LIBRARY_PATH"] = f"{os.environ['LD_LIBRARY_PATH']}:{installed.parent}"
     suite.run("-k", f"{CONSTRUCTS} or toolchain.construct.static_table", status=0)
     results = suite.results()
-    assert results[CONSTRUCTS]["judged"]["modules compiled only"] == 4
+    assert results[CONSTRUCTS]["judged"]["modules compiled only"] == 5
     assert results[CONSTRUCTS]["stand_in"] == "compile-only (no card)"
     assert results["toolchain.construct.static_table"]["outcome"] == "skipped"

@@ -1,4 +1,4 @@
-"""What a run of vmm on one simulated card leaves out."""
+"""What a run of vmm on the first simulated card leaves out."""
 
 import subprocess
 import sys
@@ -18,8 +18,7 @@ def test_the_copy_kernel_compiles(suite, runtime, architecture):
     assert b"copy_words" in image
 
 
-def test_peer_flags_are_checked_where_there_is_a_second_card(suite, runtime):
-    suite.environment["GPUCTS_STAND_IN_CARDS"] = "2"
+def test_the_second_card_has_the_first_as_its_peer(suite, runtime):
     suite.gpucts("run", "--device=rocm:1", f"--driver-library={runtime}", "-k", "vmm.peer_flags", status=0)
     assert suite.outcomes("rocm-1") == {"vmm.peer_flags": "passed"}
     assert suite.record("rocm-1")["environment"]["vmm.peer_card"] == "0"
