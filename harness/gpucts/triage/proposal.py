@@ -70,9 +70,9 @@ def region(wrong: Columns, right: Columns, vocabulary: Mapping[str, Fact]) -> tu
 
 def _hull(values: NDArray[Any], right: NDArray[Any], kind: type) -> Range | OneOf:
     """A number that was the same in all samples counts as a choice."""
-    if kind is float and {*values, *right[right == right]} != {values[0]}:
+    if kind is float and (np.concatenate([values, right[right == right]]) != values[0]).any():
         return Range(float(values.min()), float(values.max()))
-    return OneOf(tuple(sorted({*map(kind, values)})))
+    return OneOf(tuple(sorted(map(kind, set(values)))))
 
 
 def _holds(condition: Range | OneOf, values: NDArray[Any]) -> NDArray[np.bool_]:

@@ -13,6 +13,7 @@ from gpucts.reports.plaintext import counted
 
 # No pattern knows every name, so of a worker's output only what tells of an error is kept at all.
 _OUTPUT = re.compile(r"^(#? {2,3})last output:\n((?:\1  .*\n?|#?\n(?=#?\n|\1  ))+)", re.MULTILINE)
+_SOURCE_LINES = re.compile(r'^((#? +)File ".*\n)(?:\2  .*\n)+', re.MULTILINE)
 _TELLING = re.compile(
     r'^Traceback|^File "|^frame #\d|^[\w.]*(Error|Exception)\b|^Fatal Python error|^terminate called'
     r"|^what\(\)|Assertion .* failed|(CUDA|HIP) error|HSA_STATUS_ERROR|Memory access fault"
@@ -88,7 +89,7 @@ class Redactor:
 
 def _telling_lines(output: re.Match[str]) -> str:
     indent, lines = output[1], [f"{output[1]}last output:"]
-    for telling, alike in groupby(output[2].splitlines(), _tells):
+    for telling, alike in groupby(_SOURCE_LINES.sub(r"\1", output[2]).splitlines(), _tells):
         run = list(alike)
         lines += run if telling else [f"{indent}  ({counted(len(run), 'line')} left out)"]
     return "\n".join(lines) + "\n"

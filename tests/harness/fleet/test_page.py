@@ -374,3 +374,16 @@ def test_one_reason_for_a_skip_does_not_speak_for_all(show):
     skipped = (case(f"mem.{name}", "skipped", message=f"no {name}") for name in "abc")
     write("r", case("op.a"), *skipped)
     assert show("r").texts("#matrix td.skipped") == ["3 skipped no a, and 2 other reasons"]
+
+
+def test_a_long_verdict_does_not_cover_what_a_link_leads_to(show):
+    for number in range(30):
+        write("1", case("op.a"), case("op.b"), label=f"a-long-name-of-host{number}")
+        write("2", failure("op.a"), label=f"a-long-name-of-host{number}", day=2, filtered=True)
+    page = show("1", "2")
+    page.all("nav a[href='#failures']")[0].click()
+    edges = (
+        "return [...document.querySelectorAll('header, #failures h2')].map(e => e.getBoundingClientRect())"
+    )
+    header, heading = page.browser.execute_script(edges)
+    assert header["bottom"] <= heading["top"]

@@ -72,3 +72,10 @@ def test_what_a_maintainer_needs_is_kept():
         "see https://pytorch.org/docs/stable/notes/cuda.html#environment-variables"
     )
     assert error in drafted(error)
+
+
+def test_a_traceback_keeps_its_frames_without_their_code():
+    frames = [f'  File "/srv/ours/{name}.py", line 3, in f\n    log_in("hunter2")\n    ^^^' for name in "ab"]
+    report = drafted(output="\n".join(frames))
+    assert '      File "…/a.py", line 3, in f\n      File "…/b.py", line 3, in f\n`' in report
+    assert "hunter2" not in report
