@@ -113,6 +113,7 @@ class _Pair:
         builds = {tuple(map(record.environment.get, _BUILD)) for record in (old.record, new.record)}
         self._same_build = len(builds) == 1
         self._is_upgrade = _release(old.record) < _release(new.record)
+        self._is_downgrade = _release(old.record) > _release(new.record)
 
     def changes(self) -> Iterator[Change]:
         earlier = {case.id: case for case in self._old.record.cases}
@@ -156,7 +157,7 @@ class _Pair:
 
     def _recovery(self, before: CaseResult, now: CaseResult) -> Change:
         """A failure or a known defect now passes."""
-        if now.defect and (before.outcome, now.outcome) == (Outcome.KNOWN, Outcome.PASSED):
+        if now.defect and before.outcome is Outcome.KNOWN and self._is_downgrade:
             return Change(Kind.ABSENT, self._name, cause_of(before), now.id)
         listed = {case.defect for case in self._old.record.cases if case.outcome is Outcome.KNOWN}
         if not now.defect and (excusing := sorted({*now.excused, *now.steered} - {*listed, *before.excused})):

@@ -119,6 +119,12 @@ def _check_shards(parts: Sequence[Report], ran: Sequence[Report]) -> None:
     _agree("selection of cases", ((part, part.record.selection) for part in ran if part.record.selection))
     if not all(part.record.selection for part in ran):
         _agree("selection of cases", ((part, "some" if part.record.filtered else "all") for part in ran))
+    if any(sum(case.subsystem != coverage.RUN for case in part.record.cases) > 1 for part in ran):
+        for part in ran:
+            if {case.id for case in part.record.cases} <= {gap.id for gap in coverage.gaps(part.record)}:
+                raise BadInput(
+                    f"these are not shards of one run: {part.origin} got no case, though another got several"
+                )
     for (number, count), origins in group((p.record.shard or (1, 1), p.origin) for p in parts).items():
         if len(origins) > 1:
             where = " and in ".join(origins)

@@ -32,12 +32,14 @@ def unpacked(text, dtype, shape):
 
 _MAIN = """
 def library_of(backend):
-    import ctypes
+    import ctypes, glob, sys
 
     if backend != "rocm":
         return {{"cuda": "libcuda.so.1"}}.get(backend)
+    in_wheels = glob.glob(sys.prefix + "/lib/*/*/*/lib/libamdhip64.so*")
+    names = [*in_wheels, "libamdhip64.so", *(f"libamdhip64.so.{{major}}" for major in range(9, 4, -1))]
     for mode in os.RTLD_NOLOAD, os.RTLD_LOCAL:  # the one that torch has loaded comes first
-        for name in "libamdhip64.so", *(f"libamdhip64.so.{{major}}" for major in range(9, 4, -1)):
+        for name in names:
             try:
                 ctypes.CDLL(name, mode)
                 return name

@@ -43,7 +43,7 @@ def raising(case_id, text):
         (witness("fixed"), witness("failed"), "A fixed defect came back: 1", 1),
         (witness("passed"), witness("known"), "Known defects that the old release did not have: 1", 1),
         (witness("passed"), witness("failed"), "Newly failing: 1", 1),
-        (witness("known"), witness("passed"), "Known defects that the new release does not have: 1", 0),
+        (witness("known"), witness("passed"), "Fixed: 1", 0),
         (failure("op.a"), case("op.a", excused={"pi": 3}), "Newly listed as known defects: 1", 0),
         (case("op.a"), None, "Cases that vanished: 1", 1),
         (failure("op.a"), None, "Cases that vanished: 1", 1),
@@ -294,3 +294,9 @@ def test_a_defect_that_an_earlier_release_lacked_did_not_come_back(gpucts, old, 
     write("old", case("op.a"), witness("fixed"), environment={"torch": old})
     write("new", case("op.a"), witness("known"), environment={"torch": new})
     assert section in gpucts("compare", "old", "new", status=1)
+
+
+def test_going_back_to_a_release_from_before_a_defect_is_no_fix(gpucts):
+    write("old", case("op.a"), witness("known"), environment={"torch": "2.16.0"})
+    write("new", case("op.a"), witness("passed"), environment={"torch": "2.9.1"})
+    assert "Known defects that the new release does not have: 1" in gpucts("compare", "old", "new")

@@ -271,3 +271,11 @@ def test_what_is_set_aside_in_the_output_is_never_replaced(gpucts):
             mine.add(Path("out", name).read_bytes())
         gpucts("merge", "a", "-o", "out")
     assert mine < set(contents("out").values())
+
+
+def test_a_shard_is_empty_only_if_there_are_fewer_cases_than_shards(gpucts):
+    write_shard("a", 1, case("op.a"), filtered=True)
+    write_shard("b", 2, filtered=True)
+    gpucts("merge", "a", "b", "-o", "out")
+    write_shard("a", 1, case("op.a"), case("op.b"), filtered=True)
+    assert "b/run-cuda-0.json got no case" in gpucts("merge", "a", "b", "-o", "out", status=4)

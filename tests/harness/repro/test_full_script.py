@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 
 import numpy as np
 import pytest
@@ -54,9 +55,9 @@ def written(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(tmp_path):
-    def run(fault, *words, **variables):
+    def run(fault, *words, python=sys.executable, **variables):
         environment = os.environ | {"FAULT": fault, "PYTHONIOENCODING": "ascii"} | variables
-        command = [sys.executable, tmp_path / "script.py", *words]
+        command = [python, tmp_path / "script.py", *words]
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
     return run
@@ -89,3 +90,7 @@ def test_hip_is_found_under_a_versioned_name(written, run, tmp_path):
     subprocess.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", tmp_path / "libamdhip64.so.7"], check=True)
     written("exception", Mismatch("exception", ""))
     assert run("library", "rocm:0", LD_LIBRARY_PATH=str(tmp_path)).stdout.startswith("libamdhip64.so.7\n")
+    venv.create(tmp_path / "env")
+    (wheel := next(tmp_path.glob("env/lib/*/site-packages")) / "_rocm_sdk_core/lib").mkdir(parents=True)
+    library = (tmp_path / "libamdhip64.so.7").rename(wheel / "libamdhip64.so.7")
+    assert run("library", "rocm:0", python=tmp_path / "env/bin/python").stdout.startswith(f"{library}\n")
