@@ -150,6 +150,14 @@ def test_an_entry_for_sum_hides_no_defect_of_max(tmp_path):
     assert (result["outcome"], result["excused"]) == ("failed", {})
 
 
+EDITS_MEANWHILE = """
+    result = result * 2
+    for name in "site.toml", "edits":
+        with open(name, "a") as file:
+            print("# an edit", file=file)
+"""
+
+
 def test_drafts_destroy_no_file_and_the_report_is_utf8_in_any_locale(site):
     site.plant("result = result * 2")
     lines = "lambda s: s.add('x = ' + s.tensor(s.call['x'].repeat(2), 'float64'), 'assert False')"
@@ -161,7 +169,7 @@ def test_drafts_destroy_no_file_and_the_report_is_utf8_in_any_locale(site):
     assert "### 🐛 Describe the bug" in report
     assert (site.folder / report.partition("gpucts: attach ")[2].split()[0]).stat().st_size == 64 * 8
     site.write("site.toml", "version = 1\n")
-    site.plant("result = result * 2; pathlib.Path('site.toml').write_text('version = 1 # edited meanwhile')")
+    site.plant(EDITS_MEANWHILE)
     site.gpucts("draft", "known", SAVED, "-o", "site.toml", status=0)
-    assert "# edited meanwhile\n\n[[defect]]" in (site.folder / "site.toml").read_text()
+    assert (site.folder / "edits").read_text() + "\n[[defect]]" in (site.folder / "site.toml").read_text()
     assert [path.read_text() for path in theirs] == ["mine", "mine"]
