@@ -28,7 +28,7 @@ def tester_of(python, tmp_path, monkeypatch):
     """A subsystem with its known defects, on a torch that `fault`, some lines of Python, has patched."""
     with ExitStack() as stack:
 
-        def tester_of(subsystem, fault="pass", **variables):
+        def tester_of(subsystem, fault="pass", card=0, **variables):
             body = textwrap.indent(textwrap.dedent(fault), "    ")
             (tmp_path / "fault.py").write_text(f"from planting import *\n@fault()\ndef it(torch):\n{body}")
             variables |= {"GPUCTS_FAULT": f"{tmp_path}/fault.py:it", "PYTHONPATH": f"{ROOT}/mutants/site"}
@@ -36,7 +36,7 @@ def tester_of(python, tmp_path, monkeypatch):
                 monkeypatch.setenv(name, value)
             workers, requests = (
                 stack.enter_context(closing(Workers(python=python))),
-                [Request.parse("cuda:0")],
+                [Request.parse(f"cuda:{card}")],
             )
             (device,) = take_inventory(workers, requests, None).select(requests)
             return Tester(workers, device, subsystem, entries.load_all([]), 60)
@@ -46,13 +46,16 @@ def tester_of(python, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def judge(python):
-    """Runs a call once, and judges what it showed after `fault` has changed a copy of that."""
+    """Runs a call once, and judges what it showed after `fault` has changed a copy of that.
+
+    The known defects are those of the `backend`, for any release.
+    """
     with closing(Workers(python=python)) as workers:
         requests = [Request.parse("cuda:0")]
         (device,) = take_inventory(workers, requests, None).select(requests)
-        hosts, observations = {}, {}
+        hosts, observations, shipped = {}, {}, entries.load_all([])
 
-        def judge(subsystem, checked, call, fault, without=None):
+        def judge(subsystem, checked, call, fault, without=None, backend="cuda"):
             if subsystem.name not in hosts:
                 hosts[subsystem.name] = Tester(workers, device, subsystem, [], 60).host
             if (key := repr(call)) not in observations:
@@ -60,8 +63,8 @@ def judge(python):
                     checked.run, call, hosts[subsystem.name], checked.worker(call), True, 60
                 )
             call, seen = copy.deepcopy((call, observations[key]))
-            defects = entries.load(subsystem.folder / entries.FILE_NAME, subsystem.name)
-            defects = [defect for defect in defects if defect.id != without]
+            defects = [each.as_seen_in(subsystem.name) for each in shipped if backend in each.backends]
+            defects = [defect for defect in defects if defect and defect.id != without]
 
             def first_mismatch():
                 checked.judge(call, seen, verdict := Verdict(checked.facts(call), defects))

@@ -441,3 +441,37 @@ def test_nor_does_the_invalid_capture_of_another_graph(judge):
 
     call = {"settings": MODES["classic"], "steps": steps}
     assert judge(SUBSYSTEM, SEQUENCE, call, and_later_a_capture_fails) == "kept"
+
+
+def it_returns_nothing_and_leaks(call, seen):
+    found = {
+        "outcome": "leak",
+        "rises": [MIB] * 16,
+        "confirming rounds": 16,
+        "last levels": [0, MIB, 2 * MIB],
+    }
+    seen |= {"returned": False, "leaks": {"device memory": found}}
+
+
+def five_fds_for_four_chunks(call, seen):
+    for each in seen["process"]:
+        each["holding"]["fds"] += 5
+
+
+@pytest.mark.parametrize(
+    ("entry", "fault", "kind"),
+    [
+        ("forked-child-crashes-in-hip", the_program_itself_aborts, "exit"),
+        (
+            "graph-destructor-changes-the-card",
+            changed(1, "side effect", "is left current (the stream)"),
+            "outcome",
+        ),
+        ("memory-returns-with-its-address-range", it_returns_nothing_and_leaks, "leak"),
+        ("one-fd-for-each-handle", five_fds_for_four_chunks, "fds"),
+    ],
+)
+def test_a_fault_inside_a_region_of_rocm_still_fails(judge, entry, fault, kind):
+    (defect,) = (each for each in entries.load_all([]) if each.id == entry)
+    checked = SUBSYSTEM.property_named(defect.witness_property)
+    assert judge(SUBSYSTEM, checked, defect.witness, fault, backend="rocm") == kind

@@ -9,6 +9,7 @@ from gpucts_cases.allocator.generate.fixed import EMPTY, SEQUENCES, allocate, ca
 from gpucts_cases.ipc import generate
 from gpucts_cases.ipc import subsystem as ipc
 from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.worker.options import LATER_OPTIONS
 
 ONE_SHARE = [generate.allocate(0, 0, 8), generate.send("share", 0, 1)]
 PIN = {"op": "pin", "pinned": 0, "size": 8}
@@ -96,7 +97,7 @@ def test_pinned_statistics_that_stay_empty_fail(tester_of):
     assert "KeyError" in complaint(tester, [PIN])
 
 
-def test_what_this_release_should_have_and_lacks_fails(tester_of):
+def test_what_this_release_should_have_and_lacks_is_an_error(tester_of):
     fault = """
     del torch.cuda.MemPool, torch.cuda.host_memory_stats
     torch.cuda.can_device_access_peer = lambda *cards: False
@@ -104,10 +105,9 @@ def test_what_this_release_should_have_and_lacks_fails(tester_of):
     def configure(real, settings):
         raise RuntimeError("Unrecognized option")
     """
-    tester = tester_of(allocator.SUBSYSTEM, fault)
-    assert {*tester.support.cannot} == {"kernels"}
-    assert "MemPool" in complaint(tester, [allocate(0, 8, pool=0)])
-    assert "host_memory_stats" in complaint(tester, [PIN])
+    support = tester_of(allocator.SUBSYSTEM, fault).support
+    assert {"pools", "pinned statistics", "no_split", *LATER_OPTIONS} <= support.missing.keys()
+    assert support.cannot.keys() - support.missing.keys() == {"kernels", "PYTORCH_HIP_ALLOC_CONF"}
 
 
 INHERITED = {

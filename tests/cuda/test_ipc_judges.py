@@ -98,6 +98,15 @@ def test_a_planted_fault_is_caught_despite_the_known_defect(judge, mode, name, f
     assert judge(SUBSYSTEM, checked, call, lambda call, seen: fault(seen), without=fixed) == kind
 
 
+def test_on_rocm_an_fd_for_each_chunk_is_excused_at_most(judge):
+    call = {"settings": MODES["expandable"]} | CALLS["rounds"][1]
+    for fds, kind in (5, None), (6, "fds"):
+        more = raising("importer", "holding", "fds", fds)
+        assert (
+            judge(SUBSYSTEM, ROUNDS, call, lambda call, seen, more=more: more(seen), backend="rocm") == kind
+        )
+
+
 def test_a_second_share_may_lack_only_the_queued_write(judge):
     (defect,) = (each for each in entries.load_all([]) if each.id == "second-share-does-not-wait")
 
@@ -105,3 +114,14 @@ def test_a_second_share_may_lack_only_the_queued_write(judge):
         imported(seen, 2)["item"] -= 1
 
     assert judge(SUBSYSTEM, SEQUENCE, defect.witness, another_word) == "contents"
+
+
+@pytest.mark.parametrize(("lost", "kind"), [(20 * MIB, None), (22 * MIB, "leak")])
+def test_on_rocm_a_classic_handle_excuses_the_loss_of_its_own_segment_at_most(judge, lost, kind):
+    (defect,) = (each for each in entries.load_all([]) if each.id == "classic-handle-pins-memory")
+
+    def leak(call, seen):
+        found = {"outcome": "leak", "rises": [lost] * 16, "confirming rounds": 16}
+        seen["leaks"] = {"device memory": found | {"last levels": [lost * number for number in range(16)]}}
+
+    assert judge(SUBSYSTEM, ROUNDS, defect.witness | {"whole_card": False}, leak, backend="rocm") == kind

@@ -50,3 +50,12 @@ def test_it_keeps_only_the_current_stream_busy_without_torchs_kernel(python, ste
 
 def test_torchs_kernel_serves_where_the_driver_compiles_nothing(python):
     assert run(python, f"{STREAMS}; linger(FOR_AGES)", CUDA_DISABLE_PTX_JIT="1") == ["False", "True", "True"]
+
+
+@pytest.mark.parametrize("slowness", [1, 20])
+def test_its_length_does_not_depend_on_the_rate_of_that_kernels_clock(python, slowness):
+    steps = f"""
+{STREAMS}; torch.cuda._sleep = lambda cycles: sleep({slowness} * cycles)
+linger(0); stream.synchronize(); started = time.monotonic()
+linger(10**9); stream.synchronize(); print(time.monotonic() - started)"""
+    assert 0.1 < float(run(python, steps, CUDA_DISABLE_PTX_JIT="1")[0]) < 2

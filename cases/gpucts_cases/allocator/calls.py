@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from gpucts.engine.machine import ALLOCATOR_VARIABLES
 from gpucts.host import Call
 from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS
 from gpucts_cases.allocator.worker.trap import REFUSABLE
@@ -75,7 +76,7 @@ _STEP = step_shape(
     {op: {**keys, "thread?": Literal[0, 1, 2], "current?": Literal[0, 1, 2]} for op, keys in _STEPS.items()}
 )
 _SEQUENCE = SETTINGS | {"steps": list_of(_STEP, 0), **{f"{name}?": bool for name in MANNERS}}
-SEQUENCE = shape(_SEQUENCE, _check_steps)
+SEQUENCE = shape(_SEQUENCE | {"variable?": one_of(ALLOCATOR_VARIABLES)}, _check_steps)
 REPEATS = shape({key: kind for key, kind in _SEQUENCE.items() if key != "exit?"}, _check_steps)
 CYCLE = shape(SETTINGS | {"cycle": list_of(shape(_CYCLE_ENTRY)), "rounds": Positive})
 RELEASE = shape(SETTINGS | {"sizes": list_of(Positive), "rounds": Positive, "thread?": Literal[0, 1]})
@@ -87,7 +88,11 @@ IDLE_FUNCTIONS = (
 """Of torch.cuda: those which torch keeps from starting the card."""
 FIRST_USE = shape(SETTINGS | {"functions": list_of(one_of(IDLE_FUNCTIONS)), "word": _COUNT})
 _CHURN = {"threads": Literal[1, 2, 3, 4], "requests": _COUNT, "live": _COUNT, "seed": Whole}
-_CHURN |= {"largest": Annotated[int, Meta(ge=32)], "history?": Annotated[int, Meta(ge=16)]}
+_CHURN |= {
+    "largest": Annotated[int, Meta(ge=32)],
+    "history?": Annotated[int, Meta(ge=16)],
+    "unshared?": bool,
+}
 _BACKEND = {"backend?": one_of(["cudaMallocAsync"])}
 
 
@@ -152,6 +157,7 @@ def describe_transfers(call: Call) -> str:
 
 def describe_sequence(call: Call) -> str:
     manner = "".join(f", {MANNERS[name]}" for name in MANNERS if call.get(name))
+    manner += f", in {call['variable']} alone" if "variable" in call else ""
     return show_steps(f"allocator steps with {settings_of(call)}{manner}", call)
 
 
@@ -177,6 +183,7 @@ def describe_release(call: Call) -> str:
 
 def describe_churn(call: Call) -> str:
     title = f"allocator, {call['threads']} threads at once with {environment_of(call)}"
+    title += ", each block on one stream only" if call.get("unshared") else ""
     title += f", and a history of {call['history']} entries" if "history" in call else ""
     return title + "\neach makes {requests} requests of up to {largest} bytes, and keeps {live}".format(
         **call

@@ -35,6 +35,7 @@ _OF_SEQUENCES = {
     "short_beside_a_lender": "a request may run short outside pools while a use_on_oom pool is entered",
     "short_after_a_lender": "a request may run short outside pools after a use_on_oom pool has gone",
     "short_in_capture": "a request is made during a capture, under a cap or a refusal",
+    "drops_graph_in_capture": "a graph goes while a capture is open, its own or another's",
     "abandons_capture": "the sequence resets a graph whose capture has not ended",
 }
 FACTS = {
@@ -44,6 +45,7 @@ FACTS = {
     "just_under_max_split": Fact(bool, "a cycle frees a block less than 2 MiB under that option"),
     **{name: Fact(bool, meaning) for name, meaning in _OF_SEQUENCES.items()},
     "records_other_default_stream": Fact(bool, "a default stream's buffer is recorded on another card's"),
+    "async_records": Fact(bool, "with backend:cudaMallocAsync, a block is recorded on another stream"),
     "restores_after_request": Fact(bool, "a request lies between a checkpoint and its restoring"),
     "refused_function": Fact(str, "the driver's function that the sequence has refused last"),
     "refused_with": Fact(float, "the number of that error; 2 is out of memory"),
@@ -121,6 +123,7 @@ class Tracker:
         lenders = {each for each in model.kinds if model.kinds[each] == "use_on_oom"}
         found["short_after_a_lender"] += bool(short and lenders - open_before and routed == {None})
         found["abandons_capture"] += bool(step.get("abandon") and model.capture)
+        graphs, in_capture = len(model.graphs), model.capture is not None
         found["unmaps_busy_from_afar"] += (
             self._busy and op in ("empty_cache", "drop_pool") and self._elsewhere
         )
@@ -132,6 +135,9 @@ class Tracker:
         if op in ("empty_cache", "capture") and model.is_possible(step):  # torch.cuda.graph empties it too
             self._empty_cache()
         effects = model.apply(step)
+        found["drops_graph_in_capture"] += in_capture and (
+            len(model.graphs) < graphs or step.get("abandon", False)
+        )
         self._with_pending_frees |= {block.pool for block in effects.freed if block.recorded}
         self._with_pending_frees -= mem_pools - _mem_pools(model)  # a MemPool waits for its own as it goes
         self._pending &= op != "empty_cache" or model.capture is not None
@@ -206,7 +212,13 @@ def sequence_facts(call: Call) -> Facts:
 
 def transfer_facts(call: Call) -> Facts:
     lines, names = Lines(call["steps"], {}), ("unmaps_busy_from_afar", "records_other_default_stream")
-    return option_facts(call) | {name: getattr(lines, name) for name in names}
+    records = any(".record_stream(" in line for line in lines.lines)
+    found = {name: getattr(lines, name) for name in names} | {"async_records": "backend" in call and records}
+    return option_facts(call) | found
+
+
+def churn_facts(call: Call) -> Facts:
+    return option_facts(call) | {"async_records": "backend" in call and not call.get("unshared")}
 
 
 def checkpoint_facts(call: Call) -> Facts:

@@ -23,6 +23,7 @@ def _judge_steps(call: Call, observation: Observation, verdict: Verdict) -> None
     report_audit(audit, observation, verdict)
     cover_settings(call, verdict)
     verdict.cover(*[pools_for(call["settings"])] * ("block in a pool" in audit.regimes))
+    verdict.cover(*("orderly exits" for seen in observation["steps"] if "final exit status" in seen))
     verdict.cover(*["driver call counts"] * ("num_device_alloc" in observation["opening"]["statistics"]))
     verdict.cover(*["exhaustion"] * (call.get("crowded", False) and "out of memory" in audit.regimes))
     verdict.cover(*{step["kind"] for step in call["steps"] if "kind" in step})
@@ -59,7 +60,13 @@ def judge_cycle(call: Call, observation: Observation, verdict: Verdict) -> None:
 def judge_release(call: Call, observation: Observation, verdict: Verdict) -> None:
     prove_settings(call, observation, verdict)
     fds = rounds.typical_rise(observation["process"], "fds", "holding")
-    verdict.expect("fds", fds <= 0, f"the process holds {fds} more while its blocks are live")
+    chunks = sum(map(rounds.most_chunks, call["sizes"]))
+    message = f"the process holds {fds} more while its blocks are live"
+    verdict.expect("fds", fds <= 0, message + (", at most one for each chunk" if fds <= chunks else ""))
+    message = "empty_cache gives the card nothing back while a block beside the freed one is live"
+    with verdict.aside():
+        returned = observation["returned"]
+        verdict.expect("returned", returned, message, at=("returned",), got=returned)
     judge_leaks(observation, verdict, "leak")
 
 
@@ -77,7 +84,7 @@ def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
 
 def _prove_backend(call: Call, observation: Observation, verdict: Verdict) -> None:
     with verdict.aside():
-        verdict.equal("backend", observation["backend"], call.get("backend", "native"))
+        verdict.equal("backend", observation["backend"].replace("hip", "cuda"), call.get("backend", "native"))
     if "backend" in call:
         verdict.cover("async backend")
     else:
@@ -147,6 +154,12 @@ def judge_streams(call: Call, observation: Observation, verdict: Verdict) -> Non
 def judge_first_use(call: Call, observation: Observation, verdict: Verdict) -> None:
     verdict.equal("contents", observation["word"], call["word"], at=("word",))
     verdict.equal("exit", observation["exit status"], 0, at=("exit status",))
+
+
+def judge_stream_after_capture(call: Call, observation: Observation, verdict: Verdict) -> None:
+    error = observation["stream error"]
+    message = f"a stream is unusable after its capture was invalidated and ended: {error}"
+    verdict.expect("stream", not error, message, at=("stream error",), got=error)
 
 
 def judge_snapshot(call: Call, observation: Observation, verdict: Verdict) -> None:

@@ -274,11 +274,13 @@ def _assertion(listing: Listing, writer: _Writer, step: Step) -> tuple[list[str]
 
 def write_sequence(listing: Listing) -> None:
     _begin(listing)
-    bystander = listing.host.findings["peer_card"] if listing.call.get("other_card") else None
+    bystander = str(listing.host.peer) if listing.call.get("other_card") else None
     call, at, writer = listing.call, listing.mismatch.at, _Writer(bystander)
     failing: Any = at[1] if at[:1] == ("steps",) else len(call["steps"])
-    if at[:1] == ("opening",) or call.get("exit") or call.get("crowded"):
+    if at[:1] == ("opening",) or call.get("exit") or call.get("crowded") or "variable" in call:
         raise NoListing
+    if listing.host.backend == "rocm" and any("function" in step for step in call["steps"]):
+        raise NoListing  # the helper knows only the table of a CUDA build
     for step in call["steps"][:failing]:
         writer.take(step)
     last, quantity = (*call["steps"], {})[failing], listing.mismatch.quantity

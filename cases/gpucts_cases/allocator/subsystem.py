@@ -1,23 +1,24 @@
 """The allocator's properties, and what can be checked of them on a device."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.version import Version
 
 from gpucts.devices import Device
+from gpucts.engine.machine import ALLOCATOR_VARIABLES
 from gpucts.host import Call
 from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
-from gpucts.workers import WorkerSpec
+from gpucts.workers import WorkerFailure, WorkerSpec
 from gpucts_cases.allocator import calls, facts, judge, script, shrink
-from gpucts_cases.allocator.generate.fixed import INVALID_CAPTURE
 from gpucts_cases.allocator.generate.steps import OPTIONS
+from gpucts_cases.allocator.worker.trap import REFUSABLE
 from gpucts_cases.kits.leaks import leak_worker
 from gpucts_cases.kits.segments import (
     MODES,
     environment_for,
+    is_before,
     look_around,
-    refusal_of,
     worker_for,
     worker_on_one_connection,
 )
@@ -30,19 +31,24 @@ FEATURES = (
     *("classic", "expandable", "peer access", "pools", "expandable pools"),
     *("invalid captures", "driver call counts", *LATER_OPTIONS),
     *("programs", "concurrency", *calls.POOL_KINDS, "pinned statistics", "refusals", "async backend"),
-    "exhaustion",
+    *("exhaustion", "second card", "orderly exits", *ALLOCATOR_VARIABLES),
 )
 _QUANTITIES = (
     *("outcome", "refusal", "exit", "observer", "trace", "snapshot", "statistics", "driver", "holdings"),
     *("settings", "expandable", "placement", "overlap", "contents", "early", "growth", "cap", "reuse"),
     *("out of memory", "release", "kept", "pinned statistics", "reserved", "fds", "leak", "access"),
     *("stretches", "backend", "ends", "untiled", "left", "references lost", "held back", "history"),
+    *("returned", "stream"),
 )
 
 
 def _requests(call: Call) -> list[int]:
     model = Model()
     return [block.size for step in call["steps"] for block in model.apply(step).allocated]
+
+
+def _plain_worker() -> WorkerSpec:
+    return worker_on_one_connection({"settings": MODES["classic"]}, ())
 
 
 def _sequence_worker(call: Call) -> WorkerSpec:
@@ -97,7 +103,7 @@ RELEASE = Property(
     calls.describe_release,
     shrink.simpler_releases,
     facts.option_facts,
-    lambda call: leak_worker(worker_on_one_connection(call, call["sizes"])),
+    lambda call: leak_worker(worker_on_one_connection(call, [*call["sizes"], 2**28])),
     shape=calls.RELEASE,
 )
 
@@ -105,7 +111,7 @@ RELEASE = Property(
 def _peer_worker(call: Call) -> WorkerSpec:
     """A process lets a peer in once."""
     spec = worker_for(call, [block["size"] for block in (*call.get("before", ()), *call["blocks"])])
-    return replace(spec, fresh="before" in call)
+    return replace(spec, fresh=True, uses_peer=True)
 
 
 PEER = Property(
@@ -124,7 +130,8 @@ PEER = Property(
 def _backend_worker(call: Call, requests: list[int]) -> WorkerSpec:
     """With as many connections to the card as programs have."""
     variables = environment_for(calls.environment_of(call))
-    return replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
+    spec = replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
+    return replace(spec, uses_peer=any(step.get("home") == "peer" for step in call.get("steps", ())))
 
 
 TRANSFERS = Property(
@@ -167,7 +174,7 @@ SNAPSHOT = Property(
     "gpucts_cases.allocator.worker.references:snapshot_a_pool",
     judge.judge_snapshot,
     lambda call: "allocator, memory_snapshot((0, 1000))",
-    worker=lambda call: worker_on_one_connection({"settings": MODES["classic"]}, ()),
+    worker=lambda call: _plain_worker(),
     shape=Shape,
     script=script.write_snapshot,
 )
@@ -194,7 +201,7 @@ CHURN = Property(
     judge.judge_churn,
     calls.describe_churn,
     shrink.simpler_churns,
-    facts.option_facts,
+    facts.churn_facts,
     _churn_worker,
     stateful=True,
     shape=calls.CHURN,
@@ -211,24 +218,52 @@ STREAMS = Property(
 )
 
 
+STREAM_AFTER_CAPTURE = Property(
+    "stream_after_capture",
+    "gpucts_cases.allocator.worker.survey:invalidate_a_capture",
+    judge.judge_stream_after_capture,
+    lambda call: "allocator, a stream after a capture that synchronizes",
+    worker=lambda call: _plain_worker(),
+    shape=Shape,
+)
+
+
+def _lacking_in_the_driver(probe: Prober, has_expandable: bool) -> Iterator[tuple[str, str]]:
+    try:
+        error = probe(STREAM_AFTER_CAPTURE.run, {}, _plain_worker())["stream error"]
+    except WorkerFailure as failure:
+        error = str(failure).partition("\n")[0]
+    if error:  # allocator.invalid_capture then fails, unless a known defect explains it
+        yield "invalid captures", f"a stream is unusable after one ({error})"
+    seen = probe("gpucts_cases.allocator.worker.survey:ask_the_driver", {}, _plain_worker())
+    if not seen["stream-ordered pools"]:
+        yield "async backend", "the card has no stream-ordered memory pools"
+    # Only one case refuses cudaHostAlloc, and skips by itself.
+    needed = {"cudaMalloc", "cudaFree", *(name for name in REFUSABLE if has_expandable and "cuMem" in name)}
+    if names := sorted(needed.intersection(seen["out of reach"])):
+        yield "refusals", f"this build of torch does not call {names[0]} through a pointer of its own"
+
+
 def survey(device: Device, probe: Prober) -> Support:
     if device.backend == "cpu":
         return Support("torch has no caching allocator on the CPU")
-    lacking, findings = look_around(device, probe)
+    lacking, missing = look_around(device, probe)
+    lacking.update(_lacking_in_the_driver(probe, "expandable" not in lacking))
     if Version(device.environment["torch"]).release < _PROGRAMS_SINCE:
         lacking["programs"] = "the model of pools and captures across threads is that of torch 2.9 and later"
     if not device.stand_in:
         lacking["exhaustion"] = "only a stand-in is filled to the brim, because a card may have other tenants"
-    if device.backend == "rocm":
-        lacking["refusals"] = "it is not known how to make HIP refuse a call of torch's"
-        lacking["async backend"] = "it is checked on CUDA only"
-        call = {"settings": MODES["classic"], "steps": INVALID_CAPTURE}
-        refusal = refusal_of(probe, SEQUENCE.run, call, SEQUENCE.worker(call))
-        if re.search(r"(HIP|CUDA) error: .*captur", refusal):
-            lacking["invalid captures"] = f"this HIP leaves a stream unusable after one ({refusal})"
-    regimes = EXPANDABLE_REGIMES * ("expandable" not in lacking) + POOL_REGIMES * ("pools" not in lacking)
+    if is_before(device, "2.10"):
+        lacking["PYTORCH_ALLOC_CONF"] = "it takes the place of the vendors' variables from torch 2.10 on"
+    if device.backend != "rocm":
+        lacking["PYTORCH_HIP_ALLOC_CONF"] = "only a build for ROCm has to read it"
+    elif is_before(device, "2.9"):
+        lacking["async backend"] = "on ROCm it is checked from torch 2.9 on"
+    regimes = EXPANDABLE_REGIMES * ("expandable" not in lacking) + POOL_REGIMES * (
+        "pools" not in lacking | missing
+    )
     regimes += PROGRAM_REGIMES * ("programs" not in lacking)
-    return Support(cannot=lacking, findings=findings, regimes=REGIMES + regimes)
+    return Support(cannot=lacking, missing=missing, regimes=REGIMES + regimes)
 
 
 def lane(case: str, profile: str) -> str:
@@ -242,7 +277,7 @@ def lane(case: str, profile: str) -> str:
 
 
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]
-_PROPERTIES += [REPEATS, TRANSFER_REPEATS, SNAPSHOT, FIRST_USE, CHURN, STREAMS]
+_PROPERTIES += [REPEATS, TRANSFER_REPEATS, SNAPSHOT, FIRST_USE, CHURN, STREAMS, STREAM_AFTER_CAPTURE]
 SUBSYSTEM = Subsystem(
     "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
 )

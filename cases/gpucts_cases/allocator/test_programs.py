@@ -12,7 +12,14 @@ from gpucts_cases.allocator.generate.checkpoints import Branches
 from gpucts_cases.allocator.generate.programs import REGISTERING, THEMES, Programs
 from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
 from gpucts_cases.allocator.generate.special import Crowded, Long, Thorough, plain_program
-from gpucts_cases.allocator.generate.transfers import BetweenCards, Reuse, Transfers, deep_backlog
+from gpucts_cases.allocator.generate.transfers import (
+    BetweenCards,
+    Reuse,
+    Transfers,
+    deep_backlog,
+    freed_under_a_read,
+    on_one_stream,
+)
 from gpucts_cases.allocator.subsystem import (
     CHECKPOINTS,
     CHURN,
@@ -66,7 +73,7 @@ def test_full_card(check: Check, mode: str) -> None:
 @each_mode
 def test_another_card(check: Check, mode: str) -> None:
     """What names a card, or acts on a block, does so whichever card is current."""
-    check.needs("programs", "peer access")
+    check.needs("programs", "second card")
     calls = Programs.calls(MODES[mode], 90, theme="everything", lacking=check.support.cannot, tame=True)
     check(SEQUENCE, calls.map({"other_card": True}.__or__), Examples(3, 20))
 
@@ -145,7 +152,7 @@ def test_release_by_other_routes(check: Check, mode: str) -> None:
     check.needs("programs")
     plan = partial(Thorough.calls, MODES[mode], 74)
     check(REPEATS, plan(lacking=check.support.cannot), Examples(1, 12, 3))
-    manners = {"crowded": "exhaustion", "other_card": "peer access"}
+    manners = {"crowded": "exhaustion", "other_card": "second card"}
     if more := {manner: True for manner, feature in manners.items() if feature in check.support.can}:
         check(REPEATS, plan(lacking={*check.support.cannot, "refusals"}).map(more.__or__), Examples(1, 6))
 
@@ -163,7 +170,12 @@ def test_async_backend(check: Check) -> None:
     sizes = {"threads": 3, "requests": 300, "live": 12, "largest": 5 * MIB}
     check(CHURN, _churns("classic", backend="cudaMallocAsync", **sizes), Examples(1, 10))
     calls = Transfers.calls(MODES["classic"], 80, lacking={"peer access"})
-    check(TRANSFERS, calls.map({"backend": "cudaMallocAsync"}.__or__), Examples(3, 40))
+    backend = {"backend": "cudaMallocAsync"}
+    fixed = [backend | freed_under_a_read(MODES["classic"], *streams) for streams in ((1, 2), (2, 1), (2, 0))]
+    check(TRANSFERS, calls.map(backend.__or__), Examples(3, 40), fixed=fixed)
+    # What is left where a driver takes back too early a block that another stream uses.
+    check(CHURN, _churns("classic", **backend, **sizes, unshared=True), Examples(1, 3))
+    check(TRANSFERS, calls.map(backend.__or__).map(on_one_stream), Examples(1, 10))
 
 
 @each_mode

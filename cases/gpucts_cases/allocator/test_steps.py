@@ -1,12 +1,14 @@
 import pytest
 
 from gpucts.check import Check, Examples
+from gpucts.engine.machine import ALLOCATOR_VARIABLES
 from gpucts_cases.allocator.generate.fixed import (
     BEYOND_32_BITS,
     INVALID_CAPTURE,
     OUTLIVING,
     SEQUENCES,
     UNTOUCHED_BEYOND_32_BITS,
+    allocate,
 )
 from gpucts_cases.allocator.generate.steps import (
     OPTIONS,
@@ -16,9 +18,10 @@ from gpucts_cases.allocator.generate.steps import (
     settings_for,
     without_pools,
 )
-from gpucts_cases.allocator.subsystem import SEQUENCE
+from gpucts_cases.allocator.subsystem import SEQUENCE, STREAM_AFTER_CAPTURE
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.worker.options import pools_for
+from gpucts_reference.allocator import MIB
 
 each_mode = pytest.mark.parametrize("mode", MODES)
 
@@ -54,9 +57,21 @@ def test_outliving_blocks(check: Check, mode: str) -> None:
 @each_mode
 def test_invalid_capture(check: Check, mode: str) -> None:
     """The allocator works as before once the driver has refused a capture."""
+    if "invalid captures" in check.support.cannot:  # the other cases go without, and this one asks why
+        check(STREAM_AFTER_CAPTURE, fixed=[{}])
     check.needs("invalid captures")
     fixed = [{"settings": MODES[mode], "steps": INVALID_CAPTURE}]
     check(SEQUENCE, InvalidCaptures.calls(MODES[mode], 18), Examples(1, 6), fixed=fixed)
+
+
+@pytest.mark.parametrize("variable", ALLOCATOR_VARIABLES, ids=str.lower)
+def test_variable(check: Check, variable: str) -> None:
+    """Settings take effect from each variable alone. The other cases put theirs in all three."""
+    check.needs(variable)
+    mode = "expandable" if "expandable" in check.support.can else "classic"
+    steps = [allocate(0, 9 * MIB), allocate(1, 5000)]  # which the option rounds up
+    settings = settings_for(check.support, mode, "roundup")
+    check(SEQUENCE, fixed=[{"settings": settings, "variable": variable, "steps": steps}])
 
 
 @each_mode

@@ -155,6 +155,7 @@ class Group(Sharing):
         self.hub = self.pick(range(SIDES))
         self.doubles = self.chance(0.2)  # which a known defect keeps from running
         self.feedings = 0
+        self.endings = ["kill"] if "orderly exits" in lacking else ["exit", "kill"]
 
     def words(self) -> int:
         """Mostly few, so that sequences can be long."""
@@ -234,7 +235,7 @@ class Group(Sharing):
     def end(self) -> None:
         """Mostly one whose tensors others hold. Often they then let go of them all."""
         owners = [self.model.views[name].memory.owner for name in self.imports()] * 4
-        self.take({"op": self.pick(["exit", "kill"]), "side": self.pick([*range(SIDES), *owners])})
+        self.take({"op": self.pick(self.endings), "side": self.pick([*range(SIDES), *owners])})
         for name in self.names(lambda view: view.memory.orphaned) if self.chance(0.7) else ():
             self.take(on(name, "drop"))
 

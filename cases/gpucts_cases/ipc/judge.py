@@ -16,6 +16,7 @@ def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> No
     verdict.cover(*("empty tensors" for seen in observation["steps"] if "empty companion" in seen))
     audit = Audit(settings_of(call).expandable_segments, call["steps"], observation)
     report_audit(audit, observation, verdict)
+    verdict.cover(*("orderly exits" for step in call["steps"] if step["op"] == "exit"))
     verdict.cover(*["pools"] * call.get("pooling", False))
     if observation["leaks"] and not verdict.mismatches:
         judge_leaks(observation, verdict, "leak")
@@ -24,13 +25,16 @@ def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> No
 def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None:
     prove_settings(call, observation, verdict)
     fds = rounds.typical_rise(observation["importer"], "fds", "holding")
-    verdict.expect("fds", fds <= 0, f"the importer holds {fds} more while it has the tensors")
+    chunks = sum(rounds.most_chunks(8 * words) for words in call["words"])
+    message = f"the importer holds {fds} more while it has the tensors"
+    verdict.expect("fds", fds <= 0, message + (", at most one for each chunk" if fds <= chunks else ""))
     taken = rounds.typical_rise(observation["importer"], "address space", "holding")
     sizes = [8 * words for words in call["words"]]
     facts = {"whole_card_each": Interval.between(0, 0, whole_card_space(sizes, observation["capacity"]))}
     allowed = Interval.between(sum(sizes), 0, import_space(sizes))
     verdict.within("address space of the imports", max(0, taken), allowed, facts, unit=None, in_bytes=True)
-    judge_leaks(observation, verdict, "leak")
+    exported = sum(map(settings_of(call).footprint, sizes))
+    judge_leaks(observation, verdict, "leak", lambda gauge, loss: {"share_of_exports": loss / exported})
 
 
 def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:

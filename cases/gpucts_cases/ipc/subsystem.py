@@ -1,5 +1,6 @@
 """The properties of shared tensors, and what can be checked of them on a device."""
 
+import re
 from dataclasses import replace
 
 from packaging.version import Version
@@ -15,7 +16,16 @@ from gpucts_cases.kits.segments import MODES, failure_of, look_around, refusal_o
 from gpucts_reference.ipc import Model
 from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
 
-FEATURES = ("classic", "expandable", "groups", "peer access", "empty tensors", "pools")
+FEATURES = (
+    "classic",
+    "expandable",
+    "groups",
+    "second card",
+    "peer access",
+    "empty tensors",
+    "pools",
+    "orderly exits",
+)
 _QUANTITIES = (
     *("contents", "early", "exit", "handle", "kept", "settings", "statistics", "view"),
     *("expandable", "fds", "leak", "held back", "address space of the imports"),
@@ -80,38 +90,56 @@ REPEATS = replace(
 
 
 def _one_share(mode: str, lacking: dict[str, str], **variables: str) -> tuple[str, Call, WorkerSpec]:
-    call = {"settings": MODES[mode], "steps": [allocate(0, 0, 1), send("share", 0, 1)], "cannot": lacking}
+    """The reader allocates first: see the entry fabric-handle-read-as-fd."""
+    steps = [allocate(0, 0, 1), allocate(2, 1, 1), send("share", 0, 1)]
+    call = {"settings": MODES[mode], "steps": steps, "cannot": lacking}
     spec = SEQUENCE.worker(call)
     spec = replace(spec, environment={**spec.environment, **variables})
     return "gpucts_cases.ipc.worker.group:play_in_a_survey", call, spec
 
 
-def _why_not_expandable(device: Device, probe: Prober, lacking: dict[str, str]) -> str | None:
-    if refusal := probe("gpucts_cases.ipc.worker.permission:fetch_both_ways", {})["refusal"]:
-        return f"this host forbids sharing expandable segments ({refusal}); {REMEDY}"
-    release = device.environment["torch"]  # from 2.6, a refusal is a failure and not a lack
-    if Version(release).release < (2, 6) and "cannot be shared" in refusal_of(
-        probe, *_one_share("expandable", lacking)
-    ):
+def _why_not_shared(device: Device, probe: Prober, mode: str, lacking: dict[str, str]) -> str | None:
+    """A refusal is a failure unless the host or the release explains it, so only then is it looked for."""
+    release = device.environment["torch"]
+    under_wsl = "microsoft" in device.environment.get("kernel", "").lower()
+    too_old = mode == "expandable" and Version(release).release < (2, 6)
+    has_two_ways = mode == "classic" and device.backend == "rocm"
+    refusal = (under_wsl or too_old or has_two_ways) and refusal_of(probe, *_one_share(mode, lacking))
+    if not refusal:
+        return None
+    if too_old and "cannot be shared" in refusal:
         return f"torch {release} cannot share expandable segments"
+    if has_two_ways and not failure_of(probe, *_one_share(mode, lacking, HSA_ENABLE_IPC_MODE_LEGACY="0")):
+        return f"this host refuses its handles ({refusal}); set HSA_ENABLE_IPC_MODE_LEGACY=0"
+    if under_wsl and re.search("(CUDA|HIP)( driver)? error", refusal):
+        return f"the driver shares no memory between processes under WSL ({refusal})"
     return None
 
 
 def survey(device: Device, probe: Prober) -> Support:
     if device.backend == "cpu":
         return Support("torch shares device memory only on a GPU")
-    lacking, findings = look_around(device, probe)
+    lacking, missing = look_around(device, probe)
     if "NUMPY" in refusal_of(probe, "gpucts_cases.ipc.worker.side:make_empty_storage", {}, WorkerSpec()):
         lacking["empty tensors"] = "this torch cannot receive one unless NumPy is installed beside it"
-    if "expandable" not in lacking and (reason := _why_not_expandable(device, probe, lacking)):
-        lacking["expandable"] = reason
     if Version(device.environment["torch"]).release < (2, 9):
         lacking["pools"] = "tensors that outlive a MemPool are shared from torch 2.9 on"
-    refusal = device.backend == "rocm" and refusal_of(probe, *_one_share("classic", lacking))
-    if refusal and not failure_of(probe, *_one_share("classic", lacking, HSA_ENABLE_IPC_MODE_LEGACY="0")):
-        lacking["classic"] = f"this host refuses its handles ({refusal}); set HSA_ENABLE_IPC_MODE_LEGACY=0"
+    seen = probe("gpucts_cases.ipc.worker.permission:fetch_both_ways", {})
+    if seen["refusal"] and "expandable" not in lacking:
+        # Fabric handles need no descriptors, if torch chooses them.
+        by_fd = not seen["fabric handles"] or "pidfd" in refusal_of(probe, *_one_share("expandable", lacking))
+        if by_fd:
+            lacking["expandable"] = (
+                f"this host forbids sharing expandable segments ({seen['refusal']}); {REMEDY}"
+            )
+    for mode in MODES:
+        if mode not in lacking and (reason := _why_not_shared(device, probe, mode, lacking)):
+            lacking[mode] = reason
     cannot = {feature: lacking[feature] for feature in (*FEATURES, "kernels") if feature in lacking}
-    return Support(cannot=cannot, findings=findings, regimes=REGIMES + GROUP_REGIMES)
+    findings = {"fabric_handles": "yes"} if seen["fabric handles"] else {}
+    regimes = [name for name in REGIMES + GROUP_REGIMES if name != "exit" or "orderly exits" not in lacking]
+    missing = {feature: missing[feature] for feature in FEATURES if feature in missing}
+    return Support(cannot=cannot, missing=missing, findings=findings, regimes=regimes)
 
 
 def lane(case: str, profile: str) -> str:

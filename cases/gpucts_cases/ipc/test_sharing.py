@@ -42,14 +42,19 @@ def test_group(check: Check, mode: str) -> None:
         ["side_streams", "receiving_streams", "resizing_storages", "messaging_threads"], True
     )
     once = check.profile == "smoke" and mode == "classic" and "expandable" in check.support.can
-    fixed = [] if once else [{"settings": MODES[mode], "steps": GROUP_TOUR, **habits}]
+    tour = GROUP_TOUR
+    if "orderly exits" in check.support.cannot:
+        tour = [step | {"op": "kill"} if step["op"] == "exit" else step for step in tour]
+    fixed = [] if once else [{"settings": MODES[mode], "steps": tour, **habits}]
     check(SEQUENCE, Group.calls(MODES[mode], 220, lacking=check.support.cannot), Examples(1, 12), fixed=fixed)
 
 
 @each_mode
 def test_another_card(check: Check, mode: str) -> None:
     """A tensor arrives on its own card, whichever is current in the reader."""
-    check.needs("groups", "peer access")
+    check.needs("groups", "second card")
+    if "peer access" in check.support.can:  # for --require; the case runs without it too
+        check.needs("peer access")
     calls = Sharing.calls(MODES[mode], 60, lacking=check.support.cannot)
     check(SEQUENCE, calls.map({"other_card": True}.__or__), Examples(1, 6))
 

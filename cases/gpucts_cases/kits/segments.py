@@ -75,7 +75,7 @@ _ARRIVALS = {
     "no_split": "2.11",
     "dropped lenders": "2.11",
 }
-"""From this release on, a torch without the feature is broken: its cases run, and fail."""
+"""From this release on, a torch without the feature is broken."""
 _NOT_PROBED = {
     "pluggable": "pluggable MemPool that may meet expandable segments",
     "dropped lenders": "way to forget a use_on_oom pool that has gone",
@@ -86,8 +86,10 @@ def settings_of(call: Call) -> Settings:
     return Settings(**call["settings"])
 
 
-def environment_for(settings: str) -> dict[str, str | None]:
-    return dict.fromkeys(UNSET_VARIABLES) | dict.fromkeys(ALLOCATOR_VARIABLES, settings)
+def environment_for(settings: str, variable: str | None = None) -> dict[str, str | None]:
+    """The settings are in that one variable, or else in all that torch may read."""
+    unset = dict.fromkeys([*UNSET_VARIABLES, *ALLOCATOR_VARIABLES])
+    return unset | dict.fromkeys([variable] if variable else ALLOCATOR_VARIABLES, settings)
 
 
 def begin_script(listing: Listing, settings: str) -> None:
@@ -102,7 +104,8 @@ def worker_for(call: Call, requests: Iterable[int]) -> WorkerSpec:
     """It allows for as much memory as the requests could take, were nothing reused."""
     settings = settings_of(call)
     memory = sum(map(settings.footprint, requests))
-    return WorkerSpec(environment_for(str(settings)) | THREE_STREAMS, memory=memory)
+    environment = environment_for(str(settings), call.get("variable")) | THREE_STREAMS
+    return WorkerSpec(environment, memory=memory, uses_peer=call.get("other_card", False))
 
 
 def worker_on_one_connection(call: Call, requests: Iterable[int], exclusive: bool = False) -> WorkerSpec:
@@ -154,20 +157,26 @@ def refusal_of(probe: Prober, run: Run, call: Call, spec: WorkerSpec) -> str:
 
 
 def look_around(device: Device, probe: Prober) -> tuple[dict[str, str], dict[str, str]]:
-    """What is lacking here, each with its reason, and the other findings."""
+    """With their reasons: the features that may be lacking here and are, and those that should not be."""
     spec = worker_for({"settings": MODES["expandable"]}, ())
     may_lack = [feature for feature, release in _ARRIVALS.items() if is_before(device, release)]
     call = {"try_expandable": not _has_expandable(device), "may_lack": may_lack}
     seen = probe("gpucts_cases.kits.worker.card:look_around", call, spec)
     release = f"torch {device.environment['torch']}"
-    missing = seen["lacking"] | _NOT_PROBED
-    lacking = {feature: f"{release} has no {missing[feature]}" for feature in may_lack if feature in missing}
-    findings = {"peer_card": str(seen["reachable_from"][0])} if seen["reachable_from"] else {}
-    if not findings:
+    absent = seen["lacking"] | {feature: what for feature, what in _NOT_PROBED.items() if feature in may_lack}
+    missing = {feature: f"{release} has no {what}" for feature, what in absent.items()}
+    lacking = {feature: missing.pop(feature) for feature in may_lack if feature in missing}
+    if device.peer is None:
+        lacking["second card"] = "this process sees only one card"
+    if not seen["peer_access"]:
         lacking["peer access"] = "it needs a second card that can reach this one"
     if seen["ignores_expandable"]:
         remedy = "it needs torch 2.12, built for ROCm 7.0"
         lacking["expandable"] = f"{release} ignores expandable_segments:True; {remedy}"
+    if seen["has_profiler_threads"]:
+        failure = failure_of(probe, "gpucts_cases.kits.worker.card:exit_unused", {}, spec)
+        if failure and failure.kind == "hang":
+            lacking["orderly exits"] = "a forked worker waits for ever for a thread of AMD's profiler library"
     if device.stand_in:
         lacking["kernels"] = "none run on the stand-in, so contents are written and read by copy"
-    return lacking, findings
+    return lacking, missing

@@ -3,7 +3,7 @@
 from statistics import median_low
 from typing import Any
 
-from gpucts_reference.allocator import MIB, SMALL_CHUNK, Settings, round_up
+from gpucts_reference.allocator import LARGE_CHUNK, MIB, SMALL_CHUNK, Settings, round_up
 
 WARM_UP = 2
 """Rounds in which the driver may still load code and open files."""
@@ -50,6 +50,11 @@ def stranded(settings: Settings, cycle: list[dict[str, Any]], rounds: int, free:
     """How much of these free blocks, after so many rounds, the defects of max_split_size_mb explain."""
     oversize = sum(size for size in free if size >= (settings.max_split_size_mb or 0) * MIB)
     return min(oversize, rounds * stranded_per_round(settings, cycle))
+
+
+def most_chunks(size: int) -> int:
+    """That a block of this size may touch, wherever it starts."""
+    return -(-size // LARGE_CHUNK) + 1
 
 
 def typical_rise(rounds: list[dict[str, Any]], measure: str, moment: str) -> int:

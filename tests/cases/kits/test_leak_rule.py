@@ -68,3 +68,21 @@ def test_a_quiet_call_stops_early_and_never_rests():
     rounds = simulation.Simulation({gauge: iter(()) for gauge in GAUGES}, seed=0)
     rounds.sleep = None
     assert {len(gauge.gains) for gauge in rounds.gauges(quiet=3).values()} == {leaks.LEAST_ROUNDS}
+
+
+@pytest.mark.parametrize(
+    ("returns", "tenant"), [(True, 0), (True, 500), (False, 0), (False, 500), (False, -500)]
+)
+def test_a_release_must_show_whatever_a_steady_tenant_does(returns, tenant, monkeypatch):
+    level = 0
+
+    def pass_time(seconds):
+        nonlocal level
+        level += tenant
+
+    def release():
+        nonlocal level
+        level -= 200 * returns
+
+    monkeypatch.setattr(leaks.time, "sleep", pass_time)
+    assert leaks.gives_back(lambda: release, lambda: level, 100) == returns

@@ -1,4 +1,4 @@
-"""The surveys of allocator and ipc on ROCm hosts that are mocked, because no AMD card is at hand."""
+"""The surveys of allocator and ipc on hosts that are mocked, because no AMD card and no WSL are at hand."""
 
 import pytest
 
@@ -10,16 +10,20 @@ from gpucts_cases.ipc import subsystem as ipc
 from gpucts_cases.kits.segments import MODES
 
 
-def survey(subsystem, torch="2.13.0", hip="7.1.25424", error=lambda spec: None):
+def survey(subsystem, torch="2.13.0", hip="7.1.25424", error=lambda spec: None, kernel="6.8.0", **answers):
     """A host whose torch ignores expandable segments, and whose sequences raise what `error` says."""
 
     def probe(run, call, spec=None):
         if ":play" in run and (text := error(spec)):
-            raise WorkerFailure("exception", text, "")
-        ignores = call.get("try_expandable")
-        return {"lacking": {}, "reachable_from": [], "ignores_expandable": ignores, "refusal": None}
+            raise WorkerFailure("crash" if "SIG" in text else "exception", text, "")
+        if ":exit_unused" in run:
+            raise WorkerFailure("hang", "no answer within 60 s", "")
+        seen = {"lacking": {}, "peer_access": False, "ignores_expandable": call.get("try_expandable")}
+        seen |= {"refusal": None, "fabric handles": False, "has_profiler_threads": False}
+        return seen | {"stream error": "", "stream-ordered pools": True, "out of reach": []} | answers
 
-    return subsystem.survey(Device("rocm", environment={"torch": torch, "torch_toolkit": hip}), probe)
+    environment = {"torch": torch, "torch_toolkit": hip, "kernel": kernel}
+    return subsystem.survey(Device("rocm" if hip else "cuda", environment=environment), probe)
 
 
 @pytest.mark.parametrize("subsystem", [allocator, ipc])
@@ -45,18 +49,6 @@ def test_ignored_expandable_segments_fail_a_call():
     assert [mismatch.quantity for mismatch in verdict.mismatches] == ["expandable"]
 
 
-@pytest.mark.parametrize(
-    ("text", "skips"),
-    [
-        ("RuntimeError: HIP error: operation failed due to a previous error during capture", True),
-        ("RuntimeError: captures_underway.empty() INTERNAL ASSERT FAILED", False),
-        (None, False),
-    ],
-)
-def test_invalid_captures_skip_only_if_hip_then_refuses_the_stream(text, skips):
-    assert ("invalid captures" in survey(allocator, error=lambda spec: text).cannot) == skips
-
-
 def test_classic_handles_skip_only_if_the_variable_is_the_remedy():
     def legacy(spec):
         return "HSA_ENABLE_IPC_MODE_LEGACY" not in spec.environment and "HIP error: invalid argument"
@@ -66,11 +58,38 @@ def test_classic_handles_skip_only_if_the_variable_is_the_remedy():
 
 
 def test_nor_if_it_turns_the_refusal_into_a_crash():
-    def probe(run, call, spec=None):
-        if ":play" in run:
-            kind = "crash" if "HSA_ENABLE_IPC_MODE_LEGACY" in spec.environment else "exception"
-            raise WorkerFailure(kind, "HIP error: invalid argument", "")
-        return {"lacking": {}, "reachable_from": [], "ignores_expandable": False, "refusal": None}
+    def crashes(spec):
+        return (
+            "SIGSEGV" if "HSA_ENABLE_IPC_MODE_LEGACY" in spec.environment else "HIP error: invalid argument"
+        )
 
-    device = Device("rocm", environment={"torch": "2.13.0", "torch_toolkit": "7.1"})
-    assert "classic" not in ipc.survey(device, probe).cannot
+    assert "classic" not in survey(ipc, error=crashes).cannot
+
+
+@pytest.mark.parametrize(
+    ("kernel", "text", "skips"),
+    [
+        ("6.6.87.2-microsoft-standard-WSL2", "CUDA error: invalid resource handle", True),
+        ("6.6.87.2-microsoft-standard-WSL2", "INTERNAL ASSERT FAILED", False),
+        ("6.6.87.2-microsoft-standard-WSL2", None, False),
+        ("6.8.0", "CUDA error: invalid resource handle", False),
+    ],
+)
+def test_a_driver_that_refuses_to_share_skips_only_under_wsl(kernel, text, skips):
+    assert ("classic" in survey(ipc, hip=None, kernel=kernel, error=lambda spec: text).cannot) == skips
+
+
+@pytest.mark.parametrize("hip", ["7.1.25424", None])
+@pytest.mark.parametrize(
+    ("feature", "answer"),
+    [
+        ("invalid captures", {"stream error": "operation failed due to a previous error during capture"}),
+        ("async backend", {"stream-ordered pools": False}),
+        ("orderly exits", {"has_profiler_threads": True}),
+        ("refusals", {"out of reach": ["cudaFree"]}),
+    ],
+)
+def test_the_device_decides_and_not_its_vendor(hip, feature, answer):
+    assert survey(allocator, hip=hip, **answer).cannot.keys() - survey(allocator, hip=hip).cannot.keys() == {
+        feature
+    }

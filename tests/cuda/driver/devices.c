@@ -16,7 +16,7 @@ static enum { NEW, READY, FORKED } state;
 const char *gpucts_stand_in(void) { return "simulated CUDA driver: host memory, no kernels, no NVIDIA card"; }
 
 bool posing_as(const char *host) {
-  static const char *const hosts[] = {"", "exclusive", "mps", "mig", "no-kernels"};
+  static const char *const hosts[] = {"", "exclusive", "mps", "mig", "no-kernels", "no-peers", "fabric", "late-release"};
   const char *wanted = getenv("GPUCTS_STAND_IN_HOST") ?: "";
   for (size_t i = 0; i < sizeof hosts / sizeof *hosts; i++)
     if (!strcmp(wanted, hosts[i])) return !strcmp(wanted, host);
@@ -102,6 +102,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: *value = posing_as("exclusive") ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : 0; break;
   case MPS_ENABLED: *value = posing_as("mps"); break;
   case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = card_of[device] + 1; break;
+  case FABRIC_HANDLES: *value = posing_as("fabric"); break;
+  case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
   case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
   case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
   case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED: *value = 1; break;
@@ -109,8 +111,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   case CU_DEVICE_ATTRIBUTE_INTEGRATED:
   case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
   case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
-  case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
-  case FABRIC_HANDLES: *value = 0; break;
+  case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED: *value = 0; break;
   default: {
     char what[64];
     sprintf(what, "cuDeviceGetAttribute for attribute %d", attribute);
@@ -123,7 +124,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
   ASK_ABOUT(device);
   REQUIRE_DEVICE(peer);
-  return *can = device != peer && !posing_as("mig"), CUDA_SUCCESS;
+  return *can = device != peer && !posing_as("mig") && !posing_as("no-peers"), CUDA_SUCCESS;
 }
 
 /* A context lasts as long as its process. */

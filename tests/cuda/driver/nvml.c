@@ -15,6 +15,11 @@ int nvmlDeviceGetComputeRunningProcesses(void *card, unsigned *count, void *proc
 }
 
 /* A zeroed answer says that the card is on no fabric. */
-int nvmlDeviceGetGpuFabricInfoV(void *card, void *answer) { return SUCCESS; }
+struct fabric { unsigned version; char cluster[16]; int status; unsigned clique; unsigned char state; };
+int nvmlDeviceGetGpuFabricInfoV(void *card, struct fabric *answer) {
+  enum { COMPLETED = 3 };
+  if (posing_as("fabric")) answer->state = COMPLETED, answer->cluster[0] = 1;
+  return SUCCESS;
+}
 int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return NOT_SUPPORTED; }
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return NOT_SUPPORTED; }

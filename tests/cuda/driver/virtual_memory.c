@@ -7,6 +7,13 @@
 
 struct range *reservations, *mappings;
 static struct range *handles; /* each at its number */
+static struct range *lingering; /* unmapped, with the memory that a "late-release" driver still holds there */
+enum { FABRIC = 8 };            /* older headers lack it */
+
+static void stop_lingering(char *start, size_t size) {
+  for (struct range *old; (old = overlapping(lingering, start, size)); drop_range(&lingering, old))
+    release_memory((struct memory *)old->owner);
+}
 
 char *reserve(size_t size, size_t alignment, char *hint) {
   size_t taken = ROUND_UP(size, PIECE), spare = alignment > GRANULE ? alignment : GRANULE;
@@ -19,6 +26,7 @@ char *reserve(size_t size, size_t alignment, char *hint) {
 }
 
 void unreserve(struct range *reservation) {
+  stop_lingering(reservation->start, reservation->size);
   munmap(reservation->start, ROUND_UP(reservation->size, PIECE));
   drop_range(&reservations, reservation);
 }
@@ -51,6 +59,10 @@ static void free_if_unused(struct handle *handle) {
 
 void unmap(struct range *mapping) {
   struct handle *handle = (struct handle *)mapping->owner;
+  if (posing_as("late-release")) {
+    handle->memory->references++;
+    add_range(&lingering, mapping->start, mapping->size, (intptr_t)handle->memory);
+  }
   drop_range(&mappings, mapping);
   handle->mappings--;
   free_if_unused(handle);
@@ -102,7 +114,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *number, size_t size, const CU
   ENTER;
   TRY(check_location(&wanted->location));
   REQUIRE(size && !(size % GRANULE) && wanted->type == CU_MEM_ALLOCATION_TYPE_PINNED && !flags, INVALID_VALUE);
-  REQUIRE(wanted->requestedHandleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_PERMITTED);
+  REQUIRE(wanted->requestedHandleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || posing_as("fabric"), NOT_PERMITTED);
   struct memory *memory = new_memory(card_of[wanted->location.id], size);
   REQUIRE(memory, OUT_OF_MEMORY);
   return hand_out(number, (struct handle){memory, .references = 1, .shareable = wanted->requestedHandleTypes});
@@ -125,6 +137,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
   REQUIRE(handle && home && size && !(address % GRANULE) && !(size % GRANULE) && !flags, INVALID_VALUE);
   REQUIRE(!offset && size == handle->memory->size, NOT_SUPPORTED);
   REQUIRE(start + size <= home->start + ROUND_UP(home->size, PIECE) && !overlapping(mappings, start, size), INVALID_VALUE);
+  stop_lingering(start, size);
   add_range(&mappings, start, size, (intptr_t)handle);
   return handle->mappings++, CUDA_SUCCESS;
 }
@@ -163,6 +176,10 @@ CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle num
   ENTER;
   struct handle *handle = live_handle(number);
   REQUIRE(handle && handle->shareable && !handle->imported, INVALID_VALUE);
+  if ((int)type == FABRIC && posing_as("fabric")) { /* 64 bytes, which name the memory and do not hold it */
+    memset(fd, 0x7f, 64);
+    return ((off_t *)fd)[1] = handle->memory->offset, CUDA_SUCCESS;
+  }
   REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !flags, INVALID_VALUE);
   REQUIRE((*(int *)fd = export_memory(handle->memory)) >= 0, OPERATING_SYSTEM);
   return CUDA_SUCCESS;
@@ -170,8 +187,9 @@ CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle num
 
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *number, void *fd, CUmemAllocationHandleType type) {
   ENTER;
-  REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
-  struct memory *memory = import_memory((intptr_t)fd);
+  bool by_fabric = (int)type == FABRIC && posing_as("fabric");
+  REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || by_fabric, NOT_SUPPORTED);
+  struct memory *memory = by_fabric ? find_memory(((off_t *)fd)[1]) : import_memory((intptr_t)fd);
   REQUIRE(memory, UNKNOWN);
   return hand_out(number, (struct handle){memory, .references = 1, .shareable = true, .imported = true});
 }

@@ -10,7 +10,7 @@ from gpucts_cases.allocator.calls import CAPTURE_MODES, POOL_KINDS
 from gpucts_cases.allocator.generate.steps import Everything
 from gpucts_cases.kits.sequences import Moves
 from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY
-from gpucts_reference.allocator import LARGE_CHUNK, MIB, Settings
+from gpucts_reference.allocator import LARGE_CHUNK, MIB, Settings, Step
 
 THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "endings")
 _HABITS = ("enters twice", "drops early", "drops anywhere", "abandons", "disturbs")
@@ -50,7 +50,7 @@ class Programs(Everything):
 
     def plan(self, length: int) -> Call:
         call = super().plan(length)
-        if "endings" not in self.themes or self.chance(0.6):
+        if "endings" not in self.themes or self.chance(0.6) or "orderly exits" in self.lacking:
             return call
         if self.model.capture:
             self.thread = self.model.capture.step.get("thread", 0)
@@ -62,6 +62,11 @@ class Programs(Everything):
         if op == "drop_pool" or pool not in self.model.pools_in_use() or "enters twice" in self.habits:
             manner = {"thread": self.thread, "current": 0 if self.model.capture else self.current}
             super().take(op, **fields, **{key: value for key, value in manner.items() if value})
+
+    def allows(self, step: Step) -> bool:
+        capture = self.model.capture.step if self.model.capture else {}
+        disturbs = capture.get("mode") == "global" and step.get("thread", 0) != capture.get("thread", 0)
+        return super().allows(step) and not (disturbs and "invalid captures" in self.lacking)
 
     def moves(self) -> Moves:
         """Those that it has not made yet come first, since a sequence is short."""
@@ -335,7 +340,7 @@ class Programs(Everything):
             self.take("cap")
 
     def fork(self) -> None:
-        if orderly := self.chance(0.6):
+        if orderly := self.chance(0.6) and "orderly exits" not in self.lacking:
             self.thread = 0
             self.pin()
         with self.perhaps_capped():

@@ -56,7 +56,10 @@ class Blocks(StepPlanner):
     def take(self, op: str, **fields: Any) -> None:
         """Leaves out a step that the contract does not allow here."""
         step = {"op": op, **fields}
-        step = without_pools([step])[0] if pools_for(self.settings) in self.lacking else step
+        if pools_for(self.settings) in self.lacking:
+            if op.endswith("_pool"):
+                return
+            (step,) = without_pools([step])
         if self.allows(step):
             self.steps.append(step)
             made = self.model.apply(step).allocated

@@ -212,3 +212,22 @@ class Reuse(Transfers):
 def deep_backlog(settings: dict[str, Any], depth: int, seed: int) -> Call:
     (planner := Reuse(seed, settings, ["peer access"])).backlog(depth)
     return planner.plan(0)
+
+
+def freed_under_a_read(settings: dict[str, Any], reader: int, asker: int) -> Call:
+    """A block of stream 1 is freed while stream `reader` has yet to read it, and `asker` wants as much."""
+    new = {"op": "new", "home": "card", "size": MIB, "stream": 1, "wait": "wait_stream"}
+    whole = {"start": 0, "at": 0, "count": MIB, "graph": False, "wait": "wait_stream"}
+    steps = [
+        *(new | {"buffer": name} for name in (0, 1)),
+        {"op": "copy", "source": 0, "target": 1, "stream": reader, "late": 100, **whole},
+        {"op": "free", "buffer": 0},
+        new | {"buffer": 2, "stream": asker},
+        {"op": "read", "buffer": 1, "stream": reader, "wait": "wait_stream"},
+    ]
+    return {"settings": settings, "steps": steps}
+
+
+def on_one_stream(call: Call) -> Call:
+    steps = [step for step in call["steps"] if step["op"] != "record_idle"]
+    return call | {"steps": [step | {"stream": 1} if "stream" in step else step for step in steps]}

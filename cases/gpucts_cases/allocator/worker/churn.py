@@ -10,6 +10,7 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.snapshots import restart_trace
 from gpucts_cases.kits.worker.card import all_segments, select_card
+from gpucts_cases.kits.worker.descriptors import allow_most_descriptors
 from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, held
 
 _STREAMS = 8
@@ -29,6 +30,7 @@ class Churn:
     def run_thread(self, thread: int) -> None:
         call, live = self.call, list[tuple[int, torch.Tensor]]()
         draw = random.Random(call["seed"] + thread)
+        shared = 0 if call.get("unshared") else 0.2
         self.left.append((stream := torch.cuda.Stream(), live))
         with torch.cuda.stream(stream):
             for number in range(thread * call["requests"], (thread + 1) * call["requests"]):
@@ -38,7 +40,7 @@ class Churn:
                 )
                 self._mark(*live[-1])
                 if len(live) > call["live"]:
-                    self._free(*live.pop(draw.randrange(len(live))), elsewhere=draw.random() < 0.2)
+                    self._free(*live.pop(draw.randrange(len(live))), elsewhere=draw.random() < shared)
                 if draw.random() < 0.005:
                     torch.cuda.empty_cache()
 
@@ -95,6 +97,7 @@ def churn(call: Call, host: Host) -> Observation:
     native = "backend" not in call
     host.need(*["async backend"] * (not native))
     select_card(call, host)
+    allow_most_descriptors()  # some HIP releases hold one for each chunk
     if "history" in call:
         host.need("programs")
         restart_trace(max_entries=call["history"])

@@ -16,16 +16,15 @@ _BUSY_CYCLES = 40_000_000
 
 
 def _card_of(driver: Driver, block: torch.Tensor) -> int:
-    card: int = driver.properties(handle := driver.retain(block.data_ptr())).location.id
-    driver.release(handle)
-    return card
+    """The handle is not released: some HIP releases take no reference, and would free the memory."""
+    return int(driver.properties(driver.retain(block.data_ptr())).location.id)
 
 
 def pass_through(call: Call, host: Host) -> Observation:
     """The peer copies a pattern into each block, old or new, and reads it back. Some go under that work."""
     host.need("peer access")
     select_card(call, host)
-    driver, other = Driver(host.backend, str(host.library), host.index), int(host.findings["peer_card"])
+    driver, other = Driver(host.backend, str(host.library), host.index), host.peer
     kernels = kernels_of(host)
     kept, blocks, expandable = [], [], set()
     new, before = partial(torch.empty, dtype=torch.uint8, device=host.torch_device), call.get("before", ())
@@ -44,7 +43,7 @@ def pass_through(call: Call, host: Host) -> Observation:
         flags = [
             access(driver, address, other) for address in ends if call["settings"]["expandable_segments"]
         ]
-        asks = call["settings"]["expandable_segments"] and host.backend == "cuda"  # HIP's Retain is unsafe
+        asks = call["settings"]["expandable_segments"]
         homes = [_card_of(driver, each) == each.device.index for each in (block, source) * asks]
         if entry["keep"]:
             kept.append(block)

@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import os
 import re
+import signal
+import time
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +18,7 @@ from gpucts_cases.allocator.worker.pools import STREAMS, Pool, Threads, lender_o
 from gpucts_cases.allocator.worker.readings import BUSY_CYCLES, Reader
 from gpucts_cases.allocator.worker.snapshots import SMALL_CHUNK, Snapshots, current_settings
 from gpucts_cases.allocator.worker.trap import Trap
+from gpucts_cases.kits.worker.card import other_card
 from gpucts_cases.kits.worker.kernels import Kernels, Token, kernels_of
 
 REPLAYED = 1_000_003  # added to the pattern that a graph writes; odd, so that no checksum loses it
@@ -61,6 +64,18 @@ def is_capture_error(error: BaseException) -> bool:
     return bool(re.search(r"(CUDA|HIP)( driver)? error: .*captur", str(error)))
 
 
+def _wait_for(child: int) -> int | str:
+    """Its exit status. The wait is counted in polls, which a job that is suspended does not use up."""
+    for _ in range(3000):
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status)
+        time.sleep(0.01)
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+    return "a hang"
+
+
 def _span(data: torch.Tensor) -> range:
     return range(data.data_ptr(), data.data_ptr() + len(data))
 
@@ -72,7 +87,7 @@ class Program:
         """If `brief`, nobody will look at the contents."""
         self.crowded, self.ballast = call.get("crowded", False), list[int]()
         self.reads, self.brief = not (brief or call.get("untouched")), brief
-        self.bystander = int(host.findings["peer_card"]) if call.get("other_card") else -1
+        self.bystander = other_card(call, host)
         self.host, self.trap, self.kernels = host, trap, kernels_of(host) if self.reads else Token()
         self.host_kernels = Kernels() if self.reads else Token()
         self.streams = streams_of(host.index)
@@ -233,7 +248,7 @@ class Program:
         while self.ballast:
             driver.release(self.ballast.pop())
         if spare is not None:
-            free = torch.cuda.mem_get_info(self.host.index)[0]
+            free = torch.cuda.mem_get_info(self.host.index)[0] // SMALL_CHUNK * SMALL_CHUNK
             self.ballast.append(driver.create(-((spare - free) // SMALL_CHUNK) * SMALL_CHUNK))
 
     def refuse(self, **plan: Any) -> None:
@@ -263,7 +278,9 @@ class Program:
             self.blocks.clear()
             self.pinned.clear()
             ctypes.pythonapi.Py_Exit(0) if orderly else os._exit(0)
-        self.seen["exit status"] = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        self.seen["exit status"] = status = _wait_for(child)
+        if status == "a hang":
+            self.seen["stopped"] = "another would take the call past its time limit"
 
     # Pools
 

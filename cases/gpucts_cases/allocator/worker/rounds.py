@@ -1,6 +1,7 @@
 """Worker side: the same few steps, round after round."""
 
 import gc
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -10,8 +11,10 @@ from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.pools import Threads, streams_of
 from gpucts_cases.allocator.worker.sequence import Observer, play
 from gpucts_cases.kits.worker.card import all_segments, card_gauge, segment_kinds, select_card
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, held
-from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
+from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, held
+from gpucts_cases.kits.worker.leaks import find_leaks, follow_up, gives_back
+
+BESIDE_A_LIVE_BLOCK = 200 << 20
 
 
 def repeat_cycle(call: Call, host: Host) -> Observation:
@@ -78,10 +81,23 @@ class ReleaseRounds:
         self._threads.close()
 
 
+def _returns_beside_a_live_block() -> bool:
+    """An expandable segment then keeps its address range, which no round does."""
+    live = torch.ones(2**21, dtype=torch.uint8, device="cuda")
+
+    def fill_the_cache() -> Callable[[], None]:
+        live.new_empty(BESIDE_A_LIVE_BLOCK)[-1:].fill_(1)
+        torch.cuda.synchronize()
+        return torch.cuda.empty_cache
+
+    return gives_back(fill_the_cache, lambda: card_gauge()[DEVICE_MEMORY], BESIDE_A_LIVE_BLOCK // 2)
+
+
 def fill_and_release(call: Call, host: Host) -> Observation:
     with closing(ReleaseRounds(call, host)) as rounds:
-        leaks = find_leaks(rounds, call, host)
-    return {"leaks": leaks, "process": rounds.moments, "expandable": sorted(rounds.expandable)}
+        seen: Observation = {"leaks": find_leaks(rounds, call, host)}
+    seen["returned"] = _returns_beside_a_live_block()
+    return seen | {"process": rounds.moments, "expandable": sorted(rounds.expandable)}
 
 
 class SequenceRounds:

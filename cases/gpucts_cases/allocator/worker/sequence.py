@@ -9,17 +9,15 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
+from gpucts_cases.allocator.worker.needs import sequence_needs
 from gpucts_cases.allocator.worker.pools import lender_of, listed_segments
 from gpucts_cases.allocator.worker.program import Program, is_capture_error
 from gpucts_cases.allocator.worker.readings import host_checksum, is_pinned, pinned_statistics
 from gpucts_cases.allocator.worker.snapshots import current_settings
 from gpucts_cases.allocator.worker.trap import Trap
 from gpucts_cases.kits.worker.card import select_card
-from gpucts_cases.kits.worker.options import pools_for
 from gpucts_cases.kits.worker.remote import Remote
 
-_PLAIN_STEPS = {"allocate", "write", "read", "free", "record_stream", "free_busy", "empty_cache", "cap"}
-_PLAIN_STEPS |= {"capture", "replay", "drop_graph", "drop_pool"}
 _abandoned: list[object] = []
 """After an error, freeing a sequence's pools and graphs in any order could add an abort of our making."""
 
@@ -53,7 +51,7 @@ class Observer:
         self.ops = {step["op"] for step in self.steps}
         refused = {step["function"] for step in self.steps if "function" in step}
         torch.cuda.synchronize()  # the trap needs a driver that has started
-        self.program = Program(call, host, Trap(refused) if refused else None, brief)
+        self.program = Program(call, host, Trap(refused, host) if refused else None, brief)
         self.refusals = 0
         _times_observed()
 
@@ -156,26 +154,8 @@ class Observer:
         return seen
 
 
-def _require_features(call: Call, host: Host) -> None:
-    host.need(*["exhaustion"] * call.get("crowded", False), *["peer access"] * call.get("other_card", False))
-    for step in call["steps"]:
-        host.need(
-            step.get("kind", ""), *["no_split"] * step.get("no_split", False), *step.get("settings", ())
-        )
-        host.need(*["pinned statistics"] * step.get("statistics", "").endswith("_host"))
-        host.need(*[pools_for(call["settings"])] * (step.get("pool") is not None))
-        host.need(
-            *["invalid captures"] * (step.get("failure") == "synchronize" or step.get("mode") == "global")
-        )
-        host.need(
-            *["refusals"] * (step["op"] == "refuse"),
-            *["programs"]
-            * (step["op"] not in _PLAIN_STEPS or bool(step.keys() & {"raw", "reset", "host", "replaying"})),
-        )
-
-
 def play(call: Call, host: Host) -> Observation:
-    _require_features(call, host)
+    host.need(*sequence_needs(call))
     host.retire()  # unless all goes well
     if call.get("exit"):
         return _play_and_exit(call, host)

@@ -156,8 +156,7 @@ class Snapshots:
         return [
             [address, ACCESS["read-write"]]
             for address, size in sorted(freed)
-            if size > SMALL_CHUNK and self.driver.backend == "cuda"
-            if self.driver.allocation_at(address) == (address, size)
+            if size > SMALL_CHUNK and self.driver.allocation_at(address) == (address, size)
         ]
 
     def _reservation(self, address: int, size: int) -> Reservation:

@@ -175,4 +175,4 @@ class Lines:
 
 
 def cards_of(host: Host) -> dict[str, int]:
-    return {"card": host.index} | ({"peer": int(peer)} if (peer := host.findings.get("peer_card")) else {})
+    return {"card": host.index} | ({} if host.peer is None else {"peer": host.peer})

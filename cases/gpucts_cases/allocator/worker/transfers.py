@@ -5,6 +5,7 @@ import itertools
 import torch
 
 from gpucts.host import Call, Host, Observation
+from gpucts_cases.allocator.worker.needs import transfer_needs
 from gpucts_cases.allocator.worker.transfer_lines import Lines, cards_of
 from gpucts_cases.kits.worker.card import card_gauge, segment_kinds, select_card
 from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
@@ -47,8 +48,7 @@ class TransferRounds:
 
 
 def transfer(call: Call, host: Host) -> Observation:
-    homes = {step.get("home") for step in call["steps"]}
-    host.need("concurrency", *["peer access"] * ("peer" in homes), *["async backend"] * ("backend" in call))
+    host.need(*transfer_needs(call))
     rounds = TransferRounds(call, host)
     host.retire()  # unless all goes well
     before = rounds.read_gauges()

@@ -1,7 +1,7 @@
 """Stands between torch's allocator and the driver: it counts what torch holds, and refuses calls on demand.
 
-torch reaches the virtual memory calls through a table of pointers, and the runtime through its library's
-offset table. Each such slot is found by the function's address, and pointed at a callback.
+torch reaches CUDA's virtual memory calls through a table of pointers, and CUDA's runtime and all of HIP
+through its library's offset table. Each slot is found by the function's address, and pointed at a callback.
 """
 
 import ctypes
@@ -11,7 +11,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from gpucts.host import Unsupported
+from gpucts.host import Host, Unsupported
+from gpucts_cases.kits.worker.driver import Driver
 
 REFUSABLE = (
     *("cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess", "cudaMalloc"),
@@ -28,7 +29,17 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 5)  # none has 
 _TABLE_WORDS = 64
 
 
-def _addresses_of(name: str) -> set[int]:
+def _hip_addresses_of(name: str, library: str) -> set[int]:
+    """Calls are named as in CUDA on either backend, so that a reproducer runs on both."""
+    hip, own = ctypes.CDLL(library), re.sub("^cu(da)?", "hip", name)
+    names = [own, "hipHostMalloc"] if name == "cudaHostAlloc" else [own]
+    symbols = [
+        getattr(scope, each) for scope in (ctypes.CDLL(None), hip) for each in names if hasattr(scope, each)
+    ]
+    return {ctypes.cast(each, ctypes.c_void_p).value or 0 for each in symbols}
+
+
+def _cuda_addresses_of(name: str) -> set[int]:
     driver, entry = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     driver.cuGetProcAddress(name.encode(), ctypes.byref(entry), 11030, ctypes.c_uint64(0))
     symbols = [getattr(scope, name) for scope in (ctypes.CDLL(None), driver) if hasattr(scope, name)]
@@ -48,18 +59,25 @@ def _data_of(library: str) -> dict[int, bytes]:
 
 
 @functools.cache
-def find_slots(name: str) -> list[ctypes.c_uint64]:
+def find_slots(name: str, backend: str, library: str) -> list[ctypes.c_uint64]:
     """There are none where this build of torch calls the function in another way."""
-    data = _data_of("torch_cuda" if name == "cudaHostAlloc" else "c10_cuda")
-    words = [re.escape(bytes(ctypes.c_uint64(address))) for address in _addresses_of(name)]
+    if backend == "rocm":
+        addresses = _hip_addresses_of(name, library)
+        data = _data_of("c10_hip") | (_data_of("torch_hip") if name == "cudaHostAlloc" else {})
+    else:
+        addresses = _cuda_addresses_of(name)
+        data = _data_of("torch_cuda" if name == "cudaHostAlloc" else "c10_cuda")
+    words = [re.escape(bytes(ctypes.c_uint64(address))) for address in addresses]
     places = {start + at.start() for word in words for start in data for at in re.finditer(word, data[start])}
     return [ctypes.c_uint64.from_address(place) for place in places if not place % 8]
 
 
 class Trap:
-    def __init__(self, functions: set[str]) -> None:
+    def __init__(self, functions: set[str], host: Host) -> None:
         """It must be able to refuse these."""
-        if missing := [name for name in functions if not find_slots(name)]:
+        self._driver = Driver(host.backend, str(host.library), host.index, context=False)
+        slots_of = functools.partial(find_slots, backend=host.backend, library=str(host.library))
+        if missing := [name for name in functions if not slots_of(name)]:
             raise Unsupported(f"this build of torch does not call {missing[0]} through a pointer of its own")
         self.refusals = 0
         self.armed = False
@@ -68,7 +86,7 @@ class Trap:
         self._taken: dict[tuple[str, int], int] = {}
         self._replaced: list[tuple[ctypes.c_uint64, int, object]] = []
         for name in {*functions, *_TAKES, *_GIVES_BACK}:
-            for slot in find_slots(name):
+            for slot in slots_of(name):
                 page = ctypes.c_void_p(ctypes.addressof(slot) & -mmap.PAGESIZE)
                 ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE)
                 callback = _SIGNATURE(functools.partial(self._call, name, _SIGNATURE(slot.value)))
@@ -96,6 +114,8 @@ class Trap:
             plan["nth"] -= 1
             if plan["nth"] == 0 or (plan["nth"] < 0 and plan["lasting"]):
                 self.refusals += 1
+                if self._driver.backend == "rocm":  # torch must clear it, or a later launch reports it
+                    self._driver.set_last_error(plan["error"])
                 return int(plan["error"])
         status: int = real(*arguments)
         if name in _TAKES and not status:

@@ -12,6 +12,7 @@ from gpucts.host import Call, Host, Observation
 from gpucts_cases.ipc.worker.side import Side
 from gpucts_cases.kits.worker.card import card_gauge
 from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
+from gpucts_cases.kits.worker.options import mode_of
 from gpucts_cases.kits.worker.remote import Remote
 
 _ENDINGS = ("exit", "kill")
@@ -123,7 +124,7 @@ class Group:
         others = (
             self.owners[other] for other in self.homes.keys() - self.letters if self.homes[other] == home
         )
-        if owner not in (home, *others) and self.host.backend == "cuda" and not self.call.get("brief"):
+        if owner not in (home, *others) and not self.call.get("brief"):
             return self.side(home).drop_last_import(name)
         self.side(home).drop(name)
         return None
@@ -170,15 +171,19 @@ def _named_sides(steps: list[dict[str, Any]]) -> set[int]:
 
 
 def _event_files(pid: int) -> list[str]:
-    """CUDA and torch keep shared events and counts in files, which a killed process leaves behind."""
+    """The drivers and torch keep shared events and counts in files, which a killed process leaves behind."""
     with suppress(OSError):  # it may have crashed
-        return re.findall(r"/dev/shm/(?:cuda\.shm|torch_)\S+", Path(f"/proc/{pid}/maps").read_text())
+        maps = Path(f"/proc/{pid}/maps").read_text()
+        mapped: list[str] = re.findall(r"/dev/shm/(?:cuda\.shm|torch_|hip_)\S+", maps)
+        # Older HIP makes up a name with mkstemp, and leaves that file too.
+        stubs = [f"/tmp/{name}" for name in re.findall(r"/dev/shm/hip_(event\w{6})\b", maps)]
+        return mapped + stubs
     return []
 
 
 def play(call: Call, host: Host) -> Observation:
-    host.need(*("groups" for step in call["steps"] if step.keys() & {"to", "signal", "delay"}))
-    host.need(*["peer access"] * call.get("other_card", False), *["pools"] * call.get("pooling", False))
+    host.need(*["second card"] * call.get("other_card", False), *["pools"] * call.get("pooling", False))
+    host.need(*("orderly exits" for step in call["steps"] if step["op"] == "exit"))
     steps = []
     with closing(SequenceRounds(call, host)) as group:
         for number, step in enumerate(call["steps"], 1):
@@ -234,7 +239,10 @@ class SequenceRounds(Group):
         quick = all(
             step["op"] not in _UNREPEATABLE and not step.keys() & {"times", "untouched"} for step in steps
         )
-        if not quick or not steps or self.host.backend != "cuda":
+        pinned = (
+            "classic-handle-pins-memory" in self.host.known and mode_of(self.call["settings"]) == "classic"
+        )
+        if not quick or not steps or pinned:
             return {}
         self.call = self.call | {"steps": steps, "brief": True}
         for side in self.sides.values():

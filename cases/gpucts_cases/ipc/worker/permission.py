@@ -1,10 +1,11 @@
-"""Worker side: may two processes fetch each other's file descriptors, as torch's importer does?"""
+"""Worker side: may two processes fetch each other's file descriptors, as torch's importer does? Need they?"""
 
 import os
 from multiprocessing.connection import Connection
 
 from gpucts.host import Call, Host, Observation
 from gpucts.worker.linux import pidfd_getfd, pidfd_open
+from gpucts_cases.kits.worker.driver import Driver
 
 
 def refusal(pid: int, fd: int) -> str | None:
@@ -29,4 +30,5 @@ def fetch_both_ways(call: Call, host: Host) -> Observation:
         theirs, fd = peer.connection.recv()
     ours = refusal(peer.pid, fd)
     peer.kill()
-    return {"refusal": ours or theirs}
+    driver = Driver(host.backend, str(host.library), host.index, context=False)
+    return {"refusal": ours or theirs, "fabric handles": driver.has_fabric_handles()}

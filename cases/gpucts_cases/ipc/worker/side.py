@@ -15,7 +15,7 @@ import torch
 import torch.multiprocessing  # registers how tensors are pickled
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.kits.worker.card import all_segments, select_card
+from gpucts_cases.kits.worker.card import all_segments, other_card, select_card
 from gpucts_cases.kits.worker.descriptors import use_up_descriptors
 from gpucts_cases.kits.worker.driver import Driver
 from gpucts_cases.kits.worker.gauges import held
@@ -47,8 +47,9 @@ class Side:
         self.messaging = _on_a_thread(call.get("messaging_threads"))
         self.pools = call.get("pooling")
         self.receiving_stream = torch.cuda.Stream() if call.get("receiving_streams") else None
-        self.receiving_card = int(host.findings.get("peer_card", -1)) if call.get("other_card") else -1
+        self.receiving_card = other_card(call, host)
         self.kernels = Token() if call.get("brief") else kernels_of(host)
+        self.on_fabric = "fabric_handles" in host.findings
         self.sends_empty = "empty tensors" not in host.cannot
         self.tensors: dict[int, torch.Tensor] = {}
         self.resizes = call.get("resizing_storages")
@@ -139,7 +140,14 @@ class Side:
         return self.receiving_card if companion % 2 and self.receiving_card >= 0 else self.driver.index
 
     def receive(self, tensor: int, message: bytes) -> dict[str, Any]:
-        return dict(self.messaging(lambda: self._receive(tensor, message)))
+        try:
+            return dict(self.messaging(lambda: self._receive(tensor, message)))
+        except RuntimeError as error:
+            first, newline, rest = str(error).partition("\n")
+            # The defects of fabric handles give the same errors as a wrong fd does elsewhere.
+            where = "on import, with fabric handles" if self.on_fabric else "on import"
+            error.args = (f"{first} ({where}){newline}{rest}",)
+            raise
 
     def _receive(self, tensor: int, message: bytes) -> dict[str, Any]:
         with torch.cuda.stream(self.receiving_stream), torch.cuda.device(self.receiving_card):

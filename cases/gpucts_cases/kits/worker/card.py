@@ -1,6 +1,7 @@
 """Choose the card, and see what this torch's allocator has."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,12 +10,18 @@ from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.worker.driver import Driver
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
 from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
+from gpucts_cases.kits.worker.remote import Remote
 
 
 def select_card(call: Call, host: Host) -> None:
     host.need(mode_of(call["settings"]), *call["settings"])
     torch.cuda.set_device(host.index)
     torch.cuda.empty_cache()  # whatever this worker's last call left
+
+
+def other_card(call: Call, host: Host) -> int:
+    """For torch.cuda.device, which takes -1 to mean the current card."""
+    return host.peer if call.get("other_card") and host.peer is not None else -1
 
 
 def all_segments() -> list[dict[str, Any]]:
@@ -51,12 +58,17 @@ def look_around(call: Call, host: Host) -> Observation:
     # Last, because setting one option resets the others.
     lacking |= {name: f"option {name}" for name in LATER_OPTIONS if not _knows_option(name)}
     driver = Driver(host.backend, str(host.library), host.index, context=False)  # torch may be wrong
-    others = [other for other in range(driver.device_count()) if other != host.index]
     return {
         "lacking": lacking,
         "ignores_expandable": ignores_expandable,
-        "reachable_from": [other for other in others if driver.can_be_accessed_by(other)],
+        "has_profiler_threads": "librocprofiler-sdk" in Path("/proc/self/maps").read_text(),
+        "peer_access": host.peer is not None and driver.can_be_accessed_by(host.peer),
     }
+
+
+def exit_unused(call: Call, host: Host) -> Observation:
+    """A second process ends as a script does, without having touched the card."""
+    return {"exit status": Remote(host, repr).exit()}
 
 
 def _refuses_pool(host: Host) -> bool:

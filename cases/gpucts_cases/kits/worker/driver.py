@@ -48,11 +48,12 @@ STRUCTS: dict[type[ctypes.Structure], dict[str, str]] = {
 NO_ACCESS, READ, READ_WRITE = 0, 1, 3
 ACCESS = {"none": NO_ACCESS, "read": READ, "read-write": READ_WRITE}
 PINNED = ON_DEVICE = POSIX_FD = 1
-NOT_SHAREABLE = 0
+NOT_SHAREABLE, FABRIC = 0, 8
 RELAXED = 2
 MINIMUM, RECOMMENDED = 0, 1
 INVALID_VALUE, OUT_OF_MEMORY, ILLEGAL_ADDRESS, NOT_SUPPORTED = 1, 2, 700, 801
 VIRTUAL_MEMORY_ATTRIBUTE = {"cuda": 102, "rocm": 89}
+MEMORY_POOLS_ATTRIBUTE = {"cuda": 115, "rocm": 88}
 COMPUTE_CAPABILITY = (75, 76)
 
 CONSTANTS: dict[str, dict[str, int]] = {
@@ -64,6 +65,7 @@ CONSTANTS: dict[str, dict[str, int]] = {
         "CU_MEM_LOCATION_TYPE_DEVICE": ON_DEVICE,
         "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR": POSIX_FD,
         "CU_MEM_HANDLE_TYPE_NONE": NOT_SHAREABLE,
+        "CU_MEM_HANDLE_TYPE_FABRIC": FABRIC,
         "CU_MEM_ALLOC_GRANULARITY_MINIMUM": MINIMUM,
         "CU_MEM_ALLOC_GRANULARITY_RECOMMENDED": RECOMMENDED,
         "CU_STREAM_CAPTURE_MODE_RELAXED": RELAXED,
@@ -72,6 +74,7 @@ CONSTANTS: dict[str, dict[str, int]] = {
         "CUDA_ERROR_ILLEGAL_ADDRESS": ILLEGAL_ADDRESS,
         "CUDA_ERROR_NOT_SUPPORTED": NOT_SUPPORTED,
         "CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED": VIRTUAL_MEMORY_ATTRIBUTE["cuda"],
+        "CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED": MEMORY_POOLS_ATTRIBUTE["cuda"],
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": COMPUTE_CAPABILITY[0],
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": COMPUTE_CAPABILITY[1],
     },
@@ -91,6 +94,7 @@ CONSTANTS: dict[str, dict[str, int]] = {
         "hipErrorIllegalAddress": ILLEGAL_ADDRESS,
         "hipErrorNotSupported": NOT_SUPPORTED,
         "hipDeviceAttributeVirtualMemoryManagementSupported": VIRTUAL_MEMORY_ATTRIBUTE["rocm"],
+        "hipDeviceAttributeMemoryPoolsSupported": MEMORY_POOLS_ATTRIBUTE["rocm"],
     },
 }
 
@@ -130,12 +134,12 @@ FUNCTIONS = {
     "exchange_capture_mode": _same("ThreadExchangeStreamCaptureMode", POINTER(c_int)),
     "memory_info": _v2("MemGetInfo", _Out, _Out),
     "malloc": Function("cuMemAlloc_v2", "hipMalloc", (_Out, c_size_t)),
-    "address_range": Function("cuMemGetAddressRange_v2", "", (_Out, _Out, _Word)),
+    "address_range": _v2("MemGetAddressRange", _Out, _Out, _Word),
     "free": Function("cuMemFree_v2", "hipFree", (_Word,)),
     "write": _v2("MemcpyHtoD", _Word, c_void_p, c_size_t),
     "read": _v2("MemcpyDtoH", c_void_p, _Word, c_size_t),
     "host_malloc": Function("cuMemAllocHost_v2", "", (_Out, c_size_t)),
-    "write_later": Function("cuMemcpyHtoDAsync_v2", "", (_Word, c_void_p, c_size_t, _Word)),
+    "write_later": _v2("MemcpyHtoDAsync", _Word, c_void_p, c_size_t, _Word),
     "read_later": Function("cuMemcpyDtoHAsync_v2", "", (c_void_p, _Word, c_size_t, _Word)),
     "fill": _v2("MemsetD32", _Word, c_uint, c_size_t),
     "load": _same("ModuleLoadData", _Out, c_void_p),
@@ -213,6 +217,11 @@ class Driver:
         else:
             self._library.cuGetErrorName(status, byref(name := c_char_p()))
         return (name.value or b"no name").decode()
+
+    def set_last_error(self, status: int) -> None:
+        """As a HIP call that fails does. There is no setter, so one fails that a capture allows."""
+        size = 2**50 if status == OUT_OF_MEMORY else 0
+        self._status("create", _Word(), size, self._wanted(shareable=False), 0)
 
     # The library and the card
 
@@ -323,15 +332,30 @@ class Driver:
         self.call("set_access", address, size, AccessDescriptor(self._location(device), access), 1)
 
     def allocation_at(self, address: int) -> tuple[int, int] | None:
-        """Its start and size. On CUDA only."""
-        start, size = _Word(), _Word()
-        return None if self._status("address_range", start, size, address) else (start.value, size.value)
+        """Its start and size."""
+        try:
+            self.call("address_range", start := _Word(), size := _Word(), address)
+        except DriverError:
+            return None
+        return start.value, size.value
 
     def get_access(self, address: int, device: int | None = None) -> int:
         return self._result("get_access", self._location(device), address)
 
     def export_fd(self, handle: int) -> int:
         return self._result("export", handle, POSIX_FD, 0)
+
+    def has_fabric_handles(self) -> bool:
+        """Some cards create such memory, and refuse only to export it."""
+        try:
+            handle = self._result(
+                "create", self.granularity(), Properties(PINNED, FABRIC, self._location()), 0
+            )
+        except DriverError:
+            return False
+        refused = self._status("export", (c_int * 16)(), handle, FABRIC, 0)
+        self.release(handle)
+        return not refused
 
     def import_fd(self, fd: int, by_pointer: bool = False) -> int:
         """CUDA, and HIP from 7.1, take the fd's value. Older HIP takes a pointer, and crashes on a value."""

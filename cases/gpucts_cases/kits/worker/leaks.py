@@ -217,6 +217,25 @@ def _holds_back(rounds: Rounds, step: int) -> bool:
     return True
 
 
+def gives_back(take: Callable[[], Callable[[], None]], read_card: Callable[[], int], least: int) -> bool:
+    """Whether in any try the card's gauge falls by `least` bytes at the release that `take` returns.
+
+    Each try compares with a rest as long, in random order, so a tenant hides the fall in half at most.
+    """
+    slot = 0.002
+    for _ in range(PAIRS_TO_FAIL):
+        fall = 0
+        for sign, action in _UNSEEDED.sample([(1, take()), (-1, lambda: None)], 2):
+            before, started = read_card(), time.monotonic()
+            action()
+            time.sleep(max(0, started + slot - time.monotonic()))
+            fall += sign * (before - read_card())
+        if fall >= least:
+            return True
+        slot = min(2 * slot, 0.1)  # a driver may free in the background
+    return False
+
+
 def _freed_by_exit(ours: Rounds, count: int, call: Call, host: Host) -> int:
     """Tells our own loss from that to a tenant which reacts to our work."""
     theirs = Remote(host, type(ours), call)

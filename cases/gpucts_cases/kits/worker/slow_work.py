@@ -7,11 +7,13 @@ Every operator's script embeds this file, so it does without the long binding in
 
 import ctypes
 import functools
+import time
 from collections.abc import Callable
 
 import torch
 
 _CYCLES_PER_NANOSECOND = 2
+_clock_rates: dict[int, float] = {}
 _LINGERING_PTX = b"""
 .version 6.0
 .target sm_50
@@ -32,10 +34,33 @@ again:
 
 
 def linger(cycles: int) -> None:
-    """On the current stream. Where the driver will not, torch's kernel does it, or says what is wrong."""
+    """For as long as these cycles take at 2 GHz, on the current stream.
+
+    Where the driver will not, torch's kernel does it, or says what is wrong.
+    """
     stream, nanoseconds = torch.cuda.current_stream(), cycles // _CYCLES_PER_NANOSECOND
     if torch.version.hip or _lingering_launch(stream.device_index)(stream.cuda_stream, nanoseconds):
+        if stream.device_index not in _clock_rates and not torch.cuda.is_current_stream_capturing():
+            _clock_rates[stream.device_index] = _measure_clock_rate(stream)
+        rate = _clock_rates.get(stream.device_index, _CYCLES_PER_NANOSECOND)
+        torch.cuda._sleep(int(nanoseconds * rate))  # noqa: TID251
+
+
+def _measure_clock_rate(stream: torch.cuda.Stream) -> float:
+    """Cycles per nanosecond. Most cards count at their cores' rate, and some at 100 MHz."""
+
+    def nanoseconds(cycles: int) -> int:
+        stream.synchronize()
+        started = time.perf_counter_ns()
         torch.cuda._sleep(cycles)  # noqa: TID251
+        stream.synchronize()
+        return time.perf_counter_ns() - started
+
+    overhead = min(nanoseconds(0) for _ in range(3))
+    for cycles in (1 << bits for bits in range(18, 28, 2)):
+        if (taken := min(nanoseconds(cycles) for _ in range(3)) - overhead) > 2_000_000:
+            return cycles / taken
+    return _CYCLES_PER_NANOSECOND
 
 
 @functools.cache

@@ -1,0 +1,75 @@
+"""Each feature is taken away in turn. A case skips only for its subject, and plans only what can run."""
+
+import inspect
+import itertools
+from types import SimpleNamespace
+
+import hypothesis
+import pytest
+
+from gpucts.subsystem import Support
+from gpucts_cases.allocator import test_peer, test_programs, test_rounds, test_steps
+from gpucts_cases.allocator.subsystem import FEATURES
+from gpucts_cases.allocator.worker.needs import sequence_needs, transfer_needs
+
+SUBJECTS = {
+    "peer access": {"peer_access", "release_between_cards"},
+    "second card": {"another_card"},
+    "invalid captures": {"invalid_capture"},
+    "refusals": {"refused"},
+    "async backend": {"async_backend"},
+    "exhaustion": {"full_card"},
+    "programs": {"programs", "long_programs", "full_card", "another_card", "refused", "checkpoints"}
+    | {"release_by_other_routes"},
+    **{variable: {"variable"} for variable in FEATURES if variable.startswith("PYTORCH")},
+}
+NEVER_ALONE = {"classic", "concurrency"}
+"""No survey finds these lacking."""
+
+
+class Skipped(Exception):
+    pass
+
+
+class Planning(SimpleNamespace):
+    """Stands in for `check`, and keeps the calls."""
+
+    def needs(self, *features):
+        if self.support.cannot.keys() & features:
+            raise Skipped
+
+    def __call__(self, checked, source=None, examples=None, *, fixed=()):
+        self.calls += fixed
+        if source is not None:
+            few = hypothesis.settings(max_examples=2, derandomize=True, deadline=None, database=None)
+            few(hypothesis.given(source)(lambda call: self.calls.append(call)))()
+
+
+def cases():
+    for module in test_peer, test_programs, test_rounds, test_steps:
+        for name, function in inspect.getmembers(module, inspect.isfunction):
+            choices = {mark.args[0]: mark.args[1] for mark in getattr(function, "pytestmark", ())}
+            for values in itertools.product(*choices.values()) if name.startswith("test_") else ():
+                yield name.removeprefix("test_"), function, dict(zip(choices, values, strict=True))
+
+
+def needs_of(call):
+    steps = call.get("steps", [])
+    needs = transfer_needs if any("buffer" in step for step in steps) else sequence_needs
+    return {*call.get("settings", ()), *(needs(call) if steps and "checkpoint" not in str(steps) else ())}
+
+
+@pytest.mark.parametrize("feature", [name for name in FEATURES if name not in NEVER_ALONE])
+def test_without_a_feature_the_other_cases_plan_only_what_can_run(feature):
+    support = Support(can=[name for name in FEATURES if name != feature], cannot={feature: "taken away"})
+    skipped, unrunnable = set(), set()
+    for name, function, arguments in cases():
+        if arguments.get("mode") == feature:
+            continue
+        check = Planning(support=support, profile="smoke", seed=0, calls=[])
+        try:
+            function(check, **arguments)
+        except Skipped:
+            skipped.add(name)
+        unrunnable |= {name for call in check.calls if feature in needs_of(call)}
+    assert (skipped, unrunnable) == (SUBJECTS.get(feature, set()), set())
