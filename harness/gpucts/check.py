@@ -255,7 +255,8 @@ class Check:
             notes.append(f"flaky: this input failed in {finding.hits} of {finding.tries} runs{otherwise}")
         if self.support.stand_in:
             notes.append(f"ran on a stand-in: {self.support.stand_in}")
-        notes += evidence.opinions(checked, failure, self._tester, self._cpu())
+        if not finding.flaky:  # one right result elsewhere would say nothing
+            notes += evidence.opinions(checked, failure, self._tester, self._cpu())
         tries = (3 if finding.flaky else 1) * (self._turn.left > _SECONDS_FOR_A_SCRIPT)
         files, drift = evidence.short_script(checked, failure, self._tester, tries)
         notes += drift

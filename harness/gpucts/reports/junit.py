@@ -76,7 +76,7 @@ def _details(case: CaseResult) -> list[str]:
         amounts = [f"{case.examples} examples", *(f"{count} {unit}" for unit, count in case.judged.items())]
         weak = f"; {case.weak} more only weakly" if case.weak else ""
         lines.append(f"judged {', '.join(amounts)}{weak}")
-    if case.worst:
+    if case.worst and not case.outcome.red:  # it is the worst of the allowed results only
         lines.append(f"worst error, {case.worst.share:.3g} of its tolerance: {case.worst.where}")
     lines += [f"{count} results excused by known defect {name}" for name, count in case.excused.items()]
     lines += [f"{count} calls steered around known defect {name}" for name, count in case.steered.items()]

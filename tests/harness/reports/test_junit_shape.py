@@ -5,7 +5,7 @@ from junit_shape import JUnitSchema
 from lxml import etree
 
 from gpucts.reports import junit
-from gpucts.reports.record import CaseResult, Outcome, RunRecord
+from gpucts.reports.record import CaseResult, Outcome, RunRecord, WorstError
 
 CASES = [CaseResult("op.a", Outcome.PASSED, seconds=0.25), CaseResult("op.b", Outcome.FAILED, "wrong", 1.5)]
 SOUND = junit.render(RunRecord("cpu", cases=CASES)).decode()
@@ -54,3 +54,9 @@ def test_a_schema_is_asked_too(tmp_path):
     (tmp_path / "empty.xsd").write_text('<schema xmlns="http://www.w3.org/2001/XMLSchema"/>')
     with pytest.raises(etree.DocumentInvalid):
         JUnitSchema(tmp_path / "empty.xsd").assertValid(etree.fromstring(SOUND.encode()))
+
+
+@pytest.mark.parametrize(("outcome", "shown"), [(Outcome.PASSED, True), (Outcome.FAILED, False)])
+def test_a_failed_case_has_no_worst_error_within_its_tolerance(outcome, shown):
+    case = CaseResult("op.a", outcome, worst=WorstError(0.04, "x = 1"))
+    assert (b"worst error" in junit.render(RunRecord("cpu", cases=[case]))) == shown
