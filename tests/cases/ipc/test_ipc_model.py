@@ -79,7 +79,9 @@ def test_a_host_that_forbids_pidfd_getfd_gets_a_skip_with_the_remedy():
     seen = {
         "refusal": refusal,
         "lacking": {},
-        "reachable_from": [],
+        "peer_access": False,
+        "fabric handles": False,
+        "has_profiler_threads": False,
         "ignores_expandable": False,
     }
     support = survey(Device("cuda", environment={"torch": "2.11.0"}), lambda *arguments: seen)
