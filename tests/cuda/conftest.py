@@ -58,7 +58,7 @@ def judge(python):
         def judge(subsystem, checked, call, fault, without=None, backend="cuda"):
             if subsystem.name not in hosts:
                 hosts[subsystem.name] = Tester(workers, device, subsystem, [], 60).host
-            if (key := repr(call)) not in observations:
+            if (key := repr((checked.name, call))) not in observations:
                 observations[key] = workers.run(
                     checked.run, call, hosts[subsystem.name], checked.worker(call), True, 60
                 )

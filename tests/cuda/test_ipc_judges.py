@@ -4,7 +4,7 @@ import pytest
 
 from gpucts.known import entries
 from gpucts_cases.ipc.generate import TOUR
-from gpucts_cases.ipc.subsystem import ROUNDS, SEQUENCE, SUBSYSTEM
+from gpucts_cases.ipc.subsystem import HANDLES, ROUNDS, SEQUENCE, SUBSYSTEM
 from gpucts_cases.kits.segments import MODES
 from gpucts_reference.allocator import MIB
 
@@ -125,3 +125,17 @@ def test_on_rocm_a_classic_handle_excuses_the_loss_of_its_own_segment_at_most(ju
         seen["leaks"] = {"device memory": found | {"last levels": [lost * number for number in range(16)]}}
 
     assert judge(SUBSYSTEM, ROUNDS, defect.witness | {"whole_card": False}, leak, backend="rocm") == kind
+
+
+def test_on_rocm_a_handle_may_vary_but_the_same_one_is_mapped_once(judge):
+    call = {"settings": MODES["classic"]} | CALLS["tour"][1]
+    for fault, kind in (handles_differ, None), (storage_mapped_twice, "handle"):
+        assert (
+            judge(SUBSYSTEM, SEQUENCE, call, lambda call, seen, fault=fault: fault(seen), backend="rocm")
+            == kind
+        )
+
+
+def test_on_cuda_a_handle_with_unwritten_bytes_fails(judge):
+    unwritten = lambda call, seen: seen.update({"differing bytes": 8})  # noqa: E731
+    assert judge(SUBSYSTEM, HANDLES, {}, unwritten) == "handle"

@@ -103,7 +103,11 @@ def test_fabric_handles_need_no_descriptors_and_show_their_own_defects(tester_of
         assert defect.id in tester.witnesses.result(defect).tally.excused
 
 
-def test_elsewhere_their_errors_are_not_excused(tester_of):
+def test_without_them_a_host_that_forbids_descriptors_skips(tester_of):
+    assert "CAP_SYS_PTRACE" in tester_of(ipc.SUBSYSTEM, NO_PIDFD).support.cannot["expandable"]
+
+
+def test_without_them_their_errors_are_not_excused(tester_of):
     fault = """
     @wrap("_new_shared_cuda", torch.UntypedStorage)
     def receive(real, *arguments):

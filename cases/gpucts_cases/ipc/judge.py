@@ -40,3 +40,9 @@ def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None
 def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
     prove_settings(call, observation, verdict)
     judge_leaks(observation, verdict, "leak")
+
+
+def judge_handles(call: Call, observation: Observation, verdict: Verdict) -> None:
+    count = observation["differing bytes"]
+    message = f"the same memory is exported with another handle: {count} bytes differ"
+    verdict.expect("handle", not count, message, at=("differing bytes",), got=count)

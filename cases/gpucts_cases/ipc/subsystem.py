@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from gpucts.devices import Device
 from gpucts.host import Call
-from gpucts.subsystem import WHOLE_CARD, Prober, Property, Subsystem, Support
+from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerSpec
 from gpucts_cases.ipc import calls, facts, judge, script, shrink
 from gpucts_cases.ipc.generate import allocate, send
@@ -89,6 +89,17 @@ REPEATS = replace(
 )
 
 
+HANDLES = Property(
+    "handles",
+    "gpucts_cases.ipc.worker.handles:export_twice",
+    judge.judge_handles,
+    lambda call: "ipc, two classic handles of one allocation, from the driver",
+    facts=lambda call: {"expandable": False},
+    worker=lambda call: _fresh_worker({"settings": MODES["classic"]}, []),
+    shape=Shape,
+)
+
+
 def _one_share(mode: str, lacking: dict[str, str], **variables: str) -> tuple[str, Call, WorkerSpec]:
     """The reader allocates first: see the entry fabric-handle-read-as-fd."""
     steps = [allocate(0, 0, 1), allocate(2, 1, 1), send("share", 0, 1)]
@@ -148,7 +159,7 @@ def lane(case: str, profile: str) -> str:
 
 SUBSYSTEM = Subsystem(
     "ipc",
-    [SEQUENCE, ROUNDS, REPEATS],
+    [SEQUENCE, ROUNDS, REPEATS, HANDLES],
     survey,
     facts.FACTS,
     features=FEATURES,

@@ -136,6 +136,7 @@ FUNCTIONS = {
     "malloc": Function("cuMemAlloc_v2", "hipMalloc", (_Out, c_size_t)),
     "address_range": _v2("MemGetAddressRange", _Out, _Out, _Word),
     "free": Function("cuMemFree_v2", "hipFree", (_Word,)),
+    "classic_handle": _same("IpcGetMemHandle", c_void_p, _Word),
     "write": _v2("MemcpyHtoD", _Word, c_void_p, c_size_t),
     "read": _v2("MemcpyDtoH", c_void_p, _Word, c_size_t),
     "host_malloc": Function("cuMemAllocHost_v2", "", (_Out, c_size_t)),
