@@ -55,6 +55,7 @@ def test_torchs_kernel_serves_where_the_driver_compiles_nothing(python):
 @pytest.mark.parametrize("slowness", [1, 20])
 def test_its_length_does_not_depend_on_the_rate_of_that_kernels_clock(python, slowness):
     steps = f"""
+import time
 {STREAMS}; torch.cuda._sleep = lambda cycles: sleep({slowness} * cycles)
 linger(0); stream.synchronize(); started = time.monotonic()
 linger(10**9); stream.synchronize(); print(time.monotonic() - started)"""

@@ -83,8 +83,8 @@ def test_the_graph_destructor_of_a_rocm_build_is_known_and_reddens_no_witness(te
 
 def test_a_killed_process_leaves_no_file_of_a_shared_event(tester_of):
     tester, before = tester_of(ipc.SUBSYSTEM), {*Path("/dev/shm").glob("hip_*")}
-    steps = [generate.allocate(0, 1, 8), generate.send("share", 0, 1)]
-    steps += [generate.on(0, "add") | {"signal": 0}, {"op": "kill", "side": 1}]
+    steps = [generate.allocate(0, 1, 8), generate.send("share", 0, 1, to=2)]
+    steps += [generate.on(0, "add") | {"signal": 2}, *({"op": "kill", "side": side} for side in (1, 2))]
     assert not tester.attempt(ipc.SEQUENCE, {"settings": MODES["classic"], "steps": steps}).failure
     left = {*Path("/dev/shm").glob("hip_*")} - before
     assert [path for path in left if not Path("/proc", path.name.split("_")[1]).exists()] == []

@@ -9,8 +9,10 @@ import pytest
 
 from gpucts.subsystem import Support
 from gpucts_cases.allocator import test_peer, test_programs, test_rounds, test_steps
-from gpucts_cases.allocator.subsystem import FEATURES
+from gpucts_cases.allocator.generate.programs import Programs
+from gpucts_cases.allocator.subsystem import FEATURES, SEQUENCE
 from gpucts_cases.allocator.worker.needs import sequence_needs, transfer_needs
+from gpucts_cases.kits.segments import MODES
 
 SUBJECTS = {
     "peer access": {"peer_access", "release_between_cards"},
@@ -73,3 +75,11 @@ def test_without_a_feature_the_other_cases_plan_only_what_can_run(feature):
             skipped.add(name)
         unrunnable |= {name for call in check.calls if feature in needs_of(call)}
     assert (skipped, unrunnable) == (SUBJECTS.get(feature, set()), set())
+
+
+def test_without_invalid_captures_global_ones_are_still_planned_and_none_is_disturbed():
+    calls = [
+        Programs(seed, MODES["classic"], "everything", ["invalid captures"]).plan(90) for seed in range(150)
+    ]
+    assert any(step.get("mode") == "global" for call in calls for step in call["steps"])
+    assert not any(SEQUENCE.facts(call)["invalid_capture"] for call in calls)
