@@ -8,21 +8,26 @@ BRIDGED_TORCH := build/cuda/2.16.0
 CUDA_INCLUDE := $(ROCM)/cuda-13.0/nvidia/cu13/include
 SHARED_LIBRARY = $(CC) -shared -fPIC -O1 -g -Wall -Werror -pthread -o $@
 AMD_HEADERS := -isystem $(NEWEST_HIP)/usr/include -isystem $(NEWEST_HIP)/usr/include/libdrm
-ON_HIP = tests/rocm/run $(BIN)/gpucts run --device=rocm:0 -n 2
+ON_HIP = tests/rocm/run $(BIN)/gpucts run --device=rocm:0 -n 2 \
+	--subsystem=vmm --subsystem=toolchain --require=vmm --require=toolchain
+ROCM_REQUIRED := allocator:expandable allocator:classic allocator:peer-access allocator:refusals ipc:expandable ipc:classic
+HUNT_ON_HIP = tests/rocm/run $(BIN)/python mutants/run.py rocm. toolchain. --device rocm:0 --jobs 2 --smoke-only \
+	--extra=--shrink-timeout=0.5
+WITH_TORCH := --python=$(NEWEST_HIP)/torch
+without_torch = --python=$(ROCM)/$1/env --driver-library=$(ROCM)/$1/libamdhip64.so
 
-.PHONY: test-rocm build-rocm run-rocm-torch
-test-rocm: $(HIP_RELEASES:%=run-hip-%)
+.PHONY: test-rocm build-rocm run-rocm
+test-rocm: run-rocm run-hip-6.4
 	tests/rocm/run $(NEWEST_HIP)/env/bin/python -m pytest tests/rocm -n 2 --dist worksteal
-	tests/rocm/run $(BIN)/python mutants/run.py rocm. toolchain. --device rocm:0 --jobs 2 --smoke-only --extra=--shrink-timeout=0.5 \
-		--extra=--python=$(ROCM)/6.4/env --extra=--driver-library=$(ROCM)/6.4/libamdhip64.so
+	$(HUNT_ON_HIP) $(addprefix --extra=,$(call without_torch,6.4))
+	$(HUNT_ON_HIP) --extra=$(WITH_TORCH)
+
+run-rocm: build-rocm
+	$(ON_HIP) $(WITH_TORCH) --subsystem=allocator --subsystem=ipc $(ROCM_REQUIRED:%=--require=%) \
+		--report-dir=reports/rocm $(ARGS)
 
 run-hip-%: build-rocm
-	$(ON_HIP) --python=$(ROCM)/$*/env --driver-library=$(ROCM)/$*/libamdhip64.so --report-dir=reports/hip-$* \
-		--subsystem=vmm --subsystem=toolchain --require=vmm --require=toolchain $(ARGS)
-
-run-rocm-torch: build-rocm
-	$(ON_HIP) --python=$(NEWEST_HIP)/torch --report-dir=reports/rocm --subsystem=allocator --subsystem=ipc \
-		--require=allocator:expandable --require=allocator:classic --require=allocator:peer-access $(ARGS)
+	$(ON_HIP) $(call without_torch,$*) --report-dir=reports/hip-$* $(ARGS)
 
 build-rocm: $(HIP_RELEASES:%=$(ROCM)/%/env/bin/python) $(ROCM)/libamdgpu-stand-in.so $(ROCM)/libhip-shim.so \
 	$(ROCM)/libfaults.so $(NEWEST_HIP)/torch/libc10_hip.so

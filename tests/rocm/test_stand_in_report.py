@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from lxml import etree
 
+REPORTS = {"7.2": "reports/rocm", "6.4": "reports/hip-6.4"}
 IN_BOTH = ["retain-takes-no-reference", "refused-free-forgets-reservation", "alignment-ignored"]
 IN_BOTH += ["copy-ignores-read-only", "copy-ignores-no-access"]
 DEFECTS = {
@@ -13,14 +14,14 @@ DEFECTS = {
 }
 
 
-@pytest.fixture(scope="module", params=["7.2", "6.4"])
+@pytest.fixture(scope="module", params=REPORTS)
 def release(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
 def report(build, release):
-    path = Path(__file__).resolve().parents[2] / f"reports/hip-{release}/junit-rocm-0.xml"
+    path = Path(__file__).resolve().parents[2] / REPORTS[release] / "junit-rocm-0.xml"
     assert path.is_file(), "`make test-rocm` writes this report before it runs these tests"
     return etree.parse(path)
 
@@ -51,3 +52,10 @@ def test_cases_that_need_kernels_skip(report, case):
 def test_the_runtimes_own_breaches_are_found(report, release):
     for defect in DEFECTS[release]:
         assert f"known defect {defect}" in skip_reason(report, f"vmm.known.{defect}")
+
+
+@pytest.mark.parametrize("release", ["7.2"], indirect=True)
+def test_all_three_memory_subsystems_pass_cases_and_the_report_says_whose_branches_ran(report):
+    passed = report.xpath("//testcase[not(skipped or failure or error)]/@name")
+    assert {"vmm.two_processes", "allocator.steps.expandable.plain", "ipc.steps.expandable"} <= set(passed)
+    assert "USE_ROCM branches did not run" in report.xpath("string(//property[@name='stand_in']/@value)")
