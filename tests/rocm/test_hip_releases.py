@@ -22,9 +22,11 @@ def run_as(suite, build):
 
 @pytest.mark.parametrize(("version", "fd"), [(HIP_6_3, "value"), (HIP_7_1, "pointer")])
 def test_a_convention_that_disagrees_with_the_version_fails_and_sharing_is_still_checked(run_as, version, fd):
-    convention, results = run_as(version, fd, SHARING, status=1)
+    # Sequences that are generated would meet defects of 7.2, which no entry grants to 6.3.
+    cases = ("vmm.fd_convention", "vmm.large_import")
+    convention, results = run_as(version, fd, cases, status=1)
     assert convention == fd
-    assert [results[case]["outcome"] for case in SHARING] == ["failed", "passed"]
+    assert [results[case]["outcome"] for case in cases] == ["failed", "passed"]
     assert "chooses by version" in results["vmm.fd_convention"]["message"]
 
 
