@@ -111,3 +111,16 @@ def refused_free_hangs(driver):
             real(*arguments)
         except driver.DriverError:
             hang()
+
+
+@on_hip
+def release_fails_while_a_range_is_reserved(driver):
+    reserved = set()
+    around(driver.Driver, "reserve")(lambda _, real, *rest: reserved.add(start := real(*rest)) or start)
+    around(driver.Driver, "address_free")(lambda _, real, at, size: reserved.discard(at) or real(at, size))
+
+    @around(driver.Driver, "release")
+    def _(self, real, handle):
+        if len(reserved) > 8:  # more than one round makes
+            raise driver.DriverError("hipMemRelease returned 999 (hipErrorUnknown)")
+        real(handle)

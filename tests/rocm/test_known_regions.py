@@ -18,6 +18,7 @@ import pytest
         ("retain_gives_another_handle", "retain", "was mapped"),
         ("release_of_a_retained_handle_hangs", "known.retain-takes-no-reference", "no answer"),
         ("second_use_of_an_address_hangs", "known.reused-address-forgotten", "no answer"),
+        ("release_fails_while_a_range_is_reserved", "card_leaks_while_reserved", "returned 999"),
         ("refused_free_hangs", "known.refused-free-forgets-reservation", "no answer"),
     ],
 )
