@@ -55,7 +55,7 @@ def judge(python):
         (device,) = take_inventory(workers, requests, None).select(requests)
         hosts, observations, shipped = {}, {}, entries.load_all([])
 
-        def judge(subsystem, checked, call, fault, without=None, backend="cuda"):
+        def judge(subsystem, checked, call, fault, without=(), backend="cuda"):
             if subsystem.name not in hosts:
                 hosts[subsystem.name] = Tester(workers, device, subsystem, [], 60).host
             if (key := repr((checked.name, call))) not in observations:
@@ -64,7 +64,7 @@ def judge(python):
                 )
             call, seen = copy.deepcopy((call, observations[key]))
             defects = [each.as_seen_in(subsystem.name) for each in shipped if backend in each.backends]
-            defects = [defect for defect in defects if defect and defect.id != without]
+            defects = [defect for defect in defects if defect and defect.id not in without]
 
             def first_mismatch():
                 checked.judge(call, seen, verdict := Verdict(checked.facts(call), defects))

@@ -93,7 +93,7 @@ def raising(who, moment, measure, amount):
 )
 def test_a_planted_fault_is_caught_despite_the_known_defect(judge, mode, name, fault, kind):
     checked, call = CALLS[name]
-    fixed = "expandable-handle-varies" if fault is handles_differ else None  # in torch 2.10
+    fixed = ["expandable-handle-varies", "expandable-handle-varies-again"] if fault is handles_differ else []
     call = {"settings": MODES[mode]} | call
     assert judge(SUBSYSTEM, checked, call, lambda call, seen: fault(seen), without=fixed) == kind
 
