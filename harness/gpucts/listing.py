@@ -1,7 +1,7 @@
 """A failing call as the few straight lines that a maintainer would have written."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,7 +35,8 @@ class Listing:
     host: Host
     ask: Callable[[Call], Observation]
     """Runs another call of the property."""
-    environment: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str | None] = field(default_factory=dict)
+    """Variables to set or, with None, to remove, before torch is imported."""
     lines: list[str] = field(default_factory=list)
     raises: str = "AssertionError"
     """What a wrong result ends the script with."""
@@ -74,7 +75,7 @@ class Listing:
         self.add(f"assert {' or '.join(tests + ['got != got'] * bool(allowed.nan)) or 'False'}, got{right}")
 
     def source(self, title: str, hang_seconds: float) -> str:
-        opening = [f"os.environ[{name!r}] = {value!r}" for name, value in self.environment.items()]
+        opening = setting(self.environment)
         opening += [_IN_A_CHILD] * (self.kind == "crash")
         opening += [f"faulthandler.dump_traceback_later({hang_seconds:g}, exit=True)"] * (self.kind == "hang")
         body = [*[_READ_INPUTS] * bool(self.inputs), *self.lines]
@@ -93,6 +94,14 @@ class Listing:
             *body,
         ]
         return "\n".join(lines) + "\n"
+
+
+def setting(environment: Mapping[str, str | None]) -> list[str]:
+    """The lines that set these variables, or remove those that are None."""
+    return [
+        f"os.environ.pop({name!r}, None)" if value is None else f"os.environ[{name!r}] = {value!r}"
+        for name, value in environment.items()
+    ]
 
 
 def comment(text: str) -> str:

@@ -97,7 +97,7 @@ def begin_script(listing: Listing, settings: str) -> None:
     for name in ALLOCATOR_VARIABLES:
         if name == "PYTORCH_CUDA_ALLOC_CONF" or name in os.environ:
             listing.environment[name] = settings
-    listing.add(*(f"os.environ.pop({name!r}, None)" for name in UNSET_VARIABLES if name in os.environ))
+    listing.environment |= {name: None for name in UNSET_VARIABLES if name in os.environ}
 
 
 def worker_for(call: Call, requests: Iterable[int]) -> WorkerSpec:

@@ -114,6 +114,7 @@ class Bench:
                 known,
                 self._arguments.call_timeout,
                 allow_faults=self._arguments.allow_gpu_faults,
+                switched_off=[defect for defect in self._defects if not any(defect is d for d in known)],
             )
             self._workers.retire_all()
 

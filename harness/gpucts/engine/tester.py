@@ -46,6 +46,8 @@ class Tester:
     allow_faults: bool = False
     """If not, no call faults a GPU on purpose. An entry whose witness would is taken at its word."""
     verdict_type: type[Verdict] = Verdict
+    switched_off: Sequence[KnownDefect] = ()
+    """Entries that excuse nothing, as under --no-known. They still tell which calls would fault the GPU."""
 
     def __post_init__(self) -> None:
         self._all_known = [defect for defect in self.known if defect.covers(self.device)]
@@ -136,6 +138,17 @@ class Tester:
                 return CallResult(Tally(steered=Counter([defect.id])))
         return None
 
+    def _faults_gpu(self, checked: Property, call: Call) -> bool:
+        def witness_faults(defect: KnownDefect) -> bool:
+            return self.subsystem.property_named(defect.witness_property).faults_gpu(defect.witness, backend)
+
+        backend = self.device.backend
+        return checked.faults_gpu(call, backend) or any(
+            witness_faults(defect) and defect.region.holds(LazyFacts(checked.facts(call))).any()
+            for defect in self.switched_off
+            if defect.ceiling.steer and defect.subsystem == self.subsystem.name and defect.covers(self.device)
+        )
+
     def _verdict(self, checked: Property, call: Call) -> Callable[[], Verdict]:
         return partial(self.verdict_type, checked.facts(call), self.known, self.witnesses.grants)
 
@@ -152,7 +165,7 @@ class Tester:
     def _judge(
         self, checked: Property, call: Call, verdict: Verdict, seconds: float | None = None
     ) -> CallResult:
-        if checked.faults_gpu(call, self.device.backend) and not self.may_fault:
+        if not self.may_fault and self._faults_gpu(checked, call):
             raise Unsupported(FAULTS_NOT_ALLOWED)
         if self._hangs >= _HANGS_IN_A_ROW:
             self.health.examine()

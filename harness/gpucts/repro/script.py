@@ -12,7 +12,7 @@ import numpy as np
 from gpucts.engine.registry import worker_packages
 from gpucts.engine.results import Failure
 from gpucts.host import Host, Observation
-from gpucts.listing import comment
+from gpucts.listing import comment, setting
 from gpucts.repro import codec
 from gpucts.repro.fingerprint import fingerprint
 from gpucts.subsystem import Property
@@ -109,10 +109,7 @@ def write(checked: Property, failure: Failure, host: Host, message: str, hang_se
     parts = [
         "\n".join(map(comment, header)),
         "import os\nfrom math import inf, nan",
-        "\n".join(
-            f"os.environ.pop({name!r}, None)" if value is None else f"os.environ[{name!r}] = {value!r}"
-            for name, value in checked.worker(failure.call).environment.items()
-        ),
+        "\n".join(setting(checked.worker(failure.call).environment)),
         "import torch" if "torch." in literal else "",
         _UNPACK if "unpacked(" in literal else "",
         f"CALL = {literal}",

@@ -56,6 +56,7 @@ class Execution:
             self._testers[key] = tester(
                 device,
                 known=settings.defects if settings.grant_known else [],
+                switched_off=[] if settings.grant_known else settings.defects,
                 scratch=self.scratch,
                 allow_faults=settings.allow_gpu_faults,
                 verdict_type=self.verdict_type,

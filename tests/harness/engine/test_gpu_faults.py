@@ -51,3 +51,10 @@ def test_a_faulting_call_needs_the_option_on_a_gpu_alone(backend, call):
 
 def test_cuda_still_gets_the_forbidden_copies():
     assert is_sent("cuda", "vmm", "enforcement", BY_COPY)
+
+
+def test_switching_the_entries_off_does_not_let_a_generated_call_fault_the_gpu():
+    call, off = ("igamma", "values", MISALIGNED.witness), [MISALIGNED]
+    assert not is_sent("cuda", *call, switched_off=off)
+    assert is_sent("cuda", *call, switched_off=off, allow_faults=True)
+    assert is_sent("cuda", "igamma", "values", MISALIGNED.witness | {"mode": "inductor"}, switched_off=off)
