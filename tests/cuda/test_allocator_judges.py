@@ -467,7 +467,6 @@ def five_fds_for_four_chunks(call, seen):
             changed(1, "side effect", "is left current (the stream)"),
             "outcome",
         ),
-        ("memory-returns-with-its-address-range", it_returns_nothing_and_leaks, "leak"),
         ("one-fd-for-each-handle", five_fds_for_four_chunks, "fds"),
     ],
 )
@@ -475,3 +474,9 @@ def test_a_fault_inside_a_region_of_rocm_still_fails(judge, entry, fault, kind):
     (defect,) = (each for each in entries.load_all([]) if each.id == entry)
     checked = SUBSYSTEM.property_named(defect.witness_property)
     assert judge(SUBSYSTEM, checked, defect.witness, fault, backend="rocm") == kind
+
+
+def test_memory_that_hip_keeps_with_its_address_range_excuses_no_leak(judge):
+    call = {"settings": MODES["expandable"], "sizes": [2**21], "rounds": 1}
+    checked = SUBSYSTEM.property_named("release")
+    assert judge(SUBSYSTEM, checked, call, it_returns_nothing_and_leaks, backend="rocm") == "leak"

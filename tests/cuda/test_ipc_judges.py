@@ -117,14 +117,16 @@ def test_a_second_share_may_lack_only_the_queued_write(judge):
 
 
 @pytest.mark.parametrize(("lost", "kind"), [(20 * MIB, None), (22 * MIB, "leak")])
-def test_on_rocm_a_classic_handle_excuses_the_loss_of_its_own_segment_at_most(judge, lost, kind):
+@pytest.mark.parametrize("mode", MODES)
+def test_on_rocm_a_handle_excuses_the_loss_of_its_own_segment_at_most(judge, mode, lost, kind):
     (defect,) = (each for each in entries.load_all([]) if each.id == "classic-handle-pins-memory")
 
     def leak(call, seen):
         found = {"outcome": "leak", "rises": [lost] * 16, "confirming rounds": 16}
         seen["leaks"] = {"device memory": found | {"last levels": [lost * number for number in range(16)]}}
 
-    assert judge(SUBSYSTEM, ROUNDS, defect.witness | {"whole_card": False}, leak, backend="rocm") == kind
+    call = defect.witness | {"whole_card": False, "settings": MODES[mode]}
+    assert judge(SUBSYSTEM, ROUNDS, call, leak, backend="rocm") == kind
 
 
 def test_on_rocm_a_handle_may_vary_but_the_same_one_is_mapped_once(judge):

@@ -19,6 +19,7 @@ FACTS = {
     "mapped": Fact(bool, "that step's address is mapped"),
     "granted": Fact(str, "the access there, or the least in a read or write: none, read or read-write"),
     "share_of_imports": Fact(float, "a leak, divided by the bytes (for fds, the handles) imported"),
+    "share_of_created": Fact(float, "a leak of memory, divided by the bytes created"),
 }
 
 
@@ -65,4 +66,6 @@ def of_leak(call: Call, chunk: int, gauge: str, loss_per_round: float) -> Facts:
         model.apply(step)
         if step["op"] == "import":
             imported += 1 if gauge == FDS else model.handles[step["handle"]].memory.chunks * chunk
-    return {"share_of_imports": loss_per_round / imported} if imported else {}
+    created = chunk * sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
+    totals = {"share_of_imports": imported, "share_of_created": created}
+    return {name: loss_per_round / total for name, total in totals.items() if total}

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from functools import partial
 
 import pytest
 
@@ -10,7 +11,9 @@ from gpucts.host import Host
 from gpucts.known import entries
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Verdict
+from gpucts_cases.kits.leaks import judge_leaks
 from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY, DriverError
+from gpucts_cases.vmm import facts
 from gpucts_cases.vmm.calls import TORCH_CHUNK, describe
 from gpucts_cases.vmm.generate import scenarios
 from gpucts_cases.vmm.generate.large import large_model
@@ -214,3 +217,15 @@ def test_a_forbidden_step_without_a_control_is_refused():
 def test_the_fd_convention_must_agree_with_the_version(backend, version, found, failures):
     observation = {"backend": backend, "version": version, "convention": found, "attempts": {}}
     assert wrong(judge_convention, {}, observation) == failures
+
+
+@pytest.mark.parametrize("entry", ["release-frees-nothing", "unmapped-memory-kept"])
+@pytest.mark.parametrize(("chunks_lost", "failures"), [(1, 0), (2, 1)])
+def test_a_known_leak_excuses_no_more_than_was_created(entry, chunks_lost, failures):
+    (defect,) = (each for each in entries.load_all([]) if each.id == entry)
+    lost, call = chunks_lost * TORCH_CHUNK, defect.witness
+    found = {"outcome": "leak", "rises": [lost] * 16, "confirming rounds": 16}
+    seen = {"leaks": {"device memory": found | {"last levels": [lost * number for number in range(16)]}}}
+    verdict = Verdict(facts.of_call(call), [defect])
+    judge_leaks(seen, verdict, facts=partial(facts.of_leak, call, TORCH_CHUNK))
+    assert len(verdict.mismatches) == failures

@@ -16,6 +16,7 @@ from gpucts_cases.kits.worker.options import mode_of
 from gpucts_cases.kits.worker.remote import Remote
 
 _ENDINGS = ("exit", "kill")
+_KNOWN_LEAKS = {"classic": "classic-handle-pins-memory", "expandable": "imported-handle-leaks"}
 _UNREPEATABLE = ("forward", "discard", "fork", *_ENDINGS)
 
 
@@ -239,10 +240,7 @@ class SequenceRounds(Group):
         quick = all(
             step["op"] not in _UNREPEATABLE and not step.keys() & {"times", "untouched"} for step in steps
         )
-        pinned = (
-            "classic-handle-pins-memory" in self.host.known and mode_of(self.call["settings"]) == "classic"
-        )
-        if not quick or not steps or pinned:
+        if not quick or not steps or _KNOWN_LEAKS[mode_of(self.call["settings"])] in self.host.known:
             return {}
         self.call = self.call | {"steps": steps, "brief": True}
         for side in self.sides.values():

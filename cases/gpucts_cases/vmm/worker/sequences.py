@@ -18,6 +18,7 @@ _CALLS_PER_WORKER = 50
 """So that a driver which leaks fails the cases about leaks, and does not starve the others."""
 _MOST_STEPS_TO_REPEAT = 500
 """For a gauge that also rises by chance. The count of fds does not."""
+_LEAKING_STEPS = {"imported-handle-leaks": "import", "release-frees-nothing": "create"}
 _calls = itertools.count(1)
 
 
@@ -133,8 +134,8 @@ def run_sequence(call: Call, host: Host) -> Observation:
 
 
 def _can_be_repeated(call: Call, host: Host) -> bool:
-    """With nothing left on purpose, no new process in each round, and no import that is known to leak."""
-    left_out = {"exit", *["import"] * ("imported-handle-leaks" in host.known)}
+    """With nothing left on purpose, no new process in each round, and no step that is known to leak."""
+    left_out = {"exit", *(op for defect, op in _LEAKING_STEPS.items() if defect in host.known)}
     return not left_out & {step["op"] for step in call["steps"]} and not host.retired
 
 
