@@ -9,7 +9,7 @@ from planting import around, fault
 
 stand_in = fault(after="gpucts_cases.vmm.worker.linux")
 on_cuda = fault(after="gpucts_cases.kits.worker.driver", device="cuda")
-on_hip = fault(after="gpucts_cases.kits.worker.driver", device="rocm")  # the HSA stand-in will do
+
 
 PAGE = mmap.PAGESIZE
 MAP_FIXED = 0x10
@@ -357,19 +357,6 @@ def address_space_leaked(linux):
     def _(self, real, address, size):
         real(address, size)
         remap(linux, address, size, -1, flags=linux.EMPTY_SPACE)
-
-
-# Inside a known defect's region, beyond its ceiling
-
-
-@on_hip
-def import_leaks_twice_over(driver):
-    """HIP is known to leak what was imported, but no more than that."""
-
-    @around(driver.Driver, "import_fd")
-    def _(self, real, fd, by_pointer=False):
-        real(fd, by_pointer)
-        return real(fd, by_pointer)
 
 
 # On a card

@@ -11,7 +11,7 @@ AMD_HEADERS := -isystem $(NEWEST_HIP)/usr/include -isystem $(NEWEST_HIP)/usr/inc
 ON_HIP = tests/rocm/run $(BIN)/gpucts run --device=rocm:0 -n 2 \
 	--subsystem=vmm --subsystem=toolchain --require=vmm --require=toolchain
 ROCM_REQUIRED := allocator:expandable allocator:classic allocator:peer-access allocator:refusals ipc:expandable ipc:classic
-HUNT_ON_HIP = tests/rocm/run $(BIN)/python mutants/run.py rocm. toolchain. --device rocm:0 --jobs 2 --smoke-only \
+HUNT_ON_HIP = tests/rocm/run $(BIN)/python mutants/run.py --device rocm:0 --jobs 2 --smoke-only \
 	--extra=--shrink-timeout=0.5
 WITH_TORCH := --python=$(NEWEST_HIP)/torch
 without_torch = --python=$(ROCM)/$1/env --driver-library=$(ROCM)/$1/libamdhip64.so

@@ -44,6 +44,7 @@ FACTS = {
     "spans_max_split": Fact(bool, "a cycle's large blocks, in whole chunks, add up to max_split_size_mb"),
     "just_under_max_split": Fact(bool, "a cycle frees a block less than 2 MiB under that option"),
     **{name: Fact(bool, meaning) for name, meaning in _OF_SEQUENCES.items()},
+    "fills_card": Fact(bool, "each cap is made by filling the card"),
     "records_other_default_stream": Fact(bool, "a default stream's buffer is recorded on another card's"),
     "async_records": Fact(bool, "with backend:cudaMallocAsync, a block is recorded on another stream"),
     "restores_after_request": Fact(bool, "a request lies between a checkpoint and its restoring"),
@@ -207,7 +208,7 @@ class Tracker:
 
 
 def sequence_facts(call: Call) -> Facts:
-    return Tracker(call).facts()
+    return {**Tracker(call).facts(), "fills_card": call.get("crowded", False)}
 
 
 def transfer_facts(call: Call) -> Facts:
