@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from gpucts_cases.kits.worker.driver import Driver, DriverError
+from gpucts_cases.driver import Driver, DriverError
 
 GIB = 2**30
 BLOCK = GIB // 8

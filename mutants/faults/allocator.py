@@ -14,7 +14,7 @@ OUT_OF_MEMORY = 2
 
 
 def _driver(torch):
-    from gpucts_cases.kits.worker.driver import Driver
+    from gpucts_cases.driver import Driver
 
     return Driver("cuda", "libcuda.so.1", torch.cuda.current_device())
 

@@ -20,7 +20,7 @@ unmap_is_ignored = in_the_kernel_driver("vmm", "vmm.ranges")
 export_leaks_an_fd = in_the_kernel_driver("vmm", "process_leaks.ranges")
 
 
-@fault(after="gpucts_cases.kits.worker.driver", device="rocm", subsystem="vmm", cases="card_leaks.sharing")
+@fault(after="gpucts_cases.driver", device="rocm", subsystem="vmm", cases="card_leaks.sharing")
 def import_leaks_more_than_its_size(driver):
     """HIP 6.4 is known to leak what was imported, but no more than that."""
 

@@ -8,7 +8,7 @@ import threading
 from planting import around, fault
 
 stand_in = fault(after="gpucts_cases.vmm.worker.linux")
-on_cuda = fault(after="gpucts_cases.kits.worker.driver", device="cuda")
+on_cuda = fault(after="gpucts_cases.driver", device="cuda")
 
 
 PAGE = mmap.PAGESIZE

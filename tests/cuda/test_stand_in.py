@@ -11,7 +11,7 @@ from gpucts.worker.linux import memfd_create
 
 ON_THE_DRIVER = """
 import os, sys
-from gpucts_cases.kits.worker.driver import Driver
+from gpucts_cases.driver import Driver
 MIB = 1 << 20
 driver = Driver("cuda", "libcuda.so.1")
 """

@@ -4,7 +4,7 @@ from signal import pause as hang
 
 from planting import around, fault
 
-on_hip = fault(after="gpucts_cases.kits.worker.driver", device="rocm")
+on_hip = fault(after="gpucts_cases.driver", device="rocm")
 
 
 def refuse_if(driver, condition):

@@ -10,7 +10,7 @@ import pytest
 
 PRELUDE = """
 import ctypes, mmap, os, subprocess, sys
-from gpucts_cases.kits.worker.driver import *
+from gpucts_cases.driver import *
 def card(index):
     driver = Driver("rocm", "libamdhip64.so", index)
     driver.write(driver.malloc(4), b"warm")
@@ -79,7 +79,7 @@ def test_the_hosts_view_keeps_memory_alive_until_its_last_page_is_gone(on_hip):
 
 def test_a_killed_process_gives_its_memory_back(on_hip):
     result = on_hip("""
-        program = "from gpucts_cases.kits.worker.driver import *; " \\
+        program = "from gpucts_cases.driver import *; " \\
             "print(Driver('rocm', 'libamdhip64.so').malloc(400 << 20), flush=True); input()"
         other = subprocess.Popen([sys.executable, "-c", program], stdin=-1, stdout=-1)
         other.stdout.readline()

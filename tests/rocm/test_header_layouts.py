@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpucts_cases.kits.worker import driver
+from gpucts_cases import driver
 
 HEADERS = {
     "cuda-13.0": ("cuda", "nvidia/cu13/include", "cuda.h"),

@@ -16,8 +16,8 @@ from gpucts.regions import Fact
 from gpucts.subsystem import COMMON, Property
 from gpucts.verdict import Verdict
 from gpucts.workers import WorkerSpec
+from gpucts_cases.driver import ONE_STREAM
 from gpucts_cases.kits.shapes import Whole, one_of, require
-from gpucts_cases.kits.worker.driver import ONE_STREAM
 
 
 @dataclass(frozen=True)

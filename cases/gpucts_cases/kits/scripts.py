@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpucts.listing import Listing, NoListing
 from gpucts.subsystem import Array
-from gpucts_cases.kits import layouts
+from gpucts_cases import layouts
 
 _COMPILE_OPTIONS = {
     "aot_eager": 'backend="aot_eager", dynamic=False',

@@ -17,8 +17,8 @@ from gpucts.listing import Listing
 from gpucts.subsystem import Prober
 from gpucts.verdict import Verdict
 from gpucts.workers import Run, WorkerFailure, WorkerSpec
+from gpucts_cases.driver import ONE_STREAM, THREE_STREAMS
 from gpucts_cases.kits.shapes import Positive, shape
-from gpucts_cases.kits.worker.driver import ONE_STREAM, THREE_STREAMS
 from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
 from gpucts_reference.allocator import EDGES, MIB, QUANTUM, Settings
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpucts.host import Call
 from gpucts.subsystem import Array
-from gpucts_cases.kits import layouts, modes
+from gpucts_cases import layouts
+from gpucts_cases.kits import modes
 from gpucts_cases.kits.shapes import FloatName, Positive, layouts_of, one_of, require, require_tiles, shape
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.segment_reduce import IDENTITIES, Reduction, offsets_of

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpucts.host import Call
-from gpucts_cases.kits import layouts
+from gpucts_cases import layouts
 from gpucts_cases.segment_reduce import calls
 from gpucts_reference.segment_reduce import Reduction
 from gpucts_reference.segment_reduce.geometry import Array

@@ -6,7 +6,7 @@ from gpucts.devices import Device
 from gpucts.host import Unsupported
 from gpucts.subsystem import Prober, Property, Subsystem, Support
 from gpucts.workers import WorkerSpec
-from gpucts_cases.kits.worker.driver import ONE_STREAM
+from gpucts_cases.driver import ONE_STREAM
 from gpucts_cases.toolchain import calls, facts, judge, shrink
 from gpucts_cases.toolchain.worker.launch import compile_for_amd, evaluate, identify
 

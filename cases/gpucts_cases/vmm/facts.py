@@ -2,7 +2,7 @@
 
 from gpucts.host import Call
 from gpucts.regions import Fact, Facts
-from gpucts_cases.kits.worker.driver import ACCESS
+from gpucts_cases.driver import ACCESS
 from gpucts_cases.kits.worker.gauges import FDS
 from gpucts_reference.vmm import Model, Step
 

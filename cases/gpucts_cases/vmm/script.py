@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpucts.listing import Listing, NoListing
-from gpucts_cases.kits.worker.driver import ACCESS
+from gpucts_cases.driver import ACCESS
 from gpucts_reference.vmm import Model, Step
 
 _OPENING = """\

@@ -6,8 +6,8 @@ from gpucts.devices import Device
 from gpucts.host import Call
 from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerSpec
+from gpucts_cases.driver import ONE_STREAM
 from gpucts_cases.kits.leaks import leak_worker
-from gpucts_cases.kits.worker.driver import ONE_STREAM
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
 from gpucts_cases.vmm import facts, script
 from gpucts_cases.vmm.calls import (

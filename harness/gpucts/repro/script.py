@@ -18,7 +18,6 @@ from gpucts.repro.fingerprint import fingerprint
 from gpucts.subsystem import Property
 from gpucts.verdict import Mismatch
 from gpucts.workers import locate
-from gpucts_reference.redirect import current_name
 
 _LISTED_ELEMENTS = 256
 
@@ -136,11 +135,10 @@ def bundle(modules: list[str], sources: dict[str, str] | None = None) -> dict[st
                     "." * node.level + (node.module or ""), found.parent
                 )
             if isinstance(node, ast.ImportFrom) and node.module and node.module.split(".")[0] in ours:
-                bundle([current_name(node.module, alias.name)[0] for alias in node.names], sources)
+                bundle([node.module], sources)
                 for number in range(node.lineno - 1, node.end_lineno or node.lineno):
                     lines[number] = "\0"
-                names = {a.asname or a.name: current_name(node.module, a.name)[1] for a in node.names}
-                aliases = [f"{used} = {defined}" for used, defined in names.items() if used != defined]
+                aliases = [f"{each.asname} = {each.name}" for each in node.names if each.asname]
                 lines[node.lineno - 1] = "\n".join(aliases) or "\0"
         sources[module] = f"# ---- {module} ----\n" + "\n".join(line for line in lines if line != "\0")
     return sources

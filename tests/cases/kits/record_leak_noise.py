@@ -18,7 +18,7 @@ from gpucts.engine.inventory import Request, take_inventory
 from gpucts.engine.pool import Workers
 from gpucts.engine.registry import subsystem_named
 from gpucts.workers import WorkerSpec
-from gpucts_cases.kits.worker.driver import Driver
+from gpucts_cases.driver import Driver
 from gpucts_cases.vmm.generate import scenarios
 
 SAMPLE = Path(__file__).with_name("leak_noise.json.xz")

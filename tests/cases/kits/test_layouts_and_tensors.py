@@ -5,8 +5,8 @@ import torch
 from gpucts.devices import Device
 from gpucts.host import Host
 from gpucts.verdict import Verdict
-from gpucts_cases.kits import layouts, operators
-from gpucts_cases.kits.worker import tensors
+from gpucts_cases import layouts, tensors
+from gpucts_cases.kits import operators
 from gpucts_cases.kits.worker.modes import ask_abilities
 
 SHAPES = [(), (0,), (5,), (3, 1), (2, 0, 3), (4, 3, 2), (2, 1, 3, 2)]

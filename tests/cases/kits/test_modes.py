@@ -18,15 +18,16 @@ from gpucts.host import Host
 from gpucts.repro import codec, reproducer
 from gpucts.repro.evidence import opinions
 from gpucts.verdict import Mismatch, Verdict
+from gpucts_cases import layouts
 from gpucts_cases.igamma.subsystem import IGAMMA
-from gpucts_cases.kits import layouts, modes
+from gpucts_cases.kits import modes
 from gpucts_cases.kits.elementwise import generate
 from gpucts_cases.kits.worker import compilers, tracing
 from gpucts_cases.kits.worker import modes as in_worker
 from gpucts_cases.kits.worker.programs import Program
-from gpucts_cases.kits.worker.tensors import Placed
 from gpucts_cases.segment_reduce.generate import valid
 from gpucts_cases.segment_reduce.subsystem import REDUCTION
+from gpucts_cases.tensors import Placed
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.igamma import curvature
 

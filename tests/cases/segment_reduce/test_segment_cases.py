@@ -13,7 +13,7 @@ from gpucts.host import Host
 from gpucts.known import entries
 from gpucts.repro import codec, reproducer
 from gpucts.verdict import Mismatch, Verdict
-from gpucts_cases.kits import layouts
+from gpucts_cases import layouts
 from gpucts_cases.segment_reduce import calls, facts, judge, regimes, shrink, subsystem
 from gpucts_cases.segment_reduce.generate import special, valid, values
 from gpucts_cases.segment_reduce.subsystem import SUBSYSTEM

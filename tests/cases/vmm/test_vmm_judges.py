@@ -11,8 +11,8 @@ from gpucts.host import Host
 from gpucts.known import entries
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Verdict
+from gpucts_cases.driver import OUT_OF_MEMORY, DriverError
 from gpucts_cases.kits.leaks import judge_leaks
-from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY, DriverError
 from gpucts_cases.vmm import facts
 from gpucts_cases.vmm.calls import TORCH_CHUNK, describe
 from gpucts_cases.vmm.generate import scenarios

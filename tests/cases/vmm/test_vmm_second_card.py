@@ -7,7 +7,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from gpucts.host import Host
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Verdict
-from gpucts_cases.kits.worker.driver import NO_ACCESS, READ, READ_WRITE, DriverError
+from gpucts_cases.driver import NO_ACCESS, READ, READ_WRITE, DriverError
 from gpucts_cases.vmm.generate import scenarios
 from gpucts_cases.vmm.generate.machine import planner
 from gpucts_cases.vmm.judge.sequence import judge_sequence

@@ -16,9 +16,8 @@ SOURCES = {
     for root in ROOTS
     for path in root.rglob("*.py")
 }
-# What Python runs on the way to a worker/ folder, and the one public module that calls see.
-ON_THE_WAY = {"gpucts.host", "gpucts_reference", "gpucts_reference.redirect"}
-ON_THE_WAY |= {name for name in SOURCES if name.endswith(".moved")}
+# What Python runs on the way to a worker/ folder, and the public modules that calls see.
+ON_THE_WAY = {"gpucts.host", "gpucts_cases.driver", "gpucts_cases.tensors"}
 ON_THE_WAY |= {name for name in SOURCES if any(o.startswith(f"{name}.") and ".worker" in o for o in SOURCES)}
 IN_WORKERS = ON_THE_WAY | {name for name in SOURCES if "worker" in name.split(".")}
 

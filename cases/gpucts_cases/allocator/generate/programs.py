@@ -8,8 +8,8 @@ from typing import Any
 from gpucts.host import Call
 from gpucts_cases.allocator.calls import CAPTURE_MODES, POOL_KINDS
 from gpucts_cases.allocator.generate.steps import Everything
+from gpucts_cases.driver import OUT_OF_MEMORY
 from gpucts_cases.kits.sequences import Moves
-from gpucts_cases.kits.worker.driver import OUT_OF_MEMORY
 from gpucts_reference.allocator import LARGE_CHUNK, MIB, Settings, Step
 
 THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "endings")

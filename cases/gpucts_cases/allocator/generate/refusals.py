@@ -10,9 +10,9 @@ from gpucts_cases.allocator.generate.fixed import EMPTY, allocate, on
 from gpucts_cases.allocator.generate.programs import Programs
 from gpucts_cases.allocator.generate.steps import Blocks
 from gpucts_cases.allocator.worker.trap import REFUSABLE
+from gpucts_cases.driver import INVALID_VALUE, OUT_OF_MEMORY
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.sequences import Moves
-from gpucts_cases.kits.worker.driver import INVALID_VALUE, OUT_OF_MEMORY
 from gpucts_reference.allocator import LARGE_CHUNK, MIB, Step
 
 FUNCTIONS = {name.removeprefix("cuMem").lower(): name for name in REFUSABLE}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gpucts.host import Host
-from gpucts_cases.kits.worker.driver import RELAXED, Driver, DriverError
+from gpucts_cases.driver import RELAXED, Driver, DriverError
 
 STREAMS = 3  # for steps; one more holds the row sums
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_uint64] * 4)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Host
-from gpucts_cases.kits.worker.driver import ACCESS, Driver, DriverError
+from gpucts_cases.driver import ACCESS, Driver, DriverError
 
 SMALL_CHUNK, LARGE_CHUNK = 2 << 20, 20 << 20
 COUNTERS = ("num_ooms", "reserved_bytes.all.peak", "allocated_bytes.all.peak")

@@ -5,7 +5,7 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.program import is_capture_error
 from gpucts_cases.allocator.worker.trap import REFUSABLE, find_slots
-from gpucts_cases.kits.worker.driver import MEMORY_POOLS_ATTRIBUTE, Driver
+from gpucts_cases.driver import MEMORY_POOLS_ATTRIBUTE, Driver
 
 _graphs: list[torch.cuda.CUDAGraph] = []
 """Never freed: on ROCm a graph's destructor waits for the card, and may abort if it cannot."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpucts.host import Host, Unsupported
-from gpucts_cases.kits.worker.driver import Driver
+from gpucts_cases.driver import Driver
 
 REFUSABLE = (
     *("cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess", "cudaMalloc"),

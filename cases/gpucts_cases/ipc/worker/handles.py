@@ -3,7 +3,7 @@
 import ctypes
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.kits.worker.driver import Driver
+from gpucts_cases.driver import Driver
 
 _HANDLE_BYTES = 64
 

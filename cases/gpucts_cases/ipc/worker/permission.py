@@ -5,7 +5,7 @@ from multiprocessing.connection import Connection
 
 from gpucts.host import Call, Host, Observation
 from gpucts.worker.linux import pidfd_getfd, pidfd_open
-from gpucts_cases.kits.worker.driver import Driver
+from gpucts_cases.driver import Driver
 
 
 def refusal(pid: int, fd: int) -> str | None:

@@ -15,9 +15,9 @@ import torch
 import torch.multiprocessing  # registers how tensors are pickled
 
 from gpucts.host import Call, Host, Observation
+from gpucts_cases.driver import Driver
 from gpucts_cases.kits.worker.card import all_segments, other_card, select_card
 from gpucts_cases.kits.worker.descriptors import use_up_descriptors
-from gpucts_cases.kits.worker.driver import Driver
 from gpucts_cases.kits.worker.gauges import held
 from gpucts_cases.kits.worker.kernels import Token, kernels_of
 

@@ -22,7 +22,8 @@ import numpy as np
 from gpucts.host import Call
 from gpucts.regions import Facts
 from gpucts.subsystem import Array
-from gpucts_cases.kits import layouts, shapes
+from gpucts_cases import layouts
+from gpucts_cases.kits import shapes
 from gpucts_cases.kits.elementwise import overlap
 from gpucts_cases.kits.elementwise.operator import DIFFERENTIABLE_FORMS, Operator, type_name
 from gpucts_cases.kits.shapes import FloatName, IntegerName, one_of, require

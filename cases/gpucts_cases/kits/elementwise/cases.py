@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
 from gpucts.host import Call
-from gpucts_cases.kits import layouts, modes
+from gpucts_cases import layouts
+from gpucts_cases.kits import modes
 from gpucts_cases.kits.elementwise import attempts, families, generate, overlap
 from gpucts_cases.kits.elementwise.generate import SEEDS
 from gpucts_cases.kits.elementwise.operator import Operator

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from gpucts.host import Call
 from gpucts.subsystem import Array
-from gpucts_cases.kits import layouts
+from gpucts_cases import layouts
 from gpucts_cases.kits.elementwise import calls, families
 from gpucts_cases.kits.elementwise.operator import DIFFERENTIABLE_FORMS, Domain, Operator
 from gpucts_cases.kits.modes import Mode

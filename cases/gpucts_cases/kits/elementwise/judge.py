@@ -8,7 +8,8 @@ from gpucts.errormap import Plot
 from gpucts.host import Call, Observation
 from gpucts.record import Axis
 from gpucts.verdict import Verdict
-from gpucts_cases.kits import layouts, operators
+from gpucts_cases import layouts
+from gpucts_cases.kits import operators
 from gpucts_cases.kits.elementwise.operator import Domain, Operator, Points, type_name
 from gpucts_reference import conditioning
 from gpucts_reference.conditioning import WEAK_ABOVE

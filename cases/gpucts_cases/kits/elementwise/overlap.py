@@ -8,7 +8,8 @@ import numpy as np
 from gpucts.host import Call, Observation
 from gpucts.subsystem import Array
 from gpucts.verdict import Verdict
-from gpucts_cases.kits import layouts, operators
+from gpucts_cases import layouts
+from gpucts_cases.kits import operators
 from gpucts_cases.kits.elementwise import families, judge
 from gpucts_cases.kits.elementwise.operator import Operator
 from gpucts_cases.kits.shapes import require

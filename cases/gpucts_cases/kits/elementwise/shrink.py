@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
-from gpucts_cases.kits import layouts
+from gpucts_cases import layouts
 from gpucts_cases.kits.elementwise.operator import Operator, type_name
 from gpucts_reference.formats import FORMATS
 

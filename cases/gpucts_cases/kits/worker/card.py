@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.kits.worker.driver import Driver
+from gpucts_cases.driver import Driver
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
 from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
 from gpucts_cases.kits.worker.remote import Remote

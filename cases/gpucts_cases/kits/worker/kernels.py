@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from gpucts.host import Host
-from gpucts_cases.kits.worker.driver import Driver
+from gpucts_cases.driver import Driver
 from gpucts_cases.kits.worker.slow_work import linger
 
 Reduction = Callable[[torch.Tensor, torch.Tensor], None]

@@ -7,7 +7,6 @@ import torch
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts_cases.kits.worker.compilers import cause_in_host, tools_at_hand
 from gpucts_cases.kits.worker.programs import Program, Tensors, decoy, dense
-from gpucts_cases.kits.worker.tensors import Placed, damage, has_copy_on_write, outcome
 from gpucts_cases.kits.worker.tracing import (
     COMPILE_OPTIONS,
     as_compiled,
@@ -15,6 +14,7 @@ from gpucts_cases.kits.worker.tracing import (
     as_meta_or_fake,
     without_data,
 )
+from gpucts_cases.tensors import Placed, damage, has_copy_on_write, outcome
 
 BATCH = 3
 

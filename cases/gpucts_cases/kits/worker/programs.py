@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from gpucts_cases.kits.worker.tensors import gradients
+from gpucts_cases.tensors import gradients
 
 Tensors = list[torch.Tensor]
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.random import Generator
 
 from gpucts.host import Call
-from gpucts_cases.kits import layouts
+from gpucts_cases import layouts
 from gpucts_cases.kits.modes import Mode
 from gpucts_cases.segment_reduce import calls
 from gpucts_cases.segment_reduce.generate import values

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from gpucts_cases.kits import layouts
+from gpucts_cases import layouts
 from gpucts_reference.formats import Format
 from gpucts_reference.segment_reduce.geometry import Array, Segments
 

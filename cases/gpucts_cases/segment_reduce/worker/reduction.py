@@ -10,7 +10,7 @@ from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.worker.compilers import release
 from gpucts_cases.kits.worker.modes import run_in_mode
 from gpucts_cases.kits.worker.programs import Program, Tensors
-from gpucts_cases.kits.worker.tensors import Placed, damage, gradient, repeated, side_effects
+from gpucts_cases.tensors import Placed, damage, gradient, repeated, side_effects
 
 
 def place(call: Call, host: Host) -> dict[str, Placed]:

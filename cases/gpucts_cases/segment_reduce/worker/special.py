@@ -5,8 +5,8 @@ from torch.autograd import forward_ad
 
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts_cases.kits.worker.modes import traced_outcome
-from gpucts_cases.kits.worker.tensors import damage, gradient, outcome, side_effects
 from gpucts_cases.segment_reduce.worker.reduction import forward, forward_and_backward, place, program_of
+from gpucts_cases.tensors import damage, gradient, outcome, side_effects
 
 
 def inputs_of(call: Call, host: Host) -> dict[str, torch.Tensor]:

@@ -5,7 +5,7 @@ from ctypes import c_int, c_uint64
 from functools import cache
 
 from gpucts.host import Call, Host, Observation, Unsupported
-from gpucts_cases.kits.worker.driver import COMPUTE_CAPABILITY, Driver
+from gpucts_cases.driver import COMPUTE_CAPABILITY, Driver
 from gpucts_cases.kits.worker.rtc import PREFIX, Compiler, find_compiler
 from gpucts_cases.toolchain.worker.kernels import dtypes_of, source_of
 

@@ -4,7 +4,7 @@ from itertools import product
 from random import Random
 
 from gpucts.host import Call
-from gpucts_cases.kits.worker.driver import ACCESS
+from gpucts_cases.driver import ACCESS
 from gpucts_cases.vmm.generate.builder import Builder
 
 _CHANGES = (*ACCESS, "the same memory", "other memory")

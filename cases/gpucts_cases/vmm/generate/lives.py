@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from random import Random
 
 from gpucts.host import Call
-from gpucts_cases.kits.worker.driver import ACCESS
+from gpucts_cases.driver import ACCESS
 from gpucts_cases.vmm.generate.builder import Builder
 from gpucts_cases.vmm.worker.process import PASSING_THREAD
 from gpucts_reference.vmm import Mapping

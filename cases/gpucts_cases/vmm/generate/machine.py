@@ -9,7 +9,7 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from gpucts.host import Call
 from gpucts.search import Planner
-from gpucts_cases.kits.worker.driver import ACCESS
+from gpucts_cases.driver import ACCESS
 from gpucts_cases.vmm.calls import GRANULE, TORCH_CHUNK
 from gpucts_cases.vmm.generate.builder import Builder
 from gpucts_cases.vmm.worker.patterns import PATTERNS

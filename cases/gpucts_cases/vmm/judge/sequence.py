@@ -6,8 +6,8 @@ from typing import Any
 from gpucts.host import Call, Observation
 from gpucts.regions import Facts
 from gpucts.verdict import Mismatch, Path, Verdict
+from gpucts_cases.driver import NOT_SHAREABLE, ON_DEVICE, PINNED, POSIX_FD
 from gpucts_cases.kits.leaks import judge_leaks
-from gpucts_cases.kits.worker.driver import NOT_SHAREABLE, ON_DEVICE, PINNED, POSIX_FD
 from gpucts_cases.vmm.calls import show_step
 from gpucts_cases.vmm.facts import of_leak, of_step
 from gpucts_cases.vmm.regimes import reached

@@ -3,7 +3,7 @@
 import functools
 from ctypes import c_uint64
 
-from gpucts_cases.kits.worker.driver import Driver
+from gpucts_cases.driver import Driver
 from gpucts_cases.kits.worker.rtc import Compiler, find_compiler
 
 _THREADS = 256

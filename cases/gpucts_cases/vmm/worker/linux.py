@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from gpucts.worker.linux import memfd_create
-from gpucts_cases.kits.worker.driver import ACCESS, MINIMUM, NOT_SUPPORTED, Driver, DriverError, Properties
+from gpucts_cases.driver import ACCESS, MINIMUM, NOT_SUPPORTED, Driver, DriverError, Properties
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 LIBC.mmap.restype = ctypes.c_ssize_t

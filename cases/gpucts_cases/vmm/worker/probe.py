@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.kits.worker.driver import VIRTUAL_MEMORY_ATTRIBUTE, Driver
+from gpucts_cases.driver import VIRTUAL_MEMORY_ATTRIBUTE, Driver
 from gpucts_cases.kits.worker.remote import Died, Remote
 from gpucts_cases.kits.worker.rtc import find_compiler
 from gpucts_cases.vmm.worker.process import Process

@@ -12,8 +12,8 @@ from operator import attrgetter
 from typing import Any
 
 from gpucts.host import Call, Host
+from gpucts_cases.driver import ACCESS, MINIMUM, OUT_OF_MEMORY, RECOMMENDED, Driver, DriverError
 from gpucts_cases.kits.worker.descriptors import use_up_descriptors
-from gpucts_cases.kits.worker.driver import ACCESS, MINIMUM, OUT_OF_MEMORY, RECOMMENDED, Driver, DriverError
 from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, held
 from gpucts_cases.kits.worker.remote import Fd
 from gpucts_cases.vmm.worker.fence import fence_off

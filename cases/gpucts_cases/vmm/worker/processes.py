@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from gpucts.host import Call, Host
-from gpucts_cases.kits.worker.driver import DriverError
+from gpucts_cases.driver import DriverError
 from gpucts_cases.kits.worker.remote import Died, Remote
 from gpucts_cases.vmm.worker.process import Process
 

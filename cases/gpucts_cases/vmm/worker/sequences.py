@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.kits.worker.driver import DriverError
+from gpucts_cases.driver import DriverError
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, FDS
 from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
 from gpucts_cases.kits.worker.remote import Died

@@ -12,7 +12,7 @@ from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.elementwise.worker.attempts import attempts
 from gpucts_cases.kits.worker.modes import run_in_mode, traced_outcome
 from gpucts_cases.kits.worker.programs import Program, Tensors, dense
-from gpucts_cases.kits.worker.tensors import Placed, damage, gradients, outcome, repeated, side_effects
+from gpucts_cases.tensors import Placed, damage, gradients, outcome, repeated, side_effects
 
 Spellings = Mapping[str, Callable[..., torch.Tensor]]
 """By form: "function" and, where they exist, "special", "method" and "in_place"."""
