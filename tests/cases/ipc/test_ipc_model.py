@@ -88,3 +88,23 @@ def test_a_host_that_forbids_pidfd_getfd_gets_a_skip_with_the_remedy():
     assert support.cannot.keys() & MODES == {"expandable"}
     with pytest.raises(Unsupported, match=r"pidfd_getfd: Operation not permitted.*CAP_SYS_PTRACE"):
         select_card({"settings": MODES["expandable"]}, Host("cuda", cannot=dict(support.cannot)))
+
+
+WAIT_IN_2, WAIT_IN_1 = ({"op": "add", "tensor": 0, "signal": side} for side in (2, 1))
+EXIT, KILL = ({"op": op, "side": 2} for op in ("exit", "kill"))
+
+
+@pytest.mark.parametrize(
+    ("steps", "reopens"),
+    [
+        ([WAIT_IN_2, EXIT, WAIT_IN_1], True),
+        ([WAIT_IN_2, EXIT, WAIT_IN_2], True),
+        ([WAIT_IN_2, KILL, WAIT_IN_1], False),
+        ([WAIT_IN_1, WAIT_IN_2, EXIT, WAIT_IN_1], False),
+        ([WAIT_IN_2, EXIT, WAIT_IN_1 | {"new_events": True}], False),
+        ([WAIT_IN_2, EXIT, WAIT_IN_1 | {"borrowed": True}], False),
+    ],
+)
+def test_only_an_event_that_is_opened_after_another_closed_it_is_steered_around(steps, reopens):
+    call = {"settings": MODES["classic"], "steps": [generate.allocate(0, 0, 1000), *steps]}
+    assert SEQUENCE.facts(call)["reopens_event"]() == reopens
