@@ -1,4 +1,4 @@
-/* What the stand-ins for HSA and for CUDA have in common. */
+/* What the stand-ins for AMD's kernel driver and for CUDA have in common. */
 #pragma once
 #define _GNU_SOURCE
 #include <pthread.h>
