@@ -134,9 +134,3 @@ def test_a_refusal_is_clean_and_lack_of_memory_is_left_to_the_harness():
     assert refuse("\"igamma_cuda\" not implemented for 'Half'") == []
     with pytest.raises(RuntimeError, match="out of memory"):
         refuse("CUDA out of memory. Tried to allocate 2.00 MiB")
-
-
-def test_an_earlier_name_still_works():
-    from gpucts_cases.tensors import Placed, soil
-
-    assert (Placed, soil) == (tensors.Placed, tensors.poison_free_blocks)
