@@ -65,6 +65,8 @@ def hunt(file: Path, name: str, profile: str, options: argparse.Namespace) -> Ca
                     kind = "full" if script.startswith("# A gpucts reproducer") else "short"
                     kind = "drifted" if "short script did not" in case["message"] else kind
                     return Catch(profile, case["id"], record["seconds"], len(json.dumps(call)), kind)
+                if case["id"].startswith("run.missing."):  # a lost feature has no input to save
+                    return Catch(profile, case["id"], record["seconds"], 0, "none")
                 if case["outcome"] == "error":
                     print(f"{file.stem}.{name} ended in an error, not a detection:\n{case['message']}")
     return None
