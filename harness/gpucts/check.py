@@ -159,7 +159,9 @@ class Check:
             pytest.skip(f"the witness lies in the region of {', '.join(others)}, which would hide a fix")
         elif not (result.tally.judged or result.tally.results):
             if self.device.backend in defect.unobserved:
-                pytest.skip(f"the witness gave nothing to judge, and has yet to on {self.device.backend}")
+                pytest.skip(
+                    f"the witness judged nothing, and the defect was never seen on {self.device.backend}"
+                )
             self._conclude(Outcome.ERROR, "the witness judged nothing")
         elif not defect.covers(self.device):
             self._conclude(Outcome.PASSED, f"absent, as it should be in this release: {about}")

@@ -27,7 +27,7 @@ _QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
 # These would turn torch's warnings into errors, or take its asserts out.
 _NOT_INHERITED = {"PYTHONWARNINGS", "PYTHONOPTIMIZE", "PYTHONDEVMODE", "PYTHONINSPECT"}
 _MOST_SUSPENSIONS = 5
-"""Of one call."""
+"""How often one call is run again because the job was suspended during it."""
 
 
 START_SECONDS = 180.0
@@ -161,7 +161,7 @@ class Workers:
         self._servers: dict[_ServerKey, _ForkServer] = {}
         self._idle: dict[tuple[object, ...], _Worker] = {}
         self._asked: tuple[float, float] | None = None
-        """When the oldest question since the last answer went to a worker, and that call's patience."""
+        """Since when no worker has answered, and the patience of the call that was sent then."""
 
     def unanswered(self) -> tuple[float, float]:
         """For how many seconds no worker has answered a call, and that call's patience."""

@@ -29,7 +29,7 @@ _LEAST_OF_A_TURN = 3
 """Hypothesis begins each search with the same, plainest example."""
 _HANG_SECONDS_WHILE_SHRINKING = 2
 _MOST_REFUSED = 30
-"""A case is skipped once so many of its calls could not run here, and none could. Each may cost a worker."""
+"""If a case's first so many calls are all unsupported here, it is skipped. Each try may cost a worker."""
 _RETRIES_IF_STEADY = 2
 _RETRIES_IF_FLAKY = 20
 
