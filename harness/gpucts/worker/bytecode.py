@@ -1,75 +1,66 @@
-"""Most of the import of a torch without bytecode, as uv installs it, is compiling. Idle cores do that ahead.
+"""Speeds up the import of a torch that was installed without bytecode, as uv installs it.
 
-The result goes to the run's temporary folder, so the installation is left as it is.
+Most of such an import is spent compiling, so idle cores compile torch's modules in parallel. The bytecode
+goes to the run's temporary folder. Nothing is written into the user's installation.
 """
 
+import compileall
 import os
-import py_compile
 import shutil
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib import machinery, util
+from importlib import util
 from pathlib import Path
+from typing import NoReturn
 
 from gpucts.worker.linux import die_with_parent
 
-_PACKAGES = ("torch", "sympy")  # Dynamo imports the second
-_LEAST_CORES, _MOST_HELPERS = 4, 15
-_LEAST_FREE_BYTES = 2**30
+_PACKAGES = ("torch", "sympy")  # Dynamo imports sympy
+_MIN_CORES, _MAX_COMPILERS = 4, 15
+_MIN_FREE_BYTES = 2**30
 
 
 @contextmanager
 def compiling_ahead(scratch: str | None, cores: int) -> Iterator[None]:
-    """The helpers end with the block, and what they have compiled by then serves later imports too."""
-    helpers: list[int] = []
-    packages = _without_bytecode() if cores >= _LEAST_CORES else []
-    if packages and scratch and shutil.disk_usage(scratch).free >= _LEAST_FREE_BYTES:
-        _read_from(folder := f"{scratch}/bytecode", packages)
-        with suppress(OSError):  # another server has begun it, or no more processes are allowed
-            os.mkdir(folder)
-            for number in range(count := min(cores - 1, _MOST_HELPERS)):
-                helpers.append(os.fork() or _compile(folder, packages, slice(number, None, count)))
+    """Compiles in the background until the block ends. Later imports use whatever was finished by then."""
+    compilers: list[int] = []
+    packages = _packages_without_bytecode() if cores >= _MIN_CORES else []
+    if packages and scratch and shutil.disk_usage(scratch).free >= _MIN_FREE_BYTES:
+        # The prefix hides the bytecode that other packages already have. With writing on, each of their
+        # modules is compiled once in a run, and not once in every worker.
+        sys.pycache_prefix, sys.dont_write_bytecode = f"{scratch}/bytecode", False
+        with suppress(OSError):  # another fork server has started compiling, or the process limit is reached
+            os.mkdir(sys.pycache_prefix)
+            count = min(cores - 1, _MAX_COMPILERS)
+            for number in range(count):
+                pid = os.fork()
+                if pid == 0:
+                    _compile_and_exit(packages, slice(number, None, count))
+                compilers.append(pid)
     yield
-    for pid in helpers:
+    for pid in compilers:
         os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
 
 
-def _without_bytecode() -> list[Path]:
+def _packages_without_bytecode() -> list[Path]:
+    """Looks only at torch: for sympy alone it would not pay to hide torch's own bytecode."""
+    torch = util.find_spec("torch")
+    if not torch or not torch.cached or os.path.exists(torch.cached):
+        return []
     specs = filter(None, map(util.find_spec, _PACKAGES))
-    lacking = [spec for spec in specs if spec.cached and not os.path.exists(spec.cached)]
-    return [Path(folder) for spec in lacking for folder in spec.submodule_search_locations or ()]
+    return [Path(folder) for spec in specs for folder in spec.submodule_search_locations or ()]
 
 
-def _compile(folder: str, packages: list[Path], share: slice) -> int:
+def _compile_and_exit(packages: list[Path], share: slice) -> NoReturn:
     try:
         die_with_parent()
         os.nice(19)
         for package in packages:
-            sources = [str(path) for path in package.rglob("*.py") if "tests" not in path.parent.name]
+            sources = [path for path in package.rglob("*.py") if "tests" not in path.parent.name]
             for source in sources[share]:
-                py_compile.compile(source, folder + util.cache_from_source(source), quiet=2)
+                compileall.compile_file(source, quiet=2)
     finally:
         os._exit(0)
-
-
-def _read_from(folder: str, packages: list[Path]) -> None:
-    """`sys.pycache_prefix` would also hide the bytecode that other packages have."""
-
-    class Loader(machinery.SourceFileLoader):
-        def get_data(self, path: str) -> bytes:
-            return super().get_data(folder + path if path.endswith(".pyc") else path)
-
-    def finder(path: str) -> machinery.FileFinder:
-        if not any(map(Path(path).is_relative_to, packages)):
-            raise ImportError
-        return machinery.FileFinder(
-            path,
-            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-            (Loader, machinery.SOURCE_SUFFIXES),
-            (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
-        )
-
-    sys.path_hooks.insert(-1, finder)

@@ -7,14 +7,11 @@ when an array arrives, because a worker for --driver-library must stay clear of 
 import io
 import pickle
 import socket
-import struct
 from typing import Any
-
-_LENGTH = struct.Struct("Q")
 
 
 def array(content: bytearray, dtype: str, shape: tuple[int, ...]) -> Any:
-    """How an array travels. A worker gets a tensor; the run unpickles this name as a function of its own."""
+    """Rebuilds a pickled array as a tensor. The run's unpickler replaces this with a NumPy version."""
     import torch
 
     if not content:
@@ -23,6 +20,8 @@ def array(content: bytearray, dtype: str, shape: tuple[int, ...]) -> Any:
 
 
 class FromWorker(pickle.Pickler):
+    """Pickles torch's objects as plain data."""
+
     def reducer_override(self, value: Any) -> Any:
         if not any(kind.__module__ == "torch" for kind in type(value).__mro__):
             return NotImplemented
@@ -38,24 +37,17 @@ class FromWorker(pickle.Pickler):
 
 
 def send(channel: socket.socket, message: object, pickler: type[pickle.Pickler] = pickle.Pickler) -> None:
-    packet = io.BytesIO()
-    packet.seek(_LENGTH.size)
+    packet = io.BytesIO()  # pickled in full first, so that a pickling error sends nothing
     pickler(packet, protocol=5).dump(message)
-    _LENGTH.pack_into(packet.getbuffer(), 0, packet.tell() - _LENGTH.size)
     channel.sendall(packet.getbuffer())
 
 
 def receive(channel: socket.socket, unpickler: type[pickle.Unpickler] = pickle.Unpickler) -> Any:
-    (length,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
-    return unpickler(io.BytesIO(_read(channel, length))).load()
-
-
-def _read(channel: socket.socket, length: int) -> bytearray:
-    content = bytearray(length)
-    missing = memoryview(content)
-    while missing:
-        count = channel.recv_into(missing)
-        if not count:
-            raise EOFError
-        missing = missing[count:]
-    return content
+    """Reads one message. Raises EOFError if the other side closes the socket before or during it."""
+    # A pickle marks its own end, so it needs no framing, and large arrays are read straight into place.
+    # With a one-byte buffer nothing is read past that end, where file descriptors may follow.
+    with channel.makefile("rb", buffering=1) as stream:
+        try:
+            return unpickler(stream).load()
+        except pickle.UnpicklingError as error:
+            raise EOFError(str(error)) from error

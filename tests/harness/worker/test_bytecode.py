@@ -11,7 +11,7 @@ import contextlib, os, pathlib, sys, time
 from gpucts.worker.bytecode import compiling_ahead
 scratch, cores, expected = pathlib.Path(sys.argv[1]), *map(int, sys.argv[2:])
 with compiling_ahead(str(scratch), cores):
-    while len([*scratch.rglob("*.pyc")]) < expected:
+    while len([*scratch.glob("**/torch/**/*.pyc")]) < expected:
         time.sleep(0.01)
 with contextlib.suppress(ChildProcessError):
     sys.exit(f"a helper is left: {os.wait()}")
@@ -38,7 +38,7 @@ def imported(installation, cores, expected):
     """What the modules hold, and how often the importing process had to compile the unchanged one."""
     command = [sys.executable, "-B", "-c", PROGRAM, installation.parent / "scratch", cores, expected]
     output = subprocess.check_output([*map(str, command)], cwd=installation, text=True, timeout=120)
-    assert len([*installation.parent.glob("scratch/**/*.pyc")]) == expected
+    assert len([*installation.parent.glob("scratch/**/torch/**/*.pyc")]) == expected
     return output.strip()
 
 
