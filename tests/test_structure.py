@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpucts.engine.registry import subsystem_named, subsystem_names
-from gpucts.repro import script
+from gpucts.repro import bundle
 from gpucts.session import caseid, scheduling
 from gpucts.workers import locate
 
@@ -81,21 +81,11 @@ def test_collecting_the_cases_imports_no_torch():
     "module",
     sorted({locate(p.run)[0] for name in subsystem_names() for p in subsystem_named(name).properties}),
 )
-def test_each_script_needs_only_torch_and_defines_no_name_twice(module):
-    source = "\n".join(script.bundle(["gpucts.host", module]).values())
-    assert set(imported(source)) - sys.stdlib_module_names <= {"torch"}
-    body = ast.parse(source).body
-    names = [node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    targets = [node.targets[0] for node in body if isinstance(node, ast.Assign)]
-    targets += [node.target for node in body if isinstance(node, ast.AnnAssign)]
-    names += [
-        name.id
-        for target in targets
-        if not isinstance(target, ast.Attribute)
-        for name in ast.walk(target)
-        if isinstance(name, ast.Name)
-    ]
-    assert [name for name, count in Counter([*names, "CALL", "unpacked"]).items() if count > 1] == []
+def test_each_full_script_needs_only_torch(module):
+    sources = bundle.sources(["gpucts.host", module])
+    needed = {name for source in sources.values() for name in imported(source)}
+    assert module in sources
+    assert needed - sys.stdlib_module_names - sources.keys() <= {"torch"}
 
 
 def test_a_wheel_runs_from_any_folder_with_the_same_ids(everything, tmp_path):

@@ -5,10 +5,12 @@ import subprocess
 
 import pytest
 
-from gpucts.repro.script import bundle
+from gpucts.repro.bundle import bundle
 
 PROGRAM = """
 from concurrent.futures import ThreadPoolExecutor
+import torch
+from gpucts_cases.kits.worker.slow_work import linger
 
 by_torch, sleep = [], torch.cuda._sleep
 torch.cuda._sleep = lambda cycles: (by_torch.append(cycles), sleep(cycles))
@@ -30,7 +32,7 @@ graph.replay()"""
 
 
 def run(python, steps, **variables):
-    source = "\n".join(bundle(["gpucts_cases.kits.worker.slow_work"]).values()) + PROGRAM.format(steps)
+    source = bundle(["gpucts_cases.kits.worker.slow_work"]) + PROGRAM.format(steps)
     command, environment = [python, "-c", source], os.environ | variables
     return subprocess.check_output(command, env=environment, text=True, timeout=120).split()
 

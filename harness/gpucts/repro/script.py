@@ -1,19 +1,16 @@
 """A failing call as a script that needs only torch: the very code that the worker ran, and the input."""
 
-import ast
-import importlib.util
 import textwrap
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpucts.engine.registry import worker_packages
 from gpucts.engine.results import Failure
 from gpucts.host import Host, Observation
 from gpucts.listing import comment, setting
 from gpucts.repro import codec
+from gpucts.repro.bundle import bundle
 from gpucts.repro.fingerprint import fingerprint
 from gpucts.subsystem import Property
 from gpucts.verdict import Mismatch
@@ -57,7 +54,7 @@ if __name__ == "__main__":
         host.index = int(index or 0)
     host.library = sys.argv[2] if len(sys.argv) > 2 else library_of(host.backend)
     try:
-        observation = {function}(CALL, host)
+        observation = run_in_worker(CALL, host)
     except Unsupported as reason:
         print(f"This cannot be judged here: {{reason}}")
         sys.exit(2)
@@ -105,6 +102,9 @@ def write(checked: Property, failure: Failure, host: Host, message: str, hang_se
     header += ["On a host that cannot run the call, it says so and exits 2."]
     header += [FAULTS] * checked.faults_gpu(failure.call, host.backend)
     (module, function), literal = locate(checked.run), _literal(failure.call)
+    imports = {"gpucts.host": "Host, Unsupported", module: f"{function} as run_in_worker"}
+    if _ASK_THE_READER in judgement:
+        imports[fingerprint.__module__] = "fingerprint"
     parts = [
         "\n".join(map(comment, header)),
         "import os\nfrom math import inf, nan",
@@ -112,36 +112,12 @@ def write(checked: Property, failure: Failure, host: Host, message: str, hang_se
         "import torch" if "torch." in literal else "",
         _UNPACK if "unpacked(" in literal else "",
         f"CALL = {literal}",
-        *bundle(["gpucts.host", module] + [fingerprint.__module__] * (_ASK_THE_READER in judgement)).values(),
+        bundle(imports),
+        "\n".join(f"from {module} import {names}" for module, names in imports.items()),
     ]
     guard = _GUARDS.get(failure.kind, "").format(seconds=hang_seconds)
-    main = _MAIN.format(guard=guard, host=replace(host, library=None), function=function) + judgement
+    main = _MAIN.format(guard=guard, host=replace(host, library=None)) + judgement
     return "\n\n".join(part.strip() for part in [*parts, main] if part) + "\n"
-
-
-def bundle(modules: list[str], sources: dict[str, str] | None = None) -> dict[str, str]:
-    """The source of each module, after those of ours that it imports and without those imports."""
-    sources, ours = {} if sources is None else sources, worker_packages()
-    for module in modules:
-        if module in sources:
-            continue
-        found = importlib.util.find_spec(module)
-        assert found is not None
-        source = Path(str(found.origin)).read_text(encoding="utf-8")
-        lines = source.split("\n")
-        for node in ast.parse(source).body:
-            if isinstance(node, ast.ImportFrom) and node.level:
-                node.module = importlib.util.resolve_name(
-                    "." * node.level + (node.module or ""), found.parent
-                )
-            if isinstance(node, ast.ImportFrom) and node.module and node.module.split(".")[0] in ours:
-                bundle([node.module], sources)
-                for number in range(node.lineno - 1, node.end_lineno or node.lineno):
-                    lines[number] = "\0"
-                aliases = [f"{each.asname} = {each.name}" for each in node.names if each.asname]
-                lines[node.lineno - 1] = "\n".join(aliases) or "\0"
-        sources[module] = f"# ---- {module} ----\n" + "\n".join(line for line in lines if line != "\0")
-    return sources
 
 
 def _judgement(mismatch: Mismatch, seen: Observation | None) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpucts.engine.registry import subsystem_named, subsystem_names
+from gpucts.repro import bundle
 from gpucts.workers import locate
 
 ROOT = Path(__file__).parents[3]
@@ -20,6 +21,8 @@ SOURCES = {
 ON_THE_WAY = {"gpucts.host", "gpucts_cases.driver", "gpucts_cases.tensors"}
 ON_THE_WAY |= {name for name in SOURCES if any(o.startswith(f"{name}.") and ".worker" in o for o in SOURCES)}
 IN_WORKERS = ON_THE_WAY | {name for name in SOURCES if "worker" in name.split(".")}
+# Worker code may also import parts of the reference, which must then obey the same rule.
+IN_WORKERS |= {name for name in bundle.sources(IN_WORKERS) if name.partition(".")[0] == "gpucts_reference"}
 
 
 def forbidden_imports(source):
