@@ -15,8 +15,21 @@ _LONGEST_TITLE = 240
 _READ_INPUTS = (
     'inputs = torch.frombuffer(bytearray(open(__file__[:-3] + ".bin", "rb").read()), dtype=torch.uint8)'
 )
-_IN_A_CHILD = "if os.fork(): sys.exit(os.wait()[1] != 0)  # so that a crash gives status 1"
-_MODULES = "contextlib ctypes faulthandler mmap os random socket struct sys unittest torch"
+_IN_A_CHILD = 'if __name__ == "__main__" and os.fork(): sys.exit(os.wait()[1] != 0)  # a crash gives status 1'
+IMPORTED = (
+    "contextlib",
+    "ctypes",
+    "faulthandler",
+    "mmap",
+    "os",
+    "random",
+    "socket",
+    "struct",
+    "sys",
+    "unittest",
+    "torch",
+)
+"""A script imports each of these that its lines use."""
 
 
 class NoListing(Exception):
@@ -44,6 +57,12 @@ class Listing:
     """The script must be tried in an interpreter of its own. Otherwise a new worker will do."""
     inputs: bytearray = field(default_factory=bytearray)
     """The file beside the script."""
+    run_again: Callable[[Call], Observation] = lambda more: {}
+    """Runs the failing call in a new worker, with these keys added. It may raise WorkerFailure."""
+    exact: bool = False
+    """The lines are those that ran, so the script is kept even if the failure does not repeat in it."""
+    with_checks: bool = False
+    """Set for a second try at an exact script. It asks for the lines with which the suite observed, too."""
 
     def add(self, *lines: str) -> None:
         self.lines += lines
@@ -80,7 +99,7 @@ class Listing:
         opening += [f"faulthandler.dump_traceback_later({hang_seconds:g}, exit=True)"] * (self.kind == "hang")
         body = [*[_READ_INPUTS] * bool(self.inputs), *self.lines]
         code = "\n".join([*opening, *body])
-        *modules, torch = (name * bool(re.search(rf"(?<![\w.]){name}\.", code)) for name in _MODULES.split())
+        *modules, torch = (name * bool(re.search(rf"(?<![\w.]){name}\.", code)) for name in IMPORTED)
         imports = [f"import {', '.join(filter(None, modules))}"] * any(modules)
         imports += ["from math import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", code))
         if torch and self.host.index:

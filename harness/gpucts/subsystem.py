@@ -14,8 +14,10 @@ from gpucts.errors import BadInput
 from gpucts.host import Call, Observation
 from gpucts.listing import Listing
 from gpucts.regions import Fact, Facts
+from gpucts.upgrades import Upgrade
 from gpucts.verdict import Mismatch, Verdict
 from gpucts.workers import Run, WorkerSpec
+from gpucts_reference.problems import Problem
 
 if TYPE_CHECKING:
     Array = NDArray[Any]
@@ -68,6 +70,8 @@ class Property:
     """Why the smoke profile leaves out a witness with this call, if it does."""
     faulting: Callable[[Call, str], bool] = lambda call, backend: False
     """Picks out the calls that may fault a GPU on purpose. If all may, add "faults_gpu" to `marks`."""
+    shrink_draws: bool = True
+    """Whether Hypothesis shrinks its draws before `simpler` begins. That is futile if it drew only a seed."""
 
     def faults_gpu(self, call: Call, backend: str) -> bool:
         return "faults_gpu" in self.marks or self.faulting(call, backend)
@@ -112,6 +116,9 @@ class Subsystem:
     """The names of what its judges compare, for `doctor --facts`."""
     lane: Callable[[str, str], str] = lambda case, profile: ""
     """Takes an id less the subsystem's name. Under -n, a lane's cases go to as few processes as can be."""
+    problems: Sequence[type[Problem]] = ()
+    """What its checkers can return, and so what the key `problem` of a known defect can name."""
+    upgrade: Upgrade = field(default_factory=Upgrade)
 
     @property
     def folder(self) -> Path:

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 
 from gpucts.engine.tally import Tally
 from gpucts.errormap import Plot
-from gpucts.known.regions import Ceiling, LazyFacts, Region
+from gpucts.known.regions import Ceiling, LazyFacts, Region, problem_facts
 from gpucts.regions import Facts
 from gpucts.reports.plaintext import sized
 from gpucts.reports.record import WorstError, merge_maps
 from gpucts_reference.interval import Bools, Interval
+from gpucts_reference.problems import Problem
 
 Path = tuple[str | int, ...]
 """The keys that lead to a value in the observation."""
@@ -40,6 +41,8 @@ class Mismatch:
     """For that element, as a script tests it: with room for the known defects there, if it is still wrong."""
     known: frozenset[str] = frozenset()
     """The known defects in whose regions it lies, although they do not excuse it."""
+    problem: Problem | None = None
+    """What a checker returned, if the mismatch comes from one."""
 
 
 class Excuse(Protocol):
@@ -164,10 +167,10 @@ class Verdict:
 
     def fail(self, mismatch: Mismatch, facts: Facts | None = None) -> bool:
         """Returns whether the mismatch stands, which it does unless a known defect excuses it."""
-        lazy = self._facts(mismatch.quantity, facts)
+        lazy = self._facts(mismatch.quantity, {**(facts or {}), **problem_facts(mismatch.problem)})
         for defect in self._known:
-            text = defect.ceiling.message
-            if text and text in mismatch.message and defect.region.holds(lazy).all() and self._grants(defect):
+            described = defect.ceiling.describes(mismatch.message, mismatch.problem)
+            if described and defect.region.holds(lazy).all() and self._grants(defect):
                 self._note_excused(defect, mismatch.quantity, 1)
                 return False
         known = frozenset(defect.id for defect, _ in self._regions(lazy, np.ones((), dtype=bool)))

@@ -67,7 +67,7 @@ def test_each_ceiling_excuses_so_much_and_no_more(ceiling, under, beyond):
 
 
 def test_what_is_excused_or_set_aside_makes_no_pass():
-    verdict = Verdict({"x": 2}, [defect(message="= 7", values=(0,))], lambda entry: True)
+    verdict = Verdict({"x": 2}, [defect(messages=("= 7",), values=(0,))], lambda entry: True)
     verdict.equal("y", 7, 1)
     assert not verdict.within("y", X * 0, ALLOWED).any()
     assert (verdict.mismatches, verdict.tally.judged) == ([], {})
@@ -88,7 +88,7 @@ def test_laws_get_the_ceiling_only_inside_the_region():
 
 
 def test_a_message_ceiling_excuses_only_that_message():
-    verdict = Verdict({"x": 2}, [defect(message="= 7")], lambda entry: True)
+    verdict = Verdict({"x": 2}, [defect(messages=("= 7",))], lambda entry: True)
     verdict.equal("y", 7, 1)
     verdict.equal("y", 8, 1)
     assert [mismatch.got for mismatch in verdict.mismatches] == [8]

@@ -154,7 +154,7 @@ class Search:
         except (Unsupported, Unfit) as reason:
             raise _Stop from reason
         if fails:
-            raise _Failed
+            raise _Failed if self._property.shrink_draws else _Stop
 
     def _fails(self, call: Call) -> bool:
         if self._first is None:

@@ -55,7 +55,7 @@ class Painter:
     @cached_property
     def _places(self) -> dict[str, int]:
         files = group(
-            (defect.subsystem, defect.id) for defect in entries.load_all([]) if not defect.ceiling.message
+            (defect.subsystem, defect.id) for defect in entries.load_all([]) if defect.ceiling.is_for_numbers
         )
         return {name: place for names in files.values() for place, name in enumerate(names)}
 

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_type_hints
 
 import tomli
 from msgspec import field
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
@@ -25,10 +25,12 @@ from gpucts.reports.files import MIB, read_text
 from gpucts.repro import codec, reproducer
 from gpucts.repro.validation import validated
 from gpucts.subsystem import Shape, Subsystem
+from gpucts.upgrades import Upgrade
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.interval import Interval
+from gpucts_reference.problems import Problem
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "known.toml"
 _MAX_BYTES = 4 * MIB
 _FAILURE_KINDS = ("wrong", "exception", "crash", "hang")
@@ -70,6 +72,17 @@ class _Scope(Shape):
     torch: str | None = None
     runtime: str | None = None
     dtypes: _Words = field(default_factory=list)
+
+
+class _Ceiling(Shape):
+    absolute: float = 0
+    relative: float = 0
+    tolerances: float = 0
+    values: tuple[float, ...] = ()
+    model: str | None = None
+    message: str | None = None
+    problem: str | list[str] | dict[str, Any] | None = None
+    steer: tuple[str, ...] = ()
 
 
 class _Witness(Shape):
@@ -139,13 +152,13 @@ def load(path: Path, subsystem: str | None = None) -> list[KnownDefect]:
                 f"the key in line {line} is nested too deeply: the limit is {codec.MAX_DEPTH} parts"
             )
         document = _table(tomli.loads(text), _File, "")
-        if document.version != VERSION:
-            raise BadInput(f"version is {document.version:g}; this gpucts reads version {VERSION}")
+        if document.version not in (1, VERSION):
+            raise BadInput(f"version is {document.version:g}; this gpucts reads versions 1 and {VERSION}")
         defects = []
         for number, entry in enumerate(_listed(document.defect), 1):
             name = entry.get("id")
             place = f"{path}: defect {number}" + (f" ({name:.100})" if isinstance(name, str) else "")
-            defects.append(_defect(_table(entry, _Entry, ""), path, subsystem, decoder))
+            defects.append(_defect(_table(entry, _Entry, ""), path, subsystem, decoder, document.version))
         return defects
     except (BadInput, ValueError) as error:
         raise BadInput(f"{place}: {error}") from error
@@ -153,7 +166,9 @@ def load(path: Path, subsystem: str | None = None) -> list[KnownDefect]:
         raise BadInput(f"{place}: nested too deeply") from error
 
 
-def _defect(entry: _Entry, path: Path, default_subsystem: str | None, decoder: codec.Decoder) -> KnownDefect:
+def _defect(
+    entry: _Entry, path: Path, default_subsystem: str | None, decoder: codec.Decoder, version: float
+) -> KnownDefect:
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", _word(entry.id)):
         raise BadInput("an id is at most 100 letters, digits, - and _")
     if not (name := entry.subsystem or default_subsystem):
@@ -164,7 +179,7 @@ def _defect(entry: _Entry, path: Path, default_subsystem: str | None, decoder: c
     if not backends:
         raise BadInput("scope.backends is empty")
     ranges = {"torch": scope.torch, "runtime": scope.runtime}
-    witness_property, witness = _witness(entry.witness, subsystem, path, decoder)
+    witness_property, witness = _witness(entry.witness, subsystem, path, decoder, version)
     return KnownDefect(
         id=_word(entry.id),
         subsystem=subsystem.name,
@@ -173,22 +188,22 @@ def _defect(entry: _Entry, path: Path, default_subsystem: str | None, decoder: c
         backends=tuple(dict.fromkeys((*backends, *unobserved))),
         unobserved=unobserved,
         versions={key: _version_range(text, key) for key, text in ranges.items() if text is not None},
-        region=_region(entry.region, subsystem, _choices(scope.dtypes, "scope.dtypes", FORMATS)),
-        ceiling=_ceiling(_folded(entry.ceiling, "ceiling"), subsystem),
+        region=_region(entry.region, subsystem, _choices(scope.dtypes, "scope.dtypes", FORMATS), version),
+        ceiling=_ceiling(entry.ceiling, subsystem, version),
         witness_property=witness_property,
         witness=witness,
         source=str(path),
-        also=_elsewhere(entry, subsystem),
+        also=_elsewhere(entry, subsystem, version),
     )
 
 
-def _elsewhere(entry: _Entry, own: Subsystem) -> dict[str, tuple[Region, Ceiling]]:
+def _elsewhere(entry: _Entry, own: Subsystem, version: float) -> dict[str, tuple[Region, Ceiling]]:
     found: dict[str, tuple[Region, Ceiling]] = {}
     for also in (_table(table, _Also, "also") for table in _listed(entry.also)):
         other = subsystem_named(_word(also.subsystem))
         if other.name in (own.name, *found):
             raise BadInput(f"the entry has two regions for {other.name}; give one region a list of tables")
-        found[other.name] = _region(also.region, other, ()), _ceiling(_folded(also.ceiling, "ceiling"), other)
+        found[other.name] = _region(also.region, other, (), version), _ceiling(also.ceiling, other, version)
     return found
 
 
@@ -199,21 +214,57 @@ def _version_range(text: str, key: str) -> SpecifierSet:
         raise BadInput(f'bad version range {text!r} in scope.{key}; write it like ">=2.11,<2.14"') from error
 
 
-def _region(value: object, subsystem: Subsystem, dtypes: tuple[str, ...]) -> Region:
+def _upgrade(subsystem: Subsystem, version: float) -> Upgrade:
+    return subsystem.upgrade if version == 1 else Upgrade()
+
+
+def _region(value: object, subsystem: Subsystem, dtypes: tuple[str, ...], version: float) -> Region:
+    renamed = _upgrade(subsystem, version).facts
     facts = {name: fact for name, fact in subsystem.facts.items() if fact.kind is not Interval}
     facts["quantity"] = Fact(str, "what was compared")
     boxes = []
     for box in _listed(value):
         table = _folded({box: True} if isinstance(box, str) else box, "region")
+        table = {renamed.get(name, name): test for name, test in table.items()}
+        problem = _problem(table.pop("problem"), subsystem, "region") if "problem" in table else {}
         for name in table.keys() - facts.keys():
             raise BadInput(f"unknown key {name!r} in region; expected one of {', '.join(facts)}")
         conditions = {name: _condition(test, facts[name], f"region.{name}") for name, test in table.items()}
+        conditions |= problem
         if dtypes and "dtype" in conditions:
             raise BadInput("give dtypes in the scope or in the region, not in both")
         boxes.append({"dtype": OneOf(dtypes)} | conditions if dtypes and conditions else conditions)
     if not boxes or not all(boxes):
         raise BadInput("the region is empty; it must name the inputs that are affected")
     return Region(tuple(boxes))
+
+
+def _problem(value: object, subsystem: Subsystem, place: str) -> dict[str, Range | OneOf]:
+    """A code, a list of codes, or a table with `code` and conditions on that problem's fields."""
+    place += ".problem"
+    table = _folded(value, place) if isinstance(value, dict) else {"code": value}
+    classes = {problem.code(): problem for problem in subsystem.problems}
+    codes = _choices(validated(_listed(table.pop("code", [])), list[str], place), place, classes)
+    if not codes:
+        raise BadInput(f"{place} needs a code")
+    conditions: dict[str, Range | OneOf] = {"problem.code": OneOf(codes)}
+    for code in codes:
+        fields = fields_of(classes[code])
+        for name, test in table.items():
+            if name not in fields:
+                raise BadInput(
+                    f"unknown key {name!r} in {place}; {code} has {', '.join(fields) or 'no fields'}"
+                )
+            conditions[f"problem.{name}"] = _condition(test, fields[name], f"{place}.{name}")
+    return conditions
+
+
+def fields_of(problem: type[Problem]) -> dict[str, Fact]:
+    """The fields that a known defect can ask about: the flags, numbers and words."""
+    hints = get_type_hints(problem)
+    kinds: dict[object, Any] = {bool: bool, int: float, float: float, str: str}
+    names = (each.name for each in dataclasses.fields(problem))
+    return {name: Fact(kinds[hints[name]], "") for name in names if hints[name] in kinds}
 
 
 def _condition(test: object, fact: Fact, name: str) -> Range | OneOf:
@@ -226,21 +277,30 @@ def _condition(test: object, fact: Fact, name: str) -> Range | OneOf:
     return OneOf(tuple(map(_word, choices) if fact.kind is str else choices))
 
 
-def _ceiling(table: dict[str, Any], subsystem: Subsystem) -> Ceiling:
+def _ceiling(table: dict[str, Any], subsystem: Subsystem, version: float) -> Ceiling:
+    table = _folded(table, "ceiling")
     lists = {key: _listed(table.get(key, [])) for key in ("values", "steer")}
-    ceiling = validated(table | lists, Ceiling, "ceiling")
+    given = validated(table | lists, _Ceiling, "ceiling")
     for key in table.keys() & {"absolute", "relative", "tolerances"}:
         if not 0 < table[key] < math.inf:
             raise BadInput(f"ceiling.{key} must be positive and finite")
-    if not any(astuple(ceiling)):
+    if not any(astuple(given)):
         raise BadInput("the ceiling is empty; it must say how wrong the result is known to be")
     models = [name for name, fact in subsystem.facts.items() if fact.kind is Interval]
-    model = ceiling.model and _choices(ceiling.model, "ceiling.model", models)[0]
-    return replace(ceiling, model=model, steer=_choices([*ceiling.steer], "ceiling.steer", _FAILURE_KINDS))
+    return Ceiling(
+        absolute=given.absolute,
+        relative=given.relative,
+        tolerances=given.tolerances,
+        values=given.values,
+        model=given.model and _choices(given.model, "ceiling.model", models)[0],
+        messages=_upgrade(subsystem, version).wordings_of(given.message) if given.message else (),
+        problem=None if given.problem is None else Region((_problem(given.problem, subsystem, "ceiling"),)),
+        steer=_choices([*given.steer], "ceiling.steer", _FAILURE_KINDS),
+    )
 
 
 def _witness(
-    value: str | dict[str, Any], subsystem: Subsystem, path: Path, decoder: codec.Decoder
+    value: str | dict[str, Any], subsystem: Subsystem, path: Path, decoder: codec.Decoder, version: float
 ) -> tuple[str, Call]:
     if isinstance(value, str):
         saved = reproducer.load(path.parent / value.strip(), decoder)
@@ -249,7 +309,7 @@ def _witness(
         return saved.property, saved.call
     witness = _table(value, _Witness, "witness")
     checked = subsystem.property_named(_word(witness.property))
-    return checked.name, reproducer.read_call(checked, witness.call, decoder)
+    return checked.name, reproducer.read_call(checked, witness.call, decoder, _upgrade(subsystem, version))
 
 
 def _word(text: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpucts.regions import Facts
 from gpucts_reference.interval import Bools, Interval
+from gpucts_reference.problems import Problem
 
 
 class LazyFacts:
@@ -21,6 +22,13 @@ class LazyFacts:
         if callable(self._values.get(name)):
             self._values[name] = self._values[name]()
         return self._values.get(name)
+
+
+def problem_facts(problem: Problem | None) -> Facts:
+    if problem is None:
+        return {}
+    fields = {"code": problem.code(), **vars(problem)}
+    return {f"problem.{name}": value for name, value in fields.items()}
 
 
 class Range(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -69,7 +77,8 @@ class Region:
         return np.asarray(union)
 
 
-class Ceiling(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+@dataclass(frozen=True)
+class Ceiling:
     """Any one of these excuses a wrong result."""
 
     absolute: float = 0
@@ -77,10 +86,22 @@ class Ceiling(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tolerances: float = 0
     values: tuple[float, ...] = ()
     model: str | None = None
-    message: str | None = None
-    """Text that the message of a failure without numbers must contain."""
+    messages: tuple[str, ...] = ()
+    """Texts, of which the message of a failure without numbers must contain one."""
+    problem: Region | None = None
+    """Conditions on the code and the fields of a checker's problem."""
     steer: tuple[str, ...] = ()
     """Calls in the region are not run at all; the witness may fail in these ways."""
+
+    @property
+    def is_for_numbers(self) -> bool:
+        return not (self.messages or self.problem)
+
+    def describes(self, message: str, problem: Problem | None) -> bool:
+        """Whether it allows this failure without numbers."""
+        if self.problem and self.problem.holds(LazyFacts(problem_facts(problem))):
+            return True
+        return any(text in message for text in self.messages)
 
     def intervals(self, allowed: Interval, facts: LazyFacts, where: Any = ...) -> list[Interval]:
         """What the defect may give for the elements `where` of `allowed`."""

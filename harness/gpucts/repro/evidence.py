@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpucts.engine.health import Unfit
 from gpucts.engine.results import Failure
 from gpucts.engine.tester import Tester
-from gpucts.host import Call, Unsupported
+from gpucts.host import Observation, Unsupported
 from gpucts.known.entries import KnownDefect
 from gpucts.listing import Listing, NoListing
 from gpucts.repro import script
@@ -16,6 +16,7 @@ from gpucts.worker.scripts import run_script
 from gpucts.workers import WorkerFailure
 
 DRIFTED = "a short script did not reproduce this, so its script holds the suite's own code"
+NOT_REPEATED = "the script has the lines that ran, but the failure did not repeat when it was tried"
 _WRONG_TOO = "wrong too"
 _OWN_MISTAKES = ("NameError", "SyntaxError", "AttributeError")
 
@@ -24,9 +25,10 @@ def about(failure: Failure, defect: KnownDefect) -> Failure:
     """A witness may show other defects too, so what its entry is about comes first."""
 
     def is_beside_the_point(mismatch: Mismatch) -> bool:
-        return not (
-            defect.region.concerns(mismatch.quantity) and (defect.ceiling.message or "") in mismatch.message
+        described = defect.ceiling.is_for_numbers or defect.ceiling.describes(
+            mismatch.message, mismatch.problem
         )
+        return not (described and defect.region.concerns(mismatch.quantity))
 
     return replace(failure, mismatches=sorted(failure.mismatches, key=is_beside_the_point))
 
@@ -69,32 +71,56 @@ def short_script(
     """Its files by suffix, if the script was seen to fail as the call did; and notes for the diagnosis."""
     if checked.script is None or failure.kind == "unjudged" or not tries:
         return {}, []
-    spec = checked.worker(failure.call)
-    spec = replace(
-        spec, environment=dict.fromkeys(spec.environment), before_import=False, patience=2 * spec.patience
-    )
-    mismatch = failure.mismatches[0]
-    listing = Listing(
+    files: dict[str, str | bytes] = {}
+    with suppress(Unsupported, Unfit, WorkerFailure):
+        for with_checks in False, True:
+            listing = _empty_listing(checked, failure, tester, with_checks)
+            try:
+                checked.script(listing)
+            except NoListing:
+                return {}, []
+            source = _source(listing, checked, failure, tester)
+            written: dict[str, str | bytes] = {".py": source}
+            if listing.inputs:
+                written[".bin"] = bytes(listing.inputs)
+            if listing.exact:
+                files = files or written
+            if any(_reproduces(listing, **_try_out(listing, source, checked, tester)) for _ in range(tries)):
+                return written, []
+            if not listing.exact:
+                break
+    return files, [NOT_REPEATED if files else DRIFTED]
+
+
+def _empty_listing(checked: Property, failure: Failure, tester: Tester, with_checks: bool) -> Listing:
+    return Listing(
         failure.call,
-        mismatch,
+        failure.mismatches[0],
         failure.kind,
         failure.observation,
         tester.host,
-        lambda call: tester.probe(checked.run, call),
+        ask=lambda call: tester.probe(checked.run, call),
+        run_again=lambda more: tester.probe(checked.run, failure.call | more, checked.worker(failure.call)),
+        with_checks=with_checks,
     )
-    with suppress(Unsupported, Unfit, WorkerFailure):
-        try:
-            checked.script(listing)
-        except NoListing:
-            return {}, []
-        title = f"{checked.describe(failure.call).splitlines()[0]}: {mismatch.message.partition(', at ')[0]}"
-        title = f"{script.FAULTS} " * checked.faults_gpu(failure.call, tester.device.backend) + title
-        source = listing.source(title, _hang_seconds(checked, failure, tester))
-        job: Call = {"source": source, "inputs": bytes(listing.inputs)}
-        job["alone"] = listing.alone or failure.kind in ("crash", "hang")
-        if any(_reproduces(listing, **tester.probe(run_script, job, spec)) for _ in range(tries)):
-            return {".py": source, **({".bin": bytes(listing.inputs)} if listing.inputs else {})}, []
-    return {}, [DRIFTED]
+
+
+def _source(listing: Listing, checked: Property, failure: Failure, tester: Tester) -> str:
+    what = listing.mismatch.message.partition(", at ")[0]
+    title = f"{checked.describe(failure.call).splitlines()[0]}: {what}"
+    if checked.faults_gpu(failure.call, tester.device.backend):
+        title = f"{script.FAULTS} {title}"
+    return listing.source(title, _hang_seconds(checked, failure, tester))
+
+
+def _try_out(listing: Listing, source: str, checked: Property, tester: Tester) -> Observation:
+    """The script must set the variables that it needs, so its worker has none of them."""
+    spec = checked.worker(listing.call)
+    spec = replace(
+        spec, environment=dict.fromkeys(spec.environment), before_import=False, patience=2 * spec.patience
+    )
+    alone = listing.alone or listing.kind in ("crash", "hang")
+    return tester.probe(run_script, {"source": source, "inputs": bytes(listing.inputs), "alone": alone}, spec)
 
 
 def full_script(checked: Property, failure: Failure, tester: Tester, message: str) -> dict[str, str | bytes]:

@@ -16,12 +16,13 @@ from gpucts.reports.files import MIB, read_text
 from gpucts.repro import codec
 from gpucts.repro.validation import validated
 from gpucts.subsystem import Property
+from gpucts.upgrades import Upgrade
 
 FORMAT = "gpucts-reproducer"
-VERSION = 1
+VERSION = 2
 _MAX_BYTES = 256 * MIB
 _FLAKY_IN_MESSAGE = re.compile(r"flaky: this input failed in ([1-9]\d{0,2}) of (\d{1,3}) runs")
-"""Where a file without the key `flaky` says so."""
+"""Where a file of version 1 without the key `flaky` says so."""
 
 
 class Reproducer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -49,16 +50,20 @@ def load(path: Path, decoder: codec.Decoder | None = None) -> Reproducer:
         document = json.loads(text, object_pairs_hook=_table)
         if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
             raise BadInput("not a gpucts reproducer")
-        if (version := document.pop("version", None)) != VERSION:
-            raise BadInput(f"version is {version!r:.40}; this gpucts reads version {VERSION}")
+        if (version := document.pop("version", None)) not in (1, VERSION):
+            raise BadInput(f"version is {version!r:.40}; this gpucts reads versions 1 and {VERSION}")
         stored = validated(document, Reproducer, "")
         if stored.flaky and not 0 < stored.flaky[0] < stored.flaky[1] < 1000:
             raise BadInput("flaky must be [FAILURES, RUNS], with 0 < FAILURES < RUNS < 1000")
         said = _FLAKY_IN_MESSAGE.search(stored.message)
-        if not stored.flaky and said and int(said[1]) < int(said[2]):
+        if version == 1 and not stored.flaky and said and int(said[1]) < int(said[2]):
             stored = replace(stored, flaky=(int(said[1]), int(said[2])))
-        checked = subsystem_named(stored.subsystem).property_named(stored.property)
-        return replace(stored, call=read_call(checked, stored.call, decoder))
+        subsystem = subsystem_named(stored.subsystem)
+        checked, upgrade = (
+            subsystem.property_named(stored.property),
+            subsystem.upgrade if version == 1 else None,
+        )
+        return replace(stored, call=read_call(checked, stored.call, decoder, upgrade))
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from error
     except (ValueError, RecursionError) as error:
@@ -71,10 +76,14 @@ def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def read_call(checked: Property, data: object, decoder: codec.Decoder | None = None) -> Call:
+def read_call(
+    checked: Property, data: object, decoder: codec.Decoder | None = None, upgrade: Upgrade | None = None
+) -> Call:
     """Decodes a stored call, and refuses one that its property cannot make sense of."""
     call = validated((decoder or codec.Decoder()).decode(data), dict[str, Any], "call")
     try:
+        if upgrade:
+            call = upgrade.call(checked.name, call)
         if checked.shape:
             validated(call, checked.shape, "call")
         checked.describe(call)

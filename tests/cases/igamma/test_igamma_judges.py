@@ -150,7 +150,7 @@ def test_every_ceiling_is_shown_to_limit_something():
         elif not entry.ceiling.steer:
             (quantity,) = entry.region.boxes[0]["quantity"].choices
             verdict = Verdict(checked.facts(call), list(KNOWN.values()))
-            assert not verdict.fail(Mismatch(quantity, entry.ceiling.message))
+            assert not verdict.fail(Mismatch(quantity, entry.ceiling.messages[0]))
             assert verdict.fail(Mismatch(quantity, "INTERNAL ASSERT FAILED"))
 
 

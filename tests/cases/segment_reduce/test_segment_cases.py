@@ -124,7 +124,7 @@ def test_every_ceiling_is_shown_to_limit_something():
         quantity = box["quantity"].choices[0] if "quantity" in box else "exception"
         about = facts.of_call(entry.witness) | {"mode": entry.witness.get("mode"), "tensor": "result"}
         verdict = Verdict(about, list(KNOWN.values()))
-        assert not verdict.fail(Mismatch(quantity, entry.ceiling.message))
+        assert not verdict.fail(Mismatch(quantity, entry.ceiling.messages[0]))
         assert verdict.fail(Mismatch(quantity, "INTERNAL ASSERT FAILED"))
 
 

@@ -58,7 +58,7 @@ def test_a_file_as_people_save_it_reads_the_same(load):
         ("relative = 1e-4", "relative = inf", "positive and finite"),
         ("relative = 1e-4", "", "the ceiling is empty"),
         ("relative = 1e-4", 'model = "os.system"', "unknown ceiling.model"),
-        ("version = 1", "version = 2", "reads version 1"),
+        ("version = 1", "version = 3", "reads versions 1 and 2"),
         ("version = 1", "", "version is missing"),
         ('"igamma"', '"os"', "unknown subsystem 'os'"),
         ("large-x-imprecise", "../up", "an id is"),

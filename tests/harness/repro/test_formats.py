@@ -80,7 +80,7 @@ def test_a_bad_call_is_refused(value, cause):
         ("", "not valid JSON"),
         ("[" * 10**5, "not valid JSON"),
         ('{"format": "gpucts-run"}', "not a gpucts reproducer"),
-        ('{"format": "gpucts-reproducer", "version": 9}', "reads version 1"),
+        ('{"format": "gpucts-reproducer", "version": 9}', "reads versions 1 and 2"),
         ('{"format": "gpucts-reproducer", "version": 1}', "case is missing"),
     ],
     ids=lambda text: text[-20:],
