@@ -14,9 +14,8 @@ import tempfile
 from itertools import pairwise
 from pathlib import Path
 
-from gpucts.record import Axis
+from gpucts.record import Axis, CaseResult, ErrorMap, Outcome, RunRecord, WorstError
 from gpucts.reports import junit, reportdir
-from gpucts.reports.record import CaseResult, ErrorMap, Outcome, RunRecord, WorstError
 
 TARGET_SECONDS = 60
 TARGET_MIB = 1024

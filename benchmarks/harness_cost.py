@@ -17,10 +17,10 @@ from gpucts import cli
 from gpucts.engine.inventory import Request, take_inventory
 from gpucts.engine.pool import Workers
 from gpucts.engine.search import Search
-from gpucts.engine.tally import Tally
 from gpucts.engine.tester import Tester
 from gpucts.session import caseid
 from gpucts.subsystem import Property, Subsystem, Support
+from gpucts.tally import Tally
 from gpucts_reference.interval import Interval
 
 EXAMPLE_TARGET_MS = 3

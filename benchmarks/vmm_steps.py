@@ -8,8 +8,8 @@ from dataclasses import replace
 from gpucts.engine.inventory import Request, take_inventory
 from gpucts.engine.pool import Workers
 from gpucts.engine.search import Search
-from gpucts.engine.tally import Tally
 from gpucts.engine.tester import Tester
+from gpucts.tally import Tally
 from gpucts_cases.vmm.generate.machine import planner
 from gpucts_cases.vmm.subsystem import SEQUENCE, SUBSYSTEM
 

@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from gpucts.engine.registry import cases_folder
-from gpucts.session.coverage import RUN
+from gpucts.registry import cases_folder
+from gpucts.reports.coverage import RUN
 from gpucts.session.scheduling import DURATIONS_FILE, duration_key
 
 

@@ -1,3 +1,3 @@
-"""How to run and report. Every worker imports this package, so it imports next to nothing."""
+"""The harness: it runs cases and reports on them. Every worker imports this file, so keep it empty."""
 
 __version__ = "0.1.0"

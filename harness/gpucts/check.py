@@ -11,25 +11,25 @@ from functools import partial
 
 import pytest
 
+from gpucts.diagnosis import evidence
+from gpucts.diagnosis.message import explain, outcome_of
+from gpucts.engine import overdue
 from gpucts.engine.results import Failure
 from gpucts.engine.search import Finding, Search
-from gpucts.engine.tally import Tally
+from gpucts.engine.search_pass import Turn
+from gpucts.engine.settings import Settings
 from gpucts.engine.tester import Tester
-from gpucts.engine.turn import Turn
+from gpucts.engine.witnesses import hiding
 from gpucts.host import Call, Unsupported
 from gpucts.known.entries import KnownDefect
-from gpucts.known.witnesses import hiding
-from gpucts.reports.diagnosis import explain, outcome_of
-from gpucts.reports.plaintext import counted
-from gpucts.reports.record import CaseResult, Outcome, report_name
-from gpucts.repro import evidence
+from gpucts.record import CaseResult, Outcome, report_name
+from gpucts.reports.coverage import feature_name
+from gpucts.reports.delivery import Delivery, Notice
 from gpucts.repro.reproducer import Reproducer
 from gpucts.search import Source
-from gpucts.session import overdue
-from gpucts.session.coverage import feature_name
-from gpucts.session.delivery import Delivery, Notice
-from gpucts.session.settings import Settings
 from gpucts.subsystem import Property, Support
+from gpucts.tally import Tally
+from gpucts.util.text import counted
 from gpucts.verdict import Mismatch
 
 _SECONDS_BETWEEN_REPORTS = 2

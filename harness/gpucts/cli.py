@@ -12,16 +12,16 @@ import pytest
 
 from gpucts import __version__
 from gpucts.errors import BadInput, never_raise_warnings
-from gpucts.reports.plaintext import printable
+from gpucts.util.text import printable
 
 _COMMANDS = {
-    "doctor": ("gpucts.commands.doctor", "show this host's devices and what can be checked on them"),
-    "replay": ("gpucts.commands.replay", "judge a saved failure again"),
+    "doctor": ("gpucts.commands.doctor", "show this host's devices and what can be checked on each"),
+    "replay": ("gpucts.commands.replay", "run a saved failure again and check its result"),
     "draft": ("gpucts.commands.draft", "turn a saved failure into a bug report or a known-defect entry"),
-    "bisect": ("gpucts.commands.bisect", "find the two builds between which a saved failure comes or goes"),
-    "compare": ("gpucts.commands.compare", "show what changed between two nights' reports"),
-    "merge": ("gpucts.commands.merge", "join the reports of shards and machines"),
-    "html": ("gpucts.commands.html", "write one self-contained page about one or more nights"),
+    "bisect": ("gpucts.commands.bisect", "find the torch build that introduced or fixed a saved failure"),
+    "compare": ("gpucts.commands.compare", "show what changed between two sets of reports"),
+    "merge": ("gpucts.commands.merge", "combine the reports of several shards or machines"),
+    "html": ("gpucts.commands.html", "write a self-contained HTML page from one or more report folders"),
 }
 
 

@@ -18,21 +18,21 @@ class Device:
     has_torch: bool = True
     """False under --driver-library, where torch would load a library of its own."""
     stand_in: str | None = None
-    """What simulates the hardware, if anything does."""
+    """The name of the software that simulates the hardware, if there is any."""
     siblings: tuple[int, ...] = ()
-    """The other cards that this process can see, selected or not, beginning with the next one."""
+    """The indices of the other visible GPUs, whether selected or not, starting with the next one."""
     environment: dict[str, str] = field(default_factory=dict)
     room: int = 2**62
-    """The bytes that one call could have on this card when the run began."""
+    """The free GPU memory at the start of the run, in bytes."""
     context_bytes: int = 0
-    """What each process costs on the card."""
+    """The GPU memory that one process's context takes."""
     mps: bool = False
-    """The card is shared through MPS, where a fault ends the other clients' work too."""
+    """Whether the GPU is shared through MPS, where a fault also kills the other clients' work."""
     peer_uuid: str = ""
 
     @property
     def peer(self) -> int | None:
-        """The card that two-card calls use beside this one. Each takes the next, so all share the load."""
+        """The second GPU for calls that need two. Each GPU uses the next one, which spreads the load."""
         return self.siblings[0] if self.siblings else None
 
     @property
@@ -41,14 +41,16 @@ class Device:
 
     @property
     def slug(self) -> str:
-        """The name as it stands in file names and report ids."""
+        """The name as written in file names and report ids, such as cuda-0."""
         return self.name.replace(":", "-")
 
-    def host(self, **surveyed: Any) -> Host:
-        return Host(self.backend, self.index, self.library, peer=self.peer, **surveyed)
+    def host(self, **probed: Any) -> Host:
+        return Host(self.backend, self.index, self.library, peer=self.peer, **probed)
 
     def __str__(self) -> str:
         details = [self.environment.get("card", "")]
-        details += [f"torch {self.environment.get('torch')}"] if self.has_torch else []
-        details += [f"stand-in: {self.stand_in}"] if self.stand_in else []
+        if self.has_torch:
+            details.append(f"torch {self.environment.get('torch')}")
+        if self.stand_in:
+            details.append(f"stand-in: {self.stand_in}")
         return f"{self.name} ({', '.join(details)})"

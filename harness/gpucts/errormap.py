@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucts.record import Axis
-from gpucts.reports.record import ErrorMap
+from gpucts.record import Axis, ErrorMap
 from gpucts_reference.interval import Bools, Floats
 
 _LARGEST_SHOWN = 1e12

@@ -1,4 +1,4 @@
-"""What is an error: input that a user can correct is, and a warning is not."""
+"""The exception for mistakes that a user can correct, and the handling of warnings."""
 
 import warnings
 from typing import Any
@@ -9,6 +9,6 @@ class BadInput(Exception):
 
 
 def never_raise_warnings() -> None:
-    """Under PYTHONWARNINGS=error, a warning of NumPy's in a judge would be blamed on the call."""
+    """Undoes PYTHONWARNINGS=error, which would turn a NumPy warning in a check into a failure."""
     filters: Any = warnings.filters
     filters[:] = [each for each in filters if each[0] != "error"]

@@ -1,4 +1,4 @@
-"""What the code of a call knows of the machine. Standard library only: reproducer scripts embed it."""
+"""What worker code knows about the machine. Scripts embed this file, so it uses only the standard library."""
 
 import multiprocessing
 from collections.abc import Callable
@@ -7,11 +7,13 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 Call = dict[str, Any]
+"""One input as plain data: an operator's arguments, or a whole sequence of steps."""
 Observation = dict[str, Any]
+"""What a worker saw when it ran a call, as plain data."""
 
 
 class Unsupported(Exception):
-    """This host cannot run the call. It is counted with this reason, and a case of such calls is skipped."""
+    """This host cannot run the call. The report counts it as not run, and skips a case if none can run."""
 
 
 @dataclass
@@ -28,36 +30,39 @@ class Peer:
 
 @dataclass
 class Host:
+    """The device that a call runs on, and what the call may ask of the harness."""
+
     backend: str
     index: int = 0
     library: str | None = None
     """The CUDA driver or HIP runtime under test."""
     findings: dict[str, str] = field(default_factory=dict)
-    """What the subsystem's survey found out about this device."""
+    """What the subsystem's feature probe found out about this device."""
     retired: bool = False
     cannot: dict[str, str] = field(default_factory=dict)
-    """The features that it found lacking, each with the reason."""
+    """The features that the device lacks, each with the reason."""
     peer: int | None = None
-    """The index of the second card, for a call whose `WorkerSpec` has `uses_peer`."""
+    """The index of the second GPU, for a call whose `WorkerSpec` has `uses_peer`."""
     known: tuple[str, ...] = ()
-    """The ids of the known defects that this device may have, for a worker that must work round one."""
+    """The ids of the known defects that this device may have, for a worker that must work around one."""
 
     @property
     def torch_device(self) -> str:
-        # A ROCm torch also calls its cards "cuda".
+        # A ROCm torch also calls its GPUs "cuda".
         return "cpu" if self.backend == "cpu" else f"cuda:{self.index}"
 
     def need(self, *features: str) -> None:
+        """Raises Unsupported if the device lacks one of these features."""
         for feature in features:
             if feature in self.cannot:
                 raise Unsupported(f"{feature}: {self.cannot[feature]}")
 
     def retire(self) -> None:
-        """Says that this process is unfit for another call, as after a fault made on purpose."""
+        """Has this worker replaced after the call, for example because it faulted the GPU on purpose."""
         self.retired = True
 
     def take_card(self) -> None:
-        """In an exclusive call that `shares_at_first`: returns once it has the card to itself."""
+        """Waits until no other call uses the GPU. It is for an exclusive call with `shares_at_first`."""
 
     def spawn(self, function: Callable[..., object], *arguments: object) -> Peer:
         """Runs the module-level `function(connection, host, *arguments)` in a new process."""

@@ -16,28 +16,28 @@ from typing import Any
 import pytest
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from gpucts.engine import registry
+from gpucts import registry
 from gpucts.engine.pool import Workers
 from gpucts.engine.scratch import scratch_folder
 from gpucts.errors import never_raise_warnings
-from gpucts.reports.plaintext import printable
-from gpucts.session import bad_usage, controller, distribution, options
+from gpucts.session import bad_usage, controller, distribution, internals, options
 from gpucts.session.collection import Collection
 from gpucts.session.deadline import Deadline
 from gpucts.session.execution import Execution
-from gpucts.session.rounds import Rounds
+from gpucts.session.passes import Passes
+from gpucts.util.text import printable
 from gpucts.worker.linux import die_with_parent
 
 _CONFIGURED = pytest.StashKey[bool]()
 _EXECUTION = pytest.StashKey[Execution]()
 _SEARCHING_SHARE, _LONGEST_RUN_OUT = 0.925, 30
-"""The rest of a duration, up to so many seconds, is for the last calls to finish."""
+"""Searching takes this share of --duration. The rest, up to this many seconds, lets the last calls finish."""
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_run_options(parser.getgroup("gpucts").addoption)
     config: Any = pluginmanager.get_plugin("pytestconfig")
-    config.add_cleanup(partial(_report_bad_usage, config))  # no hook is called for a refused command line
+    config.add_cleanup(partial(_report_bad_usage, config))  # pytest calls no hook for a bad command line
 
 
 def _report_bad_usage(config: pytest.Config) -> None:
@@ -65,7 +65,7 @@ def pytest_configure(config: pytest.Config) -> None:
     option.profile = option.profile or ("nightly" if option.duration else "smoke")
     deadline, end = None, math.inf
     if not inherited and (limit := min(filter(None, (option.deadline, option.duration)), default=None)):
-        # First, so that it ends last.
+        # Entered first, so that it is closed last.
         deadline = cleanup.enter_context(closing(Deadline(limit, is_duration=limit == option.duration)))
         end = deadline.due - limit + (option.duration or math.inf) * _SEARCHING_SHARE
         end = max(end, deadline.due - _LONGEST_RUN_OUT) if deadline.is_duration else end
@@ -76,9 +76,9 @@ def pytest_configure(config: pytest.Config) -> None:
     set_hypothesis_home_dir(scratch)
     workers = cleanup.enter_context(closing(Workers(servers, scratch=scratch)))
     if settings:
-        if servers is not None:  # the controller's own child, which must not outlast it
+        if servers is not None:  # a local child of the controller, which must not outlive it
             die_with_parent()
-            atexit.register(gc.freeze)  # the controller waits for this exit, which is mostly collecting
+            atexit.register(gc.freeze)  # skips the slow last collection, which the controller waits for
         registry.add_folders(settings.cases)
         options.set_up(workers, settings.python, settings.call_timeout, settings.devices[0].has_torch)
     else:
@@ -90,13 +90,13 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[_EXECUTION] = execution = Execution(settings, workers, scratch, end)
     config.pluginmanager.register(execution)
     config.pluginmanager.register(Collection(execution))
-    if settings.duration and not controller.only_lists(option):
-        config.pluginmanager.register(Rounds(execution))
+    if settings.duration and not options.only_lists(option):
+        config.pluginmanager.register(Passes(execution))
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     if _EXECUTION in session.config.stash:
-        distribution.survive_lost_machines(session.config)
+        internals.survive_lost_machines(session.config)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -111,13 +111,15 @@ def pytest_configure_node(node: Any) -> None:
 
 
 @pytest.hookimpl(optionalhook=True)
-def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> distribution.InLanes | None:
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> distribution.GroupScheduler | None:
     ours = _EXECUTION in config.stash and config.option.dist == "load"
-    return distribution.InLanes(config, log, config.stash[_EXECUTION].settings.profile) if ours else None
+    return (
+        distribution.GroupScheduler(config, log, config.stash[_EXECUTION].settings.profile) if ours else None
+    )
 
 
 def _case_paths(config: pytest.Config, arguments: Sequence[str]) -> list[Path]:
-    """The arguments that name all the shipped cases or some of them."""
+    """Returns the path arguments that include some or all of the shipped cases."""
     folder = registry.cases_folder().resolve()
     paths = [
         folder.parent / argument.replace(".", "/")

@@ -7,9 +7,10 @@ from gpucts.host import Call
 
 
 class Planner(RuleBasedStateMachine):
-    """A state machine whose rules step a pure model and write down a call, which then runs as a whole."""
+    """A state machine that plans a sequence on a model, without a device. The sequence runs as one call."""
 
     def call(self) -> Call:
+        """Returns the sequence that the rules have planned."""
         raise NotImplementedError
 
 

@@ -1,5 +1,6 @@
 """What a subsystem declares."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -122,9 +123,12 @@ class Subsystem:
 
     @property
     def folder(self) -> Path:
-        from gpucts.engine.registry import folder_of  # which imports this module
-
-        return folder_of(self.name)
+        """The folder of the subsystem.py that defines this subsystem."""
+        for name, module in list(sys.modules.items()):
+            defined = getattr(module, "SUBSYSTEM", None) if name.endswith(".subsystem") else None
+            if isinstance(defined, Subsystem) and defined.name == self.name:
+                return Path(str(module.__file__)).parent
+        raise BadInput(f"no subsystem.py defines a subsystem {self.name!r}")
 
     def property_named(self, name: object) -> Property:
         for candidate in self.properties:

@@ -10,12 +10,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpucts.engine.tally import Tally
 from gpucts.errormap import Plot
-from gpucts.known.regions import Ceiling, LazyFacts, Region, problem_facts
-from gpucts.regions import Facts
-from gpucts.reports.plaintext import sized
-from gpucts.reports.record import WorstError, merge_maps
+from gpucts.record import WorstError, merge_maps
+from gpucts.regions import Ceiling, Facts, LazyFacts, Region, problem_facts
+from gpucts.tally import Tally
+from gpucts.util.text import sized
 from gpucts_reference.interval import Bools, Interval
 from gpucts_reference.problems import Problem
 

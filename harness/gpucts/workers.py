@@ -1,4 +1,4 @@
-"""What a call asks of the process that runs it."""
+"""How a call describes the worker process that it needs, and how that process can fail."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,25 +16,25 @@ class WorkerSpec:
     environment: Mapping[str, str | None] = field(default_factory=dict)
     """Variables to set or, with None, to remove. The rest is inherited."""
     fresh: bool = False
-    """A new process for this call alone."""
+    """Run the call in a new process, and end the process afterwards."""
     exclusive: bool = False
-    """No other call of ours runs on the card meanwhile, and the process ends with the call."""
+    """No other gpucts call runs on the GPU meanwhile, and the process ends with the call."""
     patience: float = 1
     """A multiple of --call-timeout, for a call that is long by design."""
     memory: int = 0
-    """The most bytes that the call's own buffers take on the card, where that is more than a few hundred MiB.
+    """The peak GPU memory of the call's own buffers in bytes, if that is more than a few hundred MiB.
 
-    A call that runs out of memory on a card with this much free fails. With less, the host is to blame.
-    Above 4 GiB it gets a new process, and the card to itself unless eight times as much is free.
+    Running out of memory is a failure if this much was free. If less was free, the call counts as not run.
+    Above 4 GiB the call gets a new process, and the GPU to itself unless eight times as much is free.
     """
     before_import: bool = False
-    """torch reads the environment as it loads, so these workers cost an import of their own."""
+    """Set `environment` before torch is imported. This costs another import of torch."""
     common: bool = False
-    """The process is dear to start, so it serves every subsystem, and is the last idle one to go."""
+    """The process is slow to start, so all subsystems share it, and it is kept for as long as possible."""
     shares_at_first: bool = False
-    """An exclusive call runs beside the others until `host.take_card()`, and may be begun twice."""
+    """An exclusive call shares the GPU until it calls `host.take_card()`. It may be restarted once."""
     uses_peer: bool = False
-    """The call also uses the card `host.peer`, which is then locked like its own."""
+    """The call also uses the GPU `host.peer`, which is then locked in the same way."""
 
     @property
     def is_large(self) -> bool:
@@ -42,6 +42,7 @@ class WorkerSpec:
 
 
 def locate(run: Run) -> tuple[str, str]:
+    """Returns the names of the function's module and of the function."""
     module, _, name = run.partition(":") if isinstance(run, str) else (run.__module__, "", run.__name__)
     return module, name
 

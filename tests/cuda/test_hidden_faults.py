@@ -2,8 +2,8 @@
 
 import pytest
 
+from gpucts.diagnosis.evidence import short_script
 from gpucts.known import entries
-from gpucts.repro.evidence import short_script
 from gpucts_cases.allocator import subsystem as allocator
 from gpucts_cases.allocator.generate.fixed import EMPTY, SEQUENCES, allocate, capture, on
 from gpucts_cases.ipc import generate

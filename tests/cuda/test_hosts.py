@@ -44,7 +44,7 @@ def outcomes(cases):
     ("settings", "cause"),
     [
         ({"host": "exclusive"}, "exclusive-process mode"),
-        ({"host": "no-kernels"}, "no kernels for this card"),
+        ({"host": "no-kernels"}, "no kernels for this GPU"),
         ({"mib": 400}, "no room for a context"),
     ],
 )

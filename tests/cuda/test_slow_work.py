@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpucts.repro.bundle import bundle
+from gpucts.diagnosis.bundle import bundle
 
 PROGRAM = """
 from concurrent.futures import ThreadPoolExecutor

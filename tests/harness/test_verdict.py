@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gpucts.errormap import Plot
-from gpucts.known.regions import Ceiling, OneOf, Range, Region
 from gpucts.record import Axis
+from gpucts.regions import Ceiling, OneOf, Range, Region
 from gpucts.verdict import Verdict
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.interval import Interval

@@ -1,4 +1,4 @@
-"""`gpucts compare`: what changed between two nights."""
+"""`gpucts compare`: shows what changed between two sets of reports."""
 
 import argparse
 import re
@@ -8,15 +8,17 @@ from gpucts.devices import SLUG
 from gpucts.fleet import changes, combine, output, sources, summary
 from gpucts.fleet.scope import Scope
 from gpucts.fleet.sources import Report
-from gpucts.reports.plaintext import counted
 from gpucts.session.options import user_path
+from gpucts.util.text import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", type=user_path, metavar="OLD", help="a report folder or JUnit file")
-    parser.add_argument("new", type=user_path, metavar="NEW", help="likewise")
-    parser.add_argument("--markdown", type=user_path, metavar="FILE", help="also write a CI job summary")
-    parser.add_argument("--all", action="store_true", help="shorten no list and no message")
+    parser.add_argument("old", type=user_path, metavar="OLD", help="the earlier report folder or JUnit file")
+    parser.add_argument("new", type=user_path, metavar="NEW", help="the later report folder or JUnit file")
+    parser.add_argument(
+        "--markdown", type=user_path, metavar="FILE", help="also write a Markdown summary, for a CI job"
+    )
+    parser.add_argument("--all", action="store_true", help="show every list and message in full")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -35,7 +37,9 @@ def run(arguments: argparse.Namespace) -> int:
     found += scope.leftovers()
     red = summary.verdict(found)
     still = sum(change.kind is changes.Kind.STILL_FAILING for change in found)
-    conclusion = [red or "no regression and no lost coverage", *[f"{still:,} still failing"] * bool(still)]
+    conclusion = [red or "no regression and no lost coverage"]
+    if still:
+        conclusion.append(f"{still:,} still failing")
     sections = summary.sections(found, arguments.all)
     content = f"old: {old}\nnew: {new}", sections, "; ".join(conclusion + scope.caveats())
     if arguments.markdown:
@@ -45,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _two_builds(old: list[str], new: list[str]) -> dict[str, str]:
-    """Where each side has one label, and they differ: the new name of each old device."""
+    """Maps old device names to new ones if each side has one label, as when comparing two builds."""
     sides = [[re.fullmatch(rf"(.*?-)??({SLUG})", name) for name in names] for names in (old, new)]
     labels = [{match[1] or "" if match else None for match in side} for side in sides]
     if any(len(side) != 1 or None in side for side in labels):
@@ -73,5 +77,8 @@ class _Side:
 
     def __str__(self) -> str:
         totals = [counted(len(self.groups), "device"), counted(self._cases, "result")]
-        seeds = f"seed {min(self._seeds)}" if len(self._seeds) == 1 else f"{len(self._seeds)} seeds"
-        return f"{self.place} ({', '.join(totals + [seeds] * bool(self._seeds))})"
+        if self._seeds:
+            totals.append(
+                f"seed {min(self._seeds)}" if len(self._seeds) == 1 else f"{len(self._seeds)} seeds"
+            )
+        return f"{self.place} ({', '.join(totals)})"

@@ -6,21 +6,22 @@ import sys
 
 from msgspec.structs import replace
 
+from gpucts import registry
 from gpucts.commands import saved as saved_calls
-from gpucts.engine import registry
+from gpucts.diagnosis import evidence
+from gpucts.diagnosis.message import explain
 from gpucts.engine.health import Unfit
 from gpucts.engine.results import Failure
 from gpucts.engine.tester import Tester
 from gpucts.errors import BadInput
 from gpucts.host import Unsupported
-from gpucts.reports.diagnosis import explain
-from gpucts.reports.files import MIB, read_text, write_atomically
-from gpucts.reports.plaintext import printable
-from gpucts.repro import evidence, reproducer
+from gpucts.repro import reproducer
 from gpucts.repro.reproducer import Reproducer
 from gpucts.session import options
 from gpucts.triage import issue
 from gpucts.triage.drafting import Draft
+from gpucts.util.files import MIB, read_text, write_atomically
+from gpucts.util.text import printable
 
 
 class _Refused(Exception):

@@ -10,15 +10,23 @@ import jinja2
 from gpucts.fleet import nights, output, pictures, sources, summary, vendors
 from gpucts.fleet.history import History
 from gpucts.fleet.overview import BACKENDS, Overview, column
-from gpucts.reports.plaintext import counted, printable
 from gpucts.session.options import user_path
+from gpucts.util.text import counted, printable
 
 _OPENING = rb"<!DOCTYPE html>.*<title>gpucts, "
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("places", nargs="+", type=user_path, metavar="DIR", help="machines, shards, nights")
-    parser.add_argument("-o", "--output", required=True, type=user_path, metavar="FILE", help="the page")
+    parser.add_argument(
+        "places",
+        nargs="+",
+        type=user_path,
+        metavar="DIR",
+        help="report folders of any machines, shards and nights",
+    )
+    parser.add_argument(
+        "-o", "--output", required=True, type=user_path, metavar="FILE", help="the HTML file to write"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""`gpucts merge`: shards and machines into one report folder."""
+"""`gpucts merge`: combines the reports of shards and machines into one folder."""
 
 import argparse
 import filecmp
@@ -14,22 +14,23 @@ from gpucts.errors import BadInput
 from gpucts.fleet import combine, replays, sources
 from gpucts.fleet.scope import Scope
 from gpucts.fleet.sources import Report, Source
-from gpucts.reports import junit, reportdir
-from gpucts.reports.plaintext import printable
-from gpucts.reports.record import FORMAT, REPRODUCER_FOLDERS, SCRIPT_SUFFIXES, RunRecord
-from gpucts.session import coverage
+from gpucts.record import FORMAT, REPRODUCER_FOLDERS, SCRIPT_SUFFIXES, RunRecord
+from gpucts.reports import coverage, junit, reportdir
 from gpucts.session.options import user_path
+from gpucts.util.text import printable
 
 _PLAIN_REPLAY = re.compile(r"gpucts replay [\w./-]+(?= --|$)", re.MULTILINE | re.ASCII)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("places", nargs="+", type=user_path, metavar="DIR", help="a report folder or file")
-    parser.add_argument("-o", "--output", required=True, type=user_path, metavar="DIR", help="where to write")
+    parser.add_argument(
+        "-o", "--output", required=True, type=user_path, metavar="DIR", help="the folder to write"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Exits 1 only for what no single run could see: a gap in the coverage of the whole."""
+    """Exits 1 only if the combined reports have a gap in coverage, which no single shard could detect."""
     output: Path = arguments.output
     found = [source for place in arguments.places for source in sources.find(place)]
     replaced = [output.resolve() / name for name in (reportdir.PREVIOUS, *REPRODUCER_FOLDERS)]
@@ -50,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _write(devices: Iterable[list[Source]], draft: Path, output: Path) -> tuple[list[str], list[str]]:
-    """Returns lines about the reports, and the gaps that joining brought to light."""
+    """Writes the merged reports. Returns summary lines, and the gaps in coverage that merging found."""
     lines, scope, anything_ran = [], Scope(), False
     gaps: list[str] = []
     for group in devices:
@@ -67,19 +68,22 @@ def _write(devices: Iterable[list[Source]], draft: Path, output: Path) -> tuple[
         reportdir.junit_path(draft, record.name).write_bytes(xml or junit.render(record))
         red = [case for case in record.cases if case.outcome.red]
         lines.append(f"{record.name}: {len(record.cases)} cases, {len(red)} of them red")
-        lines[-1] += f", from {len(parts)} parts" * (len(parts) > 1)
-        lines[-1] += f"; reproducers not found: {lost}" * bool(lost)
+        if len(parts) > 1:
+            lines[-1] += f", from {len(parts)} parts"
+        if lost:
+            lines[-1] += f"; reproducers not found: {lost}"
         reported = {case.id for part in parts for case in part.record.cases}
         for error in (case for case in red if case.subsystem == coverage.RUN):
             (lines if error.id in reported else gaps).append(f"{record.name} ERROR: {error.message}")
         scope.add(record)
         anything_ran |= combine.anything_ran(record)
-    gaps += [] if anything_ran else ["ERROR: no case in these reports judged anything"]
+    if not anything_ran:
+        gaps.append("ERROR: no case in these reports checked anything")
     return lines + scope.caveats(), gaps
 
 
 def _copy_reproducers(source: Source, draft: Path) -> None:
-    """Takes all, also those which no result names, such as an earlier night's that still fail."""
+    """Copies every reproducer, including those kept from earlier runs, which no result names."""
     for kind in REPRODUCER_FOLDERS:
         folder = source.path.parent / kind / source.name
         if folder.is_dir():
@@ -91,7 +95,7 @@ def _copy_reproducers(source: Source, draft: Path) -> None:
 
 
 def _claim_reproducers(report: Report, draft: Path, output: Path) -> int:
-    """Gives each result its own reproducer, at its new place. Returns how many are missing."""
+    """Points each result at the merged copy of its reproducer. Returns how many are missing."""
     lost = 0
     for case in report.record.cases:
         if case.reproducer:
@@ -109,7 +113,7 @@ def _claim_reproducers(report: Report, draft: Path, output: Path) -> int:
 
 
 def _patched_junit(source: Source, messages: list[str], record: RunRecord) -> bytes | None:
-    """The device's own JUnit file, if plain paths are all that must change: rendering is the slowest step."""
+    """Returns the device's JUnit file with new paths, if nothing else changes. Rendering it anew is slow."""
     if not source.junit_file or any(case.subsystem == coverage.RUN for case in record.cases):
         return None
     content = source.junit_file.read_bytes()
@@ -125,7 +129,7 @@ def _patched_junit(source: Source, messages: list[str], record: RunRecord) -> by
 def _move_in(draft: Path, output: Path, names: set[str]) -> None:
     output.mkdir(parents=True, exist_ok=True)
     for lock in output.glob(".running-*"):
-        with reportdir.claimed(output, lock.name.removeprefix(".running-")):  # refuses if its run goes on
+        with reportdir.claimed(output, lock.name.removeprefix(".running-")):  # raises if that run is active
             pass
     ours = (path for path in output.glob("run-?*.json") if FORMAT.encode() in path.read_bytes())
     recorded = {path.stem.removeprefix("run-") for path in ours}
@@ -145,6 +149,6 @@ def _move_in(draft: Path, output: Path, names: set[str]) -> None:
 
 
 def _set_aside(output: Path, path: Path) -> None:
-    """Under a name that no run or merge will take."""
+    """Moves a file into previous/, under a name that no run or merge will overwrite."""
     places = (output / reportdir.PREVIOUS / f"{path}.old{number or ''}" for number in itertools.count())
     os.renames(output / path, next(place for place in places if not place.exists()))

@@ -1,29 +1,33 @@
-"""`gpucts replay`: judge saved calls again, on any device."""
+"""`gpucts replay`: runs saved failures again and checks their results, on any device."""
 
 import argparse
 import sys
 from pathlib import Path
 
+from gpucts import registry
 from gpucts.commands import saved as saved_calls
-from gpucts.engine import registry
+from gpucts.diagnosis.message import explain
 from gpucts.engine.health import Unfit
 from gpucts.engine.tester import Tester
 from gpucts.errors import BadInput
 from gpucts.host import Unsupported
 from gpucts.known import entries
-from gpucts.reports.diagnosis import explain
-from gpucts.reports.plaintext import printable
 from gpucts.repro import reproducer
 from gpucts.repro.reproducer import Reproducer
+from gpucts.util.text import printable
 
-_PASSES, _NOT_JUDGED, _FAILS = 0, 5, 1
+_PASSES, _NOT_CHECKED, _FAILS = 0, 5, 1
 _GIT_SKIPS, _GIT_ABORTS = 125, 128
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="FILE", help="a reproducer, or a folder")
+    parser.add_argument(
+        "paths", nargs="+", type=Path, metavar="FILE", help="a saved failure (.json), or a folder of them"
+    )
     saved_calls.add_options(parser)
-    parser.add_argument("--git-bisect", action="store_true", help="exit as `git bisect run` expects")
+    parser.add_argument(
+        "--git-bisect", action="store_true", help="use the exit codes that `git bisect run` expects"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -34,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         entries.load_all(arguments.known)
         if not calls:
             print("no reproducer was found")
-            return _GIT_ABORTS if arguments.git_bisect else _NOT_JUDGED
+            return _GIT_ABORTS if arguments.git_bisect else _NOT_CHECKED
         unusable = _GIT_SKIPS  # from here on it is the build that is at fault, not the command
         with saved_calls.bench(arguments, *calls) as bench:
             statuses = {_replay(saved, t, arguments) for saved in calls for t in bench.testers(saved)}
@@ -44,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(printable(f"gpucts: {error}"), file=sys.stderr)
         return unusable
     status = _FAILS if _FAILS in statuses else max(statuses)
-    return _GIT_SKIPS if arguments.git_bisect and status == _NOT_JUDGED else status
+    return _GIT_SKIPS if arguments.git_bisect and status == _NOT_CHECKED else status
 
 
 def _replay(saved: Reproducer, tester: Tester, arguments: argparse.Namespace) -> int:
@@ -55,18 +59,19 @@ def _replay(saved: Reproducer, tester: Tester, arguments: argparse.Namespace) ->
         result, runs = saved_calls.attempt(saved, tester, arguments.repeat_timeout)
     except Unsupported as reason:
         print(f"SKIPPED {place}: {reason}")
-        return _NOT_JUDGED
+        return _NOT_CHECKED
     except Unfit as problem:
         print(f"FAILED {place}: {problem}")
-        return _NOT_JUDGED if bisecting else _FAILS
+        return _NOT_CHECKED if bisecting else _FAILS
     notes = [f"ran on a stand-in: {tester.support.stand_in}"] if tester.support.stand_in else []
     if result.failure:
-        notes += [f"flaky: it failed in run {runs} of this replay"] * (runs > 1)
+        if runs > 1:
+            notes.append(f"flaky: it failed in run {runs} of this replay")
         print(f"FAILED {printable(saved.case)}\n{explain(checked, tester.device, result.failure, notes)}")
         return _FAILS
     if defects := [*result.tally.excused, *result.tally.steered]:
-        notes.append(f"known defect {', '.join(defects)}; --no-known shows it")
+        notes.append(f"covered by known defect {', '.join(defects)}; --no-known shows the failure")
     elif saved.flaky:
         notes.append(f"it was flaky, and passed {runs} runs in a row")
     print(f"{'KNOWN' if defects else 'PASSED'} {place}", *notes, sep="\n  ")
-    return _NOT_JUDGED if bisecting and result.tally.steered else _PASSES
+    return _NOT_CHECKED if bisecting and result.tally.steered else _PASSES

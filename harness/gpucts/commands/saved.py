@@ -1,4 +1,4 @@
-"""What the commands that take a reproducer share: finding its devices, and judging it there."""
+"""Shared by replay, draft and bisect: finds the devices for a saved failure, and runs it on them."""
 
 import argparse
 import time
@@ -8,7 +8,6 @@ from pathlib import Path
 
 from gpucts.engine.inventory import take_inventory
 from gpucts.engine.pool import Workers
-from gpucts.engine.registry import subsystem_named
 from gpucts.engine.results import CallResult, Failure
 from gpucts.engine.scratch import scratch_folder
 from gpucts.engine.tester import Tester
@@ -16,6 +15,7 @@ from gpucts.errors import BadInput
 from gpucts.host import Unsupported
 from gpucts.known import entries
 from gpucts.known.entries import KnownDefect
+from gpucts.registry import subsystem_named
 from gpucts.repro import repeats
 from gpucts.repro.reproducer import Reproducer
 from gpucts.session import options
@@ -27,20 +27,24 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     options.add_device_options(parser.add_argument)
     options.add_known_options(parser.add_argument)
     parser.add_argument(
-        "--repeat-timeout", type=float, default=60.0, metavar="S", help="time to repeat a flaky failure (60)"
+        "--repeat-timeout",
+        type=float,
+        default=60.0,
+        metavar="S",
+        help="seconds to spend on repeating a flaky failure (default: 60)",
     )
 
 
-def granted(
+def applicable_defects(
     saved: Reproducer, defects: Sequence[KnownDefect], arguments: argparse.Namespace
 ) -> list[KnownDefect]:
-    """The shipped entries count if they did in the run. A file that is named now counts in any case."""
+    """Returns those named with --known, and the shipped ones unless the failure was saved without them."""
     named = {str(path) for path in arguments.known}
     return [] if arguments.no_known else [d for d in defects if saved.grant_known or d.source in named]
 
 
 def runs(saved: Reproducer, tester: Tester, seconds: float) -> Iterator[CallResult]:
-    """As many as it takes to show that the failure is gone, or as there is time for."""
+    """Repeats the input often enough to show that the failure is gone, or until the time is up."""
     if tester.support.unavailable:
         raise Unsupported(tester.support.unavailable)
     end = time.monotonic() + (seconds if saved.flaky else min(seconds, _SECONDS_IF_STEADY))
@@ -53,9 +57,9 @@ def runs(saved: Reproducer, tester: Tester, seconds: float) -> Iterator[CallResu
 def attempt(
     saved: Reproducer, tester: Tester, seconds: float, is_sought: Callable[[Failure], bool] = bool
 ) -> tuple[CallResult, int]:
-    """The first failure that is sought, or else the result that says most; and the number of runs.
+    """Returns the first matching failure, or else the most informative result, and the number of runs.
 
-    Raises Unsupported or Unfit if there is no verdict.
+    Raises Unsupported or Unfit if the input could not be checked.
     """
     results: list[CallResult] = []
     for result in runs(saved, tester, seconds):
@@ -64,19 +68,19 @@ def attempt(
         if (result.failure and is_sought(result.failure)) or tally.steered:
             return result, len(results)
         if not (result.failure or tally.judged or tally.results or tally.excused):
-            raise Unsupported("the call gave nothing to judge")
+            raise Unsupported("the input gave no result to check")
     result = max(results, key=lambda result: (bool(result.tally.excused), result.tally.results))
     needed = repeats.needed(saved.flaky)
     if saved.flaky and len(results) < needed and not result.tally.excused:
         raise Unsupported(
-            f"it was flaky, and passed {len(results)} of the {needed} runs that would show it gone; "
+            f"it was flaky, and passed {len(results)} of the {needed} runs needed to show that it is fixed; "
             "a higher --repeat-timeout gives time for the rest"
         )
     return result, len(results)
 
 
 def files_in(paths: Sequence[Path]) -> list[Path]:
-    """A report folder stands for its last run's failures."""
+    """Expands folders into reproducer files. For a report folder, these are its saved failures."""
     found = []
     for path in paths:
         is_report_folder = path.is_dir() and any(path.glob("run-*.json"))
@@ -86,7 +90,7 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
 
 
 class Bench:
-    """The devices that some reproducers ask for, in one interpreter."""
+    """The workers and devices on which to run some saved failures."""
 
     def __init__(self, workers: Workers, arguments: argparse.Namespace, calls: Sequence[Reproducer]) -> None:
         self._workers, self._arguments = workers, arguments
@@ -97,7 +101,7 @@ class Bench:
         try:
             self._inventory.select(requests)
         except BadInput as error:
-            hint = ". That is where the call was saved; choose another with --device"
+            hint = ". That is the device on which the failure was saved; choose another with --device"
             raise BadInput(f"{error}{'' if arguments.device else hint}") from error
         self._admitted, problems = self._inventory.admit(requests, workers, arguments.call_timeout)
         if problems:
@@ -105,7 +109,7 @@ class Bench:
 
     def testers(self, saved: Reproducer) -> Iterator[Tester]:
         slugs = {d.slug for d in self._inventory.select(options.requests(self._arguments, saved.device))}
-        known = granted(saved, self._defects, self._arguments)
+        known = applicable_defects(saved, self._defects, self._arguments)
         for device in [device for device in self._admitted if device.slug in slugs] or self._admitted:
             yield Tester(
                 self._workers,
@@ -123,7 +127,7 @@ class Bench:
         return Tester(self._workers, cpu, subsystem, [], self._arguments.call_timeout) if cpu else None
 
     def entry_of(self, saved: Reproducer) -> KnownDefect | None:
-        """The known defect whose witness this is."""
+        """Returns the known defect whose own reproducer this is, if any."""
         return next((d for d in self._defects if saved.case == f"{d.subsystem}.known.{d.id}"), None)
 
 

@@ -1,1 +1,1 @@
-"""Runs calls: the search, the pool of workers, the card's lock and the devices."""
+"""Runs calls: finding the devices, the pool of workers, the GPU lock, and the search for a failure."""

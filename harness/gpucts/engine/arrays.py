@@ -1,4 +1,4 @@
-"""The run's side of gpucts.worker.wire."""
+"""Pickles NumPy arrays on their way to and from a worker. gpucts.worker.wire is the worker's side."""
 
 import pickle
 from typing import Any

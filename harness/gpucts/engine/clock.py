@@ -1,4 +1,4 @@
-"""A clock that stands still while a scheduler has the job suspended, so that a pause is no hang."""
+"""A clock that stops while a scheduler has the job suspended, so that a pause is not taken for a hang."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ from functools import cache
 
 _BEAT_SECONDS = 0.25
 _LEAST_PAUSE = 2.0
-"""If no thread of ours has run for so long, the process was stopped, and not just short of a core."""
+"""A gap of this many seconds means that the process was suspended, and not just waiting for a core."""
 
 
 class _Heartbeat:
@@ -31,10 +31,10 @@ _heartbeat = cache(_Heartbeat)
 
 
 def suspended() -> float:
-    """For how many seconds this process has been stopped since it first asked."""
+    """Returns the seconds for which this process has been suspended since the first call."""
     return _heartbeat().beat()
 
 
 def awake() -> float:
-    """The monotonic clock, less that time."""
+    """Returns the monotonic clock minus the time spent suspended."""
     return time.monotonic() - suspended()

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpucts.engine.registry import worker_packages
 from gpucts.errors import BadInput
+from gpucts.registry import worker_packages
 from gpucts.worker import start
 
 _OLDEST_PYTHON = (3, 10)
@@ -19,11 +19,11 @@ _REMEDY = "Name the python that imports your torch, such as ENVIRONMENT/bin/pyth
 
 
 def find(text: str, role: str = "--python") -> str:
-    """From a path, an environment's folder or a name on PATH. A venv's link is not followed out of it."""
+    """Resolves a path, an environment's folder or a name on PATH. A venv's symlink is not followed."""
     path = Path(text.strip()).expanduser()
     found = shutil.which(path / "bin/python" if path.is_dir() else os.path.expanduser(text.strip()))
     if found is None:
-        cause = "it is no executable file" if path.exists() else "there is no such program"
+        cause = "it is not an executable file" if path.exists() else "there is no such program"
         raise BadInput(f"{role} {text}: {cause}. {_REMEDY}")
     question = [found, "-B", "-c", "import sys; print('python %d.%d' % sys.version_info[:2])"]
     try:
@@ -32,11 +32,13 @@ def find(text: str, role: str = "--python") -> str:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         cause = f"{error.strerror}" if isinstance(error, OSError) else f"no answer within {_ANSWER_SECONDS} s"
-        raise BadInput(f"{role} {text}: it is no working Python interpreter ({cause}). {_REMEDY}") from error
+        raise BadInput(
+            f"{role} {text}: it is not a working Python interpreter ({cause}). {_REMEDY}"
+        ) from error
     version = re.search(r"^python (\d+)\.(\d+)$", answer.stdout, re.MULTILINE)
     if version is None:
         said = f"\n{answer.stderr[-1000:]}".rstrip()
-        raise BadInput(f"{role} {text}: it is no working Python interpreter. {_REMEDY}{said}")
+        raise BadInput(f"{role} {text}: it is not a working Python interpreter. {_REMEDY}{said}")
     if tuple(map(int, version.groups())) < _OLDEST_PYTHON:
         raise BadInput(f"{role} {text}: it is {version[0]}. Name an environment with Python 3.10 or later")
     return os.path.abspath(found)
@@ -45,7 +47,7 @@ def find(text: str, role: str = "--python") -> str:
 def server_command(
     python: str | None, listener: int, modules: Sequence[str], scratch: Path | None
 ) -> list[str]:
-    """With no `python`, gpucts's own, which then imports whatever this process can."""
+    """Returns the command line. Without `python`, it uses this interpreter and this process's sys.path."""
     arguments = {
         "packages": worker_packages(),
         "path": None if python else sys.path,

@@ -1,4 +1,4 @@
-"""From what the user asked for to the devices of a run."""
+"""Finds the devices that --device asks for, or explains why they cannot be used."""
 
 import re
 import shlex
@@ -50,7 +50,7 @@ class Inventory:
     cpu: Device | None
     cards: list[Device]
     backend: str
-    """The kind of card that `source` is built for."""
+    """The kind of GPU that `source`, which is torch or a driver library, is built for."""
     source: str
     problem: str | None = None
 
@@ -61,7 +61,7 @@ class Inventory:
     def admit(
         self, requests: Sequence[Request], workers: Workers, call_timeout: float
     ) -> tuple[list[Device], dict[str, str]]:
-        """The selected devices and, by slug, why some can run nothing. Raises BadInput if none can."""
+        """Returns the selected devices, and by slug why some are unusable. Raises BadInput if all are."""
 
         def examined(device: Device) -> tuple[Device, str]:
             try:
@@ -88,34 +88,34 @@ class Inventory:
             if unusable := machine.shown_backends() if self.cpu else [self.backend]:
                 raise BadInput(
                     f"--device auto: this host's {unusable[0]} GPU cannot be used: "
-                    f"{self.why_no_card(unusable[0])}. To test the CPU alone, pass --device cpu"
+                    f"{self.why_no_gpu(unusable[0])}. To test the CPU alone, pass --device cpu"
                 )
         if request.backend in ("auto", "cpu") and self.cpu:
             return [self.cpu]
         cards = [card for card in self.cards if card.backend == request.backend]
         if not cards:
-            raise BadInput(f"--device {request}: {self.why_no_card(request.backend)}")
+            raise BadInput(f"--device {request}: {self.why_no_gpu(request.backend)}")
         if request.index is not None and request.index >= len(cards):
-            raise BadInput(f"--device {request}: no such card; found {', '.join(c.name for c in cards)}")
+            raise BadInput(f"--device {request}: no such GPU; found {', '.join(c.name for c in cards)}")
         return cards if request.index is None else [cards[request.index]]
 
-    def why_no_card(self, backend: str) -> str:
+    def why_no_gpu(self, backend: str) -> str:
         causes = []
         if self.backend != backend:
             causes.append(f"{self.source} is a {self.backend.upper()} build, not one for {backend}")
         elif self.problem:
             causes.append(f"{self.source}: {self.problem}")
         if backend not in machine.shown_backends():
-            causes.append(f"this host shows no {backend} card and no driver")
+            causes.append(f"this host shows no {backend} GPU and no driver")
         elif not machine.has_driver(backend):
-            causes.append("a card is on the bus, but no driver is loaded or passed into this container")
+            causes.append("a GPU is on the PCI bus, but no driver is loaded or passed into this container")
         if hidden := machine.variables(machine.VISIBILITY_VARIABLES):
-            causes.append(f"cards may be hidden by {hidden}")
-        return "; ".join(causes) or f"{self.source} finds no card"
+            causes.append(f"GPUs may be hidden by {hidden}")
+        return "; ".join(causes) or f"{self.source} finds no GPU"
 
 
 def take_inventory(workers: Workers, requests: Sequence[Request], library: Path | None) -> Inventory:
-    """Asks only for what the requests need: a CPU run must not depend on a healthy card."""
+    """Looks only for the requested kinds of device, so that a CPU run does not depend on a healthy GPU."""
     wanted = {request.backend for request in requests}
     cpu = None
     if library is None or "cpu" in wanted:
@@ -128,13 +128,13 @@ def take_inventory(workers: Workers, requests: Sequence[Request], library: Path 
             try:
                 found = _ask(workers, discovery.ask_torch, {"cards": True, "oldest": OLDEST_TORCH})
             except WorkerFailure as failure:
-                found["problem"] = f"looking for cards fails: {_account(failure)}"
+                found["problem"] = f"looking for GPUs fails: {_error_text(failure)}"
     if library is not None:
         source = f"--driver-library {library}"
         try:
             found = _ask(workers, discovery.ask_library, {"path": str(library.absolute())})
         except WorkerFailure as failure:
-            raise BadInput(f"{source}: {_account(failure)}") from failure
+            raise BadInput(f"{source}: {_error_text(failure)}") from failure
     cards = [_card(found, index, has_torch=library is None) for index in range(len(found["cards"]))]
     return Inventory(cpu, cards, found["backend"], source, found.get("problem"))
 
@@ -145,10 +145,10 @@ def _ask_torch(workers: Workers) -> Observation:
         found = _ask(workers, discovery.ask_torch, {"cards": False, "oldest": OLDEST_TORCH})
     except WorkerFailure as failure:
         raise BadInput(
-            f"torch {'hangs' if failure.kind == 'hang' else 'fails'} on import in {python}. Mend it, so that "
+            f"torch {'hangs' if failure.kind == 'hang' else 'fails'} on import in {python}. Fix it, so that "
             f"`{shlex.quote(python)} -c 'import torch'` works, or name another with --python"
             + (". A higher --call-timeout gives a slow disk more time" if failure.kind == "hang" else "")
-            + f": {_account(failure)}"
+            + f": {_error_text(failure)}"
         ) from failure
     if "environment" in found:
         return found
@@ -163,7 +163,7 @@ def _ask(workers: Workers, question: Run, call: Call) -> Observation:
     return workers.run(question, call, Host("cpu"), WorkerSpec(fresh=True), with_torch, workers.start_seconds)
 
 
-def _account(failure: WorkerFailure) -> str:
+def _error_text(failure: WorkerFailure) -> str:
     return str(failure) if failure.kind == "exception" else f"{failure}\n{failure.output}".rstrip()
 
 

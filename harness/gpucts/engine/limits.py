@@ -14,17 +14,17 @@ from gpucts.devices import Device
 from gpucts.engine.health import SMALL_CALL
 from gpucts.engine.pool import IDLE_WORKERS
 from gpucts.errors import BadInput
-from gpucts.reports.plaintext import sized
+from gpucts.util.text import sized
 
 GIB = 2**30
 
-# A card's driver and each expandable segment reserve address space for more than the card's whole memory.
-_ADDRESS_SPACE_WITH_A_CARD = 2**43
+# The driver and each expandable segment reserve more address space than the GPU has memory.
+_ADDRESS_SPACE_WITH_A_GPU = 2**43
 _RLIMITS = (
     (resource.RLIMIT_NOFILE, "open files", "-n", 512),
     (resource.RLIMIT_AS, "address space", "-v", 16 * GIB),
     (resource.RLIMIT_DATA, "data", "-d", 4 * GIB),
-    (resource.RLIMIT_FSIZE, "file size", "-f", 8 * GIB),  # it holds for files in memory too
+    (resource.RLIMIT_FSIZE, "file size", "-f", 8 * GIB),  # it also limits memfd files
 )
 _TEMPORARY_BYTES = 16 * 2**20
 
@@ -37,7 +37,7 @@ class Fit(NamedTuple):
 
 def require_limits(with_card: bool) -> None:
     for limit, name, flag, need in _RLIMITS:
-        need = _ADDRESS_SPACE_WITH_A_CARD if with_card and limit == resource.RLIMIT_AS else need
+        need = _ADDRESS_SPACE_WITH_A_GPU if with_card and limit == resource.RLIMIT_AS else need
         if 0 <= (allowed := resource.getrlimit(limit)[0]) < need:
             show, value = (str, need) if limit == resource.RLIMIT_NOFILE else (sized, "unlimited")
             raise BadInput(
@@ -57,16 +57,16 @@ def host_fit(with_card: bool, root: Path = Path("/")) -> Fit:
     tasks, memory = threads + (40 if with_card else 12), 3 * GIB // 2 if with_card else GIB // 2
     fits = []
     for left, name in _tasks_left(root):
-        need = f"a run needs {tasks} and as many again for each case at a time. Raise {name}"
+        need = f"a run needs {tasks}, plus {tasks} for each parallel case. Raise {name}"
         fits.append(Fit(left // tasks - 1, f"the limit on processes and threads leaves {left}, and {need}"))
     for left, name in _memory_left(root):
-        need = f"a run needs 1 GiB and {sized(memory)} for each case at a time. Give it more"
+        need = f"a run needs 1 GiB, plus {sized(memory)} for each parallel case. Give it more"
         fits.append(Fit((left - GIB) // memory, f"{name} leaves {sized(max(left, 0))} of memory, and {need}"))
     return min(fits)
 
 
 def card_fit(devices: Sequence[Device], idle_workers: int = IDLE_WORKERS) -> Fit:
-    """A case keeps its idle workers' contexts, and needs one more for a fresh worker or a second process."""
+    """Counts the cases that fit in GPU memory, each with a context for every idle worker and one more."""
     cards = [device for device in devices if device.context_bytes]
     fitting = [max(1, c.room // ((idle_workers + 1) * c.context_bytes + 2 * SMALL_CALL)) for c in cards]
     reason = ", ".join(f"{card.name} has {sized(card.room)} free" for card in cards)
@@ -81,7 +81,8 @@ def _tasks_left(root: Path) -> Iterator[tuple[int, str]]:
     if os.getuid() and (allowed := resource.getrlimit(resource.RLIMIT_NPROC)[0]) >= 0:
         for task in root.glob("proc/[0-9]*/task"):
             with suppress(OSError):
-                allowed -= len(os.listdir(task)) * (task.stat().st_uid == os.getuid())
+                if task.stat().st_uid == os.getuid():
+                    allowed -= len(os.listdir(task))
         yield allowed, "it with `ulimit -u`"
 
 
@@ -95,7 +96,7 @@ def _memory_left(root: Path) -> Iterator[tuple[int, str]]:
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
-    """Ours and those above it, in either version's layout."""
+    """Yields this process's control group and its ancestors, for cgroup v1 and v2."""
     groups = root / "proc/self/cgroup"
     for line in groups.read_text().splitlines() if groups.exists() else ():
         _, controllers, path = line.split(":", 2)

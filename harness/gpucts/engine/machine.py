@@ -1,4 +1,4 @@
-"""What the operating system says of this machine, whatever torch makes of it."""
+"""What the operating system reports about this machine, independently of torch."""
 
 import os
 import platform
@@ -12,9 +12,9 @@ from gpucts import __version__
 ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
-# The first makes a card pass for another, and classic IPC can depend on the second.
+# The first makes a GPU pose as another architecture, and classic IPC can depend on the second.
 _ROCM_VARIABLES = ("HSA_OVERRIDE_GFX_VERSION", "HSA_ENABLE_IPC_MODE_LEGACY")
-# Others that change what torch or a driver does. By name, because a report must not collect secrets.
+# Other variables that change what torch or a driver does. A fixed list, so that no report collects secrets.
 _SWITCHES = (
     *(
         "PYTORCH_NO_CUDA_MEMORY_CACHING",
@@ -28,7 +28,7 @@ _SWITCHES = (
     *("HSA_ENABLE_SDMA", "HSA_XNACK"),
 )
 _DRIVER_NODE = {"cuda": "dev/nvidiactl", "rocm": "dev/kfd"}
-# WSL2 has one node for any GPU, even a built-in one, so only the library tells whose it is.
+# WSL2 has one node for any GPU, even a built-in one, so only the library tells its vendor.
 _WSL_LIBRARY = {"cuda": "usr/lib/wsl/lib/libcuda.so*", "rocm": "opt/rocm/lib/libhsa-runtime64.so*"}
 _DRIVER_MODULE = {"cuda": "nvidia", "rocm": "amdgpu"}
 # PCI vendor and classes. AMD's plain VGA class is left out: it is also a laptop's built-in graphics.
@@ -48,14 +48,14 @@ def _through_wsl(backend: str, root: Path) -> bool:
 
 
 def is_integrated(architecture: str) -> bool:
-    """Whether these are the graphics of an AMD processor."""
+    """Returns whether this architecture is the integrated GPU of an AMD processor."""
     return bool(re.match(r"gfx(90[29c]|103[3567]|1103|11[57]\d)\b", architecture))
 
 
 def _amd_architectures(root: Path) -> list[str]:
     found = []
     for node in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
-        with suppress(OSError):  # a container may not read the nodes of cards that it was not given
+        with suppress(OSError):  # a container may not read the nodes of GPUs that it was not given
             for target in map(
                 int, re.findall(r"^gfx_target_version ([1-9]\d*)", node.read_text(), re.MULTILINE)
             ):
@@ -64,7 +64,7 @@ def _amd_architectures(root: Path) -> list[str]:
 
 
 def shown_backends(root: Path = Path("/")) -> list[str]:
-    """The kinds of GPU that the bus or a loaded driver shows, integrated graphics apart."""
+    """Returns the kinds of GPU that the PCI bus or a loaded driver shows, other than integrated graphics."""
     bus = [(_line(slot / "vendor"), _line(slot / "class")) for slot in root.glob("sys/bus/pci/devices/*")]
     shown = {
         backend: any(vendor == maker and kind.startswith(classes) for vendor, kind in bus)
@@ -78,7 +78,7 @@ def shown_backends(root: Path = Path("/")) -> list[str]:
 
 
 def runs_mps() -> bool:
-    """For drivers that are too old to say so themselves."""
+    """Looks for the MPS control pipe, for drivers that are too old to report MPS themselves."""
     return os.path.exists(Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control"))
 
 

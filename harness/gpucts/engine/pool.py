@@ -1,4 +1,4 @@
-"""The outside of workers: a call either returns an observation or says how its process ended."""
+"""Starts, reuses and replaces worker processes. A call returns an observation or raises WorkerFailure."""
 
 import fcntl
 import os
@@ -8,13 +8,14 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpucts.engine import clock, interpreter, machine
 from gpucts.engine.arrays import Arriving, ToWorker
 from gpucts.host import Call, Host, Observation, Unsupported
-from gpucts.reports.plaintext import printable
+from gpucts.util.text import printable
 from gpucts.worker import serving, wire
 from gpucts.worker.forkserver import Child
 from gpucts.worker.linux import memfd_create
@@ -60,8 +61,9 @@ class _Output:
 class _ServerKey(NamedTuple):
     with_torch: bool
     without: frozenset[str] = frozenset()
-    """torch reads some variables on import, so the server must not see those that a call replaces."""
+    """The variables to hide from the server: a call replaces them, and torch may read them on import."""
     given: tuple[tuple[str, str], ...] = ()
+    """The variables to set before torch is imported."""
 
 
 class _ForkServer:
@@ -72,9 +74,10 @@ class _ForkServer:
         listener.listen(1024)
         self.address: bytes = listener.getsockname()
         inherited = {name: os.environ[name] for name in os.environ.keys() - key.without - _NOT_INHERITED}
+        preloaded = ["torch"] if key.with_torch else []
         with listener:
             self.process = subprocess.Popen(
-                interpreter.server_command(python, listener.fileno(), ["torch"] * key.with_torch, scratch),
+                interpreter.server_command(python, listener.fileno(), preloaded, scratch),
                 stdin=subprocess.PIPE,
                 stdout=self.output.fd,
                 stderr=self.output.fd,
@@ -107,7 +110,7 @@ class _Worker:
         self.output.clear()
         self.retired = True
         kind, answer = self._exchange((locate(function), call, vars(host)), seconds)
-        while kind == serving.WANTS_CARD:
+        while kind == serving.WANTS_GPU:
             take_card()
             kind, answer = self._exchange(None, seconds)
         if kind == "unsupported":
@@ -140,8 +143,23 @@ class _Worker:
         os.close(self.output.fd)
 
 
-def _kind(owner: str, spec: WorkerSpec) -> tuple[object, ...]:
-    return None if spec.common else owner, frozenset(spec.environment.items())
+class _WorkerKind(NamedTuple):
+    owner: str | None
+    """The subsystem that the worker serves, or None if it serves all."""
+    environment: frozenset[tuple[str, str | None]]
+
+    @classmethod
+    def of(cls, owner: str, spec: WorkerSpec) -> "_WorkerKind":
+        return cls(None if spec.common else owner, frozenset(spec.environment.items()))
+
+
+class _IdleKey(NamedTuple):
+    """A call can reuse the idle worker that has its key."""
+
+    kind: _WorkerKind
+    backend: str
+    device_index: int
+    with_torch: bool
 
 
 class Workers:
@@ -159,12 +177,12 @@ class Workers:
         self.idle_limit = IDLE_WORKERS
         self._borrowed = dict(borrowed or {})
         self._servers: dict[_ServerKey, _ForkServer] = {}
-        self._idle: dict[tuple[object, ...], _Worker] = {}
+        self._idle: dict[_IdleKey, _Worker] = {}
         self._asked: tuple[float, float] | None = None
-        """Since when no worker has answered, and the patience of the call that was sent then."""
+        """When the oldest unanswered call was sent, and its `WorkerSpec.patience`."""
 
     def unanswered(self) -> tuple[float, float]:
-        """For how many seconds no worker has answered a call, and that call's patience."""
+        """Returns how many seconds the oldest unanswered call has waited, and its `WorkerSpec.patience`."""
         since, patience = self._asked or (clock.awake(), 1)
         return clock.awake() - since, patience
 
@@ -187,32 +205,10 @@ class Workers:
         owner: str = "",
         take_card: TakeCard = lambda: None,
     ) -> Observation:
-        """Each `owner` has its own workers, so that one subsystem's leftovers never meet another's calls."""
-        key = (*_kind(owner, spec), host.backend, host.index, with_torch)
-        once = spec.fresh or spec.exclusive or spec.is_large
-
-        def wait_for_card() -> None:
-            self._asked = None
-            take_card()
-            self._asked = clock.awake(), spec.patience
-
-        def attempt() -> Observation:
-            worker = None if once else self._idle.pop(key, None)
-            if worker is None:
-                while not once and len(self._idle) >= self.idle_limit:
-                    self._idle.pop(min(self._idle, key=lambda key: key[0] is None)).close()
-                worker = self._start(locate(function)[0], spec, with_torch)
-            self._asked = self._asked or (clock.awake(), spec.patience)
-            try:
-                return worker.run(function, call, host, seconds * spec.patience, wait_for_card)
-            finally:
-                self._asked = None if worker.answered else self._asked
-                if once or worker.retired:
-                    worker.close()
-                else:
-                    self._idle[key] = worker
-
-        # A suspension runs down every timeout, ours and those inside the call, so such a try says nothing.
+        """Runs a call. Each `owner` has its own workers, so one subsystem's state cannot affect another."""
+        key = _IdleKey(_WorkerKind.of(owner, spec), host.backend, host.index, with_torch)
+        attempt = partial(self._run_once, key, function, call, host, spec, seconds, take_card)
+        # Timeouts keep running while the job is suspended, so a try that was suspended proves nothing.
         for _ in range(_MOST_SUSPENSIONS):
             before = clock.suspended()
             try:
@@ -225,17 +221,56 @@ class Workers:
             self.retire(owner, spec)
         return attempt()
 
+    def _run_once(
+        self,
+        key: _IdleKey,
+        function: Run,
+        call: Call,
+        host: Host,
+        spec: WorkerSpec,
+        seconds: float,
+        take_card: TakeCard,
+    ) -> Observation:
+        def wait_for_gpu() -> None:
+            self._asked = None  # waiting for the lock is not a hang
+            take_card()
+            self._asked = clock.awake(), spec.patience
+
+        reusable = not (spec.fresh or spec.exclusive or spec.is_large)
+        worker = self._take_idle(key) if reusable else None
+        worker = worker or self._start(locate(function)[0], spec, key.with_torch)
+        self._asked = self._asked or (clock.awake(), spec.patience)
+        try:
+            return worker.run(function, call, host, seconds * spec.patience, wait_for_gpu)
+        finally:
+            if worker.answered:
+                self._asked = None
+            if reusable and not worker.retired:
+                self._idle[key] = worker
+            else:
+                worker.close()
+
+    def _take_idle(self, key: _IdleKey) -> _Worker | None:
+        """Returns the idle worker with this key. If there is none, makes room for a new one."""
+        if key in self._idle:
+            return self._idle.pop(key)
+        while len(self._idle) >= self.idle_limit:
+            # The least recently used goes first, but a worker that all subsystems share goes last.
+            self._idle.pop(min(self._idle, key=lambda key: key.kind.owner is None)).close()
+        return None
+
     def retire(self, owner: str, spec: WorkerSpec) -> None:
-        """Those that would serve such a call. The others may have been dear to start."""
-        for key in [key for key in self._idle if key[:2] == _kind(owner, spec)]:
+        """Closes the idle workers that such a call would reuse, so that it gets a new one."""
+        for key in [key for key in self._idle if key.kind == _WorkerKind.of(owner, spec)]:
             self._idle.pop(key).close()
 
     def retire_cheap(self) -> None:
-        for key in [key for key in self._idle if key[0] is not None]:
+        """Closes all idle workers except those that are slow to start."""
+        for key in [key for key in self._idle if key.kind.owner is not None]:
             self._idle.pop(key).close()
 
     def shed(self) -> None:
-        """Gives a crowded card our contexts back, and keeps as few as possible from now on."""
+        """Frees GPU memory by closing all idle workers, and keeps at most one from now on."""
         self.idle_limit = 1
         self.retire_all()
 

@@ -1,11 +1,11 @@
-"""What came of trying one call."""
+"""The result of running and checking one call."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpucts.engine.tally import Tally
 from gpucts.host import Call, Observation
+from gpucts.tally import Tally
 from gpucts.verdict import Mismatch
 
 _COMPARED_WORDS = 12
@@ -15,25 +15,25 @@ _COMPARED_WORDS = 12
 class Failure:
     call: Call
     kind: str
-    """wrong, exception, crash, hang, or unjudged when the judge itself raised."""
+    """One of "wrong", "exception", "crash" and "hang", or "unjudged" if the checking code itself raised."""
     mismatches: Sequence[Mismatch]
     output: str = ""
     observation: Observation | None = None
     inactive: Sequence[str] = ()
-    """The known defects that would have excused it, had their witness reproduced."""
+    """The known defects that this looks like, but whose own reproducers pass here."""
     beyond_ceiling: Sequence[str] = ()
-    """Those in whose regions it is wrong in another way than they describe."""
+    """The known defects that cover this input, but do not allow a result that is wrong in this way."""
 
     @property
     def signature(self) -> tuple[str, str]:
         return self.kind, self.mismatches[0].quantity
 
     def same_as(self, other: "Failure") -> bool:
-        """Shrinking and confirming keep to one failure, so as not to slip from one defect to another."""
+        """Returns whether both are the same failure, so that shrinking does not drift to another defect."""
         return (self.signature, self._wording()) == (other.signature, other._wording())
 
     def _wording(self) -> list[str]:
-        """How an error's message begins, without its sizes and addresses."""
+        """Returns the first words of an error's text, without numbers such as sizes and addresses."""
         line = "" if self.kind in ("wrong", "hang") else self.mismatches[0].message.partition("\n")[0]
         return re.findall(r"\b[^\W\d]+\b", line)[:_COMPARED_WORDS]
 

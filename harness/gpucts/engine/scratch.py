@@ -12,7 +12,7 @@ _REMOVE_ON_EOF = 'read _; rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }'
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Another process removes it when this one lets go or dies, so that not even SIGKILL leaves it behind."""
+    """Yields a folder that a helper process removes afterwards, even if this process gets SIGKILL."""
     folder = tempfile.mkdtemp(prefix="gpucts-")
     with subprocess.Popen(
         ["/bin/sh", "-c", _REMOVE_ON_EOF, folder],

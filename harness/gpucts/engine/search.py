@@ -14,12 +14,12 @@ from hypothesis.strategies import SearchStrategy
 
 from gpucts.engine.health import NoRoom, Unfit
 from gpucts.engine.results import Failure
-from gpucts.engine.tally import Tally
+from gpucts.engine.search_pass import Turn
 from gpucts.engine.tester import Tester
-from gpucts.engine.turn import Turn
 from gpucts.host import Call, Unsupported
 from gpucts.search import Planner, Source
 from gpucts.subsystem import Property
+from gpucts.tally import Tally
 
 _RECIPE_SHARE = 0.3
 """Of the time for shrinking, Hypothesis gets this much for the recipe; the rest goes to the concrete call."""

@@ -1,1 +1,1 @@
-"""The morning after a nightly: compare, merge and html. Nothing here touches a device or imports torch."""
+"""Compares, merges and displays the reports of many runs. Nothing here touches a device or imports torch."""

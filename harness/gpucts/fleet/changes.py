@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from gpucts.devices import SLUG
-from gpucts.fleet.causes import cause_of
 from gpucts.fleet.sources import Report, diagnosis
-from gpucts.reports.record import CaseResult, Outcome, RunRecord
-from gpucts.session.coverage import RUN
+from gpucts.record import CaseResult, Outcome, RunRecord
+from gpucts.reports.causes import cause_of
+from gpucts.reports.coverage import RUN
 
 _GOOD = (Outcome.PASSED, Outcome.FIXED)
 # A worst error has grown markedly if it rose by both this factor and this share of its tolerance.
@@ -21,7 +21,7 @@ _AT_ZERO = re.compile(r"= -?0, allowed|allowed -?0 within")
 
 
 class Kind(Enum):
-    """Each has a title and, if it is red, what one counts as. Devices and cases are lost coverage."""
+    """A kind of change: its title and, if it is red, how it is counted. A device or case is lost coverage."""
 
     NEWLY_FAILING = "Newly failing", "regression"
     CAME_BACK = "A fixed defect came back", "regression"
@@ -31,7 +31,7 @@ class Kind(Enum):
     VANISHED = "Cases that vanished", "case"
     NOT_RUN = "Did not run", "case"
     BEGAN_TO_SKIP = "Began to skip", "case"
-    ALL_EXCUSED = "Now wholly excused by known defects", "case"
+    ONLY_EXPECTED_FAILURES = "Now only expected failures", "case"
     STAND_IN = "Now on a stand-in", "case"
     STILL_FAILING = "Still failing"
     FIXED = "Fixed"
@@ -72,7 +72,7 @@ def _failure(kind: Kind, name: str, report: Report, case: CaseResult) -> Change:
 
 
 def _red(name: str, report: Report, before: CaseResult | None, now: CaseResult) -> Change:
-    """What a run left undone is red every night, since comparing it proves nothing."""
+    """Classifies a red result. Unfinished cases and errors of the run are red even if they are not new."""
     if now.outcome is Outcome.NOT_RUN:
         return Change(Kind.NOT_RUN, name, "the run ended first", now.id)
     if now.subsystem == RUN:
@@ -90,8 +90,8 @@ def _same_failure(before: CaseResult, now: CaseResult) -> bool:
 
 
 def judged_nothing(case: CaseResult) -> bool:
-    wholly_excused = case.outcome is Outcome.KNOWN and not case.defect
-    return wholly_excused or case.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN)
+    only_expected_failures = case.outcome is Outcome.KNOWN and not case.defect
+    return only_expected_failures or case.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN)
 
 
 def _settings(record: RunRecord) -> dict[str, str]:
@@ -100,7 +100,7 @@ def _settings(record: RunRecord) -> dict[str, str]:
 
 
 def _release(record: RunRecord) -> list[list[int]]:
-    """Of torch, then of the runtime."""
+    """Returns the major and minor version of torch, and then of the runtime."""
     versions = (record.environment.get(key, "") for key in ("torch", "runtime"))
     return [[*map(int, re.findall(r"\d{1,9}", version)[:2])] for version in versions]
 
@@ -125,15 +125,16 @@ class _Pair:
                 yield from self._measurements(before, now)
         ran = any(case.subsystem != RUN and not case.outcome.red for case in self._new.record.cases)
         for before in earlier.values():
-            if before.subsystem == RUN and before.outcome.red:  # it has no passing form
-                yield from [Change(Kind.FIXED, self._name, cause_of(before), before.id)] * ran
+            if before.subsystem == RUN and before.outcome.red:  # once fixed, such an error is simply absent
+                if ran:
+                    yield Change(Kind.FIXED, self._name, cause_of(before), before.id)
             elif before.outcome is not Outcome.SKIPPED:
                 yield Change(Kind.VANISHED, self._name, "not in the new report", before.id)
         yield from self._environment()
 
     def _outcome(self, before: CaseResult | None, now: CaseResult) -> Change | None:
         name, was = self._name, before.outcome if before else None
-        # A "fixed" on an earlier release says only that it was absent: its range includes the later one.
+        # "Fixed" on an older release only means that the defect had not been introduced yet.
         never_had = was is Outcome.PASSED or (was is Outcome.FIXED and self._is_upgrade)
         if never_had and now.defect and now.outcome is Outcome.KNOWN:
             return _failure(Kind.ARRIVED, name, self._new, now)
@@ -144,24 +145,24 @@ class _Pair:
         if before is None and now.defect and now.outcome is Outcome.KNOWN:
             return _failure(Kind.NEWLY_KNOWN, name, self._new, now)
         if before is None or judged_nothing(before):
-            gain = Change(Kind.GAINED, name, "not judged before" if before else "new case", now.id)
+            gain = Change(Kind.GAINED, name, "not checked before" if before else "new case", now.id)
             return None if judged_nothing(now) else gain
         if now.outcome is Outcome.SKIPPED:
             return Change(Kind.BEGAN_TO_SKIP, name, now.message or "no reason given", now.id)
         if now.stand_in and not before.stand_in:
             return Change(Kind.STAND_IN, name, now.stand_in, now.id)
         if now.outcome is Outcome.KNOWN:
-            kind = Kind.ALL_EXCUSED if was in _GOOD else Kind.NEWLY_KNOWN
+            kind = Kind.ONLY_EXPECTED_FAILURES if was in _GOOD else Kind.NEWLY_KNOWN
             return None if was is Outcome.KNOWN else _failure(kind, name, self._new, now)
         return None if was in _GOOD else self._recovery(before, now)
 
     def _recovery(self, before: CaseResult, now: CaseResult) -> Change:
-        """A failure or a known defect now passes."""
+        """Classifies a case that was a failure or a known defect, and now passes."""
         if now.defect and before.outcome is Outcome.KNOWN and self._is_downgrade:
             return Change(Kind.ABSENT, self._name, cause_of(before), now.id)
         listed = {case.defect for case in self._old.record.cases if case.outcome is Outcome.KNOWN}
-        if not now.defect and (excusing := sorted({*now.excused, *now.steered} - {*listed, *before.excused})):
-            heading = f"{now.subsystem}: known defect {', '.join(excusing)}"
+        if not now.defect and (covering := sorted({*now.excused, *now.steered} - {*listed, *before.excused})):
+            heading = f"{now.subsystem}: known defect {', '.join(covering)}"
             return Change(Kind.NEWLY_KNOWN, self._name, heading, now.id)
         doubt = ""
         if before.outcome is Outcome.FLAKY:
@@ -169,12 +170,14 @@ class _Pair:
         elif before.reproducer and not before.defect and not self._same_inputs:
             doubt = "it passed on other inputs; replay the old one to be sure"
         device = self._new.record.device
-        moved = device != self._old.record.device and re.fullmatch(SLUG, device)
-        replay = self._old.replay(before, self._new.replay_options + [f"--device={device}"] * bool(moved))
+        options = [*self._new.replay_options]
+        if device != self._old.record.device and re.fullmatch(SLUG, device):
+            options.append(f"--device={device}")
+        replay = self._old.replay(before, options)
         return Change(Kind.FIXED, self._name, cause_of(before), now.id, doubt, replay)
 
     def _measurements(self, before: CaseResult, now: CaseResult) -> Iterator[Change]:
-        # A failure ends the search early, and on one build other inputs are all that can move a worst error.
+        # A failure ends the search early. On the same build, a change can only come from different inputs.
         comparable = (
             before.outcome in _GOOD and now.outcome in _GOOD and (self._same_inputs or not self._same_build)
         )

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from gpucts.errors import BadInput
 from gpucts.fleet.changes import judged_nothing
-from gpucts.fleet.grouping import group
 from gpucts.fleet.nights import ONE_NIGHT
 from gpucts.fleet.sources import Report, Source
+from gpucts.record import CaseResult, RunRecord, merge_maps
+from gpucts.reports import coverage
 from gpucts.reports.loading import start_time
-from gpucts.reports.record import CaseResult, RunRecord, merge_maps
-from gpucts.session import coverage
+from gpucts.util.grouping import group
 
 _SETTINGS = ("seed", "profile", "scale")
 
 
 def load(sources: Sequence[Source], lone_shard: bool = False) -> Report:
-    """One device's run, with an error for each thing it lacks: also the other shards, unless `lone_shard`."""
+    """Loads one device's run, with errors for its gaps. `lone_shard` allows a shard without the others."""
     parts = [source.load() for source in sources]
     whole = parts[0] if len(parts) == 1 and lone_shard else join(parts)
     if not anything_ran(whole.record):  # a JUnit file does not say so itself
@@ -33,12 +33,14 @@ def missing_shards(parts: Sequence[Report]) -> str | None:
     absent = sorted({*range(1, shards[0][1] + 1)} - {number for number, _ in shards}) if shards else []
     if not absent:
         return None
-    names = ", ".join(f"{number}/{shards[0][1]}" for number in absent[:20]) + ", …" * (len(absent) > 20)
+    names = ", ".join(f"{number}/{shards[0][1]}" for number in absent[:20])
+    if len(absent) > 20:
+        names += ", …"
     return f"{parts[0].record.name}: missing shard {names}; found only {', '.join(p.origin for p in parts)}"
 
 
 def join(parts: Sequence[Report]) -> Report:
-    """What a part lacks another may hold, so coverage is judged anew on the whole."""
+    """Joins the parts, and checks coverage again, since one part may cover what another lacks."""
     records = [part.record for part in parts]
     if len(parts) == 1 and not records[0].shard:
         return parts[0]
@@ -78,16 +80,16 @@ def join(parts: Sequence[Report]) -> Report:
 
 
 def _started(record: RunRecord) -> bool:
-    """Neither a JUnit file nor a run that found no device knows of settings and coverage."""
+    """Returns whether the record has settings and coverage. A JUnit file or a failed start has neither."""
     return bool(record.profile) and all(case.id != f"{coverage.RUN}.started" for case in record.cases)
 
 
 def _cases(parts: Sequence[Report]) -> list[CaseResult]:
     cases: dict[str, CaseResult] = {}
     origins: dict[str, str] = {}
-    judged_anew = all(_started(part.record) for part in parts)
+    recheck_coverage = all(_started(part.record) for part in parts)
     for part in parts:
-        own_gaps = {gap.id for gap in coverage.gaps(part.record)} if judged_anew else set()
+        own_gaps = {gap.id for gap in coverage.gaps(part.record)} if recheck_coverage else set()
         for case in part.record.cases:
             if case.id in own_gaps:
                 continue
@@ -113,7 +115,7 @@ def _check_shards(parts: Sequence[Report], ran: Sequence[Report]) -> None:
     _agree("number of shards", ((part, part.record.shard[1] if part.record.shard else 1) for part in parts))
     for setting in _SETTINGS:
         _agree(setting, ((part, getattr(part.record, setting)) for part in ran))
-    # Each shard deals the cases out by itself. Unless all deal the same way, some cases run nowhere.
+    # Each shard computes the split by itself. If they do not all agree, some cases run nowhere.
     versions = ((part, part.record.environment.get("gpucts")) for part in ran)
     _agree("version of gpucts", ((part, version) for part, version in versions if version))
     _agree("selection of cases", ((part, part.record.selection) for part in ran if part.record.selection))
@@ -139,7 +141,7 @@ def _agree(what: str, values: Iterable[tuple[Report, object]]) -> None:
 
 
 def _environment(records: Sequence[RunRecord]) -> dict[str, str]:
-    """Where the parts differ, every value is kept."""
+    """Joins the parts' environments. Where they differ, the values are joined with " | "."""
     values = group(pair for record in records for pair in record.environment.items())
     for setting in _SETTINGS:
         if len(used := {str(getattr(record, setting)) for record in records}) > 1:

@@ -5,7 +5,7 @@ import zlib
 
 import msgspec
 
-from gpucts.reports.record import RunRecord
+from gpucts.record import RunRecord
 
 
 class History:
@@ -14,7 +14,7 @@ class History:
         """Ids, outcomes and units are stored as their numbers here."""
 
     def packed(self, record: RunRecord) -> str:
-        """Columns of JSON, through zlib and base64. cases.js unpacks them."""
+        """Returns the record's results as JSON columns, compressed and in base64. cases.js unpacks them."""
         cases, words = record.cases, self.words
         most = [max(case.judged, key=case.judged.__getitem__, default="") for case in cases]
         columns = (

@@ -1,4 +1,4 @@
-"""Reads JUnit files, whoever wrote them."""
+"""Reads JUnit files from gpucts or from any other test runner."""
 
 import re
 from collections import Counter
@@ -8,20 +8,20 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from gpucts.errors import BadInput
-from gpucts.reports.files import MIB, read_bytes
+from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
+from gpucts.reports.coverage import run_error
 from gpucts.reports.loading import start_time
-from gpucts.reports.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
-from gpucts.session.coverage import run_error
+from gpucts.util.files import MIB, read_bytes
 
 _MAX_BYTES = 64 * MIB
 _MAX_DEPTH = 100
 _MAX_ELEMENTS = 500_000
-_RESULTS = {"error": Outcome.ERROR, "failure": Outcome.FAILED, "skipped": Outcome.SKIPPED}  # gravest first
+_RESULTS = {"error": Outcome.ERROR, "failure": Outcome.FAILED, "skipped": Outcome.SKIPPED}  # worst first
 _OUTCOME_NAMES = frozenset(Outcome)
 
 
 def parse(path: Path) -> Element:
-    """Drives expat directly: ElementTree cannot be stopped at an entity declaration or a limit."""
+    """Uses expat directly, since ElementTree cannot be stopped at an entity declaration or a limit."""
     builder, parser = TreeBuilder(), expat.ParserCreate()
     depth = elements = 0
 
@@ -68,7 +68,7 @@ def check_agreement(path: Path, record: RunRecord) -> None:
 
 
 def as_record(root: Element, name: str) -> RunRecord:
-    """Takes the file for a device called `name`. Cases of one name are numbered, so that each is kept."""
+    """Converts the file to a record for a device called `name`. Cases with the same name are numbered."""
     suite = next(root.iter("testsuite"), root)
     ours = suite.get("name", "").startswith("gpucts.")
     class_prefix = f"{suite.get('name')}.".removeprefix("gpucts.") if ours else ""
@@ -96,7 +96,7 @@ def as_record(root: Element, name: str) -> RunRecord:
 
 
 def _results(parent: Element, suite_name: str) -> Iterator[tuple[str, Element]]:
-    """Each testcase with its class. A suite's own failure, such as in its set-up, counts as one too."""
+    """Yields each testcase with its class. A suite's own failure, as in its set-up, counts as a testcase."""
     if parent.tag == "testsuite":
         suite_name = parent.get("name", suite_name)
     if parent.tag == "testcase" or any(child.tag in ("failure", "error") for child in parent):
@@ -112,8 +112,8 @@ def _case(case_id: str, element: Element, ours: bool) -> CaseResult:
         case.outcome = Outcome(stated) if Outcome(stated).red == case.outcome.red else case.outcome
     if not results and element.get("status", "").lower() in ("notrun", "disabled", "skipped"):
         case.outcome = Outcome.SKIPPED  # GoogleTest and CTest say so in this attribute alone
-    if ours and (witness := re.fullmatch(r"\w+\.known\.([^:]+)", case_id)):
-        case.defect = witness[1]
+    if ours and (known_case := re.fullmatch(r"\w+\.known\.([^:]+)", case_id)):
+        case.defect = known_case[1]
     if ours and (stand_in := re.search("^ran on a stand-in: (.*)", element.findtext("system-out", ""), re.M)):
         case.stand_in = stand_in[1]
     case.message = "\n".join(filter(None, map(_text, results)))
@@ -123,7 +123,7 @@ def _case(case_id: str, element: Element, ours: bool) -> CaseResult:
 
 
 def _text(result: Element) -> str:
-    """Producers put the diagnosis in the attribute, in the body or in both."""
+    """Returns a result's message, which test runners put in the attribute, in the body or in both."""
     message, body = result.get("message", "").strip(), "".join(result.itertext()).strip()
     repeated = "".join(message.split()) in "".join(body.split())
     return body if repeated else f"{message}\n{body}".strip()

@@ -10,16 +10,15 @@ from pathlib import Path
 from gpucts.fleet import sources
 from gpucts.fleet.history import History
 from gpucts.fleet.sources import Source
+from gpucts.record import CaseResult, RunRecord
+from gpucts.reports.coverage import RUN
 from gpucts.reports.loading import start_time
-from gpucts.reports.record import CaseResult, RunRecord
-from gpucts.session import terminal
-from gpucts.session.coverage import RUN
 
 ONE_NIGHT = timedelta(hours=12)
 
 
 def states(cases: Iterable[CaseResult]) -> Counter[str]:
-    return Counter(map(terminal.column, cases))
+    return Counter(case.state for case in cases)
 
 
 @dataclass
@@ -28,12 +27,12 @@ class Run:
 
     sources: list[Source]
     work: set[str | int]
-    """The ids of its cases and the numbers of its shards."""
+    """The ids of its cases and the numbers of its shards, to detect a repeated run."""
     slicing: tuple[int, int] | None
     """The number of shards and their seed."""
     states: Counter[str]
     packed: list[str]
-    """Its parts, from `History`."""
+    """Its parts, as `History.packed` returns them."""
 
     @classmethod
     def of(cls, source: Source, record: RunRecord, history: History) -> "Run":
@@ -66,7 +65,7 @@ class Night:
         return f"{self.started:%Y-%m-%d %H:%M} UTC" if self.started else str(self.place)
 
     def absorb(self, other: "Night") -> bool:
-        """Takes in a folder of about the same time that repeats none of this night's work."""
+        """Adds a folder if it is from the same night and repeats no case. Returns whether it did."""
         if self.started and other.started and abs(self.started - other.started) > ONE_NIGHT:
             return False
         if not all(run.completes(self.runs[name]) for name, run in other.runs.items() if name in self.runs):
@@ -84,9 +83,11 @@ class Night:
 
 
 def gather(places: Sequence[Path], history: History | None = None) -> list[Night]:
-    """Oldest first: by start time if every folder has one, else in the order given."""
+    """Returns the nights, oldest first: by start time if every folder has one, else in the order given."""
     history = history or History()
-    folders = [_survey(place, history) for place in {place.resolve(): place for place in places}.values()]
+    folders = [
+        _read_folder(place, history) for place in {place.resolve(): place for place in places}.values()
+    ]
     if all(folder.started for folder in folders):
         folders.sort(key=lambda folder: str(folder.started))
     nights: list[Night] = []
@@ -96,7 +97,7 @@ def gather(places: Sequence[Path], history: History | None = None) -> list[Night
     return nights[::-1]
 
 
-def _survey(place: Path, history: History) -> Night:
+def _read_folder(place: Path, history: History) -> Night:
     folder, times = Night(None, place), []
     for source in sources.find(place):
         record = source.load().record

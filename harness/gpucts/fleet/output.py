@@ -9,7 +9,7 @@ _OPENING_BYTES = 2048
 
 
 def write(path: Path, text: str, opening: bytes) -> None:
-    """`opening` is a pattern for how the same command's earlier output begins.
+    """Writes the file, unless it exists and does not start with the pattern `opening`.
 
     Writes in place, so that a link or a pipe such as /dev/stdout stays what it is.
     """

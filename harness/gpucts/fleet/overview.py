@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from itertools import islice
 
 from gpucts.fleet import changes, combine, summary
-from gpucts.fleet.causes import by_cause
-from gpucts.fleet.grouping import group, largest_first
 from gpucts.fleet.nights import Night, states
 from gpucts.fleet.pictures import Painter, Picture
 from gpucts.fleet.scope import Scope
 from gpucts.fleet.sources import Report
-from gpucts.reports.plaintext import counted
-from gpucts.reports.record import CLASS_SEPARATOR, CaseResult, Outcome
-from gpucts.session.coverage import RUN
+from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome
+from gpucts.reports.causes import by_cause
+from gpucts.reports.coverage import RUN
+from gpucts.util.grouping import group, largest_first
+from gpucts.util.text import counted
 
 BACKENDS = {"cuda": "CUDA", "rocm": "ROCm", "cpu": "CPU"}
 OTHER = "other"
@@ -77,7 +77,8 @@ class Verdict:
     rest: str
 
     def __str__(self) -> str:
-        return self.opening + f": {', '.join(self.places)}" * bool(self.places) + self.rest
+        places = f": {', '.join(self.places)}" if self.places else ""
+        return self.opening + places + self.rest
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Cell:
 
 class Overview:
     def __init__(self, nights: Sequence[Night], words: Sequence[str] = ()) -> None:
-        """`words` are those of the nights' `History`."""
+        """`words` is the `History.words` with which the nights were packed."""
         self.nights, self._words = nights, words
         self.painter = Painter()
         self._scope = Scope()
@@ -150,7 +151,7 @@ class Overview:
         return {name: Cell.of(cases) for name, cases in found.items()}
 
     def failures(self) -> dict[str, list[Result]]:
-        """By cause, with the new ones first."""
+        """Returns the failures by cause, with the new ones first."""
         groups = by_cause((result, result.case) for result in self.results)
         groups = {cause: sorted(alike, key=self.is_new, reverse=True) for cause, alike in groups.items()}
         return dict(sorted(groups.items(), key=lambda pair: not self.is_new(pair[1][0])))
@@ -162,7 +163,7 @@ class Overview:
         return sum(map(self.is_new, results))
 
     def skips(self) -> dict[str, dict[str, list[str]]]:
-        """By reason and case: the devices."""
+        """Returns the devices that skipped, by reason and case."""
         skipped = (result for result in self.results if result.case.outcome is Outcome.SKIPPED)
         reasons = largest_first(group((r.case.message or "no reason given", r) for r in skipped))
         return {reason: group((r.case.id, r.device.name) for r in alike) for reason, alike in reasons.items()}
@@ -190,13 +191,13 @@ class Overview:
         }
 
     def defects(self) -> dict[str, list[Result]]:
-        """By case, those that reproduced first."""
+        """Returns the results of known defects by case, with those that reproduced first."""
         shown = (Outcome.KNOWN, Outcome.FIXED)
         found = [r for outcome in shown for r in self.results if r.case.outcome is outcome]
         return dict(sorted(group((result.case.id, result) for result in found).items()))
 
     def maps(self) -> dict[str, dict[str, str]]:
-        """A map called "A, B" stands in table A and column B."""
+        """Arranges the error maps in tables. A map called "A, B" goes in table A and column B."""
         tables: dict[str, dict[str, str]] = {}
         for name in sorted({name for device in self.devices for name in device.pictures}):
             table, _, heading = name.rpartition(", ")
@@ -204,7 +205,7 @@ class Overview:
         return tables
 
     def mapped_devices(self, names: Iterable[str]) -> tuple[list[Device], list[Device]]:
-        """One device of each model with any whose map holds a failure, and then the rest."""
+        """Returns the devices to show at once (one of each model, and all with a failure), and the rest."""
         wanted, models = set(names), set()
         first: list[Device] = []
         rest: list[Device] = []

@@ -10,10 +10,9 @@ import zlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from gpucts.fleet.grouping import group
 from gpucts.known import entries
-from gpucts.record import Axis
-from gpucts.reports.record import ErrorMap
+from gpucts.record import Axis, ErrorMap
+from gpucts.util.grouping import group
 
 UNREACHED = "#ffffff"
 FAILED = "#e00000"
@@ -47,7 +46,7 @@ class Picture:
 
 
 class Painter:
-    """A shipped defect's colour follows from its place in its file, and so is the same on every page."""
+    """Draws error maps. A shipped defect's colour depends on its place in its file, so all pages agree."""
 
     def __init__(self) -> None:
         self.colours: dict[str, str] = {}
@@ -102,7 +101,7 @@ def _worst_cell(error_map: ErrorMap) -> str:
 
 
 def _level(share: float) -> int:
-    """Up to 100, a percentage of the tolerance. Above, 12 levels are a factor of 10. 255 is "not reached"."""
+    """Encodes an error as a byte: up to 100 a percentage of the tolerance, then 12 levels a factor of 10."""
     return (
         round(100 * max(share, 0)) if share <= 1 else min(101 + round(12 * math.log10(min(share, 1e13))), 254)
     )
@@ -115,12 +114,10 @@ def _in_words(error_map: ErrorMap, cell: str) -> str:
         f"{axis.edges[at]:g} ≤ {axis.label} < {axis.edges[at + 1]:g}"
         for axis, at in zip((error_map.x, error_map.y), map(int, cell.split(",")), strict=True)
     )
-    size = f"{share:.0%} of" if share <= 1 else f"{share:.3g}{' or more' * (share >= 1e12)} times"
+    size = f"{share:.0%} of" if share <= 1 else f"{share:.3g}{' or more' if share >= 1e12 else ''} times"
     cause = "a failure" if cell in error_map.failed else error_map.known.get(cell)
-    return (
-        f"worst: {size} the tolerance, at {error_map.worst_at or ', '.join(ranges)}"
-        + f" ({cause})" * bool(cause)
-    )
+    words = f"worst: {size} the tolerance, at {error_map.worst_at or ', '.join(ranges)}"
+    return f"{words} ({cause})" if cause else words
 
 
 def _drawn(error_map: ErrorMap, cells: dict[str, str]) -> str:
@@ -138,7 +135,7 @@ def _rows(columns: int, rows: int) -> list[list[str]]:
 
 
 def ticks(axis: Axis) -> list[tuple[float, str]]:
-    """Evenly spread inner edges, each with its place from 0 to 1. The cells are drawn equally wide."""
+    """Returns the axis's tick marks: each one's position from 0 to 1, and its label."""
     cells = len(axis.edges) - 1
     numbers = sorted({round(cells * (tick + 0.5) / _TICKS) for tick in range(_TICKS)})
     return [(number / cells, _brief(axis.edges[number])) for number in numbers]

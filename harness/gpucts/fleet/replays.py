@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpucts.reports.record import RunRecord
+from gpucts.record import RunRecord
 
 LINE = re.compile(r"\n  replay: gpucts replay .*")
 """In a failure's message. Its path was true where the run took place."""

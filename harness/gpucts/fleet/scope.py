@@ -1,20 +1,20 @@
-"""What a verdict on several devices' runs does not cover, though nothing in them is red."""
+"""Collects the caveats on a summary of several runs, such as that only some cases were selected."""
 
 from datetime import datetime
 
 from gpucts.fleet.changes import Change, Kind
 from gpucts.fleet.nights import ONE_NIGHT
+from gpucts.record import Outcome, RunRecord
 from gpucts.reports.loading import start_time
-from gpucts.reports.record import Outcome, RunRecord
 
 _DIFFERENCES = {
     "tested different builds": {"torch", "torch_commit", "torch_toolkit"},
     "tested different drivers": {"driver", "runtime", "rocm"},
-    "tested different cards": {"card", "architecture"},
+    "tested different GPUs": {"card", "architecture"},
     "had different allocator settings": {"allocator_settings"},
     "ran on different nights": {"started"},
 }
-"""By the keys of the environment in which joined parts keep each one's value."""
+"""Each way in which the parts of a merged run can differ, with the keys of the environment that show it."""
 
 
 class Scope:
@@ -31,7 +31,7 @@ class Scope:
             "only one shard": record.shard and record.shard[1] > 1,
             "a device showed only known defects": {case.outcome for case in ran} == {Outcome.KNOWN},
             "on a stand-in": any(case.stand_in for case in ran),
-            "some calls could not be run": any(case.unrun for case in ran),
+            "some inputs could not be run": any(case.unrun for case in ran),
             "shards that do not record their selection": "selection" in record.environment,
         }
         mixed = {key for key, value in record.environment.items() if " | " in value}
@@ -43,11 +43,17 @@ class Scope:
             self._repeated.add(record.name)
 
     def caveats(self) -> list[str]:
-        return sorted(self._caveats) + ["some runs are from an earlier night"] * bool(self._outdated())
+        caveats = sorted(self._caveats)
+        if self._outdated():
+            caveats.append("some runs are from an earlier night")
+        return caveats
 
     def leftovers(self) -> list[Change]:
+        """Returns a change for each device whose "new" report is just its old one."""
         names = sorted(self._outdated() & self._repeated)
-        return [Change(Kind.DEVICE_VANISHED, name, "no new report: the old one again") for name in names]
+        return [
+            Change(Kind.DEVICE_VANISHED, name, "no new report: the old one is still there") for name in names
+        ]
 
     def _outdated(self) -> set[str]:
         latest = max(self._starts.values(), default=datetime.min)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from gpucts.errors import BadInput
 from gpucts.fleet import junitfiles, replays
-from gpucts.fleet.grouping import group
+from gpucts.record import CaseResult, RunRecord
 from gpucts.reports import loading, reportdir
-from gpucts.reports.record import CaseResult, RunRecord
+from gpucts.util.grouping import group
 
 
 def diagnosis(case: CaseResult) -> str:
@@ -23,14 +23,14 @@ class Report:
     origin: str
     """The files that it came from, for messages."""
     reproducers: dict[str, Path]
-    """By case id: where the file should be now."""
+    """The present path of each case's reproducer, by case id."""
 
     @cached_property
     def replay_options(self) -> list[str]:
         return replays.options_of(self.record)
 
     def replay(self, case: CaseResult, options: Sequence[str] | None = None) -> str | None:
-        """By default on what this run tested."""
+        """Returns the command that replays a case, by default on the software that this run tested."""
         path, options = self.reproducers.get(case.id), self.replay_options if options is None else options
         return replays.command(path, options) if path and path.is_file() else None
 
@@ -41,9 +41,9 @@ class Source:
 
     name: str
     path: Path
-    """The record if there is one."""
+    """The record if there is one, or else the JUnit file."""
     junit_file: Path | None = None
-    """The one beside the record."""
+    """The JUnit file beside the record, if there are both."""
 
     def load(self) -> Report:
         if self.path.suffix.lower() != ".json":
@@ -61,7 +61,7 @@ class Source:
 
 
 def find(place: Path) -> list[Source]:
-    """`place` is a report folder, whose subfolders are not searched, or one file."""
+    """Returns the reports in `place`, which is one file or a folder. Subfolders are not searched."""
     try:
         if not place.is_dir():
             place.stat()

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpucts.fleet.changes import Change, Kind
-from gpucts.fleet.grouping import group, largest_first
-from gpucts.reports.plaintext import counted, fenced, printable, shortened
+from gpucts.util.grouping import group, largest_first
+from gpucts.util.text import counted, fenced, printable, shortened
 
 MARKDOWN_OPENING = "## gpucts: "
 _SHOWN = 10
@@ -24,16 +24,17 @@ class Section:
 
 
 def verdict(changes: Sequence[Change]) -> str | None:
-    """What makes the comparison red, if anything does."""
+    """Returns what makes the comparison red, or None if it is green."""
     red = Counter(change.kind.counts_as for change in changes)
     findings = [counted(red[noun], noun) for noun in ("regression", "run error") if red[noun]]
     losses = [counted(red[noun], noun) for noun in ("device", "case") if red[noun]]
-    findings += [f"lost coverage of {' and '.join(losses)}"] if losses else []
+    if losses:
+        findings.append(f"lost coverage of {' and '.join(losses)}")
     return "; ".join(findings) or None
 
 
 def sections(changes: Sequence[Change], complete: bool = False) -> list[Section]:
-    """The kinds that occur, gravest first, and in each the largest group first."""
+    """Returns a section for each kind of change, worst first, and in each the largest group first."""
     found, kinds = [], group((change.kind, change) for change in changes)
     for kind in filter(kinds.get, Kind):
         groups = largest_first(group((change.heading, change) for change in kinds[kind]))
@@ -50,7 +51,7 @@ def _first(items: list[str], limit: int, complete: bool) -> list[str]:
 
 
 def _describe(heading: str, changes: Sequence[Change], complete: bool) -> str:
-    """Where it happens, and one example in full."""
+    """Lists the cases and devices of a group of changes, and shows one in full."""
     cut = (lambda text, lines: text) if complete else shortened
     rows = [
         f"{cut(item, 1)} on {', '.join(_first(devices, _SHOWN, complete))}".lstrip()
@@ -71,11 +72,11 @@ def terminal(about: str, found: Sequence[Section], conclusion: str) -> str:
 
 
 def markdown(about: str, found: Sequence[Section], conclusion: str) -> str:
-    """All outside text stands in code blocks."""
+    """Renders the summary. All text from reports goes in code blocks, so that it cannot act as Markdown."""
     blocks = [MARKDOWN_OPENING + conclusion, fenced(about)]
     room = _MARKDOWN_BYTES
     for section in found:
-        blocks.append(f"### {'❌ ' * section.red}{section.title}")
+        blocks.append(f"### {'❌ ' if section.red else ''}{section.title}")
         for block in map(fenced, section.groups):
             if len(block.encode()) > room:
                 blocks.append("The rest does not fit into a job summary.")

@@ -1,13 +1,13 @@
-"""CUDA beside ROCm: the same questions, answered by each backend."""
+"""Compares the results of CUDA, ROCm and the CPU side by side, for the HTML page."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpucts.fleet.grouping import group
 from gpucts.fleet.nights import states
 from gpucts.fleet.overview import OTHER, Result
-from gpucts.session.coverage import RUN
+from gpucts.reports.coverage import RUN
+from gpucts.util.grouping import group
 
 Row = dict[str, list[Result]]
 """Results by backend."""
@@ -48,6 +48,6 @@ def _rows(results: Sequence[Result], key: Callable[[Result], str]) -> dict[str, 
 
 def _differs(row: Row) -> bool:
     seen = {backend: frozenset(states(r.case for r in results)) for backend, results in row.items()}
-    # The CPU has no driver, so what it skips is no disagreement.
+    # The CPU has no driver, so its skips do not count as a difference.
     compared = {found for backend, found in seen.items() if backend != "CPU" or found != {"skipped"}}
     return len(compared) > 1

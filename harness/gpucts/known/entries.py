@@ -16,16 +16,15 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from gpucts.devices import BACKENDS, Device
-from gpucts.engine.registry import folder_of, subsystem_named, subsystem_names
 from gpucts.errors import BadInput
 from gpucts.host import Call
-from gpucts.known.regions import Ceiling, OneOf, Range, Region
-from gpucts.regions import Fact
-from gpucts.reports.files import MIB, read_text
+from gpucts.regions import Ceiling, Fact, OneOf, Range, Region
+from gpucts.registry import folder_of, subsystem_named, subsystem_names
 from gpucts.repro import codec, reproducer
 from gpucts.repro.validation import validated
 from gpucts.subsystem import Shape, Subsystem
 from gpucts.upgrades import Upgrade
+from gpucts.util.files import MIB, read_text
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.interval import Interval
 from gpucts_reference.problems import Problem

@@ -6,7 +6,7 @@ from collections import Counter
 
 from junitparser import Error, Failure, JUnitXml, Skipped, SystemOut, TestCase, TestSuite
 
-from gpucts.reports.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
+from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
 
 _MAX_TEXT = 8000
 _MAX_NAME = 500
@@ -73,12 +73,17 @@ def _details(case: CaseResult) -> list[str]:
     lines = [case.message] if case.message and _kind(case.outcome) is None else []
     lines += [f"ran on a stand-in: {case.stand_in}"] if case.stand_in else []
     if case.examples:
-        amounts = [f"{case.examples} examples", *(f"{count} {unit}" for unit, count in case.judged.items())]
-        weak = f"; {case.weak} more only weakly" if case.weak else ""
-        lines.append(f"judged {', '.join(amounts)}{weak}")
-    if case.worst and not case.outcome.red:  # it is the worst of the allowed results only
+        amounts = [f"{case.examples} inputs", *(f"{count} {unit}" for unit, count in case.judged.items())]
+        weak = f"; {case.weak} more had too wide a tolerance to count" if case.weak else ""
+        lines.append(f"checked {', '.join(amounts)}{weak}")
+    if case.worst and not case.outcome.red:  # it covers only the results within tolerance
         lines.append(f"worst error, {case.worst.share:.3g} of its tolerance: {case.worst.where}")
-    lines += [f"{count} results excused by known defect {name}" for name, count in case.excused.items()]
-    lines += [f"{count} calls steered around known defect {name}" for name, count in case.steered.items()]
-    lines += [f"{count} calls not run: {reason}" for reason, count in case.unrun.items()]
+    lines += [
+        f"{count} expected failures, covered by known defect {name}" for name, count in case.excused.items()
+    ]
+    lines += [
+        f"{count} inputs not run, because they would trigger known defect {name}"
+        for name, count in case.steered.items()
+    ]
+    lines += [f"{count} inputs not run: {reason}" for reason, count in case.unrun.items()]
     return lines + [f"recorded: {question}: {answer}" for question, answer in case.behaviour.items()]

@@ -1,4 +1,4 @@
-"""Reads a run record, and refuses one that the commands could not trust."""
+"""Reads a run record, and rejects one that is malformed or inconsistent."""
 
 import re
 from collections import Counter
@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from gpucts.errors import BadInput
-from gpucts.reports.files import MIB, read_text
-from gpucts.reports.record import FORMAT, REPRODUCER_FOLDERS, VERSION, ErrorMap, RunRecord
+from gpucts.record import FORMAT, REPRODUCER_FOLDERS, VERSION, ErrorMap, RunRecord
+from gpucts.util.files import MIB, read_text
 
 _MAX_BYTES = 64 * MIB
 _MAX_MAP_SIDE = 256
@@ -39,7 +39,7 @@ def load(path: Path) -> RunRecord:
 
 
 def start_time(text: str) -> datetime | None:
-    """In UTC, which a time without a zone is taken for. Some producers give no time, or the year 1."""
+    """Parses a time into UTC, which is also the default zone. Returns None if it is missing or invalid."""
     try:
         time = msgspec.convert(text, datetime)
         return time.replace(tzinfo=timezone.utc) - (time.utcoffset() or timedelta())
@@ -51,7 +51,7 @@ def _check(record: RunRecord) -> None:
     if not re.fullmatch(r"\w[\w.-]*", record.name):
         raise ValueError(f"label and device give {record.name!r}, which cannot name a file")
     if record.started and not start_time(record.started):
-        raise ValueError(f"it started at {record.started!r}, which is no RFC 3339 time")
+        raise ValueError(f"it started at {record.started!r}, which is not an RFC 3339 time")
     if record.shard and not 1 <= record.shard[0] <= record.shard[1] <= _MAX_SHARDS:
         raise ValueError("there is no shard {}/{}".format(*record.shard))
     for case_id, count in Counter(case.id for case in record.cases).most_common(1):

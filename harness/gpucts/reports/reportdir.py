@@ -9,9 +9,9 @@ from pathlib import Path
 
 from gpucts.devices import SLUG
 from gpucts.errors import BadInput
+from gpucts.record import REPRODUCER_FOLDERS, SCRIPT_SUFFIXES, CaseResult, Outcome, RunRecord
 from gpucts.reports import junit, loading
-from gpucts.reports.files import locked, write_atomically
-from gpucts.reports.record import REPRODUCER_FOLDERS, SCRIPT_SUFFIXES, CaseResult, Outcome, RunRecord
+from gpucts.util.files import locked, write_atomically
 
 PREVIOUS, FAILURES = "previous", "failures"
 
@@ -36,7 +36,7 @@ def remove(folder: Path, name: str) -> None:
 
 @contextmanager
 def claimed(folder: Path, label: str | None) -> Iterator[None]:
-    """Two runs under one label would overwrite each other's reports, green over red."""
+    """Locks the folder for one label, so that two runs cannot overwrite each other's reports."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f".running-{label or ''}"
     with ExitStack() as held:
@@ -46,21 +46,21 @@ def claimed(folder: Path, label: str | None) -> Iterator[None]:
                 pass
         except BlockingIOError:
             raise BadInput(
-                f"another run is writing to {folder}{f' as {label}' * bool(label)}. "
+                f"another run is writing to {folder}{f' as {label}' if label else ''}. "
                 "Wait for it, or give this one its own --report-dir or --label"
             ) from None
         with suppress(PermissionError):  # if it is another user's, that run has done this
-            os.fchmod(lock, 0o666)  # a killed run leaves the file behind, and the next may be anyone's
+            os.fchmod(lock, 0o666)  # a killed run leaves the file, and another user may run next
         held.callback(path.unlink, missing_ok=True)
         yield
 
 
 def retire(folder: Path, label: str | None) -> None:
-    """Clears away this label's last run, also for devices that have since vanished.
+    """Archives this label's last run, including its reports for devices that have since vanished.
 
-    Records and reproducers move to previous/. JUnit files go, so that no glob finds an old green one.
-    Failures also stay where they are, until `forget_failure`.
-    A run that tried no case is dropped, and so displaces no real one.
+    Records and reproducers move to previous/. JUnit files are deleted, so that CI finds no old green one.
+    Saved failures also stay where they are, until `forget_failure` removes them.
+    A run that tried no case is deleted, so that it does not replace a real run in previous/.
     """
     own = re.compile(rf"(?:junit|run)-({re.escape(f'{label}-') if label else ''}(?:{SLUG}))\.(?:xml|json)")
 
@@ -78,7 +78,7 @@ def retire(folder: Path, label: str | None) -> None:
 
 
 def retire_one(folder: Path, name: str, keep_failures: bool = False) -> None:
-    """Touches only what a record names, so whatever a user has put beside it stays."""
+    """Archives one device's run. It moves only files that the record names, and leaves the user's alone."""
     junit_path(folder, name).unlink(missing_ok=True)
     previous = folder / PREVIOUS
     for path in _files(previous, name):
@@ -94,9 +94,10 @@ def retire_one(folder: Path, name: str, keep_failures: bool = False) -> None:
 
 
 def forget_failure(folder: Path, name: str, case: CaseResult, renewed: Container[str]) -> None:
-    """Deletes an earlier failure once its case has been judged again. `renewed` files are overwritten."""
-    judged = case.outcome in (Outcome.PASSED, Outcome.FIXED, Outcome.KNOWN) or case.reproducer in renewed
-    for path in [f"{FAILURES}/{name}/{case.id}{kind}" for kind in (".json", *SCRIPT_SUFFIXES)] * judged:
+    """Deletes an earlier saved failure once its case has been checked again, except for `renewed` files."""
+    if case.outcome not in (Outcome.PASSED, Outcome.FIXED, Outcome.KNOWN) and case.reproducer not in renewed:
+        return
+    for path in (f"{FAILURES}/{name}/{case.id}{kind}" for kind in (".json", *SCRIPT_SUFFIXES)):
         if path not in renewed:
             with suppress(OSError):
                 (folder / path).unlink()
@@ -104,13 +105,13 @@ def forget_failure(folder: Path, name: str, case: CaseResult, renewed: Container
 
 
 def older_failures(folder: Path, record: RunRecord) -> set[Path]:
-    """The reproducers of this device that are from earlier runs."""
+    """Returns this device's saved failures from earlier runs."""
     own = {folder / case.reproducer for case in record.cases if case.reproducer}
     return {*(folder / FAILURES / record.name).glob("*.*.json")} - own
 
 
 def _cases(folder: Path, name: str) -> list[CaseResult]:
-    """A record that cannot be read may be of a real run, so it counts as one error."""
+    """Returns a record's cases. An unreadable record may be from a real run, so it counts as one error."""
     try:
         return loading.load(path).cases if (path := record_path(folder, name)).exists() else []
     except BadInput:
@@ -118,7 +119,7 @@ def _cases(folder: Path, name: str) -> list[CaseResult]:
 
 
 def _files(folder: Path, name: str) -> list[Path]:
-    """A run's reproducers, their scripts and its record, relative to the folder."""
+    """Returns the paths of a run's reproducers, scripts and record, relative to the folder."""
     saved = {Path(case.reproducer) for case in _cases(folder, name) if case.reproducer}
     paths = [path.with_suffix(kind) for path in saved for kind in (".json", *SCRIPT_SUFFIXES)]
     return [path for path in (*paths, record_path(Path(), name)) if (folder / path).is_file()]

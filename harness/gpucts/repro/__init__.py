@@ -1,1 +1,1 @@
-"""A call as a file and as a script."""
+"""A call as a file: the format of reproducers, and the validation of stored data."""

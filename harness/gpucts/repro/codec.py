@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from gpucts.errors import BadInput
-from gpucts.reports.files import MIB
 from gpucts.repro.validation import validated
+from gpucts.util.files import MIB
 
 _LISTED_ELEMENTS = 256
 _MAX_BYTES = 1024 * MIB
@@ -53,7 +53,7 @@ def decode(value: Any) -> Any:
 
 
 class Decoder:
-    """All the calls that one decodes share its limits."""
+    """Decodes stored calls. The limits on size apply to the total of all calls that one Decoder reads."""
 
     def __init__(self) -> None:
         self._bytes_left, self._filled_left = _MAX_BYTES, _MAX_FILLED
@@ -82,12 +82,13 @@ class Decoder:
         dtype = np.dtype(table.dtype)
         listed, written = np.array(table.array, dtype), np.array(table.array, object).ravel().tolist()
         if None in written or (dtype.kind != "f" and written != listed.ravel().tolist()):
-            raise BadInput(f"{place} holds a value that is no {dtype.name}")
+            raise BadInput(f"{place} holds a value that is not a valid {dtype.name}")
         shape = listed.shape if table.shape is None else table.shape
-        count = math.prod(length or 1 for length in shape)  # an empty array's other axes size its results
+        count = math.prod(length or 1 for length in shape)  # an empty input can still have a large output
         filled = table.packed is None and count > listed.size
         self._bytes_left -= count * dtype.itemsize
-        self._filled_left -= count * filled
+        if filled:
+            self._filled_left -= count
         if self._bytes_left < 0 or self._filled_left < 0:
             limits = f"{_MAX_BYTES // MIB} MiB, or {_MAX_FILLED:,} elements filled from one value"
             raise BadInput(f"{place} takes the file's arrays past the limit of {limits}")

@@ -2,13 +2,14 @@
 
 _CHANCE_TO_MISS = 0.001
 _STEADY = 3, 3
-"""A failure that is not flaky came three times in three runs, as a race can by chance."""
+"""A failure that is not marked flaky was seen in 3 of 3 runs, which a race can also do by chance."""
 
 
 def needed(flaky: tuple[int, int] | None) -> int:
-    """A few runs say little of the true rate, so every rate counts, by how well it fits them.
+    """Returns the number of passes after which a failure that is still there is missed once in 1,000 times.
 
-    That is Laplace's rule of succession: each further pass makes the next one likelier.
+    A few runs say little about the true failure rate, so this uses Laplace's rule of succession, which
+    averages over all rates.
     """
     hits, tries = flaky or _STEADY
     passes, chance = 0, 1.0

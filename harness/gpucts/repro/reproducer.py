@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from gpucts.engine.registry import subsystem_named
 from gpucts.errors import BadInput
 from gpucts.host import Call
-from gpucts.reports.files import MIB, read_text
+from gpucts.registry import subsystem_named
 from gpucts.repro import codec
 from gpucts.repro.validation import validated
 from gpucts.subsystem import Property
 from gpucts.upgrades import Upgrade
+from gpucts.util.files import MIB, read_text
 
 FORMAT = "gpucts-reproducer"
 VERSION = 2

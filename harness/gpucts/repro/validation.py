@@ -22,7 +22,7 @@ _KINDS = {
 
 
 def validated(data: object, kind: type[T], place: str) -> T:
-    """`place` names `data` in messages; it is empty for a whole file."""
+    """Converts `data` or raises BadInput. `place` names it in messages, and is empty for a whole file."""
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
@@ -33,8 +33,9 @@ def validated(data: object, kind: type[T], place: str) -> T:
 def _reworded(text: str, place: str, kind: type, outermost: bool) -> str:
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", text, re.DOTALL):
         keys = getattr(kind, "__struct_encode_fields__", ()) if outermost else ()
-        expected = f"; expected one of {', '.join(keys)}" * bool(keys)
-        return f"unknown key {unknown[1][:100]!r}{f' in {place}' * bool(place)}{expected}"
+        where = f" in {place}" if place else ""
+        expected = f"; expected one of {', '.join(keys)}" if keys else ""
+        return f"unknown key {unknown[1][:100]!r}{where}{expected}"
     if missing := re.fullmatch(r"Object missing required field `(.*)`", text):
         return f"{place}.{missing[1]} is missing".lstrip(".")
     if wrong := re.fullmatch(r"Expected `(.*)`, got `(.*)`", text):

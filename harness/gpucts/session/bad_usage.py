@@ -1,4 +1,4 @@
-"""A command line that pytest refuses must not leave the last run's green report in place."""
+"""Writes a red report when pytest rejects the command line, so that CI cannot pick up an old green one."""
 
 import argparse
 import os
@@ -13,13 +13,11 @@ from gpucts.errors import BadInput
 from gpucts.reports import reportdir
 from gpucts.session import controller, options
 
-_ONLY_LISTING = {"--collect-only", "--co", "--setup-only", "--setup-plan", "--fixtures", "--help", "-h"}
-
 
 def read_leniently(config: pytest.Config) -> tuple[argparse.Namespace, Sequence[str]]:
-    """Our options as text, whatever is wrong with them, and the other words."""
+    """Returns gpucts's options as unvalidated text, and the remaining arguments."""
     words = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *map(str, config.invocation_params.args)]
-    with suppress(ValueError):  # pytest has not come as far as its configuration file
+    with suppress(ValueError):  # pytest has not read its configuration file yet
         words = [*config.getini("addopts"), *words]
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
 
@@ -33,8 +31,8 @@ def read_leniently(config: pytest.Config) -> tuple[argparse.Namespace, Sequence[
 
 
 def report(option: argparse.Namespace, other_words: Sequence[str], message: str) -> None:
-    """Does nothing where the options do not say whose reports these would be, or another run holds them."""
-    if _ONLY_LISTING & {*other_words}:
+    """Writes the report, unless --report-dir or --label is itself invalid or another run is using it."""
+    if any(flag in other_words for flags in options.LISTING_OPTIONS.values() for flag in flags):
         return
     with suppress(argparse.ArgumentTypeError, BadInput, OSError):
         controller.replace_junitxml(option, message)

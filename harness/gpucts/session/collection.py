@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from gpucts.engine import registry
+from gpucts import registry
 from gpucts.known import entries
 from gpucts.known.entries import KnownDefect
 from gpucts.session import caseid, scheduling
@@ -27,7 +27,9 @@ class Collection:
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         if file_path.name == entries.FILE_NAME and file_path.parent.parent == registry.cases_folder():
             name = file_path.parent.name
-            return _Witnesses.from_parent(parent, path=file_path, execution=self._execution, subsystem=name)
+            return _KnownDefectFile.from_parent(
+                parent, path=file_path, execution=self._execution, subsystem=name
+            )
         return None
 
     @pytest.hookimpl(wrapper=True)
@@ -54,7 +56,7 @@ class Collection:
             _keep(config, items, {item for item in cases if cases[item] in ours})
 
     def _add_outside_cases(self, session: pytest.Session, items: list[pytest.Item]) -> None:
-        """With ids of our making: pytest's depend on where a folder lies."""
+        """Collects the subsystems that are not shipped, with node ids that do not depend on their path."""
         given = [folder.resolve() for folder in self._settings.cases]
         search_path = list(sys.path)
         for name in registry.added_names():
@@ -66,7 +68,9 @@ class Collection:
                     items += session.genitems(module)
                 path, nodeid = folder / entries.FILE_NAME, f"{name}/{entries.FILE_NAME}"
                 own: Any = {"execution": self._execution, "subsystem": name}
-                items += session.genitems(_Witnesses.from_parent(session, path=path, nodeid=nodeid, **own))
+                items += session.genitems(
+                    _KnownDefectFile.from_parent(session, path=path, nodeid=nodeid, **own)
+                )
         sys.path[:] = search_path  # pytest has added the folders' parents, which workers would inherit
 
 
@@ -75,8 +79,8 @@ def _keep(config: pytest.Config, items: list[pytest.Item], kept: set[pytest.Item
     items[:] = [item for item in items if item in kept]
 
 
-class _Witnesses(pytest.File):
-    """A subsystem's known defects, shipped and local: one case for each."""
+class _KnownDefectFile(pytest.File):
+    """Collects one case for each of a subsystem's known defects, whether shipped or from --known."""
 
     def __init__(self, *, execution: Execution, subsystem: str, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -88,10 +92,12 @@ class _Witnesses(pytest.File):
             for defect in settings.defects:
                 if defect.subsystem == self._subsystem and device.backend in defect.backends:
                     name = f"known[{device.slug}-{defect.id}]"
-                    yield _Witness.from_parent(self, name=name, execution=self._execution, defect=defect)
+                    yield _KnownDefectCase.from_parent(
+                        self, name=name, execution=self._execution, defect=defect
+                    )
 
 
-class _Witness(pytest.Item):
+class _KnownDefectCase(pytest.Item):
     def __init__(self, *, execution: Execution, defect: KnownDefect, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._execution, self._defect = execution, defect

@@ -1,16 +1,16 @@
-"""How `gpucts run` ends: the failures by cause, and one last line."""
+"""The end of the output of `gpucts run`: the failures grouped by cause, and a one-line summary."""
 
 import shlex
 import textwrap
 from collections.abc import Sequence
 
-from gpucts.fleet.causes import by_cause
-from gpucts.fleet.grouping import group
+from gpucts.engine.settings import Settings
+from gpucts.record import CaseResult, Outcome, RunRecord
 from gpucts.reports import reportdir
-from gpucts.reports.plaintext import counted
-from gpucts.reports.record import CaseResult, Outcome, RunRecord
-from gpucts.session.coverage import RUN
-from gpucts.session.settings import Settings
+from gpucts.reports.causes import by_cause
+from gpucts.reports.coverage import RUN
+from gpucts.util.grouping import group
+from gpucts.util.text import counted
 
 _NAMED_CASES = 8
 
@@ -22,9 +22,9 @@ def failures(records: Sequence[RunRecord]) -> Failures:
 
 
 def describe(cause: str, alike: Sequence[tuple[RunRecord, CaseResult]]) -> tuple[str, str]:
-    """A heading, and one example in full."""
+    """Returns a heading for a cause, and a text that lists its cases and shows one in full."""
     names = [f"{case.id} on {record.name}" for record, case in alike]
-    more = f", and {len(names) - _NAMED_CASES:,} more" * (len(names) > _NAMED_CASES)
+    more = f", and {len(names) - _NAMED_CASES:,} more" if len(names) > _NAMED_CASES else ""
     example = next((case for _, case in alike if case.reproducer), alike[0][1])
     text = f"{', '.join(names[:_NAMED_CASES])}{more}\n{example.message}"
     return f"{cause} ({counted(len(alike), 'case')})", textwrap.indent(text, "  ")
@@ -35,9 +35,13 @@ def last_line(records: Sequence[RunRecord], found: Failures, settings: Settings,
     red = [case for alike in found.values() for _, case in alike]
     unrun = sum(case.outcome is Outcome.NOT_RUN for case in red)
     causes = sum(alike[0][1].outcome is not Outcome.NOT_RUN for alike in found.values())
-    verdict = [f"{counted(len(red) - unrun, 'failure')} from {counted(causes, 'cause')}"] * bool(causes)
-    verdict += [f"{counted(unrun, 'case')} not run"] * bool(unrun)
-    verdict += [f"exit status {status}"] * bool(status and not red)
+    verdict = []
+    if causes:
+        verdict.append(f"{counted(len(red) - unrun, 'failure')} from {counted(causes, 'cause')}")
+    if unrun:
+        verdict.append(f"{counted(unrun, 'case')} not run")
+    if status and not red:
+        verdict.append(f"exit status {status}")
     known = sum(case.outcome is Outcome.KNOWN and bool(case.defect) for case in cases)
     verdict += [
         f"{sum(case.outcome is Outcome.PASSED for case in cases):,} passed",
@@ -54,17 +58,22 @@ def _not_covered(records: Sequence[RunRecord]) -> list[str]:
     simulated = dict.fromkeys(case.subsystem for _, case in cases if case.stand_in and case.examples)
     skipped = sum(case.outcome is Outcome.SKIPPED and not case.unavailable for _, case in cases)
     unrun = sum(sum(case.unrun.values()) for _, case in cases if case.outcome is not Outcome.SKIPPED)
-    return [
-        *(f"{', '.join(dict.fromkeys(subsystems))} on {name}" for name, subsystems in absent.items()),
-        *[f"{', '.join(simulated)} on hardware (a stand-in ran)"] * bool(simulated),
-        *[f"{counted(skipped, 'skipped case')}"] * bool(skipped),
-        *[f"{counted(unrun, 'call')} left out"] * bool(unrun),
-        *["what was not selected"] * any(record.filtered for record in records),
-        *["the other shards"] * any(record.shard and record.shard[1] > 1 for record in records),
-    ]
+    gaps = [f"{', '.join(dict.fromkeys(subsystems))} on {name}" for name, subsystems in absent.items()]
+    if simulated:
+        gaps.append(f"{', '.join(simulated)} on hardware (a stand-in ran)")
+    if skipped:
+        gaps.append(counted(skipped, "skipped case"))
+    if unrun:
+        gaps.append(f"{counted(unrun, 'input')} that could not run")
+    if any(record.filtered for record in records):
+        gaps.append("what was not selected")
+    if any(record.shard and record.shard[1] > 1 for record in records):
+        gaps.append("the other shards")
+    return gaps
 
 
 def _next(red: Sequence[CaseResult], settings: Settings) -> str:
+    """Returns the command that is most useful to run next."""
     folder, previous = settings.report_dir, settings.report_dir / reportdir.PREVIOUS
     if saved := next((case.reproducer for case in red if case.reproducer), None):
         words = ["replay", str(folder / saved), *settings.replay_options]

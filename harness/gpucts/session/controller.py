@@ -1,4 +1,4 @@
-"""Starts a run in the controlling process, so that one which cannot start still leaves a red report."""
+"""Starts a run in the controlling process. A run that cannot start still leaves a red report."""
 
 import signal
 from argparse import Namespace
@@ -10,28 +10,16 @@ import pytest
 
 from gpucts.engine.inventory import Request
 from gpucts.engine.pool import Workers
+from gpucts.engine.settings import Settings
 from gpucts.errors import BadInput
-from gpucts.reports import reportdir
-from gpucts.reports.plaintext import printable
-from gpucts.reports.record import RunRecord
-from gpucts.session import coverage, distribution, junitxml, options
+from gpucts.record import RunRecord
+from gpucts.reports import coverage, reportdir
+from gpucts.session import distribution, junitxml, options
 from gpucts.session.deadline import Deadline
 from gpucts.session.reporting import Reporting, now
-from gpucts.session.settings import Settings
+from gpucts.util.text import printable
 
-_ONLY_LISTING = (
-    "collectonly",
-    "setuponly",
-    "setupplan",
-    "showfixtures",
-    "show_fixtures_per_test",
-    "cacheshow",
-)
 _NO_START = "the run ended before its devices were found"
-
-
-def only_lists(option: Namespace) -> bool:
-    return any(getattr(option, name, None) for name in _ONLY_LISTING)
 
 
 def start(
@@ -46,7 +34,7 @@ def start(
         return distribution.fitted(config, options.decide(option, workers, all_paths))
 
     try:
-        if only_lists(option):
+        if options.only_lists(option):
             return decide()
         replace_junitxml(option, _NO_START)
         cleanup.enter_context(reportdir.claimed(option.report_dir, option.label))
@@ -83,7 +71,7 @@ def _start_reporting(
 
 
 def report_no_start(option: Namespace, message: str) -> list[str]:
-    """Gives each device that was asked for a report with one error, and returns their names."""
+    """Writes a report with one error for each requested device, and returns the reports' names."""
     replace_junitxml(option, message)
     records = _not_started(option, message)
     for record in records:
@@ -93,7 +81,7 @@ def report_no_start(option: Namespace, message: str) -> list[str]:
 
 
 def replace_junitxml(option: Namespace, message: str) -> None:
-    """pytest would leave the last run's file in place."""
+    """Writes the error to the --junitxml file, where pytest would leave the last run's results."""
     if path := _pytests_file(option):
         junitxml.write(path, _not_started(option, message))
 

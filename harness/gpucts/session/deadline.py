@@ -12,28 +12,28 @@ import pytest
 
 _LONGEST_GRACE = 5.0
 _LAST_MOMENT = 1.0
-"""Before the deadline, for the exit."""
+"""The seconds before the deadline that are reserved for exiting."""
 _LONGEST_START = 3.0
-"""A process that is older did something else before the run."""
+"""At most this many seconds of the process's age count as start-up. More was spent on something else."""
 
 
 def _age() -> float:
-    """Of this process. Starting the interpreter and importing take a share of a short run."""
+    """Returns this process's age in seconds. Start-up and imports count towards the deadline."""
     ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
     return time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
 
 
 class Deadline:
-    """Interrupts the run shortly before the time is up. Failing that, calls `last_words` and exits."""
+    """Interrupts the run shortly before the time is up. If that fails, writes the reports and exits."""
 
     def __init__(self, seconds: float, is_duration: bool = False) -> None:
-        """A duration is meant to be used up, so it keeps smaller margins."""
+        """With `is_duration` the safety margins are smaller, since --duration is meant to be used up."""
         self.seconds, self.is_duration, self.reached = seconds, is_duration, False
-        self.last_words: Callable[[], int] = lambda: pytest.ExitCode.TESTS_FAILED
+        self.finish_reports: Callable[[], int] = lambda: pytest.ExitCode.TESTS_FAILED
         self.verdict: Callable[[int], str] = lambda status: "RED: no case ran"
         self.interruptible = True
         self.cut_short = False
-        """Whether it came before each case had had its first turn."""
+        """Whether the time ran out before every case had finished its first pass."""
         self.due = time.monotonic() - min(max(_age(), 0), _LONGEST_START, seconds / 2) + seconds
         self._end = self.due - min(_LAST_MOMENT, seconds / (60 if is_duration else 10))
         grace = max(seconds / 30, min(seconds / 13, 1)) if is_duration else seconds / 10
@@ -45,7 +45,7 @@ class Deadline:
     @property
     def message(self) -> str:
         if self.is_duration:
-            return f"the duration of {self.seconds:g} s is too short to give every case its smoke share"
+            return f"the duration of {self.seconds:g} s is too short to run every case once"
         return f"the deadline of {self.seconds:g} s came before the run had finished"
 
     def close(self) -> None:
@@ -62,9 +62,11 @@ class Deadline:
             return
         status: int = pytest.ExitCode.TESTS_FAILED
         try:
-            status = self.last_words()
+            status = self.finish_reports()
             limit = "end of the duration" if self.is_duration else "deadline"
-            words = f"stopped at the {limit} of {self.seconds:g} s" + f": {self.message}" * self.cut_short
+            words = f"stopped at the {limit} of {self.seconds:g} s"
+            if self.cut_short:
+                words += f": {self.message}"
             os.write(self._terminal, f"\ngpucts: {words}\n{self.verdict(status)}\n".encode())
         finally:
             os._exit(status)

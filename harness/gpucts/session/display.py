@@ -1,4 +1,4 @@
-"""The terminal of `gpucts run`, in place of pytest's."""
+"""The terminal output of `gpucts run`, which replaces pytest's."""
 
 import io
 import threading
@@ -13,23 +13,16 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from gpucts.reports.plaintext import printable
-from gpucts.reports.record import Outcome, RunRecord
+from gpucts.record import Outcome, RunRecord
+from gpucts.reports.coverage import RUN
 from gpucts.session import caseid, conclusion, scheduling, terminal
 from gpucts.session.caseid import CaseId
-from gpucts.session.coverage import RUN
+from gpucts.session.options import LISTING_OPTIONS
 from gpucts.session.reporting import Reporting
+from gpucts.util.text import printable
 
 _SECONDS_BETWEEN_LINES = 30
-_PYTESTS_OWN_OUTPUT = (
-    "collectonly",
-    "usepdb",
-    "trace",
-    "setupshow",
-    "setuponly",
-    "setupplan",
-    "showfixtures",
-)
+_NEED_PYTESTS_OUTPUT = ("usepdb", "trace", "setupshow", *LISTING_OPTIONS)
 
 
 class _Discarded(io.TextIOBase):
@@ -58,7 +51,7 @@ class Display:
         option, plugins = session.config.option, session.config.pluginmanager
         reporter = plugins.getplugin("terminalreporter")
         asked = getattr(option, "verbose", 0) > 0 or getattr(option, "durations", None) is not None
-        if reporter is None or asked or any(getattr(option, name, False) for name in _PYTESTS_OWN_OUTPUT):
+        if reporter is None or asked or any(getattr(option, name, False) for name in _NEED_PYTESTS_OUTPUT):
             return
         self._reporting = next((each for each in plugins.get_plugins() if isinstance(each, Reporting)), None)
         if self._reporting:
@@ -102,11 +95,11 @@ class Display:
                 self._live.update(grid, refresh=True)
 
     def _progress(self) -> Iterator[tuple[str, float, str]]:
-        """For each device: its name, the share that is done, and the same in words."""
+        """Yields each device's name, the fraction that is done, and a line of progress."""
         assert self._reporting
         spent, left = time.monotonic() - self._began, self._reporting.seconds_left
         for record in self._reporting.snapshot():
-            states = [*map(terminal.column, (case for case in record.cases if case.subsystem != RUN))]
+            states = [case.state for case in record.cases if case.subsystem != RUN]
             share = self._share_done(record) if left is None else spent / (spent + max(left, 0))
             done = len(states) - states.count("not run")
             words = f"{done} of {len(states)} cases, {states.count('failed')} failed"

@@ -1,35 +1,35 @@
-"""How the cases are spread over processes, where pytest-xdist's defaults do not suit a fleet."""
+"""Configures how pytest-xdist spreads the cases over processes."""
 
 import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pytest
-from xdist.scheduler import LoadScheduling
 
 from gpucts.engine import limits
+from gpucts.engine.settings import Settings
 from gpucts.errors import BadInput
 from gpucts.session import caseid
 from gpucts.session.caseid import CaseId
-from gpucts.session.scheduling import Dealer
-from gpucts.session.settings import Settings
+from gpucts.session.internals import ChoosingScheduler
+from gpucts.session.scheduling import Dispatcher
 
-_RERUN = "a rerun would hide a flaky defect; each failure is already run again, and called flaky if it is"
-_REFUSED = {
+_RERUN = "a rerun would hide a flaky defect; gpucts already repeats each failure and reports flaky ones"
+_INCOMPATIBLE = {
     "reruns": ("--reruns", _RERUN),
     "force_reruns": ("--force-reruns", _RERUN),
     "retries": ("--retries", _RERUN),
-    "forked": ("--forked", "calls already run in workers, which a crash or a hang costs alone"),
-    "flake_finder_enable": ("--flake-finder", "--scale and --seed give more and other examples"),
+    "forked": ("--forked", "inputs already run in worker processes, which contain a crash or a hang"),
+    "flake_finder_enable": ("--flake-finder", "--scale and --seed give more and different inputs"),
 }
 """Options of other plugins, under which a case's result would be lost or overwritten."""
 
 
 def prepare(config: pytest.Config) -> None:
     option = config.option
-    for name, (flag, reason) in _REFUSED.items():
+    for name, (flag, reason) in _INCOMPATIBLE.items():
         if getattr(option, name, None):
             raise BadInput(f"{flag} cannot be used: {reason}")
     if getattr(option, "dist", "") == "each" or getattr(option, "count", 1) > 1:
@@ -42,7 +42,7 @@ def prepare(config: pytest.Config) -> None:
 
 
 def fitted(config: pytest.Config, settings: Settings) -> Settings:
-    """Lowers -n, and the workers that each process keeps, to what the cards and the host can hold."""
+    """Lowers -n, and the workers that each process keeps, to what fits on the GPUs and the host."""
     option, devices = config.option, settings.devices
     wanted = getattr(option, "numprocesses", None) or 1
     if limits.card_fit(devices).cases <= wanted:
@@ -55,8 +55,8 @@ def fitted(config: pytest.Config, settings: Settings) -> Settings:
     return replace(settings, notes=[f"-n {wanted} is lowered to {cases}: {fit.reason}"])
 
 
-class InLanes(LoadScheduling):  # type: ignore[misc]
-    """Lets the dealer choose each case. Other tests go first."""
+class GroupScheduler(ChoosingScheduler):
+    """Hands out cases by worker group. Tests that are not conformance cases go first."""
 
     def __init__(self, config: pytest.Config, log: Any, profile: str) -> None:
         super().__init__(config, log)
@@ -67,50 +67,21 @@ class InLanes(LoadScheduling):  # type: ignore[misc]
         return [caseid.from_node_id(name) for name in self.collection]
 
     @cached_property
-    def _dealer(self) -> Dealer:
-        return Dealer([*filter(None, self._cases)], self._profile)
+    def _dispatcher(self) -> Dispatcher:
+        return Dispatcher([*filter(None, self._cases)], self._profile)
 
-    def _send_tests(self, node: Any, num: int) -> None:
-        for _ in range(min(num, len(self.pending))):
-            waiting: dict[Any, int] = {self._cases[number]: number for number in self.pending}
-            chosen = waiting[None if None in waiting else self._dealer.choose(node, waiting)]
-            self.pending.sort(key=chosen.__ne__)
-            super()._send_tests(node, 1)
+    def choose(self, node: Any) -> int:
+        waiting: dict[Any, int] = {self._cases[number]: number for number in self.pending}
+        return waiting[None if None in waiting else self._dispatcher.choose(node, waiting)]
 
 
 def keep_temporary_files_in(config: pytest.Config, scratch: Path) -> None:
-    """xdist makes a folder for each process, which pytest would keep for three runs."""
+    """Puts xdist's per-process folders in the run's own, since pytest would keep them for three runs."""
     config.option.basetemp = config.option.basetemp or str(scratch / "pytest")
 
 
-def log(item: pytest.Item, report: pytest.TestReport) -> None:
-    """xdist forwards only the reports of the case that it has handed out last."""
-    for plugin in item.config.pluginmanager.get_plugins():
-        if type(plugin).__name__ == "WorkerInteractor":
-            cast(Any, plugin).item_index = item.session.items.index(item)
-    item.ihook.pytest_runtest_logreport(report=report)
-
-
-def kill_processes(config: pytest.Config) -> None:
-    """xdist would give each ten seconds to finish its case."""
+def stop_without_waiting(config: pytest.Config) -> None:
+    """Makes xdist kill its processes at once, where it would give each ten seconds to finish its case."""
     session: Any = config.pluginmanager.getplugin("dsession")
-    for gateway in session.nodemanager.group if session and session.nodemanager else ():
-        gateway._io.kill()
-
-
-def survive_lost_machines(config: pytest.Config) -> None:
-    """xdist replaces a lost process, and ends the whole run if its machine no longer answers."""
-    session: Any = config.pluginmanager.getplugin("dsession")
-    if session is None:
-        return
-    clone = session._clone_node
-
-    def replace_if_reachable(node: Any) -> None:
-        try:
-            clone(node)
-        except (OSError, EOFError) as error:
-            session.report_line(f"it cannot be replaced ({error}); going on without it")
-            if all(other.shutting_down for other in session.sched.nodes):
-                session.sched.pending.clear()  # nobody is left to run these: they stay "not run"
-
-    session._clone_node = replace_if_reachable
+    if session and session.nodemanager:
+        session.nodemanager.EXIT_TIMEOUT = 0.01

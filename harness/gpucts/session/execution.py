@@ -15,16 +15,16 @@ from gpucts.check import Check
 from gpucts.devices import Device
 from gpucts.engine.health import Unfit
 from gpucts.engine.pool import Workers
-from gpucts.engine.registry import subsystem_named
+from gpucts.engine.search_pass import Turn
+from gpucts.engine.settings import Settings
 from gpucts.engine.tester import FAULTS_NOT_ALLOWED, Tester
-from gpucts.engine.turn import Turn
-from gpucts.reports.files import write_atomically
-from gpucts.reports.plaintext import printable
-from gpucts.reports.record import CaseResult, Outcome
-from gpucts.session import caseid, distribution
+from gpucts.record import CaseResult, Outcome
+from gpucts.registry import subsystem_named
+from gpucts.reports.delivery import PROGRESS, Delivery, Notice
+from gpucts.session import caseid, internals
 from gpucts.session.caseid import CaseId
-from gpucts.session.delivery import PROGRESS, Delivery, Notice
-from gpucts.session.settings import Settings
+from gpucts.util.files import write_atomically
+from gpucts.util.text import printable
 from gpucts.verdict import Verdict
 
 _CHECK = pytest.StashKey[Check]()
@@ -40,7 +40,7 @@ class Execution:
         """Under --shard: each device's `RunRecord.selection`."""
         self.verdict_type = Verdict
         self.turns: dict[pytest.Item, Turn] = {}
-        """Under --duration: the cases of this process that may take another turn."""
+        """Under --duration: the cases of this process that may get another pass."""
         self.end = end
         self._testers: dict[tuple[str, str], Tester] = {}
 
@@ -50,7 +50,7 @@ class Execution:
         device = next(device for device in self.settings.devices if device.slug == case.device)
         subsystem, settings = subsystem_named(case.subsystem), self.settings
         for name in self._problems(case):
-            pytest.skip(f"given up: see the error run.{name}")
+            pytest.skip(f"the device became unusable: see the error run.{name}")
         tester = partial(Tester, self.workers, subsystem=subsystem, call_timeout=settings.call_timeout)
         if (key := (case.device, case.subsystem)) not in self._testers:
             self._testers[key] = tester(
@@ -88,7 +88,10 @@ class Execution:
             return report
         outcome, message, error = Outcome.PASSED, "", call.excinfo.value if call.excinfo else ""
         if isinstance(error, Unfit):
-            outcome, message = Outcome.SKIPPED, f"given up: see the error run.{self._give_up(case, error)}"
+            outcome, message = (
+                Outcome.SKIPPED,
+                f"the device became unusable: see the error run.{self._give_up(case, error)}",
+            )
         elif report.skipped:
             outcome, message = Outcome.SKIPPED, printable(str(error))
         elif report.failed:
@@ -115,9 +118,9 @@ class Execution:
         return report
 
     def send_later_turn(self, item: pytest.Item, report: pytest.TestReport) -> None:
-        """To pytest, a case has one result. Only a failure is worth a second. A skip takes nothing back."""
+        """Reports a later pass. pytest hears only of a failure, and a skip leaves the earlier result."""
         if report.failed:
-            distribution.log(item, report)
+            internals.log_report(item, report)
         elif hasattr(report, "gpucts_delivery"):
             delivery = pickle.loads(report.gpucts_delivery)
             self._send_progress(item, delivery if report.passed else Notice(problems=delivery.problems))
@@ -131,10 +134,10 @@ class Execution:
         report = pytest.TestReport(
             item.nodeid, item.location, {}, "passed", None, when, gpucts_delivery=pickle.dumps(delivery)
         )
-        distribution.log(item, report)
+        internals.log_report(item, report)
 
     def _plan_next_turn(self, item: pytest.Item, result: CaseResult) -> None:
-        """Each case gets a second turn, for what only the nightly profile has. A third must be of use."""
+        """Every case gets a second pass, with its nightly inputs. Only a generated case gets more."""
         turn = self.turns.get(item, Turn())
         over = result.outcome.red or result.defect or result.unavailable or not self.settings.duration
         if over or (turn.number and not (turn.generates and result.outcome is Outcome.PASSED)):
@@ -143,17 +146,17 @@ class Execution:
             turn.seconds = result.seconds
 
     def _give_up(self, case: CaseId, error: Unfit) -> str:
-        """Tells the run's other processes too, which then need not wait for the device themselves."""
+        """Records the run's error and returns its name. Other processes then skip the device too."""
         name = "device" if error.whole_device else f"device.{case.subsystem}"
         if name not in self._problems(case):
-            message = printable(f"given up in {case.case}: {error}")
+            message = printable(f"stopped at {case.case}: {error}")
             self.settings.problems.setdefault(case.device, {})[name] = message
             with suppress(OSError):
                 write_atomically(self.scratch / f"{case.device}.{name}", message)
         return name
 
     def _problems(self, case: CaseId) -> dict[str, str]:
-        """The errors of the run that keep this case from running."""
+        """Returns the errors of the run that keep this case from running."""
         known = self.settings.problems.get(case.device, {})
         for name in ("device", f"device.{case.subsystem}"):
             if name in known:

@@ -1,6 +1,6 @@
-"""Keeps the file of pytest's own --junitxml as true as our reports.
+"""Keeps the file of pytest's --junitxml option consistent with gpucts's reports.
 
-pytest writes it last, and knows only the cases that it ran. Until then the file holds our reports.
+pytest writes that file at the very end, and only with the cases that it ran. Until then we write it.
 """
 
 import os
@@ -10,14 +10,14 @@ from pathlib import Path
 
 from junitparser import JUnitXml
 
+from gpucts.record import RunRecord
 from gpucts.reports import junit
-from gpucts.reports.files import write_atomically
-from gpucts.reports.record import RunRecord
 from gpucts.session.caseid import CaseId
+from gpucts.util.files import write_atomically
 
 
 def path_of(option: str | None) -> Path | None:
-    """As pytest reads it. A pipe, or a stream such as /dev/stdout, is left to pytest alone."""
+    """Expands the path as pytest does. Returns None for a pipe or /dev/stdout, which only pytest writes."""
     path = Path(os.path.expandvars(option or "")).expanduser()
     is_stream = path.is_fifo() or path.parent in map(Path, ("/dev", "/dev/fd"))
     return path.resolve() if option and not is_stream else None
@@ -28,11 +28,11 @@ def write(path: Path, records: Iterable[RunRecord]) -> None:
 
 
 def complete(path: Path, records: Iterable[RunRecord], failed_in_pytest: set[CaseId]) -> None:
-    """Adds what is red and unknown to pytest: the errors of the run, and cases that did not finish."""
+    """Adds the red results that pytest does not know of: errors of the run, and unfinished cases."""
     report = JUnitXml.fromfile(str(path))
     suite = next(iter(report))
-    for nameless in [case for case in suite if case.name is None]:  # from a case's progress
-        suite._elem.remove(nameless._elem)
+    for nameless in [case for case in suite if case.name is None]:  # left by a case's progress reports
+        suite.remove_testcase(nameless)
     for record in records:
         red = [case for case in record.cases if case.outcome.red]
         unknown = [case for case in red if CaseId(record.device, case.id) not in failed_in_pytest]

@@ -8,18 +8,33 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpucts.engine import interpreter, limits, registry
+from gpucts import registry
+from gpucts.engine import interpreter, limits
 from gpucts.engine.health import LEAST_SECONDS
 from gpucts.engine.inventory import Request, take_inventory
 from gpucts.engine.pool import Workers
-from gpucts.engine.registry import subsystem_named
+from gpucts.engine.settings import Settings
 from gpucts.errors import BadInput
 from gpucts.known import entries
-from gpucts.session.coverage import feature_name
-from gpucts.session.settings import Settings
+from gpucts.registry import subsystem_named
+from gpucts.reports.coverage import feature_name
 
 SMOKE_SEED = 0
 AddOption = Callable[..., Any]
+LISTING_OPTIONS = {
+    "collectonly": ("--collect-only", "--collectonly", "--co"),
+    "setuponly": ("--setup-only", "--setuponly"),
+    "setupplan": ("--setup-plan", "--setupplan"),
+    "showfixtures": ("--fixtures", "--funcargs"),
+    "show_fixtures_per_test": ("--fixtures-per-test",),
+    "cacheshow": ("--cache-show",),
+    "help": ("--help", "-h"),
+}
+"""pytest's options that run no case and so must leave the reports alone: each one's attribute and flags."""
+
+
+def only_lists(options: argparse.Namespace) -> bool:
+    return any(getattr(options, name, None) for name in LISTING_OPTIONS)
 
 
 def _positive(text: str) -> float:
@@ -75,40 +90,95 @@ def _duration(text: str) -> float:
 
 def add_device_options(add: AddOption) -> None:
     many = partial(add, action="append", default=[])
-    add("--python", metavar="PATH", help="the interpreter whose torch is tested; by default gpucts's own")
+    add("--python", metavar="PATH", help="the Python whose torch is tested (default: gpucts's own)")
     many("--cases", type=user_path, metavar="DIR", help="add the subsystem in DIR; repeatable")
     many("--device", metavar="D", help="auto, cpu, cuda, cuda:N, rocm or rocm:N; repeatable")
-    add("--driver-library", type=user_path, metavar="PATH", help="test this driver or runtime, without torch")
-    add("--call-timeout", type=_positive, default=60.0, metavar="S", help="a longer call is a hang (60)")
-    add("--allow-gpu-faults", action="store_true", help="also run what faults the GPU on purpose")
+    add(
+        "--driver-library",
+        type=user_path,
+        metavar="PATH",
+        help="test this CUDA driver or HIP runtime library directly, without torch",
+    )
+    add(
+        "--call-timeout",
+        type=_positive,
+        default=60.0,
+        metavar="S",
+        help="an input that takes more seconds than this counts as a hang (default: 60)",
+    )
+    add("--allow-gpu-faults", action="store_true", help="also run the cases that fault the GPU on purpose")
 
 
 def add_known_options(add: AddOption) -> None:
     many = partial(add, action="append", default=[])
-    many("--known", type=user_path, metavar="FILE", help="add a site's known defects; repeatable")
-    add("--no-known", action="store_true", help="switch all known defects off, so that each fails")
+    many(
+        "--known", type=user_path, metavar="FILE", help="add the known defects in this TOML file; repeatable"
+    )
+    add("--no-known", action="store_true", help="report known defects as failures, not as expected failures")
 
 
 def add_run_options(add: AddOption) -> None:
     add_device_options(add)
     add_known_options(add)
     many = partial(add, action="append", default=[], type=_word)
-    many("--subsystem", metavar="NAME", help="run only this one; repeatable")
-    many("--require", metavar="NAME[:FEATURE]", help="fail unless it was judged on every device; repeatable")
+    many("--subsystem", metavar="NAME", help="run only this subsystem; repeatable")
+    many(
+        "--require",
+        metavar="NAME[:FEATURE]",
+        help="fail unless this subsystem or feature was checked on every device; repeatable",
+    )
     add(
         "--profile",
         type=_word,
         choices=("smoke", "nightly"),
-        help="how much (smoke; nightly with --duration)",
+        help="how many inputs to try (default: smoke, or nightly with --duration)",
     )
-    add("--seed", type=seed, metavar="N", help="repeat a run; by default fixed for smoke, new for nightly")
-    add("--scale", type=_positive, default=1.0, metavar="X", help="multiply the number of examples")
-    add("--duration", type=_duration, metavar="T", help="search this long, as in 150s, 30m or 8h")
-    add("--deadline", type=_duration, metavar="T", help="stop by then; what did not run is an error")
-    add("--label", type=label, metavar="NAME", help="tells machines apart in file names and ids")
-    add("--shard", type=_shard, metavar="I/N", help="run slice I of N, counted from 1")
-    add("--report-dir", type=user_path, default="reports", metavar="DIR", help="where reports go (reports)")
-    add("--shrink-timeout", type=_seconds, default=10.0, metavar="S", help="time to shrink each failure (10)")
+    add(
+        "--seed",
+        type=seed,
+        metavar="N",
+        help="the seed for generated inputs (default: 0 for smoke, random for nightly)",
+    )
+    add(
+        "--scale",
+        type=_positive,
+        default=1.0,
+        metavar="X",
+        help="multiply the number of generated inputs by X",
+    )
+    add(
+        "--duration",
+        type=_duration,
+        metavar="T",
+        help="keep trying new inputs for this long, as in 150s, 30m or 8h",
+    )
+    add(
+        "--deadline",
+        type=_duration,
+        metavar="T",
+        help="stop after this long; cases that did not run are errors",
+    )
+    add("--label", type=label, metavar="NAME", help="a name for this machine in file names and report ids")
+    add(
+        "--shard",
+        type=_shard,
+        metavar="I/N",
+        help="split the cases into N shards and run shard I, counted from 1",
+    )
+    add(
+        "--report-dir",
+        type=user_path,
+        default="reports",
+        metavar="DIR",
+        help="the folder for the reports (default: reports)",
+    )
+    add(
+        "--shrink-timeout",
+        type=_seconds,
+        default=10.0,
+        metavar="S",
+        help="seconds to spend on shrinking each failing input (default: 10)",
+    )
 
 
 def requests(options: argparse.Namespace, default: str = "auto") -> list[Request]:
@@ -121,7 +191,7 @@ def set_up(workers: Workers, python: str | None, call_timeout: float, with_torch
 
 
 def start_workers(options: argparse.Namespace, workers: Workers) -> None:
-    """After `registry.add_folders`, since workers see only the packages that are known by now."""
+    """Starts the fork server. Call `registry.add_folders` first, or workers cannot import those folders."""
     limits.require_limits(with_card=False)
     python = None if options.python is None else interpreter.find(options.python)
     set_up(workers, python, options.call_timeout, options.driver_library is None)
@@ -152,6 +222,8 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
         "known": [] if options.no_known else options.known,
     }
     replay_options = [f"--{flag}={value}" for flag in same_subject for value in same_subject[flag] if value]
+    if options.allow_gpu_faults:
+        replay_options.append("--allow-gpu-faults")
     as_typed = ("profile", "scale", "shard", "label", "report_dir", "call_timeout", "duration")
     return Settings(
         **{name: getattr(options, name) for name in as_typed},
@@ -169,6 +241,6 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
         all_paths=all_paths,
         marks=options.markexpr,
         allow_gpu_faults=options.allow_gpu_faults,
-        replay_options=replay_options + ["--allow-gpu-faults"] * options.allow_gpu_faults,
+        replay_options=replay_options,
         problems={slug: {"device": problem} for slug, problem in problems.items()},
     )

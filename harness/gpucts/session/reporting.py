@@ -14,19 +14,19 @@ from typing import Any
 
 import pytest
 
-from gpucts.reports import reportdir
-from gpucts.reports.files import write_atomically
-from gpucts.reports.plaintext import counted, printable
-from gpucts.reports.record import CaseResult, Outcome, RunRecord, merge_maps
-from gpucts.session import caseid, conclusion, coverage, distribution, junitxml, terminal
+from gpucts.engine.settings import Settings
+from gpucts.record import CaseResult, Outcome, RunRecord, merge_maps
+from gpucts.reports import coverage, reportdir
+from gpucts.reports.delivery import PROGRESS, Delivery, Notice
+from gpucts.session import caseid, conclusion, distribution, junitxml, terminal
 from gpucts.session.deadline import Deadline
-from gpucts.session.delivery import PROGRESS, Delivery, Notice
-from gpucts.session.settings import Settings
+from gpucts.util.files import write_atomically
+from gpucts.util.text import counted, printable
 
 _NOT_RUN = "not run: the run ended first"
-_CUT_OFF = "the duration ended before its answer came"
+_CUT_OFF = "the duration ended before it finished"
 _WRITING_SHARE = 0.05
-"""Of the run's time, the most that goes to rewriting the reports for results that are not red."""
+"""The largest share of the run's time to spend on rewriting reports. A red result is written at once."""
 
 
 def now() -> str:
@@ -39,7 +39,7 @@ class Reporting:
     def __init__(
         self, settings: Settings, deadline: Deadline | None = None, pytests_file: Path | None = None
     ) -> None:
-        """`pytests_file` is that of --junitxml."""
+        """`pytests_file` is the path given with --junitxml."""
         self.settings, self._deadline, self._pytests_file = settings, deadline, pytests_file
         self._in_flight: dict[caseid.CaseId, Notice] = {}
         self._failed_in_pytest: set[caseid.CaseId] = set()
@@ -62,7 +62,7 @@ class Reporting:
         for record in self._completed():
             reportdir.write(settings.report_dir, record)
         if deadline:
-            deadline.last_words = lambda: int(self._finish())
+            deadline.finish_reports = lambda: int(self._finish())
             deadline.verdict = self._last_line
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -105,7 +105,7 @@ class Reporting:
         if hasattr(report, "gpucts_delivery"):
             delivery: Delivery | Notice = pickle.loads(report.gpucts_delivery)
             del report.gpucts_delivery
-        elif report.failed:  # xdist speaks for a process that died
+        elif report.failed:  # xdist made this report for a process that died
             lost = CaseResult(case.case, Outcome.CRASHED, report.longreprtext, cause="process lost")
             delivery = Delivery(lost)
         else:
@@ -129,18 +129,18 @@ class Reporting:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # before xdist spends seconds on stopping its processes
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
-        for impatient in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(impatient, signal.SIG_IGN)
+        for stop in (signal.SIGINT, signal.SIGTERM):  # a second Ctrl-C must not lose the reports
+            signal.signal(stop, signal.SIG_IGN)
         red, option = self._finish(), session.config.option
         # xdist reports -x as an interruption.
         stopped = (option.maxfail and session.testsfailed >= option.maxfail) or self._out_of_time
         if stopped or session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED if red else pytest.ExitCode.OK
         if self._out_of_time:
-            distribution.kill_processes(session.config)
+            distribution.stop_without_waiting(session.config)
         status = session.exitstatus
         if self._deadline:
-            self._deadline.last_words = lambda: status
+            self._deadline.finish_reports = lambda: status
 
         def keep_red() -> None:
             """Another plugin may have turned the status to 0."""
@@ -163,7 +163,7 @@ class Reporting:
         if kept := sum(len(reportdir.older_failures(folder, record)) for record in self._records.values()):
             notes.append(
                 f"{folder / reportdir.FAILURES} keeps {counted(kept, 'earlier failure')}, "
-                "each until its case has been judged again"
+                "each until its case has been checked again"
             )
         return notes
 
@@ -225,9 +225,12 @@ class Reporting:
         results, record = self._results[case.device], self._records[case.device]
         earlier = results.get(case.case)
         superseded = case in self._interim and delivery.result.reproducer
-        (self._interim.add if delivery.interim else self._interim.discard)(case)
+        if delivery.interim:
+            self._interim.add(case)
+        else:
+            self._interim.discard(case)
         if earlier and earlier.outcome.red and earlier.outcome is not Outcome.NOT_RUN and not superseded:
-            # A second word on a case, from its teardown or a rerun, must not hide the first.
+            # A second result for a case, from its teardown or a rerun, must not hide the first failure.
             message = f"{earlier.message}\n{delivery.result.message}".strip()
             results[case.case] = replace(earlier, message=message)
         else:

@@ -1,4 +1,4 @@
-"""Deals cases out by their measured durations."""
+"""Assigns cases to processes and shards, using their measured durations."""
 
 import json
 import statistics
@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from gpucts.engine.registry import cases_folder, subsystem_named
+from gpucts.registry import cases_folder, subsystem_named
 from gpucts.session.caseid import CaseId
 from gpucts.subsystem import COMMON, WHOLE_CARD
 
 DURATIONS_FILE = "durations.json"
 _LEAST_SECONDS = 0.01
 _FIRST_DIVISOR = 1 / 5
-"""Below one, so that a short lane begins early: in the end others would join it, each with new workers."""
+"""Below 1, so that a small group starts early. Left to the end, several processes would start its workers."""
 
 
-class Lane(NamedTuple):
+class WorkerGroup(NamedTuple):
+    """Cases that can use the same workers."""
+
     device: str
     subsystem: str
     name: str
@@ -27,7 +29,7 @@ def duration_key(profile: str, device_slug: str) -> str:
 
 
 def longest_first(cases: Sequence[CaseId], profile: str) -> dict[CaseId, float]:
-    """Expected seconds. A case that was never measured counts as a typical one."""
+    """Returns each case's expected seconds, longest first. An unmeasured case gets the median."""
     path = cases_folder() / DURATIONS_FILE
     tables: dict[str, dict[str, float]] = json.loads(path.read_text()) if path.exists() else {}
     typical = {key: statistics.median(table.values()) for key, table in tables.items()}
@@ -39,40 +41,40 @@ def longest_first(cases: Sequence[CaseId], profile: str) -> dict[CaseId, float]:
     return {case: seconds(case) for case in sorted(cases, key=lambda case: (-seconds(case), case.case, case))}
 
 
-class Dealer:
-    """A process keeps to one lane, whose workers then serve case after case, and takes its longest case next.
+class Dispatcher:
+    """Keeps each process on one worker group, so that it reuses its workers, and runs long cases first.
 
-    Lanes run side by side, so that those which wait for the driver overlap with those which compute.
+    Groups run in parallel, so that those which wait for the driver overlap with those which compute.
     """
 
     def __init__(self, cases: Sequence[CaseId], profile: str) -> None:
         self._seconds = longest_first(cases, profile)
-        self._lanes = {case: _lane(case, profile) for case in cases}
-        self._taken: dict[Hashable, Lane] = {}
+        self._groups = {case: _group_of(case, profile) for case in cases}
+        self._taken: dict[Hashable, WorkerGroup] = {}
 
     def choose(self, process: Hashable, waiting: Iterable[CaseId]) -> CaseId:
-        left: dict[Lane, list[CaseId]] = {}
+        left: dict[WorkerGroup, list[CaseId]] = {}
         for case in waiting:
-            left.setdefault(self._lanes[case], []).append(case)
-        if (lane := self._taken.pop(process, None)) not in left:
+            left.setdefault(self._groups[case], []).append(case)
+        if (group := self._taken.pop(process, None)) not in left:
             busy = Counter(self._taken.values())
 
-            def claim(lane: Lane) -> tuple[bool, float]:
-                seconds = sum(self._seconds[case] + _LEAST_SECONDS for case in left[lane])
-                return lane.name != WHOLE_CARD, seconds / (busy[lane] + _FIRST_DIVISOR)
+            def priority(group: WorkerGroup) -> tuple[bool, float]:
+                seconds = sum(self._seconds[case] + _LEAST_SECONDS for case in left[group])
+                return group.name != WHOLE_CARD, seconds / (busy[group] + _FIRST_DIVISOR)
 
-            lane = max(left, key=claim)
-        self._taken[process] = lane
-        return max(left[lane], key=self._seconds.__getitem__)
+            group = max(left, key=priority)
+        self._taken[process] = group
+        return max(left[group], key=self._seconds.__getitem__)
 
 
-def _lane(case: CaseId, profile: str) -> Lane:
+def _group_of(case: CaseId, profile: str) -> WorkerGroup:
     name = subsystem_named(case.subsystem).lane(case.case.partition(".")[2], profile)
-    return Lane(case.device, "" if name == COMMON else case.subsystem, name)
+    return WorkerGroup(case.device, "" if name == COMMON else case.subsystem, name)
 
 
 def shard(cases: Sequence[CaseId], profile: str, number: int, total: int) -> set[CaseId]:
-    """Slice `number` of `total`. Each device is dealt alone, so machines with other cards agree on it."""
+    """Returns one shard's cases. Each device is split on its own, so machines with other GPUs agree."""
     loads = {case.device: [0.0] * total for case in cases}
     chosen = set()
     for case, seconds in longest_first(cases, profile).items():

@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gpucts.reports.plaintext import counted
-from gpucts.reports.record import CaseResult, Outcome, RunRecord
-from gpucts.session.coverage import RUN, checks_regimes
+from gpucts.record import RunRecord
+from gpucts.reports.coverage import RUN
+from gpucts.util.text import counted
 
 _ANY_WIDTH = 10_000
 _COLUMNS = ("passed", "failed", "known", "fixed", "skipped", "not run")
@@ -23,17 +23,13 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
-def column(case: CaseResult) -> str:
-    return "not run" if case.outcome is Outcome.NOT_RUN else "failed" if case.outcome.red else case.outcome
-
-
 def lines(records: Iterable[RunRecord], with_errors: bool = True) -> list[str]:
-    rows: list[Sequence[str]] = [("device", "subsystem", *_COLUMNS, "judged")]
+    rows: list[Sequence[str]] = [("device", "subsystem", *_COLUMNS, "checked")]
     notes = []
     for record in records:
         for subsystem in sorted({case.subsystem for case in record.cases} - {RUN}):
             cases = [case for case in record.cases if case.subsystem == subsystem]
-            counts = Counter(map(column, cases))
+            counts = Counter(case.state for case in cases)
             judged = sum((Counter(case.judged) for case in cases), Counter[str]())
             amounts = ", ".join(f"{count:,} {unit}" for unit, count in sorted(judged.items())) or "nothing"
             rows.append((record.name, subsystem, *(str(counts[name] or "-") for name in _COLUMNS), amounts))
@@ -42,11 +38,7 @@ def lines(records: Iterable[RunRecord], with_errors: bool = True) -> list[str]:
             notes += [f"{place} ran on a stand-in: {stand_in}" for stand_in in stand_ins]
             notes += [f"{place} was skipped: {case.message}" for case in cases if case.unavailable]
             unrun = sum((Counter(case.unrun) for case in cases), Counter[str]())
-            notes += [f"{place} left {counted(n, 'call')} out: {reason}" for reason, n in unrun.items()]
-        if record.regimes and not checks_regimes(record):
-            notes.append(
-                "regimes were not checked: that takes whole subsystems (--subsystem), at scale 1 or more"
-            )
+            notes += [f"{place} did not run {counted(n, 'input')}: {reason}" for reason, n in unrun.items()]
         errors = [case for case in record.cases if case.subsystem == RUN and with_errors]
         notes += [f"{record.name} ERROR: {case.message}" for case in errors]
     return [*table(rows), *dict.fromkeys(notes)]

@@ -1,1 +1,1 @@
-"""From a saved failure to a bug report, a known entry or the guilty build."""
+"""Turns a saved failure into a bug report or a known-defect entry, and installs builds for bisecting."""

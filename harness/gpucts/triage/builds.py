@@ -18,7 +18,7 @@ from packaging.version import Version
 
 from gpucts.engine import interpreter
 from gpucts.errors import BadInput
-from gpucts.reports.files import locked
+from gpucts.util.files import locked
 
 _DATES = re.compile(r"(\d{4}-\d\d-\d\d) *\.\. *(\d{4}-\d\d-\d\d)")
 _NIGHTLY = re.compile(r"\btorch-(\d[a-z\d.+]*?(?:\.dev|a|rc)(20\d{6})(?:\+[a-z\d.]+)?)-")
@@ -36,7 +36,7 @@ class Build:
     name: str
     python: str | None = None
     package: str = ""
-    """Where there is no interpreter yet: a requirement, or the path of a wheel."""
+    """What to install if `python` is None: a requirement, or the path of a wheel."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Source:
     """Where packages come from."""
 
     indexes: Sequence[str]
-    amd_card: str | None
+    amd_architecture: str | None
     """For a failure on ROCm, the architecture where it was saved. The default index has CUDA builds only."""
 
 
@@ -64,12 +64,12 @@ def parse(texts: Sequence[str], indexes: Sequence[str]) -> list[Build]:
             try:
                 builds.append(Build(text, package=str(Requirement(text))))
             except InvalidRequirement as error:
-                raise BadInput(f"{text}: it is no requirement such as torch==2.4.1: {error}") from error
+                raise BadInput(f"{text}: it is not a requirement such as torch==2.4.1: {error}") from error
     return builds
 
 
 def _nightlies(dates: re.Match[str], indexes: Sequence[str]) -> list[Version]:
-    """The newest of each day, oldest first. A day that has only builds of an older release is left out."""
+    """Returns each day's newest nightly, oldest first. A day with only an older release is left out."""
     try:
         first, last = (f"{date.fromisoformat(day):%Y%m%d}" for day in dates.groups())
     except ValueError as error:
@@ -97,7 +97,7 @@ def _listing(index: str) -> str:
     url = f"{_as_url(index).rstrip('/')}/torch/"
     try:
         with urllib.request.urlopen(
-            url + "index.html" * url.startswith("file:"), timeout=_ANSWER_SECONDS
+            f"{url}index.html" if url.startswith("file:") else url, timeout=_ANSWER_SECONDS
         ) as page:
             return str(page.read(_LONGEST_LISTING).decode(errors="replace"))
     except (OSError, ValueError) as error:
@@ -109,16 +109,16 @@ def default_cache() -> Path:
 
 
 def installed(build: Build, cache: Path, source: Source, base: str) -> str:
-    """The build's interpreter. `base` is the Python that new environments are made from."""
+    """Installs the build if necessary, and returns its interpreter. New environments are made from `base`."""
     if build.python:
         return build.python
     wheel = Path(build.package)
     edition = (wheel.stat().st_size, wheel.stat().st_mtime_ns) if wheel.is_file() else None
     options, variables = [f"--index={_as_url(index)}" for index in source.indexes], {}
-    if source.amd_card is not None and not source.indexes:
+    if source.amd_architecture is not None and not source.indexes:
         options = ["--torch-backend=auto"]
-        if card := re.match(r"gfx\w+", source.amd_card):  # or uv asks a tool of ROCm's, which wheels lack
-            variables = {"UV_AMD_GPU_ARCHITECTURE": card[0]}
+        if gfx := re.match(r"gfx\w+", source.amd_architecture):  # uv would need a ROCm tool for this
+            variables = {"UV_AMD_GPU_ARCHITECTURE": gfx[0]}
     key = hashlib.sha256(repr((build.package, edition, options, variables, base)).encode()).hexdigest()
     folder = cache.absolute() / (re.sub(r"[^\w.+]+", "-", build.name)[:60] + f"-{key[:12]}")
     try:

@@ -15,21 +15,22 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from gpucts import launch
 from gpucts.engine.health import Unfit
 from gpucts.engine.results import Failure
 from gpucts.engine.tester import Tester
 from gpucts.errors import BadInput
 from gpucts.host import Unsupported
 from gpucts.known import entries
+from gpucts.record import CaseResult, Outcome
 from gpucts.reports import loading
-from gpucts.reports.files import MIB, read_bytes, write_atomically
-from gpucts.reports.plaintext import counted, printable
-from gpucts.reports.record import CaseResult, Outcome
 from gpucts.repro import reproducer
 from gpucts.repro.reproducer import Reproducer
-from gpucts.session import caseid, launch
+from gpucts.session import caseid
 from gpucts.session.execution import Execution
 from gpucts.triage import probing, proposal
+from gpucts.util.files import MIB, read_bytes, write_atomically
+from gpucts.util.text import counted, printable
 
 _ROUNDS = 6
 _PROBE_SCALE = 5

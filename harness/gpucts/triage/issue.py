@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
-from gpucts.reports.plaintext import fenced, printable
+from gpucts.diagnosis.script import exit_status
 from gpucts.repro.reproducer import Reproducer
-from gpucts.repro.script import exit_status
 from gpucts.triage.redaction import Redactor
+from gpucts.util.text import fenced, printable
 
 _VERSIONS = (
     *("torch", "torch_commit", "torch_toolkit", "python", "card", "architecture"),

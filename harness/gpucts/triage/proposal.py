@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucts.errors import BadInput
-from gpucts.known.regions import OneOf, Range
-from gpucts.regions import Fact
+from gpucts.regions import Fact, OneOf, Range
 from gpucts.triage.probing import Columns
 
 _HEADROOM = 1.25

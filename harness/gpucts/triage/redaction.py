@@ -9,12 +9,12 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
-from gpucts.reports.plaintext import counted
+from gpucts.util.text import counted
 
-# No pattern knows every name, so of a worker's output only what tells of an error is kept at all.
+# No pattern can find every name, so only the lines of a worker's output that describe an error are kept.
 _OUTPUT = re.compile(r"^(#? {2,3})last output:\n((?:\1  .*\n?|#?\n(?=#?\n|\1  ))+)", re.MULTILINE)
 _SOURCE_LINES = re.compile(r'^((#? +)File ".*\n)(?:\2  .*\n)+', re.MULTILINE)
-_TELLING = re.compile(
+_ERROR_LINE = re.compile(
     r'^Traceback|^File "|^frame #\d|^[\w.]*(Error|Exception)\b|^Fatal Python error|^terminate called'
     r"|^what\(\)|Assertion .* failed|(CUDA|HIP) error|HSA_STATUS_ERROR|Memory access fault"
     r"|^(\w+\(\): |double free|corrupted |\*\*\* .* detected)"
@@ -50,7 +50,7 @@ _TABLE_VALUE = re.compile(r"""(?<=': )('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 class Redactor:
     def __init__(self, message: str) -> None:
-        """A name that stands where `message` gives it away is then taken out wherever it stands."""
+        """Learns host and user names from this machine and from `message`, to remove them everywhere."""
         self._names = {socket.gethostname(): "HOST", Path.home().name: "USER"}
         with suppress(OSError, KeyError):
             self._names[getpass.getuser()] = "USER"
@@ -61,25 +61,25 @@ class Redactor:
         self._names |= {name: "HOST" for host in hosts for name in (host, host.partition(".")[0])}
 
     def text(self, text: str) -> str:
-        """For a diagnosis, which may end with a worker's output."""
-        text = _URL.sub(_url, _OUTPUT.sub(_telling_lines, text))
+        """Redacts a failure's message, which may end with a worker's output."""
+        text = _URL.sub(_url, _OUTPUT.sub(_error_lines, text))
         for pattern, replacement in _REPLACED.items():
             text = re.sub(pattern, replacement, text)
         return self.names(_ADDRESS.sub(_address, text))
 
     def names(self, text: str) -> str:
-        """For versions, which can look like addresses."""
+        """Redacts only host and user names. Use it for versions, which can look like IP addresses."""
         for name in sorted(filter(None, self._names), key=len, reverse=True):
             text = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", self._names[name], text)
         return text
 
     def script(self, source: str) -> str:
-        """It must still run. Outside text stands in its opening comment, and in what the survey found."""
+        """Redacts a script's opening comment and its feature probe's findings, so that it still runs."""
         opening = re.findall(r"\A(?:#.*\n)*", source)[0]
-        code = re.sub(r"(?m)^    host = Host\(.*", self._survey, source.removeprefix(opening))
+        code = re.sub(r"(?m)^    host = Host\(.*", self._findings, source.removeprefix(opening))
         return self.text(opening) + code
 
-    def _survey(self, line: re.Match[str]) -> str:
+    def _findings(self, line: re.Match[str]) -> str:
         def redacted(literal: re.Match[str]) -> str:
             value = ast.literal_eval(literal[0])
             return repr(Redactor(value).text(value))
@@ -87,16 +87,16 @@ class Redactor:
         return _TABLE_VALUE.sub(redacted, line[0])
 
 
-def _telling_lines(output: re.Match[str]) -> str:
+def _error_lines(output: re.Match[str]) -> str:
     indent, lines = output[1], [f"{output[1]}last output:"]
-    for telling, alike in groupby(_SOURCE_LINES.sub(r"\1", output[2]).splitlines(), _tells):
+    for is_error, alike in groupby(_SOURCE_LINES.sub(r"\1", output[2]).splitlines(), _is_error_line):
         run = list(alike)
-        lines += run if telling else [f"{indent}  ({counted(len(run), 'line')} left out)"]
+        lines += run if is_error else [f"{indent}  ({counted(len(run), 'line')} left out)"]
     return "\n".join(lines) + "\n"
 
 
-def _tells(line: str) -> bool:
-    return bool(_TELLING.search(line.lstrip("# ")))
+def _is_error_line(line: str) -> bool:
+    return bool(_ERROR_LINE.search(line.lstrip("# ")))
 
 
 def _url(found: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Runs in a throwaway worker: which cards do torch and the driver see?"""
+"""Finds out which GPUs torch and the driver see. It runs in a worker that is discarded afterwards."""
 
 import ctypes
 import platform
@@ -22,7 +22,7 @@ def ask_torch(call: Call, host: Host) -> Observation:
         if error.name != "torch":
             raise
         return {"torch": None}
-    if not hasattr(torch, "__version__"):  # what is left of an uninstalled one
+    if not hasattr(torch, "__version__"):  # an empty folder left by an uninstalled torch
         return {"torch": None}
     if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < tuple(call["oldest"]):
         return {"torch": str(torch.__version__)}
@@ -62,12 +62,12 @@ def ask_library(call: Call, host: Host) -> Observation:
     count = ctypes.c_int()
     counter = library.hipGetDeviceCount if prefix == "hip" else library.cuDeviceGetCount
     if status := library[f"{prefix}Init"](0) or counter(ctypes.byref(count)):
-        return found | {"cards": [], "problem": f"it finds no card (error {status})"}
-    return found | {"cards": [_describe_card(library, prefix, index) for index in range(count.value)]}
+        return found | {"cards": [], "problem": f"it finds no GPU (error {status})"}
+    return found | {"cards": [_describe_gpu(library, prefix, index) for index in range(count.value)]}
 
 
 def _loaded_library(stem: str) -> str:
-    """The very file that torch loaded, be it from a wheel or from the system."""
+    """Returns the path of the library that torch has loaded, from a wheel or from the system."""
     match = re.search(rf"/.*/{stem}(-\w+)?\.so[-.\w]*$", Path("/proc/self/maps").read_text(), re.MULTILINE)
     if match is None:
         raise RuntimeError(f"torch has not loaded {stem}")
@@ -90,7 +90,7 @@ def _describe_library(path: str) -> Observation:
 
 
 def _stand_in(library: ctypes.CDLL) -> str | None:
-    """A simulated layer, in the library or preloaded beneath it, names itself through this symbol."""
+    """Returns the name that a stand-in exports, whether it is this library or is preloaded beneath it."""
     for scope in (library, ctypes.CDLL(None)):
         if hasattr(scope, "gpucts_stand_in"):
             scope.gpucts_stand_in.restype = ctypes.c_char_p
@@ -98,10 +98,10 @@ def _stand_in(library: ctypes.CDLL) -> str | None:
     return None
 
 
-def _describe_card(library: ctypes.CDLL, prefix: str, index: int) -> dict[str, str]:
+def _describe_gpu(library: ctypes.CDLL, prefix: str, index: int) -> dict[str, str]:
     name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     library[f"{prefix}DeviceGetName"](name, len(name), index)
-    # The slices of a MIG card differ only in the second version.
+    # Only the _v2 call gives each MIG slice its own UUID.
     (getattr(library, f"{prefix}DeviceGetUuid_v2", None) or library[f"{prefix}DeviceGetUuid"])(uuid, index)
     if prefix == "hip":
         # The struct changes between releases, but the architecture is its only text that starts with gfx.

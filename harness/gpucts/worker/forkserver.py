@@ -1,7 +1,7 @@
 """A process that imports torch once, never touches a device, and forks the workers.
 
-It is the parent of them all, and kills each one's process group when the client lets go of it,
-or all of them when its own standard input closes. So nothing outlives a run, even a killed one.
+It kills a worker's process group when the client releases that worker, and kills all of them when its own
+standard input closes. So no worker outlives a run, even if the run is killed.
 """
 
 import faulthandler
@@ -53,7 +53,7 @@ class Child:
         self.pid: int = wire.receive(self._status)
 
     def wait(self, seconds: float | None = None) -> int | None:
-        """The exit code, negative for a signal; None if the process has not ended by then."""
+        """Returns the exit code, which is negative for a signal, or None if the process is still running."""
         if self._exit_code is None and self._status.fileno() >= 0:
             self._status.settimeout(seconds)
             with suppress(OSError, EOFError):
@@ -77,14 +77,14 @@ class _Server:
         self.released: set[socket.socket] = set()
 
     def serve(self) -> None:
-        lifeline: Any = sys.stdin
+        run_pipe: Any = sys.stdin
         self.waker.setblocking(False)
         signal.set_wakeup_fd(self.waker.fileno())
         signal.signal(signal.SIGCHLD, lambda *_: None)
         while True:
             held = [status for status in self.children.values() if status not in self.released]
-            ready, _, _ = select.select([lifeline, self.listener, self.wakeup, *held], [], [])
-            if lifeline in ready:
+            ready, _, _ = select.select([run_pipe, self.listener, self.wakeup, *held], [], [])
+            if run_pipe in ready:
                 break
             for pid, status in self.children.items():
                 if status in ready:
@@ -163,12 +163,12 @@ def _preload(modules: Sequence[str]) -> None:
     missing = [module for module in modules if module not in sys.modules]
     if not missing:
         return
-    # An import may hang where no Python runs, so meanwhile the kernel kills us if standard input closes.
+    # An import may hang in native code, so during it the kernel kills us if standard input closes.
     flags = fcntl.fcntl(0, fcntl.F_GETFL)
     fcntl.fcntl(0, fcntl.F_SETFL, flags | os.O_ASYNC)
-    gc.disable()  # collecting would take a fifth of the time
+    gc.disable()  # garbage collection would take a fifth of the import's time
     for module in missing if not select.select([0], [], [], 0)[0] else ():
-        # The worker meets the same error again, and reports it.
+        # If the import fails, the worker will hit the same error and report it.
         with suppress(Exception):
             importlib.import_module(module)
     fcntl.fcntl(0, fcntl.F_SETFL, flags)
@@ -177,7 +177,7 @@ def _preload(modules: Sequence[str]) -> None:
 
 
 def main(listener_fd: int, modules: Sequence[str], scratch: str | None) -> NoReturn:
-    # Shrinking a crash would otherwise fill the disk with cores.
+    # Shrinking a crash would otherwise fill the disk with core dumps.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)

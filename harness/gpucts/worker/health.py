@@ -1,4 +1,4 @@
-"""Can this device run anything at all? Asked before the cases, and before a failure is blamed on one."""
+"""Tests whether a device works at all: before the cases run, and again before a crash is blamed on one."""
 
 import ctypes
 from multiprocessing.connection import Connection
@@ -9,7 +9,7 @@ _COMPUTE_MODE, _MPS_ENABLED = 20, 133  # attributes of a CUDA device
 
 
 def make_context(call: Call, host: Host) -> Observation:
-    """The driver's `status`, and the card's `free` bytes beside the new context."""
+    """Creates a context. Returns the driver's `status` and the GPU's `free` bytes."""
     library = ctypes.CDLL(host.library)
     free, total, context = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_void_p()
     if host.backend == "rocm":
@@ -33,7 +33,7 @@ def _second_context(connection: Connection, host: Host) -> None:
 
 
 def examine(call: Call, host: Host) -> Observation:
-    """A context; if asked, a `second` one beside it, and one of torch's kernels."""
+    """Creates a context. On request, also creates a `second` one and runs a torch `kernel`."""
     seen = {"status": 0} if host.backend == "cpu" else make_context(call, host)
     if call["second"] and not seen["status"]:
         seen["second"] = host.spawn(_second_context).connection.recv()

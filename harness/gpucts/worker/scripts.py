@@ -12,7 +12,7 @@ from gpucts.host import Call, Host, Observation
 
 
 def run_script(call: Call, host: Host) -> Observation:
-    """This worker is new and has imported torch, which saves seconds unless the script must start "alone"."""
+    """Runs it in this worker, which has already imported torch, or in a new interpreter if "alone" is set."""
     host.retire()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "script.py").write_text(call["source"], encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The inside of a worker: run calls until the channel closes."""
+"""A worker's main loop, which runs calls until the channel closes."""
 
 import importlib
 import os
@@ -15,13 +15,13 @@ from gpucts.host import Host, Peer, Unsupported
 from gpucts.worker import wire
 from gpucts.worker.forkserver import Child
 
-WANTS_CARD = "wants the card"
+WANTS_GPU = "wants the GPU to itself"
 
 _peers: list[Child] = []
 
 
 class _WorkerHost(Host):
-    """Takes second processes from the fork server, which costs no new import of torch."""
+    """Starts second processes through the fork server, so that they need not import torch again."""
 
     def __init__(self, server: bytes, run: socket.socket | None = None, **fields: Any) -> None:
         super().__init__(**fields)
@@ -29,7 +29,7 @@ class _WorkerHost(Host):
 
     def take_card(self) -> None:
         if self._run:
-            wire.send(self._run, (WANTS_CARD, None, True))
+            wire.send(self._run, (WANTS_GPU, None, True))
             wire.receive(self._run)
 
     def spawn(self, function: Callable[..., object], *arguments: object) -> Peer:
@@ -51,7 +51,7 @@ def _serve_peer(channel: socket.socket, server: bytes) -> None:
 
 
 def serve(channel: socket.socket, server: bytes) -> None:
-    """Answers each call with (how it ended, the observation or a message, whether to retire)."""
+    """Answers each call with (how it ended, the observation or a message, whether to replace the worker)."""
     while True:
         try:
             (module, function), call, fields = wire.receive(channel)
@@ -62,40 +62,43 @@ def serve(channel: socket.socket, server: bytes) -> None:
             observation = getattr(importlib.import_module(module), function)(call, host)
             if not host.retired:
                 _synchronize(host)
-            wire.send(channel, ("observed", observation, _is_spent(host)), wire.FromWorker)
+            wire.send(channel, ("observed", observation, _must_be_replaced(host)), wire.FromWorker)
             del call, observation
         except Unsupported as reason:
-            wire.send(channel, ("unsupported", str(reason), _is_spent(host) or bool(_damage(host))))
+            wire.send(
+                channel,
+                ("unsupported", str(reason), _must_be_replaced(host) or bool(_crash_behind_error(host))),
+            )
         except Exception as error:
             traceback.print_exc()
             message = f"{type(error).__name__}: {error}"
-            damage = _damage(host)
-            if damage:
-                wire.send(channel, ("crash", f"{damage}; {message}", True))
+            crash = _crash_behind_error(host)
+            if crash:
+                wire.send(channel, ("crash", f"{crash}; {message}", True))
             else:
-                wire.send(channel, ("exception", message, _is_spent(host)))
+                wire.send(channel, ("exception", message, _must_be_replaced(host)))
 
 
 def _cuda(host: Host) -> Any:
-    """torch.cuda, if this process uses it."""
+    """Returns torch.cuda if this process has initialised it."""
     torch = sys.modules.get("torch")
     return torch.cuda if torch and host.backend != "cpu" and torch.cuda.is_initialized() else None
 
 
 def _synchronize(host: Host) -> None:
-    """Makes a kernel's late error that of the call which launched it."""
+    """Waits for the GPU, so that an asynchronous error is reported for the call that caused it."""
     if cuda := _cuda(host):
         cuda.synchronize(host.index)
 
 
-def _is_spent(host: Host) -> bool:
-    """If another stream has stayed current, the next call's inputs could race with their use."""
+def _must_be_replaced(host: Host) -> bool:
+    """Also true if the call left a side stream current, since the next call could then race."""
     cuda = _cuda(host)
     return host.retired or bool(cuda and cuda.current_stream(host.index) != cuda.default_stream(host.index))
 
 
-def _damage(host: Host) -> str | None:
-    """Tells a crash, which surfaced here as an exception, from a clean refusal."""
+def _crash_behind_error(host: Host) -> str | None:
+    """Describes the crash that caused an exception, or returns None if it was an ordinary error."""
     for peer in _peers:
         code = peer.wait(0.2)
         if code is not None and code < 0:

@@ -1,4 +1,4 @@
-"""What the interpreter under test runs. It makes our packages importable, and nothing beside them."""
+"""Starts the fork server in the interpreter under test, with only gpucts's own packages added to it."""
 
 import json
 import sys
@@ -18,7 +18,7 @@ def _start(
     packages: dict[str, str], path: list[str] | None, scratch: str | None, listener: int, modules: list[str]
 ) -> None:
     sys.path[:] = path or [folder for folder in sys.path if f"{folder}/start.py" != __file__]
-    tempfile.tempdir = scratch  # a worker that is killed removes nothing
+    tempfile.tempdir = scratch  # the run removes this folder, which a killed worker could not do
     # Just before the usual search, so that a site's own import hooks still come first.
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _OurPackages(packages))
 

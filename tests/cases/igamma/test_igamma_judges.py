@@ -5,7 +5,7 @@ import pytest
 
 from gpucts.errors import BadInput
 from gpucts.known import entries
-from gpucts.known.regions import LazyFacts
+from gpucts.regions import LazyFacts
 from gpucts.repro import codec, reproducer
 from gpucts.verdict import Mismatch, Verdict
 from gpucts_cases.igamma import regimes

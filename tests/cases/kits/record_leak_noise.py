@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gpucts.engine.inventory import Request, take_inventory
 from gpucts.engine.pool import Workers
-from gpucts.engine.registry import subsystem_named
+from gpucts.registry import subsystem_named
 from gpucts.workers import WorkerSpec
 from gpucts_cases.driver import Driver
 from gpucts_cases.vmm.generate import scenarios

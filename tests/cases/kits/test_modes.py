@@ -13,10 +13,10 @@ import pytest
 import torch
 
 from gpucts.devices import Device
+from gpucts.diagnosis.evidence import opinions
 from gpucts.engine.results import Failure
 from gpucts.host import Host
 from gpucts.repro import codec, reproducer
-from gpucts.repro.evidence import opinions
 from gpucts.verdict import Mismatch, Verdict
 from gpucts_cases import layouts
 from gpucts_cases.igamma.subsystem import IGAMMA

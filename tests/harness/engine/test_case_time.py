@@ -7,7 +7,7 @@ from gpucts.check import Check
 from gpucts.devices import Device
 from gpucts.engine import health
 from gpucts.engine.pool import Workers
-from gpucts.reports.record import Outcome
+from gpucts.record import Outcome
 from gpucts.workers import WorkerSpec
 
 

@@ -36,10 +36,10 @@ def test_requests_select_each_device_once(select):
     ("inventory", "text", "host", "cause"),
     [
         (TWO_CARDS, "cuda", {}, "ROCM build"),
-        (TWO_CARDS, "rocm:2", {}, "no such card; found rocm:0, rocm:1"),
+        (TWO_CARDS, "rocm:2", {}, "no such GPU; found rocm:0, rocm:1"),
         (CPU_BUILD, "cuda", {"shown": ["cuda"], "driver": True}, "CPU build"),
         (CPU_BUILD, "auto", {"shown": ["cuda"], "driver": True}, "GPU cannot be used.*CPU build"),
-        (NO_CARDS, "cuda", {}, "no cuda card"),
+        (NO_CARDS, "cuda", {}, "no cuda GPU"),
         (NO_CARDS, "auto", {"shown": ["cuda"]}, "no driver is loaded"),
     ],
 )

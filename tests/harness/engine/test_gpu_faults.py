@@ -6,9 +6,9 @@ import pytest
 
 from gpucts.devices import Device
 from gpucts.engine import tester
-from gpucts.engine.registry import subsystem_named
 from gpucts.host import Unsupported
 from gpucts.known import entries
+from gpucts.registry import subsystem_named
 from gpucts.subsystem import Support
 from gpucts_cases.segment_reduce.generate import special
 from gpucts_cases.vmm.generate.last_steps import MISUSE, after_setup, forbidden

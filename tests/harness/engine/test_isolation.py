@@ -137,7 +137,7 @@ def test_a_subsystem_that_no_longer_answers_is_given_up(site):
     site.plant("time.sleep(600)")
     site.run("--call-timeout=0.5", "--shrink-timeout=0", status=1)
     assert Counter(site.outcomes().values()) == {"hung": 2, "skipped": 20, "error": 1}
-    assert "hung in 4 calls in a row" in site.results()["run.device.hypot"]["message"]
+    assert "hung on 4 inputs in a row" in site.results()["run.device.hypot"]["message"]
 
 
 def test_a_worker_that_lacks_a_feature_serves_the_next_case(site):

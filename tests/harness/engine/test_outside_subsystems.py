@@ -36,9 +36,11 @@ def test_a_folder_gets_workers_known_defects_reproducers_and_reports(site, own):
     assert site.outcomes() == {"my_hypot.known.hypot-too-long": "known", SINGLE: "passed", DOUBLE: "failed"}
     assert "--cases=" in output
     saved = site.reports / site.results()[DOUBLE]["reproducer"]
-    assert "from my_hypot" not in saved.with_suffix(".py").read_text()
+    assert "SOURCES['my_hypot.device']" in saved.with_suffix(".py").read_text()
     assert "FAILED" in site.gpucts("replay", saved, "--cases", own, status=1)
-    assert "my_hypot: can check values" in site.gpucts("doctor", "--device=cpu", "--cases", own, status=0)
+    assert "my_hypot: can check values" in site.gpucts(
+        "doctor", "-v", "--device=cpu", "--cases", own, status=0
+    )
 
 
 def test_a_reproducer_loads_no_code(site, own):
@@ -65,7 +67,7 @@ def test_an_installed_package_is_found_and_names_are_exact(site, own):
     [
         ("subsystem.py", "SUBSYSTEM =", "OTHER =", "has no SUBSYSTEM"),
         ("subsystem.py", 'name="my_hypot"', 'name="hypot"', "already a subsystem 'hypot'"),
-        ("subsystem.py", 'name="my_hypot"', 'name="my.hypot"', "a name is small letters"),
+        ("subsystem.py", 'name="my_hypot"', 'name="my.hypot"', "cannot name a subsystem"),
         ("subsystem.py", "VALUES = ", "1 / 0\nVALUES = ", "fails on import: ZeroDivisionError"),
         ("__init__.py", '"""torch', 'raise SystemExit(0)\n"""', "fails on import: SystemExit"),
         ("subsystem.py", "", None, "has no subsystem.py"),

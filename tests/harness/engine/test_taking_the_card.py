@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gpucts.devices import Device
-from gpucts.engine.cardlock import using_card
+from gpucts.engine.gpulock import using_card
 from gpucts.engine.health import Health
 from gpucts.engine.pool import Workers
 from gpucts.host import Host

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from gpucts.record import Axis
+from gpucts.record import Axis, CaseResult, ErrorMap, Outcome, RunRecord
 from gpucts.reports import reportdir
-from gpucts.reports.files import write_atomically
-from gpucts.reports.record import CaseResult, ErrorMap, Outcome, RunRecord
+from gpucts.util.files import write_atomically
 
 
 def case(case_id, outcome="passed", **fields):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from made_up_reports import case, excused, failure, junit, witness, write
 
-from gpucts.reports.record import WorstError
-from gpucts.session.coverage import run_error
+from gpucts.record import WorstError
+from gpucts.reports.coverage import run_error
 
 
 def raising(case_id, text):
@@ -30,7 +30,7 @@ def raising(case_id, text):
         (case("op.a", "not_run"), case("op.a", "not_run"), "Did not run: 1", 1),
         (None, run_error("device", "no answer"), "Errors of the run: 1", 1),
         (run_error("deadline", "late"), run_error("deadline", "late"), "Errors of the run: 1", 1),
-        (case("op.a"), excused("op.a"), "Now wholly excused by known defects: 1", 1),
+        (case("op.a"), excused("op.a"), "Now only expected failures: 1", 1),
         (failure("op.a"), excused("op.a"), "Newly listed as known defects: 1", 0),
         (excused("op.a"), failure("op.a"), "Newly failing: 1", 1),
         (excused("op.a"), case("op.a"), "New coverage: 1", 0),
@@ -110,7 +110,7 @@ def test_last_nights_report_left_in_tonights_folder_is_no_report(gpucts):
     for folder, day in (("old", 1), ("new", 2)):
         write(folder, case("op.a"), day=day)
         write(folder, case("op.a"), device="rocm-0", day=1)
-    assert "the old one again\n    on rocm-0\n" in gpucts("compare", "old", "new", status=1)
+    assert "the old one is still there\n    on rocm-0\n" in gpucts("compare", "old", "new", status=1)
     write("new", case("op.a"), device="rocm-0", day=3)  # a retry, long after the other machines
     assert gpucts("compare", "old", "new").endswith("some runs are from an earlier night\n")
 

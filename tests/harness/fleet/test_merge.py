@@ -5,9 +5,8 @@ import pytest
 from lxml import etree
 from made_up_reports import case, contents, error_map, excused, failure, junit, witness, write
 
-from gpucts.reports import reportdir
-from gpucts.reports.record import RunRecord
-from gpucts.session import coverage
+from gpucts.record import RunRecord
+from gpucts.reports import coverage, reportdir
 
 
 def merged(name="cuda-0"):
@@ -124,7 +123,7 @@ def test_a_merge_in_which_nothing_ran_has_a_gap(gpucts):
     junit("a/empty.xml", "")
     junit("a/skipped.xml", "<testcase name='a'><skipped/></testcase>")
     write("a", excused("op.a"))
-    assert "no case in these reports judged anything" in gpucts("merge", "a", "-o", "out", status=1)
+    assert "no case in these reports checked anything" in gpucts("merge", "a", "-o", "out", status=1)
 
 
 def test_shards_of_different_builds_are_pointed_out(gpucts):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpucts.engine.registry import subsystem_named, subsystem_names
+from gpucts.registry import subsystem_named, subsystem_names
 
 TEMPLATES = Path(__file__).resolve().parents[3] / "examples/ci"
 

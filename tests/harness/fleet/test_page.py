@@ -13,7 +13,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
-from gpucts.reports.record import WorstError
+from gpucts.record import WorstError
 
 MARKUP = (
     "</pre></script><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>&amp;'\""
@@ -161,8 +161,7 @@ def test_any_case_can_be_found_with_its_totals_by_device_and_night(show, width):
     WebDriverWait(page.browser, 30).until(lambda _: len(page.all("#found details")) == 1)
     assert [" ".join(row.get_property("innerText").split()) for row in page.all("#found tr")] == [
         "2030-01-02 01:00 UTC 2030-01-01 01:00 UTC",
-        "cuda-0 failed 10 elements passed 1,200 examples 10 elements "
-        "worst allowed error 25% of its tolerance",
+        "cuda-0 failed 10 elements passed 1,200 inputs 10 elements worst allowed error 25% of its tolerance",
         "rocm-0 skipped –",
     ]
     assert page.texts("#skips summary") == ["1 skipped no driver"]
@@ -256,7 +255,7 @@ def verdict(gpucts):
         ([case("op.a")], {}, "passed: No failures"),
         ([case("op.a")], {"shard": (1, 1)}, "passed: No failures"),
         ([case("op.a"), case("op.b", "skipped", stand_in="a mock")], {}, "passed: No failures"),
-        ([case("op.a", unrun={"no room": 3})], {}, "partial: No failures; some calls could not be run"),
+        ([case("op.a", unrun={"no room": 3})], {}, "partial: No failures; some inputs could not be run"),
         ([case("op.a")], {"filtered": True}, "partial: No failures; only selected cases"),
         ([case("op.a", stand_in="a mock")], {}, "partial: No failures; on a stand-in"),
         ([case("op.a")], {"started": "2029-12-01T00:00:00Z"}, "failed: lost coverage of 1 device"),

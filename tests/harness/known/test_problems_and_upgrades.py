@@ -2,9 +2,9 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from gpucts.engine.registry import subsystem_named
 from gpucts.errors import BadInput
 from gpucts.known import entries
+from gpucts.registry import subsystem_named
 from gpucts.upgrades import Upgrade
 from gpucts.verdict import Mismatch, Verdict
 from gpucts_reference.problems import Problem

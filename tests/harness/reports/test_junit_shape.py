@@ -4,8 +4,8 @@ import pytest
 from junit_shape import JUnitSchema
 from lxml import etree
 
+from gpucts.record import CaseResult, Outcome, RunRecord, WorstError
 from gpucts.reports import junit
-from gpucts.reports.record import CaseResult, Outcome, RunRecord, WorstError
 
 CASES = [CaseResult("op.a", Outcome.PASSED, seconds=0.25), CaseResult("op.b", Outcome.FAILED, "wrong", 1.5)]
 SOUND = junit.render(RunRecord("cpu", cases=CASES)).decode()

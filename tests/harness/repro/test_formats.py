@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from lxml import etree
 
+from gpucts.diagnosis import script
 from gpucts.engine.results import Failure
 from gpucts.errors import BadInput
 from gpucts.host import Host
+from gpucts.record import CaseResult, Outcome, RunRecord
 from gpucts.reports import junit
-from gpucts.reports.record import CaseResult, Outcome, RunRecord
-from gpucts.repro import codec, reproducer, script
+from gpucts.repro import codec, reproducer
 from gpucts.subsystem import Property
 from gpucts.verdict import Mismatch
 from gpucts.workers import WorkerSpec

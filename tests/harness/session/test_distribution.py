@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucts.engine.cardlock import using_card
+from gpucts.engine.gpulock import using_card
 from gpucts.session import caseid, scheduling
 from gpucts.session.caseid import CaseId
 
@@ -69,7 +69,7 @@ def test_a_process_keeps_to_its_lane_and_the_whole_card_comes_last():
     names = ["allocator.release.classic", "vmm.ranges", "vmm.wide", "igamma.mode.fake"]
     names.append("segment_reduce.mode.meta")
     waiting = [CaseId("cuda-0", name) for name in names]
-    dealer, dealt = scheduling.Dealer(waiting, "smoke"), []
+    dealer, dealt = scheduling.Dispatcher(waiting, "smoke"), []
     for process in "ababa":
         waiting.remove(case := dealer.choose(process, waiting))
         dealt.append("mode" if ".mode." in case.case else case.subsystem)

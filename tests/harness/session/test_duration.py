@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from gpucts.engine.tally import Tally
-from gpucts.reports.record import WorstError
-from gpucts.session.rounds import Share
+from gpucts.record import WorstError
+from gpucts.session.passes import Share
+from gpucts.tally import Tally
 
 CASE = "hypot.values.float32"
 
@@ -81,7 +81,7 @@ def test_a_call_that_is_no_slower_than_its_like_is_counted_when_it_is_cut_off(si
     """)
     output = site.run(f"--duration={seconds}s", "-k", CASE, status=0)
     assert site.results()[CASE]["unrun"] == {"the duration ended before its answer came": 1}
-    assert "1 call left out" in output.splitlines()[-1]
+    assert "1 input that could not run" in output.splitlines()[-1]
 
 
 def test_a_device_that_breaks_after_the_smoke_share_is_red(site):
@@ -95,7 +95,7 @@ def test_a_device_that_breaks_after_the_smoke_share_is_red(site):
 
 def test_a_duration_too_short_for_smoke_is_red_and_says_so(site):
     site.plant("time.sleep(1)")
-    assert "too short to give every case its smoke share" in site.run("--duration=6s", status=1)
+    assert "too short to run every case once" in site.run("--duration=6s", status=1)
 
 
 def test_a_killed_run_keeps_what_a_case_had_judged_and_a_failure_that_was_being_shrunk(site):

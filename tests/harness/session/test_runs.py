@@ -1,6 +1,7 @@
 """Whole runs: reports, exit status, reproducers, and that green means something ran."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -51,7 +52,7 @@ def test_a_wrong_result_is_shrunk_replayed_and_scripted(site):
     broken = script()
     assert (broken.returncode, "length[0] is still wrong" in broken.stderr) == (1, True), broken.stderr
     elsewhere = script("cpu:1")
-    assert (elsewhere.returncode, elsewhere.stdout) == (2, "This cannot be judged here: no such unit\n")
+    assert (elsewhere.returncode, elsewhere.stdout) == (2, "This cannot run here: no such unit\n")
     site.mend()
     assert script().returncode == 0
     assert "PASSED" in site.gpucts("replay", "reports/failures", "--device=cpu", status=0)
@@ -195,15 +196,15 @@ def test_a_survey_that_crashes_is_an_error(site):
         "probe: Support(",
         "probe: probe('gpucts_cases.hypot.probe:look', {}) or Support(",
     )
-    assert "could not be surveyed: the worker was killed by SIGABRT" in site.run(status=1)
+    assert "the feature probe of hypot failed: the worker was killed by SIGABRT" in site.run(status=1)
     assert site.outcomes() == {SINGLE: "skipped", DOUBLE: "skipped", "run.device.hypot": "error"}
     assert "BROKEN" in site.gpucts("doctor", "--device=cpu", status=1)
 
 
 def test_a_full_run_that_misses_a_regime_is_not_green(site):
     site.edit("subsystem.py", 'regimes=["', 'regimes=["past a block", "')
-    assert "hypot never reached: past a block" in site.run(status=1)
-    assert "regimes were not checked" in site.run("-k", "hypot", status=0)
+    assert "hypot never reached these coverage goals: past a block" in site.run(status=1)
+    assert not re.search("regime|coverage goal", site.run("-k", "hypot", status=0))
 
 
 def test_leaving_out_the_cases_that_fault_the_gpu_keeps_the_regime_check(site):
@@ -221,7 +222,7 @@ def test_a_required_feature_must_have_been_judged(site):
     site.edit("test_values.py", "    calls =", "    check.needs('one')\n    calls =")
     site.run("--require=hypot:one", "--require=Hypot:Long-Words", "--require=hypot:none", status=1)
     assert site.outcomes() == {SINGLE: "passed", DOUBLE: "passed", "run.required.hypot.none": "error"}
-    assert "hypot:long-words" in site.gpucts("doctor", "--device=cpu", status=0)
+    assert "hypot:long-words" in site.gpucts("doctor", "--verbose", "--device=cpu", status=0)
 
 
 def test_a_case_that_judges_next_to_nothing_is_an_error(site):
@@ -260,8 +261,19 @@ def test_a_state_machine_is_shrunk_to_few_steps(site):
     assert len(saved["call"]["x"]["array"]) == 1
 
 
-def test_doctor_shows_versions_and_support(site):
-    output = site.gpucts("doctor", "--device=cpu", status=0)
+def test_doctor_fits_a_screen_with_every_shipped_subsystem():
+    command = [sys.executable, "-m", "gpucts", "doctor", "--device=cpu"]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert len(lines) <= 20
+    assert max(map(len, lines)) <= 100
+    rows = {line.split()[0]: line for line in lines if line}
+    assert re.search(r"ready +\d+ of \d+", rows["igamma"])
+    assert re.search("skipped .* CPU", rows["allocator"])
+
+
+def test_doctor_shows_versions_and_features_on_request(site):
+    assert "torch_commit" not in site.gpucts("doctor", "--device=cpu", status=0)
+    output = site.gpucts("doctor", "--verbose", "--device=cpu", status=0)
     assert "torch_commit" in output
     assert "hypot: can check values" in output
     assert "the number of elements" in site.gpucts("doctor", "--facts", status=0)

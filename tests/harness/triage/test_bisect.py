@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpucts.cli import main
-from gpucts.commands.bisect import Judged, narrow
+from gpucts.commands.bisect import Tested, narrow
 from gpucts.triage import builds
 
 WRONG = "result = result * 2"
@@ -56,7 +56,7 @@ def test_a_range_of_dates_is_narrowed_past_a_build_that_cannot_be_installed(site
     )
     publish(index, 4, 2), publish(index, 9, 1)
     lines = site.gpucts("bisect", SAVED, "2026-01-01..2026-01-05", "--index=index", status=0).splitlines()
-    assert any(line.startswith("torch==2.99.0.dev20260103+cpu: stepped over") for line in lines)
+    assert any(line.startswith("torch==2.99.0.dev20260103+cpu: skipped") for line in lines)
     assert f"https://github.com/pytorch/pytorch/compare/{'02' * 20}...{'04' * 20}" in lines
     assert lines[-1].startswith(
         "the failure comes between torch==2.99.0.dev20260102+cpu (torch 2.99.0.dev20260102+cpu)"
@@ -75,7 +75,7 @@ def test_a_range_of_dates_is_narrowed_past_a_build_that_cannot_be_installed(site
 @given(st.lists(st.booleans(), min_size=2, max_size=40), st.integers(0, 40), st.booleans())
 def test_the_change_is_found_in_either_direction_around_any_gaps(usable, change, comes):
     def judge(place):
-        return Judged((place >= change) == comes, {}) if usable[place] else None
+        return Tested((place >= change) == comes, {}) if usable[place] else None
 
     first, last = narrow(len(usable), judge)
     before, after = (

@@ -4,9 +4,9 @@ import ast
 
 import pytest
 
+from gpucts.diagnosis import script
 from gpucts.engine.results import Failure
 from gpucts.host import Host
-from gpucts.repro import script
 from gpucts.repro.reproducer import Reproducer
 from gpucts.subsystem import Property
 from gpucts.triage import issue

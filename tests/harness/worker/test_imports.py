@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpucts.engine.registry import subsystem_named, subsystem_names
-from gpucts.repro import bundle
+from gpucts.diagnosis import bundle
+from gpucts.registry import subsystem_named, subsystem_names
 from gpucts.workers import locate
 
 ROOT = Path(__file__).parents[3]

@@ -26,7 +26,7 @@ function resultCell(parts, id) {
   const row = columns[0].indexOf(id);
   const [, outcome, examples, judged, unit, worst] = columns.map(column => column[row]);
   const notes = [];
-  if (examples) notes.push(`${examples.toLocaleString("en")} examples`);
+  if (examples) notes.push(`${examples.toLocaleString("en")} inputs`);
   if (judged) notes.push(`${judged.toLocaleString("en")} ${words[unit]}`);
   // It is the worst of the results that were allowed, so it says nothing of a failure or a known defect.
   if (worst !== null && GOOD.includes(words[outcome])) notes.push(`worst allowed error ${worst}% of its tolerance`);

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 from gpucts import plugin
-from gpucts.engine.registry import CASES_PACKAGE, cases_folder
+from gpucts.registry import CASES_PACKAGE, cases_folder
 
 
 def run_suite(words: Sequence[str], plugins: Sequence[object] = ()) -> int:
     own = ["-p", "gpucts.plugin", "--noconftest", f"--config-file={os.devnull}"]
     own += [f"--rootdir={cases_folder()}", "--pyargs", CASES_PACKAGE]
-    own += ["-o", f"cache_dir={Path('.pytest_cache').absolute()}"]  # not inside the installation
-    own += ["--assert=plain"]  # rewriting Hypothesis takes seconds where the result cannot be kept
-    return pytest.main([*own, *words], [plugin, *plugins])  # -p comes too late for a bad option of pytest's
+    own += ["-o", f"cache_dir={Path('.pytest_cache').absolute()}"]  # keeps it out of the installation
+    own += ["--assert=plain"]  # rewriting Hypothesis's asserts takes seconds if it cannot be cached
+    # The plugin is also passed as an object, since pytest rejects a bad option before it reads -p.
+    return pytest.main([*own, *words], [plugin, *plugins])

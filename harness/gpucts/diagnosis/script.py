@@ -1,4 +1,4 @@
-"""A failing call as a script that needs only torch: the very code that the worker ran, and the input."""
+"""The full script for a failure: the input and the worker's own code, in one file that needs only torch."""
 
 import textwrap
 from dataclasses import replace
@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gpucts.diagnosis.bundle import bundle
+from gpucts.diagnosis.fingerprint import fingerprint
 from gpucts.engine.results import Failure
 from gpucts.host import Host, Observation
 from gpucts.listing import comment, setting
 from gpucts.repro import codec
-from gpucts.repro.bundle import bundle
-from gpucts.repro.fingerprint import fingerprint
 from gpucts.subsystem import Property
 from gpucts.verdict import Mismatch
 from gpucts.workers import locate
@@ -56,7 +56,7 @@ if __name__ == "__main__":
     try:
         observation = run_in_worker(CALL, host)
     except Unsupported as reason:
-        print(f"This cannot be judged here: {{reason}}")
+        print(f"This cannot run here: {{reason}}")
         sys.exit(2)
     pprint.pprint(observation, compact=True, sort_dicts=False)
 """
@@ -69,7 +69,7 @@ _GUARDS = {
     "hang": "    faulthandler.dump_traceback_later({seconds:g}, exit=True)\n",
 }
 
-_JUDGE = """    got = observation{keys}{index}
+_CHECK_VALUE = """    got = observation{keys}{index}
     got = got.item() if hasattr(got, "item") else got
     if {test}:
         sys.exit({name!r} + f" is still wrong: {{got!r}}")
@@ -77,13 +77,14 @@ _JUDGE = """    got = observation{keys}{index}
 """
 
 _ASK_THE_READER = "Compare this with the failure at the top, or use `gpucts replay`."
-_COMPARE = """    if fingerprint(observation) == {fingerprint}:
-        sys.exit("These are the very results that were wrong.")
+_FINGERPRINT_TEST = "if fingerprint(observation) =="
+_COMPARE = """    {test} {fingerprint}:
+        sys.exit("These results are identical to those of the failure.")
     print({ask!r})
     sys.exit(2)
 """
-_JUDGES = "The script exits 1 if the failure shows, and 0 if it does not."
-_COMPARES = (
+_EXITS_BY_CHECK = "The script exits 1 if the failure shows, and 0 if it does not."
+_EXITS_BY_COMPARISON = (
     "The script prints its results, and exits 1 if they are exactly those of the failure. "
     "Otherwise it exits 2: it cannot tell right results from other wrong ones."
 )
@@ -91,19 +92,20 @@ FAULTS = "It faults the GPU on purpose."
 
 
 def exit_status(source: str) -> str:
-    """What the exit status of this script, short or full, says."""
-    return _COMPARES if _ASK_THE_READER in source else _JUDGES
+    """Returns a sentence that explains the exit status of this script, whether short or full."""
+    return _EXITS_BY_COMPARISON if _FINGERPRINT_TEST in source else _EXITS_BY_CHECK
 
 
 def write(checked: Property, failure: Failure, host: Host, message: str, hang_seconds: float = 60) -> str:
-    judgement = _judgement(failure.mismatches[0], failure.observation)
+    final_check = _final_check(failure.mismatches[0], failure.observation)
     header = ["A gpucts reproducer.", "", *message.splitlines(), ""]
-    header += ["Usage: python THIS_FILE [cpu | cuda:N | rocm:N] [LIBRARY]", exit_status(judgement)]
-    header += ["On a host that cannot run the call, it says so and exits 2."]
-    header += [FAULTS] * checked.faults_gpu(failure.call, host.backend)
+    header += ["Usage: python THIS_FILE [cpu | cuda:N | rocm:N] [LIBRARY]", exit_status(final_check)]
+    header += ["On a host that cannot run this input, it says so and exits 2."]
+    if checked.faults_gpu(failure.call, host.backend):
+        header.append(FAULTS)
     (module, function), literal = locate(checked.run), _literal(failure.call)
     imports = {"gpucts.host": "Host, Unsupported", module: f"{function} as run_in_worker"}
-    if _ASK_THE_READER in judgement:
+    if _FINGERPRINT_TEST in final_check:
         imports[fingerprint.__module__] = "fingerprint"
     parts = [
         "\n".join(map(comment, header)),
@@ -116,22 +118,24 @@ def write(checked: Property, failure: Failure, host: Host, message: str, hang_se
         "\n".join(f"from {module} import {names}" for module, names in imports.items()),
     ]
     guard = _GUARDS.get(failure.kind, "").format(seconds=hang_seconds)
-    main = _MAIN.format(guard=guard, host=replace(host, library=None)) + judgement
+    main = _MAIN.format(guard=guard, host=replace(host, library=None)) + final_check
     return "\n\n".join(part.strip() for part in [*parts, main] if part) + "\n"
 
 
-def _judgement(mismatch: Mismatch, seen: Observation | None) -> str:
+def _final_check(mismatch: Mismatch, seen: Observation | None) -> str:
     if seen is None:
         return '    print("The call completes here.")\n'
     if not mismatch.at or not mismatch.still_wrong or not _observed(mismatch, seen):
-        return _COMPARE.format(fingerprint=fingerprint(seen), ask=_ASK_THE_READER)
+        return _COMPARE.format(test=_FINGERPRINT_TEST, fingerprint=fingerprint(seen), ask=_ASK_THE_READER)
     keys = "".join(f"[{key!r}]" for key in mismatch.at)
     index = str(list(mismatch.index)) if mismatch.index else ""
-    return _JUDGE.format(keys=keys, index=index, test=mismatch.still_wrong, name=mismatch.quantity + index)
+    return _CHECK_VALUE.format(
+        keys=keys, index=index, test=mismatch.still_wrong, name=mismatch.quantity + index
+    )
 
 
 def _observed(mismatch: Mismatch, seen: Observation) -> bool:
-    """Whether the wrong value stands in the observation itself, and was not derived by the judge."""
+    """Returns whether the wrong value is in the observation itself, and was not derived from it."""
     value: Any = seen
     try:
         for key in mismatch.at:

@@ -44,12 +44,12 @@ def folder_of(name: str) -> Path:
 
 
 def added_names() -> list[str]:
-    """The subsystems that are not shipped."""
+    """Returns the subsystems that come from --cases or from other installed packages."""
     return [name for name in subsystem_names() if folder_of(name).parent != cases_folder()]
 
 
 def worker_packages() -> dict[str, str]:
-    """The top-level packages that workers see, each with the folder that holds it."""
+    """Returns the top-level packages that workers can import, each with the folder that holds it."""
     names = {"gpucts", "gpucts_reference", CASES_PACKAGE, *(p.split(".")[0] for p in _packages().values())}
     return {name: str(_folder(name).parent) for name in names}
 
@@ -61,7 +61,7 @@ def add_folders(folders: Iterable[Path]) -> None:
             raise BadInput(f"{origin}: there is no such folder")
         for needed in ("__init__.py", "subsystem.py"):
             if not (folder / needed).is_file():
-                raise BadInput(f"{origin}: it is no subsystem, as it has no {needed}")
+                raise BadInput(f"{origin}: it is not a subsystem, because it has no {needed}")
         if not folder.name.isidentifier():
             raise BadInput(f"{origin}: {folder.name!r} cannot name a Python package; rename the folder")
         _import_folder(folder, origin)
@@ -69,7 +69,7 @@ def add_folders(folders: Iterable[Path]) -> None:
 
 
 def _import_folder(folder: Path, origin: str) -> None:
-    """Under its own name, without making its neighbours importable."""
+    """Imports the folder as a package, without putting its parent on sys.path."""
     taken = importlib.util.find_spec(folder.name)
     if taken and taken.origin and Path(taken.origin).resolve().parent != folder:
         raise BadInput(f"{origin}: the name {folder.name!r} is taken by {taken.origin}; rename the folder")
@@ -104,11 +104,13 @@ def _register(packages: dict[str, str], package: str, origin: str) -> None:
     except (Exception, SystemExit) as error:
         raise _import_error(origin, error) from error
     if not isinstance(subsystem, Subsystem):
-        raise BadInput(f"{origin}: it is no subsystem, as its subsystem.py has no SUBSYSTEM = Subsystem(…)")
+        raise BadInput(f"{origin}: it is not a subsystem, because its subsystem.py sets no SUBSYSTEM")
     if not any(_folder(package).glob("test_*.py")):
-        raise BadInput(f"{origin}: it is no subsystem, as it has no test_*.py with cases")
+        raise BadInput(f"{origin}: it is not a subsystem, because it has no test_*.py with cases")
     if not re.fullmatch(r"[a-z][a-z0-9_]*", subsystem.name) or subsystem.name == "run":
-        raise BadInput(f"{origin}: a name is small letters, digits and _, and not 'run': {subsystem.name!r}")
+        raise BadInput(
+            f"{origin}: {subsystem.name!r} cannot name a subsystem; use a-z, 0-9 and _, and not 'run'"
+        )
     if (first := packages.setdefault(subsystem.name, package)) != package:
         raise BadInput(f"{origin}: there is already a subsystem {subsystem.name!r}, in {_folder(first)}")
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpucts.repro import bundle
+from gpucts.diagnosis import bundle
 
 MODULES = {
     "made_up/__init__.py": "",

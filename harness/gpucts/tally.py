@@ -1,37 +1,42 @@
-"""What has been judged so far, for one call or summed over a case."""
+"""Counts of what has been checked, for one call or summed over a case."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
-from gpucts.reports.record import ErrorMap, WorstError, merge_maps
+from gpucts.record import ErrorMap, WorstError, merge_maps
 
 
 @dataclass
 class Tally:
     examples: int = 0
     calls_judged: int = 0
-    """The examples that gave a result."""
+    """The calls that gave at least one result that counts."""
     results: int = 0
-    """In any unit, what was judged and was not weak, excused or an aside."""
+    """The results that count towards a pass: not weak, not expected failures, and not from an `aside`."""
     judged: Counter[str] = field(default_factory=Counter)
+    """The number of checked results, by unit."""
     weak: int = 0
+    """The results whose tolerance is so wide that checking them says little."""
     excused: Counter[str] = field(default_factory=Counter)
+    """The number of expected failures, by known defect."""
     excused_quantities: set[tuple[str, str]] = field(default_factory=set)
-    """Pairs of an entry and a quantity in which it excused something."""
+    """Pairs of a known defect and a quantity in which it had an expected failure."""
     steered: Counter[str] = field(default_factory=Counter)
+    """The calls that were not run because they would trigger a known defect, by defect."""
     unrun: Counter[str] = field(default_factory=Counter)
     """Calls that could not run here, by reason."""
     lacked_room: bool = False
-    """Whether the card had too little memory for some of them."""
+    """Whether some of those calls lacked GPU memory."""
     features: set[str] = field(default_factory=set)
     regimes: Counter[str] = field(default_factory=Counter)
+    """How often each coverage goal was reached."""
     behaviour: dict[str, set[str]] = field(default_factory=dict)
     worst: WorstError | None = None
     maps: dict[str, ErrorMap] = field(default_factory=dict)
 
     @property
     def suffices(self) -> bool:
-        """For a pass: one call in ten gave a result, and not nearly all of the results were weak."""
+        """A case passes only if at least 10% of its inputs could be checked, and about 1% were not weak."""
         calls = self.examples + self.steered.total() + self.unrun.total()
         return self.results > 0 and 10 * self.calls_judged >= calls and 100 * self.results >= self.weak
 

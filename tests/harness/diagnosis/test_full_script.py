@@ -9,9 +9,9 @@ import venv
 import numpy as np
 import pytest
 
+from gpucts.diagnosis import script
 from gpucts.engine.results import Failure
 from gpucts.host import Host
-from gpucts.repro import script
 from gpucts.repro.reproducer import Reproducer
 from gpucts.subsystem import Property
 from gpucts.triage import issue

@@ -1,4 +1,4 @@
-"""--duration: once the cases have had their smoke share, they take further turns until the end."""
+"""Implements --duration: after every case has run once, cases get further passes until the time is up."""
 
 import time
 from collections.abc import Generator
@@ -6,13 +6,13 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 import pytest
-from _pytest.runner import runtestprotocol
 
-from gpucts.engine.tally import Tally
-from gpucts.reports.files import locked
+from gpucts.session import internals
 from gpucts.session.execution import Execution
+from gpucts.tally import Tally
+from gpucts.util.files import locked
 
-_ROUNDS_AHEAD = 4
+_PASSES_AHEAD = 4
 _SHORTEST_TURN, _LONGEST_TURN = 0.05, 15.0
 _MOST_WEIGHT = 8
 _POLL_SECONDS = 0.05
@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.05
 
 @dataclass
 class Share:
-    """A case's claim on the time. It doubles after a turn that found something new, and halves otherwise."""
+    """A case's share of the time. It doubles after a pass that found something new, and halves otherwise."""
 
     weight: float = 2
     used: float = 0
@@ -35,15 +35,15 @@ class Share:
         self.regimes, self.worst = self.regimes | tally.regimes.keys(), worst
 
 
-class Rounds:
+class Passes:
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._first_turns = execution.scratch / "first-turns.lock"
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        only_deals = session.config.pluginmanager.has_plugin("dsession")
-        with nullcontext() if only_deals else locked(self._first_turns, shared=True):
+        is_controller = session.config.pluginmanager.has_plugin("dsession")
+        with nullcontext() if is_controller else locked(self._first_turns, shared=True):
             result = yield
         if turns := self._execution.turns:
             self._await_first_turns()
@@ -55,19 +55,18 @@ class Rounds:
             if (turn := turns[item]).left <= 0:
                 break
             turn.number += 1
-            turn.length = min(max(turn.left / len(turns) / _ROUNDS_AHEAD, _SHORTEST_TURN), _LONGEST_TURN)
+            turn.length = min(max(turn.left / len(turns) / _PASSES_AHEAD, _SHORTEST_TURN), _LONGEST_TURN)
             turn.tally.regimes.clear()  # the reports add these up themselves
             turn.tally.maps.clear()
             began = time.monotonic()
-            for report in runtestprotocol(item, log=False, nextitem=None):
+            for report in internals.run_unreported(item):
                 self._execution.send_later_turn(item, report)
-            item._report_sections.clear()
             shares[item].note(turn.tally, seconds := time.monotonic() - began)
             turn.seconds += seconds
         return result
 
     def _await_first_turns(self) -> None:
-        """Those of the other processes here. One that needs the whole card would wait for every long call."""
+        """Waits for the other local processes' first passes, whose exclusive calls we would hold up."""
         while time.monotonic() < self._execution.end:
             with suppress(BlockingIOError), locked(self._first_turns, wait=False):
                 return

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from gpucts.fleet.grouping import Item, group, largest_first
-from gpucts.reports.record import CaseResult
-from gpucts.session.coverage import RUN
+from gpucts.record import CaseResult
+from gpucts.reports.coverage import RUN
+from gpucts.util.grouping import Item, group, largest_first
 
 _WORKER_FAILURE = re.compile(r"^  ((?:exception|crash|hang): .*)", re.MULTILINE)
 _PYTEST_ERROR = re.compile(r"^[ \t]*E +(\S.*)", re.MULTILINE)

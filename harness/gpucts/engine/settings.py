@@ -1,4 +1,4 @@
-"""All that was decided for a run. The controller hands it to xdist's workers, which decide nothing."""
+"""The settings of a run. The controller works them out once, and sends them to xdist's processes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,9 +13,10 @@ from gpucts.known.entries import KnownDefect
 class Settings:
     devices: list[Device]
     cpu: Device | None
-    """For the second opinion on a GPU's failure, whether or not it is selected."""
+    """Used to see whether a GPU's failure also happens on the CPU, even if the CPU is not selected."""
     defects: list[KnownDefect]
     grant_known: bool
+    """False under --no-known."""
     profile: str
     seed: int
     scale: float
@@ -23,7 +24,7 @@ class Settings:
     label: str | None
     required: list[str]
     filtered: bool
-    """By paths or by pytest's selectors other than -m."""
+    """Whether paths, or pytest's selection options other than -m, leave out cases."""
     report_dir: Path
     call_timeout: float
     shrink_seconds: float
@@ -34,7 +35,7 @@ class Settings:
     marks: str = ""
     """The expression given with -m."""
     replay_options: Sequence[str] = ()
-    """What `gpucts replay` needs to test the same thing."""
+    """The options that make `gpucts replay` test the same software as this run."""
     problems: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each device's slug, the errors of the run that were known before any case."""
     idle_workers: int = IDLE_WORKERS

@@ -4,9 +4,9 @@ import textwrap
 
 from gpucts.devices import Device
 from gpucts.engine.results import Failure
-from gpucts.reports.plaintext import printable
-from gpucts.reports.record import Outcome
+from gpucts.record import Outcome
 from gpucts.subsystem import Property
+from gpucts.util.text import printable
 
 _SHOWN_MISMATCHES = 4
 _OUTCOMES = {"crash": Outcome.CRASHED, "hang": Outcome.HUNG, "unjudged": Outcome.ERROR}

@@ -7,7 +7,7 @@ from modulefinder import Module, ModuleFinder
 from pathlib import Path
 from typing import Any
 
-from gpucts.engine.registry import worker_packages
+from gpucts.registry import worker_packages
 
 _IMPORTER = '''
 import importlib.abc, importlib.util, sys

@@ -30,7 +30,7 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """A reader sees the old file or the whole new one, whenever this process dies."""
+    """Replaces the file in one step, so that it is never half written, even if this process is killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
@@ -42,7 +42,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 @contextmanager
 def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[int]:
-    """Gives the file's descriptor. Without `wait`, raises BlockingIOError if another holds the lock."""
+    """Locks the file and yields its descriptor. Without `wait`, raises BlockingIOError if it is locked."""
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))

@@ -1,4 +1,4 @@
-"""Keeps outside text from acting on a terminal or a Markdown reader."""
+"""Formats text for people, and escapes what a terminal or a Markdown viewer would interpret."""
 
 import re
 
@@ -20,10 +20,10 @@ def shortened(text: str, lines: int, width: int = 300) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def sized(amount: float) -> str:
-    """Bytes, in the largest unit that they fill."""
+    """Formats a number of bytes, as in "1.5 GiB"."""
     power = min(max(int(abs(amount)).bit_length() - 1, 0) // 10, 4)
     return f"{amount / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

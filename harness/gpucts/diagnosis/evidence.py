@@ -3,13 +3,13 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from gpucts.diagnosis import script
 from gpucts.engine.health import Unfit
 from gpucts.engine.results import Failure
 from gpucts.engine.tester import Tester
 from gpucts.host import Observation, Unsupported
 from gpucts.known.entries import KnownDefect
 from gpucts.listing import Listing, NoListing
-from gpucts.repro import script
 from gpucts.subsystem import Property
 from gpucts.verdict import Mismatch
 from gpucts.worker.scripts import run_script

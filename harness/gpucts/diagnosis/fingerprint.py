@@ -4,7 +4,7 @@ import zlib
 
 
 def fingerprint(value: object) -> int:
-    """Alike for a tensor in a worker and for the NumPy array that it becomes in the run."""
+    """Returns a checksum that is the same for a tensor and for the NumPy array with its values."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     elif isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""--duration ends a run on time, so a late call may not get its whole timeout. This accounts for it."""
+"""Detects hangs near the end of --duration, when the run may end before a call's timeout does."""
 
 import signal
 import sys
@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from gpucts.engine import clock
+from gpucts.engine.search_pass import Turn
 from gpucts.engine.tester import Tester
-from gpucts.engine.turn import Turn
-from gpucts.session.delivery import Delivery, Notice
+from gpucts.reports.delivery import Delivery, Notice
 
 _TICK_SECONDS = 0.25
 _SHARE_OF_TIMEOUT = 1 / 6
@@ -23,10 +23,10 @@ def watching(
     as_hang: Callable[[float], Delivery],
     send: Callable[[Notice], None],
 ) -> Iterator[None]:
-    """Around one call. Tells the reports while it is in flight, and once it is overdue.
+    """Wraps one call, and tells the reports when it is still running and when it becomes overdue.
 
-    It is overdue after a sixth of its timeout, or of the duration if that is less, and four times as long as
-    the case's slowest call took. That is a hang only if the run ends before the answer comes.
+    A call is overdue once it has taken both a sixth of its timeout (or of the duration, if that is less) and
+    four times as long as the case's slowest call. It counts as a hang only if the run ends before it returns.
     """
     notice = Notice()
 
@@ -43,7 +43,7 @@ def watching(
 
     began, waited_before = clock.awake(), tester.health.waited
     try:
-        # A first turn that is cut off is the error run.deadline.
+        # If the first pass is cut off, the error run.deadline reports that.
         with _alarm(look, _TICK_SECONDS) if turn.number else nullcontext():
             yield
     finally:

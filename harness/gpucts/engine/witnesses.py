@@ -9,9 +9,9 @@ from pathlib import Path
 from gpucts.engine.results import CallResult
 from gpucts.host import Call, Unsupported
 from gpucts.known.entries import KnownDefect
-from gpucts.known.regions import LazyFacts
-from gpucts.reports.files import write_atomically
+from gpucts.regions import LazyFacts
 from gpucts.subsystem import Property, Subsystem
+from gpucts.util.files import write_atomically
 from gpucts.verdict import Verdict
 
 

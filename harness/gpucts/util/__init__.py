@@ -1,0 +1,1 @@
+"""Small helpers for files, text and lists. They know nothing of the suite."""
