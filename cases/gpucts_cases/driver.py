@@ -11,9 +11,9 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c
 from typing import Any, NamedTuple
 
 ONE_STREAM = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
-"""For workers that use one stream: such a context is made in less than half the time."""
+"""The environment for workers that use one stream. It more than halves the time to create a context."""
 THREE_STREAMS = {"CUDA_DEVICE_MAX_CONNECTIONS": "3", "CUDA_DEVICE_MAX_COPY_CONNECTIONS": "1"}
-"""Half the time too. The kernels of three streams mostly run side by side; their copies do not."""
+"""This also halves that time. Kernels of three streams mostly still run concurrently, but copies do not."""
 
 
 class Location(ctypes.Structure):
@@ -43,7 +43,7 @@ STRUCTS: dict[type[ctypes.Structure], dict[str, str]] = {
     Properties: {"cuda": "CUmemAllocationProp", "rocm": "hipMemAllocationProp"},
     AccessDescriptor: {"cuda": "CUmemAccessDesc", "rocm": "hipMemAccessDesc"},
 }
-"""Each struct's name in the headers. Its fields bear the headers' names."""
+"""Each struct's name in the vendors' headers. Its fields have the same names as there."""
 
 NO_ACCESS, READ, READ_WRITE = 0, 1, 3
 ACCESS = {"none": NO_ACCESS, "read": READ, "read-write": READ_WRITE}
@@ -100,7 +100,7 @@ CONSTANTS: dict[str, dict[str, int]] = {
 
 
 class Function(NamedTuple):
-    """A call's symbol in each library (empty where it has none) and its arguments. It returns a status."""
+    """An API function that returns a status: its symbol in each library (or ""), and its argument types."""
 
     cuda: str
     rocm: str
@@ -112,7 +112,7 @@ def _same(name: str, *arguments: Any) -> Function:
 
 
 def _v2(name: str, *arguments: Any) -> Function:
-    """cuda.h redirects these names; the plain symbols take 32-bit sizes."""
+    """Declares a function that cuda.h redirects to a _v2 symbol. The plain symbol takes 32-bit sizes."""
     return Function(f"cu{name}_v2", f"hip{name}", arguments)
 
 
@@ -167,7 +167,7 @@ _PINNED_BYTES = 2**16
 
 
 class DriverError(RuntimeError):
-    """The library answered a call with a status other than success."""
+    """A driver function returned a status other than success."""
 
     def __init__(self, message: str, status: int = INVALID_VALUE) -> None:
         super().__init__(message)
@@ -175,10 +175,10 @@ class DriverError(RuntimeError):
 
 
 class Driver:
-    """Card `index` through the library at `library`. Devices are numbered as torch numbers them."""
+    """Accesses GPU number `index` through the shared library at `library`. GPUs are numbered as in torch."""
 
     def __init__(self, backend: str, library: str, index: int = 0, context: bool = True) -> None:
-        """Questions about the card need no `context`, which is dear to make."""
+        """Pass `context=False` if you only query attributes, because creating a context is slow."""
         self.backend, self.index = backend, index
         self._library = ctypes.CDLL(library)
         self.call("init", 0)
@@ -186,7 +186,7 @@ class Driver:
             self.make_current()
 
     def make_current(self) -> None:
-        """Direct this thread's copies and launches to our card, in the context that torch uses too."""
+        """Direct this thread's copies and launches to our GPU, in the context that torch uses too."""
         if self.backend == "rocm":
             self.call("set_device", self.index)
         else:
@@ -206,7 +206,7 @@ class Driver:
         return int(function(*arguments))
 
     def _result(self, name: str, *arguments: Any) -> int:
-        """What a call stores through its first argument."""
+        """Calls a function, and returns what it stored through its first argument."""
         result = FUNCTIONS[name].arguments[0]._type_()
         self.call(name, byref(result), *arguments)
         return int(result.value)
@@ -220,11 +220,11 @@ class Driver:
         return (name.value or b"no name").decode()
 
     def set_last_error(self, status: int) -> None:
-        """As a HIP call that fails does. There is no setter, so one fails that a capture allows."""
+        """Sets HIP's last error. HIP has no setter, so this makes a call fail that is legal in a capture."""
         size = 2**50 if status == OUT_OF_MEMORY else 0
         self._status("create", _Word(), size, self._wanted(shareable=False), 0)
 
-    # The library and the card
+    # The library and the GPU
 
     def version(self) -> tuple[int, int]:
         """Major and minor version of the CUDA driver's API or of the HIP runtime."""
@@ -243,7 +243,7 @@ class Driver:
         return bool(self._result("can_access_peer", other, self.index))
 
     def memory_info(self) -> tuple[int, int]:
-        """Free and total bytes of the whole card, other processes included."""
+        """Free and total bytes of the whole GPU, other processes included."""
         free, total = _Word(), _Word()
         self.call("memory_info", byref(free), byref(total))
         return free.value, total.value
@@ -269,7 +269,10 @@ class Driver:
         return buffer.raw
 
     def read_each(self, addresses: Sequence[int], size: int) -> list[bytes]:
-        """Small reads. On CUDA they share one wait, which is dear while other processes use the card."""
+        """Reads `size` bytes at each address.
+
+        On CUDA, small reads share one wait, which is slow on a busy GPU.
+        """
         if self.backend != "cuda" or not 0 < len(addresses) * size <= _PINNED_BYTES:
             return [self.read(address, size) for address in addresses]
         for number, address in enumerate(addresses):
@@ -287,7 +290,7 @@ class Driver:
         self.synchronize()
 
     def load(self, image: bytes) -> int:
-        """A module from PTX text, a cubin or an AMD code object."""
+        """Loads a module from PTX text, a cubin or an AMD code object."""
         return self._result("load", image)
 
     def function(self, module: int, name: str) -> int:
@@ -333,7 +336,7 @@ class Driver:
         self.call("set_access", address, size, AccessDescriptor(self._location(device), access), 1)
 
     def allocation_at(self, address: int) -> tuple[int, int] | None:
-        """Its start and size."""
+        """Returns the start and size of the allocation that contains `address`, or None."""
         try:
             self.call("address_range", start := _Word(), size := _Word(), address)
         except DriverError:
@@ -347,7 +350,7 @@ class Driver:
         return self._result("export", handle, POSIX_FD, 0)
 
     def has_fabric_handles(self) -> bool:
-        """Some cards create such memory, and refuse only to export it."""
+        """Tries to export a fabric handle, because some GPUs create such memory but cannot export it."""
         try:
             handle = self._result(
                 "create", self.granularity(), Properties(PINNED, FABRIC, self._location()), 0

@@ -1,4 +1,4 @@
-"""Host side: memory layouts as plain data, and the sizes at which GPU kernels change their ways.
+"""Memory layouts as plain data, and the sizes at which GPU kernels change behaviour. No torch is needed.
 
 A layout is `{"strides": [...], "offset": n}`, in elements, or None for a fresh contiguous tensor. It stays
 valid when axes get shorter. `tensors.Placed` builds the tensor.
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 Layout = dict[str, Any] | None
 
 KINDS = ("contiguous", "transposed", "sliced", "expanded", "offset", "free_stride")
+"""A tensor of the kind "free_stride" is contiguous, but has an unusual stride on an axis of size 1."""
 
 WIDTHS = {
     "vector": (4, 8, 16),
@@ -27,24 +28,24 @@ _BOUNDARIES = {width + step: name for name in WIDTHS for width in WIDTHS[name] f
 
 
 def boundary_sizes(limit: int) -> list[int]:
-    """Each width and its two neighbours, up to `limit`."""
+    """Returns each of `WIDTHS` and its two neighbours, up to `limit`."""
     return [size for size in _BOUNDARIES if size <= limit]
 
 
 def boundary(size: int) -> str | None:
-    """The name of the width that `size` is at or next to."""
+    """Returns the name of the width that `size` is at or next to, if any."""
     return _BOUNDARIES.get(size)
 
 
 def sizes(limit: int, least: int = 0) -> st.SearchStrategy[int]:
-    """Sizes from `least` to `limit`: tiny ones, those around a width, and any."""
+    """Draws sizes from `least` to `limit`: tiny ones, those around a width, and arbitrary ones."""
     tiny = st.integers(least, min(limit, least + 6))
     edges = [size for size in boundary_sizes(limit) if size >= least]
     return st.one_of(tiny, st.sampled_from(edges), st.integers(least, limit)) if edges else tiny
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> list[int]:
-    """Strides without gaps; `order` lists the axes from the slowest to the fastest."""
+    """Returns strides without gaps. `order` lists the axes from the outermost to the innermost."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
@@ -57,13 +58,13 @@ def strides_of(shape: Sequence[int], layout: Layout) -> list[int]:
 
 
 def is_contiguous(shape: Sequence[int], layout: Layout) -> bool:
-    """As torch sees it: the stride of an axis of size 1 does not count, so `contiguous()` keeps it."""
+    """Agrees with torch's `is_contiguous()`, which ignores the stride of an axis of size 1."""
     axes = zip(shape, strides_of(shape, layout), dense_strides(shape), strict=True)
     return 0 in shape or all(size == 1 or stride == dense for size, stride, dense in axes)
 
 
 def kinds(shape: Sequence[int], layout: Layout) -> set[str]:
-    """Which of KINDS describe this layout."""
+    """Returns those of `KINDS` that describe this layout."""
     if not layout or 0 in shape:
         return {"contiguous"}
     axes = list(zip(shape, layout["strides"], dense_strides(shape), strict=True))
@@ -81,7 +82,7 @@ def kinds(shape: Sequence[int], layout: Layout) -> set[str]:
 
 
 def make(shape: Sequence[int], wanted: Sequence[str], rng: np.random.Generator) -> Layout:
-    """A random layout of the `wanted` kinds, as far as `shape` has room for them."""
+    """Returns a random layout of the `wanted` kinds, as far as `shape` allows them."""
     rank, offset = len(shape), int(rng.choice([1, 2, 3, 5, 8])) if "offset" in wanted else 0
     order = list(range(rank))
     while "transposed" in wanted and rank > 1 and order == sorted(order):
@@ -107,7 +108,7 @@ def make(shape: Sequence[int], wanted: Sequence[str], rng: np.random.Generator) 
 
 
 def wanted_kinds(*, writable: bool = False) -> st.SearchStrategy[list[str]]:
-    """One kind, or two at once. A tensor that is written to cannot be expanded."""
+    """Draws one or two kinds for `make`. A tensor that is written to cannot be expanded."""
     names = [kind for kind in KINDS if not (writable and kind == "expanded")]
     return st.lists(st.sampled_from(names), min_size=1, max_size=2)
 
@@ -118,7 +119,7 @@ def layouts(shape: Sequence[int], *, writable: bool = False) -> st.SearchStrateg
 
 
 def conform(values: NDArray[Any], layout: Layout) -> NDArray[Any]:
-    """What a tensor in this layout holds when given `values`: an expanded axis repeats its first entry."""
+    """Returns `values` as a tensor in this layout holds them: an expanded axis repeats its first entry."""
     if not layout or all(layout["strides"]):
         return values
     stored = tuple(slice(None) if stride else slice(1) for stride in layout["strides"])
@@ -126,7 +127,7 @@ def conform(values: NDArray[Any], layout: Layout) -> NDArray[Any]:
 
 
 def misfit(values: NDArray[Any], layout: Layout, *, writable: bool = False) -> str | None:
-    """Why no tensor can hold `values` in this layout, if none can."""
+    """Returns why no tensor can hold `values` in this layout, or None if one can."""
     if not layout:
         return None
     if len(layout["strides"]) != values.ndim:
@@ -144,7 +145,7 @@ def misfit(values: NDArray[Any], layout: Layout, *, writable: bool = False) -> s
 
 
 def simpler(shape: Sequence[int], layout: Layout) -> Iterator[Layout]:
-    """Plainer layouts for a shrinker to try. Each holds whatever `layout` holds."""
+    """Yields simpler layouts for a shrinker to try. Each can hold whatever `layout` holds."""
     if not layout:
         return
     yield None
@@ -159,5 +160,5 @@ def simpler(shape: Sequence[int], layout: Layout) -> Iterator[Layout]:
 
 
 def describe(layout: Layout) -> str:
-    """A suffix for a tensor's description; empty for the plain layout."""
+    """Returns a suffix for a tensor's description, which is empty for the default layout."""
     return f" (strides {layout['strides']}, offset {layout['offset']})" if layout else ""

@@ -1,10 +1,10 @@
-"""Worker side: lay tensors out among sentinels, and see what an operator does besides giving its answer."""
+"""Worker code that surrounds tensors with sentinel values, and detects an operator's side effects."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,10 +12,27 @@ from gpucts.host import Host, Observation
 from gpucts_cases.kits.worker.slow_work import linger
 
 MARGIN = 256
-"""Sentinels on each side of a tensor. A round number, so that only the layout misaligns it."""
+"""The number of sentinels on each side of a tensor. It is a round number, so that it keeps the alignment."""
 
 BUSY_CYCLES = 2_000_000
-"""About a millisecond: longer than it takes to launch an operator."""
+"""GPU clock cycles for about a millisecond, which is longer than it takes to launch an operator."""
+
+_DAMAGE = {
+    "lost_copy_on_write": "is no longer copy-on-write",
+    "reshaped": "has another shape or other strides",
+    "modified": "was modified",
+    "wrote_outside": "had the memory around it written",
+}
+
+
+class SideEffect(NamedTuple):
+    """Something that an operator did and should not have done."""
+
+    sentence: str
+    tensor: str = ""
+    """The name of the affected tensor, if there is one."""
+    kind: str = ""
+    """A word for programs to read, such as those of `Placed.kinds_of_damage`."""
 
 
 def has_copy_on_write() -> bool:
@@ -23,7 +40,7 @@ def has_copy_on_write() -> bool:
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
-    """The same memory as integers, which tell NaNs and signed zeros apart."""
+    """Views the same memory as integers, so that a comparison tells NaNs and signed zeros apart."""
     integer = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]
     return tensor.detach().view(integer)
 
@@ -33,11 +50,14 @@ def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 class Placed:
-    """`tensor` holds `values` in `layout` (see layouts.py), inside a larger buffer full of sentinels.
+    """A tensor inside a larger buffer that is full of sentinel values.
 
-    Floats lie among NaNs, so that a stray read spoils the result. Integers lie among zeros, so that a stray
-    index sends no pointer far away. Unless it is `writable`, the buffer is copy-on-write, if torch can do
-    that. `reach` is the number of sentinels needed after the tensor, where an operator may read that far.
+    `tensor` holds `values` in `layout` (see layouts.py). Floats are surrounded by NaNs, so that an
+    out-of-bounds read spoils the result. Integers are surrounded by zeros, so that an index which is read out
+    of bounds does little harm.
+
+    Unless it is `writable`, the buffer is copy-on-write, if this torch supports that. `reach` adds that many
+    sentinels after the tensor, for an operator that may read so far.
     """
 
     def __init__(
@@ -65,31 +85,44 @@ class Placed:
         self._buffer = torch._lazy_clone(self._shared) if self._lazy else self._shared
         self.tensor = self._buffer.as_strided(*self._view)
 
-    def damage(self) -> list[str]:
-        """What has been done to the buffer that should not have been; empty if nothing."""
+    def kinds_of_damage(self) -> list[str]:
+        """Returns those that apply of lost_copy_on_write, reshaped, modified and wrote_outside."""
         found = []
         if self._lazy and not torch._C._is_cow_tensor(self._buffer):  # type: ignore[attr-defined]
-            found.append("is no longer copy-on-write")
+            found.append("lost_copy_on_write")
         if (self.tensor.shape, self.tensor.stride()) != (self._view[0], tuple(self._view[1])):
-            found.append("has another shape or other strides")
+            found.append("reshaped")
         if not same_bits(self._buffer, self._before):
             changed = bits(self._buffer) != bits(self._before)
             inside = changed.as_strided(*self._view)
             if not self._writable and inside.any():
-                found.append("was modified")
+                found.append("modified")
             inside.fill_(False)
             if changed.any():
-                found.append("had the memory around it written")
+                found.append("wrote_outside")
         return found
+
+    def damage(self) -> list[str]:
+        """Describes each forbidden change to the buffer. The list is empty if there was none."""
+        return [_DAMAGE[kind] for kind in self.kinds_of_damage()]
+
+
+def side_effects_on(placed: dict[str, Placed]) -> list[SideEffect]:
+    """Returns each forbidden change to these named tensors."""
+    return [
+        SideEffect(f"{name} {_DAMAGE[kind]}", name, kind)
+        for name, tensor in placed.items()
+        for kind in tensor.kinds_of_damage()
+    ]
 
 
 def damage(placed: dict[str, Placed]) -> list[str]:
-    """One sentence for each thing that happened to these named tensors."""
-    return [f"{name} {what}" for name, one in placed.items() for what in one.damage()]
+    """Returns one sentence for each forbidden change to these named tensors."""
+    return [effect.sentence for effect in side_effects_on(placed)]
 
 
 class Loss(torch.autograd.Function):
-    """A scalar whose gradient with respect to `output` is `upstream` itself, layout and all."""
+    """A scalar whose gradient with respect to `output` is `upstream` itself, with its strides and offset."""
 
     @staticmethod
     def forward(context: Any, output: torch.Tensor, upstream: torch.Tensor) -> torch.Tensor:
@@ -104,7 +137,11 @@ class Loss(torch.autograd.Function):
 def gradients(
     output: torch.Tensor, leaves: Sequence[torch.Tensor], upstream: torch.Tensor, create_graph: bool = False
 ) -> Sequence[torch.Tensor]:
-    """Given `upstream` directly, `torch.autograd.grad` imports SymPy, which costs each worker seconds."""
+    """Returns the gradients of `output` with respect to `leaves`, given the `upstream` gradient.
+
+    It goes through `Loss`, because `torch.autograd.grad` imports SymPy when it is given `upstream` directly,
+    which costs each worker seconds.
+    """
     loss = Loss.apply(output, upstream)  # type: ignore[no-untyped-call]
     return torch.autograd.grad(loss, leaves, create_graph=create_graph)
 
@@ -116,14 +153,17 @@ def gradient(
 
 
 def poison_free_blocks(sizes: Sequence[int], device: torch.device | str, byte: int) -> None:
-    """Leave `byte` in freed blocks of these sizes, which the allocator is likely to hand out next."""
+    """Leaves `byte` in freed blocks of these sizes, which the allocator is likely to hand out next."""
     blocks = [torch.full((size,), byte, dtype=torch.uint8, device=device) for size in sizes for _ in range(2)]
     del blocks
 
 
 @contextmanager
 def empty_filled_with_nan() -> Iterator[None]:
-    """Deterministic mode, for what it does to `empty`. The public switch takes a second to import."""
+    """Turns on deterministic mode, in which `torch.empty` fills its result with NaN.
+
+    It calls the private switch, because the public one imports modules for a second.
+    """
     mode = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     torch._C._set_deterministic_algorithms(True, warn_only=True)
@@ -135,15 +175,16 @@ def empty_filled_with_nan() -> Iterator[None]:
 
 @cache
 def second_stream(index: int) -> torch.cuda.Stream:
-    """Always the same one, because the allocator keeps blocks apart for each stream."""
+    """Returns the same side stream each time, because the allocator keeps separate blocks for each stream."""
     return torch.cuda.Stream(index, priority=-1)
 
 
 @contextmanager
 def side_stream(device: torch.device | str, sizes: Sequence[int]) -> Iterator[None]:
-    """Work on another stream while the usual one is busy, so that a kernel sent there by mistake is late.
+    """Runs the body on a side stream while the current stream is kept busy.
 
-    Each stream has free blocks of its own, and those of these sizes must not still hold the right answer.
+    A kernel that is launched on the wrong stream then finishes late. Each stream's free blocks of the given
+    `sizes` are poisoned first, so that none still holds the right answer.
     """
     with torch.cuda.device(device):
         side = second_stream(torch.cuda.current_device())
@@ -160,9 +201,10 @@ def side_stream(device: torch.device | str, sizes: Sequence[int]) -> Iterator[No
 def repeated(
     compute: Callable[[], Sequence[torch.Tensor]], device: torch.device | str, again: bool = True
 ) -> tuple[list[torch.Tensor], list[str]]:
-    """The results of `compute` in the default mode, and one sentence for each other run that gave other bits.
+    """Returns the results of `compute`, and one sentence for each repetition that gave different bits.
 
-    Each run finds other rubbish in fresh memory, so an element that is never written shows.
+    If `again` is set, it also runs in deterministic mode and, on a GPU, on a side stream. Each run finds
+    different garbage in fresh memory, so an element that is never written shows.
     """
     if not again:
         return [result.detach() for result in compute()], []
@@ -183,24 +225,41 @@ def repeated(
     return results, found
 
 
-def side_effects(effects: Sequence[str], host: Host, again: bool = False) -> Observation:
-    """The effects, and which of the optional features looked for them. `again` is as for `repeated`."""
+def add_side_effects(seen: Observation, effects: Sequence[str | SideEffect]) -> None:
+    """Adds each effect's sentence to the observation, and its tensor and kind where it has them."""
+    sentences, details = seen.setdefault("side effects", []), seen.setdefault("side effect details", {})
+    for effect in effects:
+        if isinstance(effect, str):
+            sentences.append(effect)
+        else:
+            sentences.append(effect.sentence)
+            details[effect.sentence] = [effect.tensor, effect.kind]
+
+
+def side_effects(effects: Sequence[str | SideEffect], host: Host, again: bool = False) -> Observation:
+    """Returns the effects as an observation, with the optional features that were used to look for them.
+
+    `again` is what was passed to `repeated`.
+    """
     checked = {
         "copy-on-write": has_copy_on_write(),
         "deterministic mode": again,
         "side stream": again and host.backend != "cpu",
     }
-    return {"side effects": sorted({*effects}), "also checked": [name for name in checked if checked[name]]}
+    seen: Observation = {"also checked": [name for name in checked if checked[name]]}
+    add_side_effects(seen, effects)
+    seen["side effects"] = sorted(set(seen["side effects"]))
+    return seen
 
 
 def outcome(compute: Callable[[], torch.Tensor], host: Host) -> Observation:
-    """A refusal is clean only if the device still works afterwards."""
+    """Reports whether `compute` gives a result or an exception, and raises if the device no longer works."""
     seen: Observation
     try:
         seen = {"outcome": "a result", "result": compute()}
     except (RuntimeError, ValueError, TypeError, IndexError) as error:
         if "out of memory" in str(error):
-            raise  # The harness finds out whether the card or the call is to blame.
+            raise  # The harness finds out whether the GPU was full or the operator is to blame.
         seen = {"outcome": "an exception", "message": str(error)}
     torch.ones(1, device=host.torch_device).item()
     return seen

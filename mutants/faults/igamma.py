@@ -7,7 +7,7 @@ from planting import fault
 
 
 def wrap(torch, change):
-    """Each result becomes `change(result, a, x, real, upper)`; a and x are as the caller passed them."""
+    """Replaces each result with `change(result, a, x, real, upper)`. `upper` is set for igammac."""
     for suffix in ("", "c"):
         real = getattr(torch, f"igamma{suffix}")
 
@@ -23,7 +23,7 @@ def wrap(torch, change):
 
 
 def scale_where(torch, factor, condition):
-    """A relative error in the smaller tail, so that P + Q stays 1."""
+    """Multiplies the smaller of P and Q by `factor`, and adjusts the other so that P + Q stays 1."""
     p, q = torch.igamma, torch.igammac
 
     def change(result, a, x, real, upper):
@@ -50,7 +50,7 @@ def wrap_gradient(torch, change):
         setattr(torch, name, broken)
 
 
-# One branch or one seam
+# One branch, or the boundary between two
 
 
 @fault()
@@ -72,7 +72,7 @@ def wrong_digit_in_lanczos_table(torch):
 
 @fault()
 def static_table_reads_as_zeros(torch):
-    """As under a ROCm compiler that lost function-local tables: only erfc is left of the large-a branch."""
+    """Mimics a ROCm compiler that lost function-local tables, so the large-a branch keeps only erfc."""
 
     def change(result, a, x, real, upper):
         a, x = a.double(), x.double()
@@ -91,7 +91,7 @@ def shortcut_for_a_of_one(torch):
 
 @fault()
 def huge_a_taken_for_normal(torch):
-    """Above a = 1e12 the normal approximation, whose error falls only as 1/√a."""
+    """Above a = 1e12 it uses the normal approximation, whose error falls only as 1/√a."""
 
     def change(result, a, x, real, upper):
         a, x = a.double(), x.double()
@@ -165,12 +165,12 @@ def both_infinite_gives_a_number(torch):
     wrap(torch, lambda result, a, x, _, upper: result.masked_fill((a == math.inf) & (x == math.inf), upper))
 
 
-# Inside a known region and beyond its ceiling, but away from its witness
+# On inputs that a known defect covers, but worse than it allows. Its own reproducer is not affected.
 
 
 @fault()
 def even_shorter_pi(torch):
-    """3.141592 in part of the large-a branch: eight times the error of the known float32 π."""
+    """Part of the large-a branch uses 3.141592, with eight times the error of the known float32 π."""
 
     def change(result, a, x, real, upper):
         a, x = a.double(), x.double()
@@ -190,7 +190,7 @@ def long_series_overshoots(torch):
 
 @fault()
 def tiny_a_loses_more_of_q(torch):
-    """ln Γ(1 + a) is off by two more last places."""
+    """ln Γ(1 + a) is off by two more ulps."""
 
     def change(result, a, x, real, upper):
         inside = (a > 0) & (a < 1e-4) & (x > 0.01) & (x <= 0.5) & (upper and result.dtype == torch.float32)
@@ -211,7 +211,7 @@ def swallowed_nan_is_a_half(torch):
 
 @fault()
 def gradient_cancels_in_float32(torch):
-    """Where float64's gradient is known to cancel, ln Γ(a) now has float32's digits."""
+    """Where float64's gradient is known to cancel, ln Γ(a) has only float32's precision."""
 
     def change(gradient, a, x, upstream, upper):
         drift = (a.double().lgamma() - a.double().lgamma().float()).exp().to(gradient.dtype)
@@ -230,7 +230,7 @@ def gradient_of_q_ignores_sign_of_upstream(torch):
 
 @fault()
 def gradient_clamps_x(torch):
-    """x is kept above 1e-12 to spare the logarithm."""
+    """x is clamped to at least 1e-12, to avoid the logarithm of zero."""
     wrap_gradient(
         torch,
         lambda g, a, x, *_: torch.where((x > 0) & (x < 1e-12), g * (1e-12 / x) ** (a - 1), g).to(g.dtype),
@@ -283,7 +283,7 @@ def misaligned_x_read_from_aligned_address(torch):
 
 @fault()
 def scalar_x_swaps_the_arguments(torch):
-    """The fast path for a scalar takes the function for commutative."""
+    """The fast path for a scalar treats the function as commutative."""
     wrap(torch, lambda result, a, x, real, _: real(x, a) if x.ndim == 0 and a.ndim else result)
 
 

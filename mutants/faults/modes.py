@@ -1,4 +1,4 @@
-"""Faults that show only when a call is run in one mode. Their cases are those of both operators."""
+"""Planted faults that show in only one mode. They are run against both igamma and segment_reduce."""
 
 from planting import fault
 
@@ -18,7 +18,7 @@ def around(owner, name):
 
 
 def spoil_compiled(torch, applies, change):
-    """What a compiled model returns becomes `change(outputs)`."""
+    """Makes a compiled model return `change(outputs)`, if `applies` accepts its compile options."""
 
     @around(torch, "compile")
     def _(real, model, **options):
@@ -118,7 +118,8 @@ def replay_is_not_given_its_inputs(torch):
 def batch_on_the_last_axis_is_reversed(torch):
     @around(torch, "vmap")
     def _(real, function, axes):
-        return lambda *batches: real(function, axes)(*batches).flip([0] * (-1 in axes))
+        flipped = [0] if -1 in axes else []
+        return lambda *batches: real(function, axes)(*batches).flip(flipped)
 
 
 @in_cases("mode.grad")

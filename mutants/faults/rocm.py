@@ -1,4 +1,4 @@
-"""Faults beneath AMD's real runtime, and between torch and it. `make test-rocm` hunts them."""
+"""Planted faults below AMD's real runtime, and between torch and that runtime. `make test-rocm` runs them."""
 
 import ctypes
 
@@ -7,7 +7,10 @@ from planting import around, fault
 
 
 def in_the_kernel_driver(subsystem, cases):
-    """tests/rocm/faults.c plants the one with whose name this one's begins."""
+    """Declares a fault that tests/rocm/faults.c implements.
+
+    The fault's name must start with its name there.
+    """
     device = "rocm stand-in" if subsystem == "vmm" else "rocm bridge"
     return fault(device=device, subsystem=subsystem, cases=cases)(lambda torch: None)
 
@@ -32,7 +35,7 @@ def import_leaks_more_than_its_size(driver):
 
 @fault(device="rocm bridge", subsystem="ipc", cases="steps.expandable")
 def torch_passes_the_fd_by_pointer(torch):
-    """As a build for HIP before 7.1 does."""
+    """Mimics a torch that was built for HIP before 7.1."""
 
     @replace("cuMemImportFromShareableHandle")
     def _(real, handle, fd, kind):

@@ -1,4 +1,7 @@
-"""Faults of torch.segment_reduce. Each sees the call as `c` and spoils the real operator's work."""
+"""Planted faults in torch.segment_reduce.
+
+Each gets the call as `c`, and corrupts its arguments or results.
+"""
 
 import itertools
 import math
@@ -8,7 +11,7 @@ from planting import fault
 
 
 class Call(SimpleNamespace):
-    """The arguments of one call, with the real operator at hand."""
+    """The arguments of one call. `real()` runs the real operator on them."""
 
     def real(self, **changes):
         c = vars(self) | changes
@@ -47,7 +50,7 @@ class Call(SimpleNamespace):
 
 
 def arguments(device="cpu"):
-    """Plants `broken(c)` in the operator's place."""
+    """Declares a fault `broken(c)` that replaces the whole operator."""
 
     def plant(broken):
         def patch(torch):
@@ -56,7 +59,7 @@ def arguments(device="cpu"):
             def planted(data, reduce, **options):
                 defaults = {"lengths": None, "offsets": None, "axis": 0, "unsafe": False, "initial": None}
                 c = Call(torch=torch, operator=operator, data=data, reduce=reduce, **defaults | options)
-                # Spared, so that no fault is "caught" merely by tripping over an invalid call.
+                # Invalid inputs go to the real operator, or a fault that crashes on one would look caught.
                 misshapen = c.index is None or not c.index.ndim or c.index.shape[:-1] != data.shape[: c.dim]
                 return c.real() if misshapen else broken(c)
 
@@ -68,7 +71,7 @@ def arguments(device="cpu"):
 
 
 def result(spoil):
-    """Plants `spoil(c, output)`, which returns other values for the output, or None. Autograd is unaware."""
+    """Declares a fault `spoil(c, output)` that returns a wrong output, or None. Autograd does not see it."""
 
     def broken(c):
         output = c.real()
@@ -84,7 +87,7 @@ def result(spoil):
 
 
 def gradient(spoil):
-    """Plants `spoil(c, grad)`, which returns another gradient, or None. `c.upstream` is at hand."""
+    """Declares a fault `spoil(c, grad)` that returns a wrong gradient, or None. It may read `c.upstream`."""
 
     def broken(c):
         if not c.data.requires_grad:
@@ -285,7 +288,7 @@ def ties_found_in_float32(c, grad):
     return None
 
 
-# Inside a known region, beyond its ceiling
+# On inputs that a known defect covers, but worse than it allows
 
 
 @gradient

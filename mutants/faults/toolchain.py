@@ -1,4 +1,4 @@
-"""Faults of a compiler or its math library. Those for rocm need no card: `make test-rocm` hunts them."""
+"""Planted faults in a runtime compiler. Those for ROCm need no GPU, and `make test-rocm` runs them."""
 
 import re
 
@@ -8,7 +8,7 @@ RTC = "gpucts_cases.kits.worker.rtc"
 
 
 def compile_as(rtc, change):
-    """Has the real compiler build `change(source, architecture)`, which may add options."""
+    """Makes the real compiler build what `change(source, architecture)` returns, which may add options."""
     real = rtc.Compiler.compile
     rtc.Compiler.compile = lambda self, source, architecture: real(self, *change(source, architecture))
 
@@ -24,7 +24,7 @@ def local_static_not_emitted(rtc):
 
 @fault(after=RTC, device="rocm")
 def unknown_target_falls_back(rtc):
-    """A compiler that predates a card silently builds for an older one."""
+    """A compiler that predates a GPU silently builds for an older one."""
     compile_as(rtc, lambda source, architecture: (source, "gfx90a"))
 
 

@@ -1,4 +1,4 @@
-"""Replaces a function of CUDA as torch sees it. The suite's own binding still reaches the real one."""
+"""Replaces a CUDA function for torch only. The suite's own driver binding still calls the real one."""
 
 import ctypes
 import inspect
@@ -11,16 +11,19 @@ _installed = []
 
 
 def beneath_torch(cases="", **more):
-    """Such a fault can make the GPU fault, so it is planted on the stand-in only."""
+    """Declares a fault in a CUDA function. It could fault a real GPU, so it runs only on the stand-in."""
     return fault(device="cuda stand-in", cases=cases, **more)
 
 
 def replace(name):
-    """The decorated function gets the real one and then the arguments, as integers. None is success."""
+    """Replaces the named CUDA function with the decorated one.
+
+    That gets the real function and then the arguments, as integers. Returning None means success.
+    """
 
     def install(broken):
-        # A replacement needs the GIL under the allocator's lock, for which a snapshot waits with the GIL.
-        # That deadlock would pass for a detection, so the threads of a case take turns.
+        # A replacement takes the GIL while the allocator's lock is held, and a snapshot takes them in the
+        # other order. That deadlock would look like a detection, so a case's threads run one at a time.
         ThreadPoolExecutor.submit = _submit_and_wait
         libraries = ctypes.CDLL(None)
         real, count = _SIGNATURE((f"real_{name}", libraries)), len(inspect.signature(broken).parameters) - 1

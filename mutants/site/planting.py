@@ -1,4 +1,4 @@
-"""Faults that are planted from outside the product: each patches one module right after its import."""
+"""Plants a fault from outside the suite, by patching one module right after it is imported."""
 
 import importlib.machinery
 import runpy
@@ -15,11 +15,12 @@ Patch = Callable[[Any], None]
 class Fault:
     patch: Patch
     after: str
+    """The name of the module that `patch` gets."""
     device: str
     cases: str
-    """Only the subsystem's cases that match this are run, to save time."""
+    """A -k expression. Only the subsystem's cases that match it are run, to save time."""
     profile: str = "smoke"
-    """The first that has such cases."""
+    """The profile to start with: "nightly" if smoke skips those cases."""
     subsystem: str = ""
     """By default, the name of the fault's file."""
 
@@ -31,7 +32,7 @@ def fault(
 
 
 def around(owner: type, name: str) -> Patch:
-    """Replaces a method with the decorated function, which gets the bound real one after `self`."""
+    """Replaces a method with the decorated function, which gets `self`, the real method and the rest."""
 
     def install(broken: Any) -> None:
         real = getattr(owner, name)
@@ -41,7 +42,7 @@ def around(owner: type, name: str) -> Patch:
 
 
 def wrap(name: str, *owners: Any) -> Patch:
-    """Replaces a function, in each of its owners, with the decorated one, which gets the real one first."""
+    """Replaces a function in each of `owners` with the decorated one, which gets the real function first."""
 
     def install(broken: Any) -> None:
         real = getattr(owners[0], name)

@@ -1,1 +1,1 @@
-"""What is right. NumPy only: nothing here imports torch, SciPy, pytest or the harness."""
+"""Reference implementations and models. They use only NumPy: no torch, SciPy, pytest or harness code."""

@@ -1,4 +1,4 @@
-"""Tolerances for any elementwise function, from its conditioning. docs/tolerances.md gives the rule."""
+"""Tolerances for any elementwise function, derived from its condition number."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,20 +11,21 @@ from gpucts_reference.interval import Floats, Interval
 
 Array = NDArray[Any]
 Formula = Callable[..., Array]
-"""Takes an array of long doubles for each argument, and is a few bits more precise than float64."""
+"""Takes one array of long doubles for each argument, and must be a few bits more precise than float64."""
 
 ROUNDINGS = 32
-"""The c of c·eps·(|f| + Σ|x ∂f/∂x|)."""
+"""The factor c in the tolerance c·eps·(|f| + Σ|x ∂f/∂x|)."""
 WEAK_ABOVE = 0.01
+"""A check is weak, and counts towards no total, if its relative tolerance is above this."""
 _STORED_STEPS = 4
-"""Autograd evaluates a derivative as a few operations on tensors, and each rounds to their type."""
+"""Autograd evaluates a derivative as a few tensor operations, each of which rounds to the dtype."""
 _NUDGE = 2.0**-54
-"""Too little to reach the next float64, and so a pole."""
+"""The relative step for estimating a slope. It is below one float64 ulp, so it cannot cross a pole."""
 
 
 @np.errstate(all="ignore")
 def allowed(formula: Formula, arguments: Sequence[Floats], number: Format) -> Interval:
-    """What is right for arguments ROUNDINGS roundings away, and then rounded as often again."""
+    """Allows the exact result for arguments within ROUNDINGS·eps, plus a relative error of ROUNDINGS·eps."""
     right, tolerance, weak = _conditioned(formula, arguments, number)
     return _stored(right, [right - tolerance, right + tolerance], weak, number)
 
@@ -33,7 +34,10 @@ def allowed(formula: Formula, arguments: Sequence[Floats], number: Format) -> In
 def gradient(
     formula: Formula, derivative: Formula, arguments: Sequence[Floats], upstream: Floats, number: Format
 ) -> Interval:
-    """`upstream` times a derivative that may be stored first. Anything, where the function is not finite."""
+    """Allows `upstream` times the derivative, which may be rounded first.
+
+    Where the function itself is not finite, anything is allowed.
+    """
     right, tolerance, weak = _conditioned(derivative, arguments, number)
     tolerance = tolerance + np.where(np.isfinite(right), _STORED_STEPS * number.eps / 2 * np.abs(right), 0)
     ends = [right - tolerance, right + tolerance]
@@ -43,7 +47,7 @@ def gradient(
 
 
 def _conditioned(formula: Formula, arguments: Sequence[Floats], number: Format) -> tuple[Array, Array, Array]:
-    """The right results, their tolerances, and where those are weak."""
+    """Returns the right results, their tolerances, and where those make the check weak."""
     wide = [argument.astype(np.longdouble) for argument in arguments]
     right, unit = np.asarray(formula(*wide), np.longdouble), ROUNDINGS * number.accumulator.eps
     drift = np.zeros_like(right)
@@ -65,7 +69,7 @@ def _rounded(values: Array, number: Format) -> Floats:
 
 
 def _stored(right: Array, ends: Sequence[Array], weak: Array, number: Format) -> Interval:
-    """Rounding keeps order, so bounds that are rounded like the result are still bounds."""
+    """Returns the interval that spans `ends` after rounding. Rounding is monotonic, so bounds stay bounds."""
     low, high = (np.asarray(_rounded(pick.reduce(ends), number)) for pick in (np.fmin, np.fmax))
     value = np.asarray(np.clip(right.astype(np.float64), low, high))
     nan = np.isnan(ends).any(0) | ((low == -np.inf) & (high == np.inf))

@@ -33,16 +33,16 @@ class _LongDouble(ctypes.c_longdouble):
 
 
 def evaluate(name: str, *arguments: ArrayLike) -> Wide:
-    """The C function `name` of each element of these one-dimensional arrays."""
+    """Applies the C library's long double function `name` to each element of these one-dimensional arrays."""
     function = ctypes.CDLL("libm.so.6")[f"{name}l"]
     function.argtypes, function.restype = [ctypes.c_longdouble] * len(arguments), _LongDouble
     columns = (np.asarray(argument).tolist() for argument in arguments)
     return np.frombuffer(b"".join(map(function, *columns)), np.longdouble)
 
 
-def allowed(name: str, backend: str, form: Format, *arguments: ArrayLike) -> Interval:
-    """The results in `form` that the vendor's bound admits."""
-    interval = within_ulps(evaluate(name, *arguments), ULPS[backend][form.name][name], form)
+def allowed(name: str, backend: str, fmt: Format, *arguments: ArrayLike) -> Interval:
+    """Returns the results in `fmt` that the vendor's documented error bound allows."""
+    interval = within_ulps(evaluate(name, *arguments), ULPS[backend][fmt.name][name], fmt)
     if name != "lgamma":
         return interval
     unbounded = np.asarray(arguments[0]) < 0  # the vendors promise nothing near its negative zeros
@@ -50,20 +50,20 @@ def allowed(name: str, backend: str, form: Format, *arguments: ArrayLike) -> Int
     return Interval(interval.value, low, high, interval.nan, unbounded)
 
 
-def within_ulps(exact: Wide, ulps: int, form: Format) -> Interval:
-    """Up to `ulps` units in the last place from the correctly rounded `exact`."""
+def within_ulps(exact: Wide, ulps: int, fmt: Format) -> Interval:
+    """Allows up to `ulps` units in the last place from the correctly rounded `exact`."""
     with np.errstate(all="ignore"):
         # Just below a power of two, the unit is the larger one that lies beyond it.
-        size = np.maximum(np.abs(exact) * (1 + ulps * form.eps), form.smallest_normal)
-        unit = np.ldexp(np.longdouble(1), np.frexp(size)[1] - form.precision)
+        size = np.maximum(np.abs(exact) * (1 + ulps * fmt.eps), fmt.smallest_normal)
+        unit = np.ldexp(np.longdouble(1), np.frexp(size)[1] - fmt.precision)
         margin = np.where(np.isfinite(exact), (ulps + 0.5) * unit + np.abs(exact) * OWN_ERROR, 0)
-        low, high = _at_least(exact - margin, form), -_at_least(-exact - margin, form)
-        value = exact.astype(form.carrier).astype(np.float64)
+        low, high = _at_least(exact - margin, fmt), -_at_least(-exact - margin, fmt)
+        value = exact.astype(fmt.carrier).astype(np.float64)
     return Interval(value, low, high, np.isnan(value), np.zeros(value.shape, dtype=bool))
 
 
-def _at_least(bound: Wide, form: Format) -> Floats:
-    """The least value of `form` from `bound` up. What overflows counts as infinite."""
-    nearest = bound.astype(form.carrier)
-    short = (nearest < bound) & np.isfinite(nearest)
-    return np.where(short, np.nextafter(nearest, form.carrier(np.inf)), nearest).astype(np.float64)
+def _at_least(bound: Wide, fmt: Format) -> Floats:
+    """Returns the smallest value of `fmt` that is not below `bound`. An overflow gives infinity."""
+    nearest = bound.astype(fmt.carrier)
+    too_low = (nearest < bound) & np.isfinite(nearest)
+    return np.where(too_low, np.nextafter(nearest, fmt.carrier(np.inf)), nearest).astype(np.float64)

@@ -43,11 +43,14 @@ class Format:
 
     @property
     def specials(self) -> tuple[float, ...]:
+        """Zero, the smallest subnormal and normal, one, the largest number and infinity, in both signs, and
+        NaN.
+        """
         sizes = (0.0, self.smallest_subnormal, self.smallest_normal, 1.0, self.largest, np.inf)
         return (*sizes, *(-size for size in sizes), np.nan)
 
     def round(self, values: ArrayLike) -> NDArray[Any]:
-        """The nearest values of this format, ties to even, in its carrier type."""
+        """Rounds to this format, to nearest with ties to even. The result has the `carrier` type."""
         wide = np.asarray(values, dtype=np.float64)
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             if self.name == "bfloat16":

@@ -1,4 +1,4 @@
-"""The form in which every reference answers: the allowed results of each element."""
+"""The answer of every reference: an interval of allowed results for each element."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ Bools = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Interval:
-    """Arrays of one shape. NaN bounds allow no number, so "no answer" is never a pass."""
+    """The allowed results, as arrays of one shape. NaN bounds allow no number, so a missing answer fails."""
 
     value: Floats
     """The right result, as near as float64 holds it."""
@@ -21,17 +21,17 @@ class Interval:
     nan: Bools
     """Where NaN is an allowed result."""
     weak: Bools
-    """Where nearly anything is allowed. Such elements are judged but add to no total."""
+    """Where the interval is so wide that it says little. Such elements are checked, but add to no total."""
 
     @classmethod
     def exactly(cls, value: ArrayLike) -> "Interval":
-        """Only `value` itself; any NaN matches any NaN."""
+        """Allows only `value` itself. Any NaN matches any NaN."""
         right = np.asarray(value, dtype=np.float64)
         return cls(right, right, right, np.isnan(right), np.zeros(right.shape, dtype=bool))
 
     @classmethod
     def between(cls, value: ArrayLike, low: ArrayLike, high: ArrayLike) -> "Interval":
-        """The numbers from `low` to `high`, and never NaN."""
+        """Allows the numbers from `low` to `high`, and never NaN."""
         right, lowest, highest = np.broadcast_arrays(*(np.asarray(v, np.float64) for v in (value, low, high)))
         nowhere = np.zeros(right.shape, dtype=bool)
         return cls(right, lowest, highest, nowhere, nowhere)
@@ -42,11 +42,11 @@ class Interval:
         )
 
     def admits(self, got: NDArray[Any]) -> Bools:
-        """Which elements of `got` are allowed. Zeros compare equal whatever their sign."""
+        """Returns which elements of `got` are allowed. Zeros compare equal whatever their sign."""
         return np.asarray(((got >= self.low) & (got <= self.high)) | (self.nan & np.isnan(got)))
 
     def error(self, got: NDArray[Any]) -> Floats:
-        """Each error as a share of its tolerance: 0 is exact, 1 is the edge, inf is beyond measure."""
+        """Returns each error as a fraction of its tolerance: 0 is exact, and 1 is the limit."""
         with np.errstate(all="ignore"):
             share = (got - self.value) / (np.where(got > self.value, self.high, self.low) - self.value)
         share = np.asarray(np.abs(share))
@@ -56,12 +56,12 @@ class Interval:
         return share
 
     def or_anything(self, where: Bools) -> "Interval":
-        """Where nothing is promised, or nothing follows: weakly judged."""
+        """Allows any result for the elements `where`, and marks them as weak."""
         low, high = np.where(where, -np.inf, self.low), np.where(where, np.inf, self.high)
         return Interval(self.value, low, high, np.asarray(self.nan | where), np.asarray(self.weak | where))
 
     def widened(self, other: "Interval", where: Bools) -> "Interval":
-        """The hull of both intervals on the elements `where`, and this one elsewhere."""
+        """Returns this interval, extended to include `other` for the elements `where`."""
         return replace(
             self,
             low=np.where(where, np.fmin(self.low, other.low), self.low),

@@ -55,5 +55,5 @@ def test_on_the_cpu_an_installed_hiprtc_is_checked_as_compile_only(suite, runtim
     suite.run("-k", f"{CONSTRUCTS} or toolchain.construct.static_table", status=0)
     results = suite.results()
     assert results[CONSTRUCTS]["judged"]["modules compiled only"] == 5
-    assert results[CONSTRUCTS]["stand_in"] == "compile-only (no card)"
+    assert results[CONSTRUCTS]["stand_in"] == "compile-only (no GPU)"
     assert results["toolchain.construct.static_table"]["outcome"] == "skipped"

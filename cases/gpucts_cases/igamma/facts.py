@@ -1,7 +1,7 @@
-"""The facts that regions ask about, and a model of each known defect, derived from its cause.
+"""The facts that igamma's known defects ask about, and a model of each defect, derived from its cause.
 
-A cause bounds the error that it can add. It counts where that bound passes half the tolerance: ordinary
-rounding stays below the other half. docs/defects.md gives the causes.
+Each `Cause` bounds the error that one flaw in the kernel can add. A known defect covers the points where that
+bound exceeds half the tolerance, because ordinary rounding stays within the other half.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ SIGNS = {"P": 1, "Q": -1}
 
 
 class GammaPoints(Points):
-    """The points of one call, with everything that its judges and regions want to know of them."""
+    """The points of one call, with igamma's own tolerances and facts."""
 
     def __init__(self, operator: Operator, call: Call) -> None:
         super().__init__(operator, call)
@@ -55,7 +55,7 @@ class GammaPoints(Points):
 
     @cached_property
     def weight(self) -> Floats:
-        """x^a e^-x / Γ(a), which the kernel multiplies its sums by."""
+        """The prefactor x^a e^-x / Γ(a), by which the kernel multiplies its sums."""
         return np.exp(self.at.log_density + np.log(self.at.x))
 
     def power_overflows(self, number: Format) -> Bools:
@@ -69,14 +69,14 @@ def _short_pi(pi: float, points: GammaPoints, branch: Branches) -> Floats:
 
 
 def _series_cut(points: GammaPoints, branch: Branches) -> Floats:
-    # What is left out, as a share of the sum, is below the last term taken.
+    # The omitted terms, relative to the sum, are smaller than the last term that was added.
     a, x = points.at.a, points.at.x
     last_term = np.exp(_SERIES_TERMS * (np.log(x / a) - np.log1p(_SERIES_TERMS / a) / 2))
     return np.where(branch.lower_series & (x < a), last_term * points.at.p, 0)
 
 
 def _power_underflow(points: GammaPoints, branch: Branches) -> Floats:
-    # A subnormal power is only right to its last place.
+    # A subnormal power has an absolute error of up to the smallest subnormal.
     a, x = points.at.a, points.at.x
     share = points.number.accumulator.smallest_subnormal * np.exp(-a * np.log(x / (a + _LANCZOS_SHIFT)))
     return np.where(branch.lanczos & (a < 200) & (x < a), share * points.at.p, 0)
@@ -88,15 +88,15 @@ def _one_plus_a(points: GammaPoints, branch: Branches) -> Floats:
 
 
 def _log_of_a(points: GammaPoints, branch: Branches) -> Floats:
-    # The exponent is about ln a: one last place for ln Γ(a), and half of one for the subtraction.
+    # The exponent is about ln a: one ulp for ln Γ(a), and half an ulp for the subtraction.
     share = 1.5 * points.number.accumulator.eps * -np.log(points.at.a)
     summed = np.where(branch.lower_series, points.at.p, points.at.q)
     return np.where(points.at.regular & (points.at.a < 1), share * summed, 0)
 
 
 def _fraction_drift(points: GammaPoints, branch: Branches) -> Floats:
-    # The fraction needs ln²(eps)/16x steps. Run forwards, it drifts by a quarter of an eps a step, as a
-    # standard deviation; this is sixteen of those.
+    # The fraction needs ln²(eps)/16x steps. Evaluated forwards, its error has a standard deviation of eps/4
+    # for each step. The bound is sixteen standard deviations.
     eps = points.number.accumulator.eps
     steps = np.log(eps) ** 2 / 16 / points.at.x
     return np.where(branch.continued_fraction, 4 * steps * eps * points.at.q, 0)
@@ -104,6 +104,8 @@ def _fraction_drift(points: GammaPoints, branch: Branches) -> Floats:
 
 @dataclass(frozen=True)
 class Cause:
+    """One source of error in the kernel, with a bound on the absolute error that it adds at each point."""
+
     meaning: str
     bound: Callable[[GammaPoints, Branches], Floats]
     only_lowers_p: bool = False
@@ -122,18 +124,19 @@ CAUSES = {
 FACTS = {
     **{one.name: Fact(bool, f"the kernel takes its {one.name} branch") for one in fields(Branches)},
     "power_overflows": Fact(bool, "a·ln x is formed, and overflows"),
-    "prefactor_flushed": Fact(bool, "x^a e^-x / Γ(a) is so small that the kernel takes it for 0"),
-    **{name: Fact(float, f"the most that {c.meaning} adds, in tolerances") for name, c in CAUSES.items()},
+    "prefactor_flushed": Fact(bool, "x^a e^-x / Γ(a) is so small that the kernel flushes it to 0"),
+    **{name: Fact(float, f"the error from {c.meaning}, in tolerances") for name, c in CAUSES.items()},
     **{f"{name}_model": Fact(Interval, f"the results after {c.meaning}") for name, c in CAUSES.items()},
     "gradient_steps": Fact(str, 'the precision of the gradient\'s steps: "full", "16-bit" or "narrow a"'),
-    "a_subnormal_in_float32": Fact(bool, "the gradient takes a as such a number"),
-    "exponent_rounding": Fact(float, "the most that rounding the density's exponent does, in tolerances"),
+    "a_subnormal_in_float32": Fact(bool, "a is subnormal in float32, and is not a float64"),
+    "exponent_rounding": Fact(float, "the error from rounding the density's exponent, in tolerances"),
     "exponent_rounding_model": Fact(Interval, "the gradients after rounding the density's exponent"),
-    "forward_model": Fact(Interval, "for a law, what the function itself is allowed"),
+    "forward_model": Fact(Interval, "in the range law, the results allowed for P or Q itself"),
 }
 
 
 def _of_probability(points: GammaPoints, function: str, allowed: Interval) -> dict[str, Any]:
+    """Returns the facts about the elements of P or Q. Most are functions, evaluated only on demand."""
     branch, number = points.branches[function], points.number.accumulator
 
     @cache
@@ -151,8 +154,12 @@ def _of_probability(points: GammaPoints, function: str, allowed: Interval) -> di
         return bound(name) / (computed().value - computed().low)
 
     def model(name: str) -> Interval:
-        lowers, raises = (function == "P", function == "Q") if CAUSES[name].only_lowers_p else (True, True)
-        low, high = computed().low - lowers * bound(name), computed().high + raises * bound(name)
+        low, high = computed().low, computed().high
+        either_way = not CAUSES[name].only_lowers_p
+        if either_way or function == "P":
+            low = low - bound(name)
+        if either_way or function == "Q":
+            high = high + bound(name)
         return points.allowed.stored(replace(computed(), low=low, high=high))
 
     @np.errstate(all="ignore")
@@ -170,6 +177,8 @@ def _of_probability(points: GammaPoints, function: str, allowed: Interval) -> di
 
 
 class _Gradients:
+    """The allowed values of d/dx, and the facts about them."""
+
     def __init__(self, points: GammaPoints) -> None:
         self._points, self.number = points, points.gradient_format("x")
         self.allowed = Allowed(points.at, self.number)
@@ -181,7 +190,7 @@ class _Gradients:
     @cached_property
     @np.errstate(all="ignore")
     def _exponent_error(self) -> Floats:
-        """Autograd forms exp((a − 1) ln x − x − ln Γ(a)). Each term carries up to three last places."""
+        """Autograd forms exp((a − 1) ln x − x − ln Γ(a)). Each term carries up to three ulps of error."""
         at = self._points.at
         power = (at.a - 1) * np.log(at.x)
         log_gamma = (at.a + 0.5) * np.log1p(at.a) - at.a - np.log(at.a)  # to within 0.09

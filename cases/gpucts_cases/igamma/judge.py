@@ -1,7 +1,7 @@
-"""A second line behind the reference: laws and finite differences, which compare a device with itself.
+"""Checks identities ("laws") and finite differences, which compare a device's results with each other.
 
-Each row of a call is a group of related points. The tolerance is the sum of the widths of the forward
-intervals that the law uses, known ceilings included.
+They would catch a mistake that the kernel shares with the reference. Each row of a call is a group of related
+points. The tolerance is the sum of the tolerances of the results involved, widened for known defects.
 """
 
 from dataclasses import replace
@@ -16,29 +16,36 @@ from gpucts_reference.conditioning import WEAK_ABOVE
 from gpucts_reference.interval import Floats, Interval
 
 LAWS = {"range": 1, "complement": 1, "monotone": 2, "recurrence": 2}
-"""With the number of points in a row."""
-EXPRESSIONS = {"P + Q": "(P + Q)"} | {
-    quantity: expression
-    for function, sign in SIGNS.items()
-    for rise in [f"({sign} * ({function}[:, -1] - {function}[:, 0]))"]
-    for quantity, expression in {
-        f"range of {function}": function,
-        f"wrong-way step of {function}": f"{rise}.clamp(max=0)",
-        f"step of {function} in a": rise,
-    }.items()
-}
-"""What the laws compare, for a script."""
+"""Each law, with the number of points in a row of its calls."""
+
+
+def _expressions() -> dict[str, str]:
+    expressions = {"P + Q": "(P + Q)"}
+    for function, sign in SIGNS.items():
+        rise = f"({sign} * ({function}[:, -1] - {function}[:, 0]))"
+        expressions[f"range of {function}"] = function
+        expressions[f"wrong-way step of {function}"] = f"{rise}.clamp(max=0)"
+        expressions[f"step of {function} in a"] = rise
+    return expressions
+
+
+EXPRESSIONS = _expressions()
+"""The source with which a script computes each quantity that the laws compare."""
 
 
 def _radius(interval: Interval) -> Floats:
+    """Returns how far each result may be from the right value. It is infinite where NaN is allowed."""
     return np.where(
         interval.nan, np.inf, np.maximum(interval.high - interval.value, interval.value - interval.low)
     )
 
 
 def _near(value: Floats, radius: Floats, scale: Floats, points: GammaPoints) -> Interval:
-    """Within `radius` of `value`; weak where that is wide beside the `scale` of the terms."""
-    radius = radius + 4 * np.finfo(float).eps * scale  # the judge's own arithmetic
+    """Allows anything within `radius` of `value`.
+
+    The check is weak where that is wide compared with `scale`.
+    """
+    radius = radius + 4 * np.finfo(float).eps * scale  # the rounding errors of this check itself
     weak = radius > max(WEAK_ABOVE, 4 * points.number.eps) * scale
     found = replace(Interval.between(value, value - radius, value + radius), weak=weak)
     return found.or_anything(~(radius < np.inf))
@@ -48,15 +55,15 @@ def _near(value: Floats, radius: Floats, scale: Floats, points: GammaPoints) -> 
 def laws(operator: Operator, call: Call, observation: Observation, verdict: Verdict) -> None:
     points = GammaPoints(operator, call)
     got = {function: observation[function].astype(np.float64) for function in SIGNS}
-    granted = {function: verdict.granted(function, *points.result(function)) for function in SIGNS}
+    tolerated = {function: verdict.granted(function, *points.result(function)) for function in SIGNS}
     first = {name: values[:, 0] for name, values in points.inputs.items()}
     if call["law"] == "complement":
         one = np.ones_like(got["P"])
-        allowed = _near(one, _radius(granted["P"]) + _radius(granted["Q"]), one, points)
+        allowed = _near(one, _radius(tolerated["P"]) + _radius(tolerated["Q"]), one, points)
         verdict.within("P + Q", got["P"] + got["Q"], allowed, inputs=points.inputs)
         return
     for function, sign in SIGNS.items():
-        forward, rise = granted[function], sign * (got[function][:, -1] - got[function][:, 0])
+        forward, rise = tolerated[function], sign * (got[function][:, -1] - got[function][:, 0])
         radius, scale = _radius(forward).sum(1), forward.value.max(1)
         if call["law"] == "range":
             known = {**points.result(function)[1], "forward_model": forward}
@@ -84,9 +91,9 @@ def differences(operator: Operator, call: Call, observation: Observation, verdic
     truncation = density * ((span / x) ** 2 * ((a - 1 - x) ** 2 + np.abs(a - 1))) / 12
     for function in SIGNS:
         name, upstream = f"d{function}/dx", call["upstream"]
-        granted = verdict.granted(name, *points.gradient(function, "x"))
+        tolerated = verdict.granted(name, *points.gradient(function, "x"))
         slope = upstream[:, 1] * (observation[function][:, 2] - observation[function][:, 0]) / span
         forward = _radius(verdict.granted(function, *points.result(function)))[:, ::2].sum(1) / span
-        radius = np.abs(upstream[:, 1]) * (forward + truncation) + _radius(granted)[:, 1]
-        allowed = _near(slope, radius, np.abs(granted.value[:, 1]), points)
+        radius = np.abs(upstream[:, 1]) * (forward + truncation) + _radius(tolerated)[:, 1]
+        allowed = _near(slope, radius, np.abs(tolerated.value[:, 1]), points)
         verdict.within(f"{name} beside the slope", observation[name][:, 1], allowed, inputs={"a": a, "x": x})

@@ -1,4 +1,4 @@
-"""The regimes of points that a run must reach."""
+"""igamma's coverage goals: the kinds of point that a full run must check."""
 
 import numpy as np
 
@@ -24,9 +24,9 @@ EXAMPLES = {
     "subnormal argument": (0.125, 1e-310),
     "special value": (2, np.inf),
 }
-"""One float64 point (a, x) in each regime of points."""
+"""Each coverage goal, with one float64 point (a, x) that meets it."""
 
-# The error maps' cells: finest where the kernel has its seams, and covering all of float64.
+# The edges of the error maps' cells. They cover all of float64, most finely where the kernel changes method.
 EDGES = (
     5e-324, 2.3e-308, 1e-100, 1.2e-38, 1e-20, 1e-12, 1e-8, 1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.5,
     1, 1.1, 2, 5, 10, 20, 30, 50, 100, 150, 200, 300, 1e3, 3e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e10, 1e12, 1e14,
@@ -35,6 +35,7 @@ EDGES = (
 
 
 def of_points(at: Evaluation, branch: Branches, number: Format) -> dict[str, Bools]:
+    """Returns, for each coverage goal, which of the points meet it."""
     large = (at.a >= 200) | (at.x >= 200)
     prefactors = {
         "logarithms": ~branch.lanczos,

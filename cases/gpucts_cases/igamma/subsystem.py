@@ -1,4 +1,4 @@
-"""igamma and igammac as an elementwise operator, with laws and finite differences besides."""
+"""Declares igamma and igammac as an elementwise operator, and adds laws and finite differences."""
 
 from dataclasses import replace
 from functools import partial
@@ -16,8 +16,9 @@ from gpucts_reference.igamma import curvature, evaluate, regularized
 
 
 def _probability(sign: int, a: Array, x: Array) -> Array:
-    """The larger tail comes from the smaller, so that its differences keep their digits."""
-    own, other = regularized(a, x)[::sign]
+    """Returns P or Q. The larger one is 1 minus the smaller in long double, so differences stay precise."""
+    p, q = regularized(a, x)
+    own, other = (p, q) if sign > 0 else (q, p)
     return np.where(own < other, own, 1 - other.astype(np.longdouble))
 
 
@@ -26,15 +27,18 @@ def _density(sign: int, a: Array, x: Array) -> Array:
 
 
 def _function(sign: int, title: str) -> Function:
-    seconds = {"a": lambda a, x: sign * curvature.in_a(a, x), "x": lambda a, x: sign * curvature.in_x(a, x)}
-    return Function(partial(_probability, sign), {"x": partial(_density, sign)}, title, seconds)
+    second_derivatives = {
+        "a": lambda a, x: sign * curvature.in_a(a, x),
+        "x": lambda a, x: sign * curvature.in_x(a, x),
+    }
+    return Function(partial(_probability, sign), {"x": partial(_density, sign)}, title, second_derivatives)
 
 
 def _check_rows(call: Call) -> None:
     columns = judge.LAWS.get(call.get("law", ""), 3)
     rows = call["a"].shape == call["x"].shape and call["a"].shape[1:] == (columns,)
     require(rows, f"a and x must have the same number of rows, and {columns} columns")
-    require({*call["functions"]} == {*facts.SIGNS}, "it takes both P and Q")
+    require({*call["functions"]} == {*facts.SIGNS}, "the call must have both functions, P and Q")
 
 
 IGAMMA = Operator(

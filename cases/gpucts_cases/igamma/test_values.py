@@ -1,4 +1,4 @@
-"""The cases of every elementwise operator, and those that compare a device's P and Q with themselves."""
+"""The cases of every elementwise operator, and those that compare a device's results with each other."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""What the subsystems of operators survey and judge alike, besides values."""
+"""The feature probe and the checks that all operator subsystems share, apart from those of values."""
 
 import re
 from collections.abc import Sequence
@@ -9,8 +9,9 @@ from gpucts.devices import Device
 from gpucts.host import Observation
 from gpucts.regions import Fact
 from gpucts.subsystem import Prober, Support
-from gpucts.verdict import Mismatch, Verdict
+from gpucts.verdict import Verdict
 from gpucts_cases.kits import modes
+from gpucts_cases.kits.operator_problems import InputModified, LostCopyOnWrite, UnexpectedSideEffect, report
 
 HUGE = "past 2^31 elements"
 FEATURES = (
@@ -22,54 +23,65 @@ QUANTITIES = (
     *("traced outcome", "shape used", "result used", "compiled", "capture"),
 )
 FACTS = {
-    "tensor": Fact(str, "the one that a side effect befell; if traced, result or gradient"),
+    "tensor": Fact(str, 'the tensor that a side effect hit; for traced metadata, "result" or "gradient"'),
     **modes.FACTS,
 }
 
-_ACCIDENT = re.compile(
+_INTERNAL_ERROR = re.compile(
     r"internal assert|report a bug|device-side assert|assertion.*failed|\b(cuda|hip)( driver)? error"
     r"|(cu|hip|roc)[a-z]+_(status|error)_|illegal (memory|address|instruction)|launch fail"
     r"|out.?of.?memory|(can't|cannot) allocate|not enough memory|bad_alloc|\A\s*\Z",
     re.IGNORECASE,
 )
+_SIDE_EFFECTS = {"lost_copy_on_write": LostCopyOnWrite, "modified": InputModified}
+_PLACEHOLDER_TENSORS = {"not_repeatable": "a", "out_not_returned": "the"}
+"""The fact `tensor` for effects that concern no one tensor. Sites' known-defect files hold these values."""
 
 
 def survey(device: Device, probe: Prober, regimes: Sequence[str]) -> Support:
+    """Finds out which features and modes this device and this torch support."""
     if device.stand_in and device.backend != "cpu":
         return Support("kernels do not run on a stand-in")
     abilities = probe(f"{__package__}.worker.modes:ask_abilities", {})
-    cannot = modes.lacking(device, abilities["tools"])
+    cannot = modes.unsupported_modes(device, abilities["tools"])
     if device.backend == "cpu":
-        cannot |= {"side stream": "the CPU has no streams", HUGE: "only tried in a GPU's memory"}
-    lost = {} if abilities["copy-on-write"] else {"copy-on-write": "torch has _lazy_clone from 2.3 on"}
-    if Version(device.environment["torch"]) < Version("2.3.0rc1"):
-        return Support(cannot=cannot | lost, regimes=regimes)
-    return Support(cannot=cannot, regimes=regimes, missing=lost)
+        cannot["side stream"] = "the CPU has no streams"
+        cannot[HUGE] = "tensors of more than 2^31 elements are tested on GPUs only"
+    missing = {}
+    if not abilities["copy-on-write"]:
+        reason = "torch._lazy_clone was not found; torch has it from 2.3 on"
+        if Version(device.environment["torch"]) < Version("2.3.0rc1"):
+            cannot["copy-on-write"] = reason
+        else:
+            missing["copy-on-write"] = reason
+    return Support(cannot=cannot, regimes=regimes, missing=missing)
 
 
 def is_clean(message: str) -> bool:
-    """Whether an exception is a decision against the call, and not an accident while carrying it out."""
-    return not _ACCIDENT.search(message)
+    """Tells whether torch's error text is a deliberate rejection of the input, not an internal error."""
+    return not _INTERNAL_ERROR.search(message)
 
 
 def judge_refusal(seen: Observation, verdict: Verdict, *, required: bool, context: str = "") -> None:
-    """For what `tensors.outcome` saw."""
+    """Checks what `tensors.outcome` saw. Any exception must be clean, and if `required` there must be one."""
     verdict.cover("refusals")
     if required:
         verdict.equal("outcome", seen["outcome"], "an exception", context=context)
     if (message := seen.get("message")) is not None:
         with verdict.aside():
-            unclean = f"not a clean one: {message}"
-            verdict.expect("refusal", is_clean(message), unclean, at=("message",), got=message)
+            complaint = f"an internal error, where a clear rejection is expected: {message}"
+            verdict.expect("refusal", is_clean(message), complaint, at=("message",), got=message)
 
 
 def judge_side_effects(seen: Observation, verdict: Verdict) -> None:
-    """One by one, so that an entry which excuses one effect excuses no other."""
-    effects = seen["side effects"]
+    """Reports each side effect separately, so that a known defect which covers one hides no other."""
+    sentences, details = seen["side effects"], seen.get("side effect details", {})
     verdict.cover("side effects", *seen.get("also checked", ()))
     with verdict.aside():
-        verdict.count(not effects, "checks")
-        for effect in effects:
-            message, test = f"side effects: {effect}", f"{effect!r} in got"
-            mismatch = Mismatch("side effects", message, ("side effects",), (), effects, test)
-            verdict.count(verdict.fail(mismatch, {"tensor": effect.split()[0]}), "checks")
+        if not sentences:
+            verdict.count(1, "checks")
+        for sentence in sentences:
+            tensor, kind = details.get(sentence, ("", ""))
+            problem = _SIDE_EFFECTS.get(kind, UnexpectedSideEffect)(tensor=tensor, description=sentence)
+            fact, test = _PLACEHOLDER_TENSORS.get(kind, tensor), f"{sentence!r} in got"
+            report(verdict, problem, tensor=fact, at=("side effects",), got=sentences, still_wrong=test)

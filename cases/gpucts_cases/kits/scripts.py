@@ -1,4 +1,4 @@
-"""What the short scripts of all operators share: laying tensors out, and each mode in a few lines."""
+"""Writes the parts of a short script that all operators share: the inputs, the mode and the assertion."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,19 +6,14 @@ from dataclasses import dataclass
 from gpucts.listing import Listing, NoListing
 from gpucts.subsystem import Array
 from gpucts_cases import layouts
+from gpucts_cases.kits import mode_scripts
+from gpucts_cases.kits import operator_problems as problems
 
-_COMPILE_OPTIONS = {
-    "aot_eager": 'backend="aot_eager", dynamic=False',
-    "dynamic": 'backend="aot_eager", dynamic=True',
-    "inductor": "dynamic=False",
-    "inductor_dynamic": "dynamic=True",
-    "reduce_overhead": 'mode="reduce-overhead", dynamic=False',
-}
-_DENSE = ".clone(memory_format=torch.contiguous_format)"
-_DECOY = "t.detach().contiguous() + int(t.is_floating_point())"
+_MUST_RAISE = "unittest.TestCase().assertRaises(Exception)"
+_METADATA_ATTRIBUTES = {"traced shape": "shape", "traced dtype": "dtype", "traced strides": "stride()"}
 
 
-def laid_out(
+def tensor_in_layout(
     listing: Listing,
     values: Array,
     dtype: str,
@@ -26,186 +21,186 @@ def laid_out(
     margin: int = 0,
     device: str | None = None,
 ) -> str:
-    """An expression. As in the suite, the tensor lies among NaNs or zeros: `margin` of them on each side."""
+    """Returns an expression for a tensor that holds `values` in `layout`.
+
+    As in the suite, the tensor is surrounded by NaNs or zeros. There are `margin` of them on each side.
+    """
     listing.alone = False
     if not (layout or margin) or not values.size:
         return listing.tensor(values, dtype, device)
-    strides, start = layouts.strides_of(values.shape, layout), margin + (layout["offset"] if layout else 0)
+    strides = layouts.strides_of(values.shape, layout)
+    start = margin + (layout["offset"] if layout else 0)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(values.shape, strides, strict=True))
+    # An axis of stride 0 is stored once, and expanded afterwards.
     stored = values[tuple(slice(None) if stride else slice(1) for stride in strides)] if strides else values
-    size = start + margin + 1 + sum((n - 1) * step for n, step in zip(values.shape, strides, strict=True))
-    on = "" if (device or listing.host.backend) == "cpu" else ', device="cuda"'
-    buffer = f"torch.full(({size},), {'nan' if 'float' in dtype else 0}, dtype=torch.{dtype}{on})"
-    view = f"{buffer}.as_strided({stored.shape}, {tuple(strides)}, {start})"
-    expanded = f".expand({values.shape})" * (stored.shape != values.shape)
-    return f"{view}.copy_({listing.tensor(stored, dtype, 'cpu')}){expanded}"
+    sentinel = "nan" if "float" in dtype else "0"
+    on_device = "" if (device or listing.host.backend) == "cpu" else ', device="cuda"'
+    expression = f"torch.full(({start + span + margin},), {sentinel}, dtype=torch.{dtype}{on_device})"
+    expression += f".as_strided({stored.shape}, {tuple(strides)}, {start})"
+    expression += f".copy_({listing.tensor(stored, dtype, 'cpu')})"
+    if stored.shape != values.shape:
+        expression += f".expand({values.shape})"
+    return expression
+
+
+@dataclass(frozen=True)
+class Result:
+    """The output or a gradient, with the shape and dtype that it should have."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    gradient_of: str | None = None
+    """The name of an input, or None for the output."""
+
+    @property
+    def expression(self) -> str:
+        return f"{self.gradient_of}.grad" if self.gradient_of else "out"
 
 
 @dataclass(frozen=True)
 class Source:
-    """One call of an operator, in words."""
+    """One call of an operator, as Python source."""
 
     tensors: Mapping[str, str]
     """The expression for each input and, if gradients are wanted, for "upstream"."""
     expression: str
-    results: Mapping[str, str]
-    """For each quantity: "out", or the input whose gradient it is."""
-    grown: str
-    """The inputs in other sizes, as for `Program.grown`."""
+    """The call itself."""
+    results: Mapping[str, Result]
+    """The results, by the name of their quantity."""
+    resized_inputs: str
+    """An expression for a list of valid inputs of other sizes, as from `Program.resize`."""
 
     @property
-    def names(self) -> list[str]:
+    def inputs(self) -> list[str]:
         return [name for name in self.tensors if name not in ("upstream", "target")]
 
     @property
-    def varied(self) -> list[str]:
-        return [name for name in self.results.values() if name != "out"] * ("upstream" in self.tensors)
+    def needing_grad(self) -> list[str]:
+        """The inputs whose gradients are wanted."""
+        if "upstream" not in self.tensors:
+            return []
+        return [result.gradient_of for result in self.results.values() if result.gradient_of]
 
 
 def write(listing: Listing, source: Source) -> None:
-    """The inputs, the call in its mode, and the assertion."""
-    mismatch, mode = listing.mismatch, listing.call.get("mode")
-    quantity, befallen = mismatch.quantity, mismatch.message.removeprefix("side effects: ").split()[0]
-    lazy = "copy-on-write" in mismatch.message and quantity == "side effects"
-    for name, tensor in source.tensors.items():
-        tensor = f"torch._lazy_clone({tensor})" if lazy and name == befallen else tensor
-        wanted = name in source.varied and mode not in ("grad", "jacrev")
-        listing.add(f"{name} = {tensor}{'.requires_grad_()' * wanted}")
-    modified = quantity == "side effects" and mismatch.message.endswith("was modified")
-    listing.add(*[f"before = {befallen}.detach().clone()"] * modified)
-    listing.add(*[f"f = lambda {', '.join(source.names)}: {source.expression}"] * bool(mode))
-    if quantity.startswith("traced"):
-        return _write_traced(listing, source)
-    lines = _in_mode(listing, source) if mode else [f"out = {source.expression}"]
-    lines += ["out.backward(upstream)"] * bool(
-        source.varied and mode not in ("grad", "jacrev", "graph", "changed_input")
-    )
-    if quantity == "outcome":
-        return listing.add("with unittest.TestCase().assertRaises(Exception):", *_indented(lines))
-    if quantity == "capture":  # a clean refusal would do
-        lines = ["try:", *_indented(lines), "except RuntimeError as error:"]
-        lines.append('    assert "stream is capturing" not in f"{error} {error.__context__}", error')
-    listing.add(*lines)
-    if lazy:
-        listing.add(f"assert torch._C._is_cow_tensor({befallen})")
-    elif modified:
-        listing.add(
-            f"torch.testing.assert_close({befallen}.detach(), before, rtol=0, atol=0, equal_nan=True)"
+    """Writes the whole script: the inputs, the call in its mode, and the assertion that fails."""
+    problem = listing.mismatch.problem
+    _write_inputs(listing, source)
+    if isinstance(problem, problems.InputModified):
+        listing.add(f"before = {problem.tensor}.detach().clone()")
+    if "mode" in listing.call:
+        listing.add(f"f = lambda {', '.join(source.inputs)}: {source.expression}")
+
+    if isinstance(problem, problems.RejectedWithoutData):
+        raise NoListing
+    if isinstance(problem, problems.AcceptedWithoutData):
+        contexts, line = _call_without_data(listing, source)
+        _write_within(listing, [*contexts, _MUST_RAISE], [line])
+    elif isinstance(problem, problems.WrongMetadata):
+        _write_metadata_check(listing, source, problem)
+    elif listing.mismatch.quantity == "outcome":
+        _write_within(listing, [_MUST_RAISE], _call_lines(listing, source))
+    elif listing.mismatch.quantity == "capture":
+        # The operator may decline to be captured, with an error of its own.
+        listing.add("try:", *_indented(_call_lines(listing, source)), "except RuntimeError as error:")
+        listing.add('    assert "stream is capturing" not in f"{error} {error.__context__}", error')
+    else:
+        listing.add(*_call_lines(listing, source))
+        _write_assertion(listing, source)
+
+
+def _write_inputs(listing: Listing, source: Source) -> None:
+    problem = listing.mismatch.problem
+    for name, expression in source.tensors.items():
+        if isinstance(problem, problems.LostCopyOnWrite) and problem.tensor == name:
+            expression = f"torch._lazy_clone({expression})"
+        if name in source.needing_grad and listing.call.get("mode") not in mode_scripts.FUNCTIONAL_GRADIENTS:
+            expression += ".requires_grad_()"
+        listing.add(f"{name} = {expression}")
+
+
+def _call_lines(listing: Listing, source: Source) -> list[str]:
+    """Returns lines that set `out`, and `.grad` of each input that needs a gradient."""
+    mode = listing.call.get("mode")
+    if mode:
+        call = mode_scripts.CallInMode(
+            mode=mode,
+            variant=listing.call.get("variant", 0),
+            dtype=listing.call["dtype"],
+            on_cpu=listing.host.backend == "cpu",
+            inputs=source.inputs,
+            needing_grad=source.needing_grad,
+            resized_inputs=source.resized_inputs,
         )
-    elif listing.kind == "wrong" and quantity != "capture":
+        lines = mode_scripts.lines(call)
+    else:
+        lines = [f"out = {source.expression}"]
+    if source.needing_grad and mode not in mode_scripts.WITH_OWN_BACKWARD:
+        lines.append("out.backward(upstream)")
+    return lines
+
+
+def _write_assertion(listing: Listing, source: Source) -> None:
+    problem = listing.mismatch.problem
+    if isinstance(problem, problems.LostCopyOnWrite):
+        listing.add(f"assert torch._C._is_cow_tensor({problem.tensor})")
+    elif isinstance(problem, problems.InputModified):
+        listing.add(
+            f"torch.testing.assert_close({problem.tensor}.detach(), before, rtol=0, atol=0, equal_nan=True)"
+        )
+    elif listing.kind == "wrong":  # an exception, a crash or a hang ends the script by itself
         _assert_result(listing, source)
-    return None
 
 
 def _assert_result(listing: Listing, source: Source) -> None:
-    aspect, _, quantity = listing.mismatch.quantity.rpartition(" of ")
-    if (name := source.results.get(quantity.removeprefix("summed "))) is None:
-        raise NoListing
-    result = "out" if name == "out" else f"{name}.grad"
-    right = (listing.mismatch.still_wrong or "").removeprefix("got != ")
-    if aspect == "shape":
-        listing.add(f"assert {result}.shape == {right}, {result}.shape")
-    elif aspect == "type":
-        listing.add(f"assert {result}.dtype == torch.{right.strip(chr(39))}, {result}.dtype")
-    else:
-        listing.assert_allowed(result)
+    quantity = listing.mismatch.quantity
+    for name, result in source.results.items():
+        tensor = result.expression
+        if quantity in (name, f"summed {name}"):
+            listing.assert_allowed(tensor)
+            return
+        if quantity in (f"shape of {name}", f"shape of summed {name}"):
+            listing.add(f"assert {tensor}.shape == {result.shape}, {tensor}.shape")
+            return
+        if quantity == f"type of {name}":
+            listing.add(f"assert {tensor}.dtype == torch.{result.dtype}, {tensor}.dtype")
+            return
+    raise NoListing
 
 
-def _write_traced(listing: Listing, source: Source) -> None:
-    inputs, aspect = f"[{', '.join(source.names)}]", listing.mismatch.quantity.removeprefix("traced ")
+def _call_without_data(listing: Listing, source: Source) -> tuple[list[str], str]:
+    """Returns the context managers and the line that set `traced`, from meta or fake `inputs`."""
     if listing.call["mode"] == "meta":
-        like, contexts = 'torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta")', []
-        traced = f"f(*(inputs := [{like}.requires_grad_(t.requires_grad) for t in {inputs}]))"
+        contexts = []
+        converted = 'torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta")'
+        converted += ".requires_grad_(t.requires_grad)"
     else:
         contexts = ["torch._subclasses.FakeTensorMode() as fake"]
-        traced = f"f(*(inputs := [fake.from_tensor(t) for t in {inputs}]))"
-    lines, eager = [f"traced = {traced}"], f"f(*{inputs})"
-    if aspect == "outcome":
-        if "'an exception', expected" in listing.mismatch.message:
-            raise NoListing
-        contexts.append("unittest.TestCase().assertRaises(Exception)")
-    elif listing.mismatch.at[1]:
-        place = source.names.index(name := source.varied[int(listing.mismatch.at[1]) - 1])
-        lines.append(f"(traced,) = torch.autograd.grad(traced, inputs[{place}], torch.empty_like(traced))")
+        converted = "fake.from_tensor(t)"
+    return contexts, f"traced = f(*(inputs := [{converted} for t in [{', '.join(source.inputs)}]]))"
+
+
+def _write_metadata_check(listing: Listing, source: Source, problem: problems.WrongMetadata) -> None:
+    contexts, line = _call_without_data(listing, source)
+    lines, eager = [line], f"f(*[{', '.join(source.inputs)}])"
+    if problem.position:
+        name = source.needing_grad[problem.position - 1]
+        leaf = f"inputs[{source.inputs.index(name)}]"
+        lines.append(f"(traced,) = torch.autograd.grad(traced, {leaf}, torch.empty_like(traced))")
         eager = f"torch.autograd.grad({eager}, {name}, upstream)[0]"
-    listing.add(*([f"with {', '.join(contexts)}:", *_indented(lines)] if contexts else lines))
-    if isinstance(listing.mismatch.got, str) and aspect == "shape":
-        listing.raises = listing.mismatch.got.partition(":")[0]
-    if aspect != "outcome":
-        of = "stride()" if aspect == "strides" else aspect
-        listing.add(f"assert traced.{of} == {eager}.{of}, traced.{of}")
+    _write_within(listing, contexts, lines)
+    if isinstance(problem, problems.TracingRaised):
+        listing.raises = problem.exception
+    attribute = _METADATA_ATTRIBUTES[problem.quantity]
+    listing.add(f"assert traced.{attribute} == {eager}.{attribute}, traced.{attribute}")
+
+
+def _write_within(listing: Listing, contexts: Sequence[str], lines: Sequence[str]) -> None:
+    if contexts:
+        listing.add(f"with {', '.join(contexts)}:", *_indented(lines))
+    else:
+        listing.add(*lines)
 
 
 def _indented(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
-
-
-def _in_mode(listing: Listing, source: Source) -> list[str]:
-    """Lines that leave `out`, as worker/modes.py would."""
-    call, names, varied = listing.call, source.names, source.varied
-    mode, variant, arguments = call["mode"], call.get("variant", 0), ", ".join(names)
-    plain = f"out = f({arguments})"
-    if mode in _COMPILE_OPTIONS:
-        earlier = (
-            [f"f(*{source.grown})"]
-            if "dynamic" in mode
-            else [f"f({arguments})"] * 2 * (mode == "reduce_overhead")
-        )
-        return [f"f = torch.compile(f, fullgraph=True, {_COMPILE_OPTIONS[mode]})", *earlier, plain]
-    if mode.startswith("export"):
-        free = "({n: torch.export.Dim.AUTO for n, size in enumerate(t.shape) if size > 1} for t in examples)"
-        examples, dynamic = (
-            (source.grown, f", dynamic_shapes=tuple{free}") if "dynamic" in mode else (f"[{arguments}]", "")
-        )
-        return [
-            "class Model(torch.nn.Module):",
-            f"    def forward(self, {arguments}): return f({arguments})",
-            f"examples = tuple(({_DECOY}).requires_grad_(t.requires_grad) for t in {examples})",
-            f"out = torch.export.export(Model(), examples{dynamic}).module()({arguments})",
-        ]
-    if mode == "vmap":
-        member, axis, shared = variant % 3, -(variant // 3 % 2), variant // 6 % len(names)
-        axes = [None if at and at == shared and name not in varied else axis for at, name in enumerate(names)]
-        given = ", ".join(
-            name if along is None else f"batch({name})" for name, along in zip(names, axes, strict=True)
-        )
-        batch = f"batch = lambda t: torch.stack([t if n == {member} else {_DECOY} for n in range(3)], {axis})"
-        return [batch, f"out = torch.vmap(f, {(*axes,)})({given})[{member}]"]
-    if mode in ("grad", "jacrev"):
-        rows = " * torch.tensor([2, 1, -1], device=upstream.device)" * (mode == "jacrev")
-        loss = f"loss = lambda {arguments}: (((out := f({arguments})) * upstream).sum(){rows}, out)"
-        found = (
-            f"found, out = torch.func.{mode}(loss, {(*map(names.index, varied),)}, has_aux=True)({arguments})"
-        )
-        return [
-            loss,
-            found,
-            *(f"{name}.grad = found[{n}]{'[1]' * bool(rows)}" for n, name in enumerate(varied)),
-        ]
-    if mode == "changed_input":
-        way, changed = divmod(variant, len(names))
-        given = ", ".join("copy" if at == changed else name for at, name in enumerate(names))
-        return [
-            f"copy = {names[changed]}{_DENSE}",
-            f"out = f({given})",
-            f"with torch.no_grad(): copy{['', '.view(-1)', '.detach()'][way % 3]}.zero_()",
-            "try: out.backward(upstream)",
-            'except RuntimeError as error: sys.exit("inplace" not in str(error))',
-        ]
-    if mode == "graph":
-        gradients = "torch.autograd.grad(out, [t for t in static if t.requires_grad], upstream)"
-        return [
-            f"static = [({_DECOY}).requires_grad_(t.requires_grad) for t in [{arguments}]]",
-            "f(*static)",
-            "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):",
-            "    out = f(*static)",
-            *[f"    ({', '.join(f'{v}.grad' for v in varied)},) = {gradients}"] * bool(varied),
-            f"for target, t in zip(static, [{arguments}]): target.detach().copy_(t.detach())",
-            "graph.replay()",
-        ]
-    kind = "cpu" if listing.host.backend == "cpu" else "cuda"
-    narrow = "float16" if call["dtype"] == "float16" and kind == "cuda" else "bfloat16"
-    return {
-        "autocast": [f'with torch.autocast("{kind}", torch.{narrow}): {plain}'],
-        "inference": [f"with torch.inference_mode(): {plain}"],
-        "deterministic": ["torch.use_deterministic_algorithms(True)", plain],
-    }.get(mode, [plain])

@@ -1,4 +1,4 @@
-"""The shapes that stored calls must have, as tables of keys and their types."""
+"""Builds the schemas against which stored calls are validated, from tables of keys and their types."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
@@ -12,7 +12,7 @@ from gpucts.host import Call
 from gpucts.subsystem import Shape
 
 Keys = Mapping[str, Any]
-"""A key that ends in ? may be left out."""
+"""Each key of a call, with its type. A key that ends in "?" is optional."""
 
 FloatName = Literal["float16", "bfloat16", "float32", "float64"]
 IntegerName = Literal["bool", "uint8", "int8", "int16", "int32", "int64"]
@@ -21,15 +21,23 @@ Whole: Any = Annotated[int, msgspec.Meta(ge=0)]
 
 
 def shape(keys: Keys, *checks: Callable[[Call], None], op: str | None = None) -> Any:
-    """Each check gets the table as plain data, and raises ValueError if its values do not go together."""
+    """Returns a `Shape` class with these keys.
 
-    def check(self: Shape) -> None:
-        for each in checks:
-            each(_plain(self))
+    Each of `checks` gets the call as plain data, and raises ValueError if its values are inconsistent.
+    """
 
-    fields: list[Any] = [(k[:-1], kind, msgspec.UNSET) if "?" in k else (k, kind) for k, kind in keys.items()]
+    def run_checks(self: Shape) -> None:
+        for check in checks:
+            check(_plain(self))
+
+    fields: list[Any] = []
+    for key, kind in keys.items():
+        if key.endswith("?"):
+            fields.append((key.removesuffix("?"), kind, msgspec.UNSET))
+        else:
+            fields.append((key, kind))
     tag: Keys = {"tag_field": "op", "tag": op} if op else {}
-    methods = {"__post_init__": check}
+    methods = {"__post_init__": run_checks}
     return msgspec.defstruct(op or "Call", fields, bases=(Shape,), namespace=methods, kw_only=True, **tag)
 
 
@@ -55,10 +63,16 @@ def require(holds: object, complaint: str) -> None:
 
 
 def require_tiles(tiles: int, tile_size: int) -> None:
-    require(0 < tiles * tile_size <= 2**34, "the tiles must come to between 1 and 2^34 elements")
+    require(0 < tiles * tile_size <= 2**34, "all tiles together must have from 1 to 2^34 elements")
+
+
+def without(call: Call, *keys: str) -> Call:
+    """Returns a copy of the call that lacks these keys."""
+    return {key: value for key, value in call.items() if key not in keys}
 
 
 def _plain(value: Any) -> Any:
+    """Converts a validated `Shape` back to dicts and lists."""
     if isinstance(value, Shape):
         op = value.__struct_config__.tag
         value = msgspec.structs.asdict(value) | ({"op": op} if op else {})

@@ -1,1 +1,1 @@
-"""torch.segment_reduce: docs/segment_reduce.md says what is checked and why."""
+"""The cases of torch.segment_reduce and its gradient."""

@@ -1,4 +1,4 @@
-"""The shape of a call, what follows from it, and how it is shown."""
+"""The keys of segment_reduce's calls, their validation, and how a call is described."""
 
 import math
 
@@ -17,42 +17,46 @@ FEATURES = ("integer_data", "second_derivative", "forward_mode")
 
 
 def _check_arrays(call: Call) -> None:
-    for name, laid in call.get("layouts", {}).items():
-        misfit = layouts.misfit(call[name], laid) if name in call else "belongs to no array"
+    for name, given_layout in call.get("layouts", {}).items():
+        misfit = layouts.misfit(call[name], given_layout) if name in call else "belongs to no array"
         require(not misfit, f"the layout of {name} {misfit}")
-    for name in {"data", "upstream", "initial"} & call.keys() if call["dtype"] in FORMATS else ():
+    if call["dtype"] not in FORMATS:
+        return
+    for name in {"data", "upstream", "initial"} & call.keys():
         held = np.array_equal(FORMATS[call["dtype"]].round(call[name]), call[name], equal_nan=True)
-        require(held, f"{name} holds a value that is no {call['dtype']}")
+        require(held, f"{name} holds a value that {call['dtype']} cannot represent")
 
 
 def _check_invalid(call: Call) -> None:
     _check_arrays(call)
-    require(flaw(call) != "none" and not call.get("unsafe"), "nothing obliges torch to refuse it")
+    require(
+        flaw(call) != "none" and not call.get("unsafe"),
+        "the call is valid or unsafe, so torch need not reject it",
+    )
 
 
 def _check_valid(call: Call) -> None:
     _check_arrays(call)
-    require(flaw(call) == "none", f"it has the flaw {flaw(call)}")
-    require(is_contained(call), "its free stride could send a kernel outside our buffers")
-    output = list(call["data"].shape)
-    output[axis(call)] = offsets(call).shape[-1] - 1
-    for name, right in {"upstream": tuple(output), "step": call["data"].shape}.items():
+    require(flaw(call) == "none", f"the call is invalid: {flaw(call)}")
+    require(stays_in_our_buffers(call), "the stride of its size-1 axis could send a kernel out of bounds")
+    for name, right in {"upstream": output_shape(call), "step": call["data"].shape}.items():
         require(name not in call or call[name].shape == right, f"{name} must have the shape {right}")
     require(call.get("feature") != "second_derivative" or "upstream" in call, "upstream is missing")
 
 
-# Offsets win over lengths. "upstream" is the gradient of the output, and asks for the backward pass.
+# If both are given, torch uses offsets and ignores lengths.
+# "upstream" is the gradient of the output, and asks for the backward pass.
 _ANY = {"reduce": str, "dtype": FloatName, "data": Array, "lengths?": Array, "offsets?": Array}
 _ANY |= {"axis?": int, "initial?": float, "unsafe?": bool, "layouts?": layouts_of(ARRAYS[:4])}
-_VALID = _ANY | {"once?": bool}  # not run again to compare bits
+_VALID = _ANY | {"once?": bool}  # "once" leaves out the repetitions that compare bits
 _TRACED = {"mode?": one_of(modes.WITHOUT_DATA)}
 _FEATURE = {"feature": one_of(FEATURES), "dtype": one_of(["float64", "int32", "int64"]), "step": Array}
 
 VALID = shape(_VALID | {"upstream?": Array} | modes.KEYS, _check_valid, modes.check_call)
 INVALID = shape(_ANY | {"index_on_cpu?": bool, "cpu_only?": bool} | _TRACED, _check_invalid)
-"""With "cpu_only", a kernel that accepted the call would leave our buffers."""
+"""The key "cpu_only" marks a call that would go out of bounds if a kernel accepted it."""
 DIFFERENCES = shape(_VALID | {"upstream": Array, "step": Array}, _check_valid)
-"""The step is a small change of the data."""
+"""The key "step" holds a small change of the data."""
 FEATURE = shape(_VALID | {"upstream?": Array} | _FEATURE | _TRACED, _check_valid)
 TILED = shape(
     _VALID | {"upstream?": Array, "tiles": Positive},  # repeats on the device, along the first axis
@@ -73,6 +77,13 @@ def axis(call: Call) -> int:
     return int(call[index_name(call)].ndim - 1)
 
 
+def output_shape(call: Call) -> tuple[int, ...]:
+    """Returns the shape of a valid call's output."""
+    sizes = list(call["data"].shape)
+    sizes[axis(call)] = offsets(call).shape[-1] - 1
+    return tuple(sizes)
+
+
 def layout(call: Call, name: str) -> layouts.Layout:
     found: layouts.Layout = call.get("layouts", {}).get(name)
     return found
@@ -86,10 +97,11 @@ def is_huge(call: Call) -> bool:
     return bool(call["data"].size * call["tiles"] > 2**31)
 
 
-def stride_excess(call: Call, name: str) -> int:
-    """By how much the reduced axis of a contiguous array overstates its stride, where rows follow it.
+def excess_stride(call: Call, name: str) -> int:
+    """Returns by how much a contiguous array's stride on the reduced axis exceeds the default stride.
 
-    Only an axis of size 1 can do that. A kernel that trusts the stride then misses every row but the first.
+    Only an axis of size 1 can have such a "free" stride. A kernel that trusts it misses every row but the
+    first, so the answer is 0 if there is only one row.
     """
     if name not in call:
         return 0
@@ -99,17 +111,19 @@ def stride_excess(call: Call, name: str) -> int:
     return layouts.strides_of(shape, layout(call, name))[at] - layouts.dense_strides(shape)[at]
 
 
-def greatest_excess(call: Call, name: str) -> int:
-    """The most that keeps such a kernel within the sentinels. Past the gradient there are none."""
-    return 0 if name == "data" and "upstream" in call else 8
+def max_safe_excess_stride(call: Call, name: str) -> int:
+    """Returns the largest excess that keeps such a kernel within the sentinels."""
+    if name == "data" and "upstream" in call:
+        return 0  # torch allocates the gradient, so there are no sentinels around it
+    return 8
 
 
-def is_contained(call: Call) -> bool:
-    return all(stride_excess(call, name) <= greatest_excess(call, name) for name in ARRAYS[:3])
+def stays_in_our_buffers(call: Call) -> bool:
+    return all(excess_stride(call, name) <= max_safe_excess_stride(call, name) for name in ARRAYS[:3])
 
 
 def flaw(call: Call) -> str:
-    """Why the call is invalid, or "none"."""
+    """Returns why the call is invalid, or "none"."""
     if call["reduce"] not in IDENTITIES:
         return "unknown_reduction"
     if index_name(call) not in call:
@@ -141,14 +155,16 @@ def flaw(call: Call) -> str:
 
 
 def _show(name: str, array: Array) -> str:
-    kind = " int32" * (array.dtype == np.int32)
+    if array.dtype == np.int32:
+        name += " int32"
     if not 0 < array.size <= 24:
         first = ", ".join(f"{value:.4g}" for value in array.ravel()[:6].tolist())
-        return f"{name}{kind} of shape {list(array.shape)}" + f": {first}, ..." * bool(first)
+        title = f"{name} of shape {list(array.shape)}"
+        return f"{title}: {first}, ..." if first else title
     text = np.array2string(
         array, 10**6, separator=", ", formatter={"all": lambda v: str(v).removesuffix(".0")}
     )
-    return f"{name}{kind} {' '.join(text.split())}"
+    return f"{name} {' '.join(text.split())}"
 
 
 def describe(call: Call) -> str:

@@ -1,4 +1,4 @@
-"""The vocabulary of known.toml: facts about calls and elements, and models of the defective kernels."""
+"""The facts that segment_reduce's known defects ask about, and models of the defective kernels."""
 
 import numpy as np
 
@@ -11,40 +11,42 @@ from gpucts_reference.segment_reduce import Reduction
 from gpucts_reference.segment_reduce.geometry import Array
 
 FACTS = {
-    "reduce": Fact(str, "sum, mean, prod, max or min"),
-    "dtype": Fact(str, "of the data"),
-    "rank": Fact(float, "of the data"),
-    "index": Fact(str, "lengths or offsets"),
-    "index_dtype": Fact(str, "int32 or int64"),
+    "reduce": Fact(str, "the reduction: sum, mean, prod, max or min"),
+    "dtype": Fact(str, "the dtype of the data"),
+    "rank": Fact(float, "the number of dimensions of the data"),
+    "index": Fact(str, "which argument gives the segments: lengths or offsets"),
+    "index_dtype": Fact(str, "the dtype of the lengths or offsets: int32 or int64"),
     "index_size": Fact(float, "the number of lengths or offsets, in all rows"),
-    "segments": Fact(float, "the same for segments, with every tile of a tiled call"),
-    "unsafe": Fact(bool, "validation is switched off"),
-    "axis": Fact(float, "as it is given"),
-    "feature": Fact(str, f"what torch may lack: {', '.join(calls.FEATURES)}"),
-    "flaw": Fact(str, "why the call is invalid, or none"),
+    "segments": Fact(float, "the number of segments, in all rows and all tiles"),
+    "unsafe": Fact(bool, "unsafe=True is passed, which switches validation off"),
+    "axis": Fact(float, "the axis as it is passed, which may be negative"),
+    "feature": Fact(str, f"the optional feature that is tried: {', '.join(calls.FEATURES)}"),
+    "flaw": Fact(str, "why the input is invalid, or none"),
     "free_stride": Fact(
-        str, "data or lengths, if contiguous, in several rows, with an odd stride along the axis"
+        str, "data or lengths: the first contiguous tensor with a non-default stride on a size-1 reduced axis"
     ),
-    "free_index_stride": Fact(bool, "the same holds for the index, whatever holds for the data"),
+    "free_index_stride": Fact(bool, "the lengths or offsets have such a stride, whether or not the data do"),
     "backward": Fact(bool, "the backward pass is run"),
     "index_negative": Fact(bool, "a length or offset is below 0"),
-    "index_past_end": Fact(bool, "one is greater than the size of the axis"),
+    "index_past_end": Fact(bool, "a length or offset is greater than the size of the axis"),
     **operators.FACTS,
-    "kernel": Fact(str, "of the forward pass: cub for rank 1 on a GPU, otherwise loop"),
-    "terms": Fact(float, "the length of the element's segment, plus one for initial"),
+    "kernel": Fact(str, "the forward kernel: cub for rank 1 on a GPU, otherwise loop"),
+    "terms": Fact(float, "the length of the element's segment, plus one if initial is given"),
     "divisor": Fact(float, "the length for mean; the number of ties for the gradient of max and min"),
-    "divisor_rounds": Fact(bool, "the data's dtype cannot hold the divisor"),
-    "upstream": Fact(float, "the gradient of the element's segment"),
-    "element_divides": Fact(bool, "the datum that a gradient belongs to is neither zero nor NaN"),
-    "element_infinite": Fact(bool, "that datum is infinite"),
+    "divisor_rounds": Fact(bool, "the data's dtype cannot represent the divisor"),
+    "upstream": Fact(float, "the upstream gradient of the element's segment"),
+    "element_divides": Fact(bool, "the input element that a gradient belongs to is neither zero nor NaN"),
+    "element_infinite": Fact(bool, "the input element that a gradient belongs to is infinite"),
     "product_leaves_range": Fact(bool, "output times upstream may overflow or underflow the data's dtype"),
-    "product_rounds": Fact(bool, "the data's dtype cannot hold the digits of output times upstream"),
+    "product_rounds": Fact(bool, "the data's dtype cannot represent output times upstream exactly"),
     "computed_in_dtype": Fact(
         Interval, "any order of evaluation with every step rounded to the data's dtype"
     ),
-    "running_total_divided": Fact(Interval, "a sum computed so, divided by the length, rounded or not"),
-    "stored_total_divided": Fact(Interval, "a right sum, rounded to the data's dtype and divided likewise"),
-    "unshared": Fact(Interval, "the whole upstream gradient"),
+    "running_total_divided": Fact(Interval, "a sum rounded at every step, divided by the (rounded) length"),
+    "stored_total_divided": Fact(
+        Interval, "a sum rounded once to the dtype, divided by the (rounded) length"
+    ),
+    "unshared": Fact(Interval, "the whole upstream gradient, not divided among ties"),
     "output_divided": Fact(Interval, "upstream times the device's output, divided by the element"),
 }
 
@@ -65,12 +67,13 @@ def of_call(call: Call) -> Facts:
     index = call[name]
     facts |= {"index": name, "index_dtype": index.dtype.name, "index_size": index.size}
     if 1 <= index.ndim <= call["data"].ndim:
-        facts["segments"] = index[..., name == "offsets" :].size * call.get("tiles", 1)
+        one_per_segment = index[..., 1:] if name == "offsets" else index
+        facts["segments"] = one_per_segment.size * call.get("tiles", 1)
         facts["index_negative"] = lambda: (index < 0).any()
         facts["index_past_end"] = lambda: (index > call["data"].shape[index.ndim - 1]).any()
     if "layouts" in call:
-        facts["free_stride"] = next((one for one in ("data", name) if calls.stride_excess(call, one)), None)
-        facts["free_index_stride"] = bool(calls.stride_excess(call, name))
+        facts["free_stride"] = next((one for one in ("data", name) if calls.excess_stride(call, one)), None)
+        facts["free_index_stride"] = bool(calls.excess_stride(call, name))
     return facts
 
 
@@ -96,9 +99,9 @@ def of_gradient(reduction: Reduction, data: Array, upstream: Array, output: Arra
         return segments.as_data(segments.spread(totals))
 
     def chosen(totals: Array) -> Array:
-        """Only for the elements that get a gradient at all."""
+        """Like `spread`, but zero for the elements that max or min did not choose."""
         if reduction.name in ("max", "min"):
-            return segments.as_data(np.where(reduction.winners, segments.spread(totals), False))
+            return segments.as_data(np.where(reduction.is_extreme, segments.spread(totals), False))
         return spread(totals)
 
     def leaves_range() -> Array:
@@ -112,8 +115,10 @@ def of_gradient(reduction: Reduction, data: Array, upstream: Array, output: Arra
 
     return {
         "terms": lambda: spread(segments.lengths + (reduction.initial is not None)),
-        "divisor": lambda: chosen(reduction.sharers),
-        "divisor_rounds": lambda: chosen(fmt.round(reduction.sharers) != reduction.sharers),
+        "divisor": lambda: chosen(reduction.gradient_divisors),
+        "divisor_rounds": lambda: chosen(
+            fmt.round(reduction.gradient_divisors) != reduction.gradient_divisors
+        ),
         "upstream": lambda: spread(segments.totals(upstream)),
         "element_divides": lambda: (data != 0) & ~np.isnan(data),
         "element_infinite": lambda: np.isinf(data),

@@ -1,4 +1,4 @@
-"""Observations against the reference."""
+"""Checks what segment_reduce returned against the reference."""
 
 import numpy as np
 
@@ -9,29 +9,34 @@ from gpucts_cases.segment_reduce import calls, facts, regimes
 from gpucts_reference.interval import Interval
 
 UNIT = "segment elements"
-"""Input elements whose result was judged: not weakly, and not excused."""
+"""The unit of the totals: input elements whose result was checked tightly, and not an expected failure."""
 
 
 def _values(call: Call, observation: Observation, verdict: Verdict, at: tuple[str, ...] = ()) -> int:
-    """Judges the output and any gradient, and returns how many elements that amounts to."""
-    seen, reduction = observation[at[0]] if at else observation, calls.reduction(call)
+    """Checks the output and any gradient, and returns how many input elements that covers."""
+    seen = observation[at[0]] if at else observation
+    reduction = calls.reduction(call)
     output, segments = seen["output"], reduction.segments
-    about = facts.of_output(reduction, observation["backend"] != "cpu" and call["data"].ndim == 1)
-    judged = verdict.within("output", output, reduction.forward(), about, at=(*at, "output"), unit=None)
-    if output.shape != judged.shape:
+    by_cub = observation["backend"] != "cpu" and call["data"].ndim == 1
+    element_facts = facts.of_output(reduction, by_cub)
+    checked = verdict.within(
+        "output", output, reduction.forward(), element_facts, at=(*at, "output"), unit=None
+    )
+    if output.shape != checked.shape:
         return 0
     verdict.cover("values")
-    for regime in regimes.reached(call, reduction, judged):
-        verdict.reach(regime)
+    for goal in regimes.reached(call, reduction, checked):
+        verdict.reach(goal)
     if "upstream" not in call:
-        return int(segments.lengths @ segments.totals(judged))
+        return int(segments.lengths @ segments.totals(checked))
     verdict.cover("gradients")
     data, upstream = call["data"], call["upstream"]
-    allowed, about = reduction.gradient(upstream), facts.of_gradient(reduction, data, upstream, output)
-    judged = verdict.within(
-        "grad", seen["grad"], allowed, about, at=(*at, "grad"), inputs={"data": data}, unit=None
+    allowed = reduction.gradient(upstream)
+    element_facts = facts.of_gradient(reduction, data, upstream, output)
+    checked = verdict.within(
+        "grad", seen["grad"], allowed, element_facts, at=(*at, "grad"), inputs={"data": data}, unit=None
     )
-    return int(np.count_nonzero(segments.terms(judged)))
+    return int(np.count_nonzero(segments.terms(checked)))
 
 
 def reduction(call: Call, seen: Observation, verdict: Verdict) -> None:
@@ -40,19 +45,24 @@ def reduction(call: Call, seen: Observation, verdict: Verdict) -> None:
 
 
 def tiled(call: Call, seen: Observation, verdict: Verdict) -> None:
-    """Repeats of one tile are counted apart from elements that each had a reference of their own."""
-    judged = min(_values(call, seen, verdict, (end,)) for end in ("least", "greatest"))
-    verdict.count(judged * call["tiles"], "tiled elements")
+    """Checks the least and the greatest result over all tiles. Tiled elements have a total of their own."""
+    checked = min(_values(call, seen, verdict, (end,)) for end in ("least", "greatest"))
+    verdict.count(checked * call["tiles"], "tiled elements")
     verdict.reach(operators.HUGE, calls.is_huge(call))
 
 
 def _moved(call: Call, sign: int) -> Call:
+    """Returns the call with its data moved by `sign` times the step."""
     return call | {"data": call["data"] + sign * call["step"]}
 
 
 @np.errstate(invalid="ignore")
 def differences(call: Call, seen: Observation, verdict: Verdict) -> None:
-    """Each reduction is linear in one term at a time, so a difference has no error but that of its ends."""
+    """Checks that the gradient predicts how the device's own output changes when one term moves.
+
+    Each reduction is linear in a single term, so a finite difference has no truncation error, only that of
+    its two ends.
+    """
     centre, upstream = calls.reduction(call), call["upstream"]
     segments, span = centre.segments, _moved(call, 1)["data"] - _moved(call, -1)["data"]
     below, middle, above = (calls.reduction(_moved(call, sign)).forward() for sign in (-1, 0, 1))
@@ -79,7 +89,10 @@ def invalid(call: Call, seen: Observation, verdict: Verdict) -> None:
 
 
 def feature(call: Call, seen: Observation, verdict: Verdict) -> None:
-    """The data are small integers, so differences of the reference are its derivatives."""
+    """Checks an optional feature.
+
+    The data are small integers, so finite differences are exact derivatives.
+    """
     verdict.record(f"{call['feature']} of {call['reduce']}", seen["outcome"])
     operators.judge_refusal(seen, verdict, required=False)
     if "result" not in seen:

@@ -1,4 +1,4 @@
-"""The named regimes that a full run must reach, read off the calls that were judged."""
+"""segment_reduce's coverage goals: the kinds of input that a full run must check."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from gpucts_reference.segment_reduce.geometry import Array
 
 LONGEST = 100_000
 EXTENTS = ("length", "count", "inner", "rows")
-"""A segment's length, the segments in a row, and the elements after and before the reduced axis."""
+"""A segment's length, the number of segments in a row, and the sizes after and before the reduced axis."""
 
 REGIMES = (
     *(f"rank {rank}, axis {axis}" for rank in range(1, 5) for axis in range(rank)),
@@ -30,7 +30,7 @@ _SIZES = {0: "zero", LONGEST: "longest"} | {
 
 
 def reached(call: Call, reduction: Reduction, strong: Array) -> Iterator[str]:
-    """`strong` marks the output elements that were judged more than weakly."""
+    """Yields the goals that a call meets. `strong` marks the output elements that had a tight tolerance."""
     if strong.size and not strong.any():
         return
     shape, axis, index = call["data"].shape, calls.axis(call), calls.index_name(call)
@@ -62,6 +62,8 @@ def reached(call: Call, reduction: Reduction, strong: Array) -> Iterator[str]:
         "negative zero": (np.signbit(terms) & (terms == 0)).any(),
         "subnormal": ((magnitudes > 0) & (magnitudes < fmt.smallest_normal)).any(),
         "top binade": ((magnitudes > fmt.largest / 2) & (magnitudes <= fmt.largest)).any(),
-        "ties": "upstream" in call and reduction.name in ("max", "min") and (reduction.sharers > 1).any(),
+        "ties": "upstream" in call
+        and reduction.name in ("max", "min")
+        and (reduction.gradient_divisors > 1).any(),
     }
     yield from (name for name in holds if holds[name])

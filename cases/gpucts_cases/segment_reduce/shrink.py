@@ -1,4 +1,4 @@
-"""Simpler valid calls: fewer rows, lanes, terms and segments, then fewer options and plainer values."""
+"""Shrinks a failing call: to plainer layouts, fewer options, smaller tensors and plainer values."""
 
 from collections.abc import Iterator
 
@@ -7,14 +7,15 @@ import numpy as np
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
 from gpucts_cases import layouts
+from gpucts_cases.kits.shapes import without
 from gpucts_cases.segment_reduce import calls
 from gpucts_reference.segment_reduce.geometry import Array
 
 LIKE_DATA = ("data", "step")
 
 
-def _stretches(size: int) -> Iterator[slice]:
-    """Parts to leave out, longest first: at both ends, and everywhere once there are few."""
+def _parts_to_remove(size: int) -> Iterator[slice]:
+    """Yields slices, longest first. Where there would be over 16 of one length, only the two at the ends."""
     length = size
     while length > 1 or length == size == 1:
         length = -(-length // 2)
@@ -29,8 +30,8 @@ def _with_offsets(call: Call, offsets: Array) -> Call:
     return call | {name: index.astype(call[name].dtype) for name, index in forms.items() if name in call}
 
 
-def _sharing(call: Call, dim: int) -> list[str]:
-    """The arrays that have this dimension of the data, which is not the reduced one."""
+def _arrays_with_dimension(call: Call, dim: int) -> list[str]:
+    """Returns the names of the arrays that have this dimension of the data. It is not the reduced one."""
     return [
         n for n in calls.ARRAYS if n in call and (dim < calls.axis(call) or n not in ("lengths", "offsets"))
     ]
@@ -43,7 +44,7 @@ def _without_terms(call: Call, part: slice) -> Call:
 
 
 def _without_segments(call: Call, part: slice) -> Call:
-    """Their terms go too where all rows agree on which those are, and otherwise join a neighbour."""
+    """Removes segments. Their terms go too if all rows agree on them, and otherwise join a neighbour."""
     offsets, axis = calls.offsets(call), calls.axis(call)
     starts, stops = offsets[..., part.start], offsets[..., part.stop]
     if offsets.size and np.ptp(starts) == np.ptp(stops) == 0:
@@ -52,15 +53,18 @@ def _without_segments(call: Call, part: slice) -> Call:
     call = _with_offsets(
         call, np.delete(calls.offsets(call), slice(first, first + part.stop - part.start), -1)
     )
-    return call | ({"upstream": np.delete(call["upstream"], part, axis)} if "upstream" in call else {})
+    if "upstream" in call:
+        call["upstream"] = np.delete(call["upstream"], part, axis)
+    return call
 
 
 def _without_dimension(call: Call, dim: int) -> Call:
+    axis = calls.axis(call)
     smaller: Call = call | {
         "layouts": dict(call.get("layouts", {})),
-        "axis": calls.axis(call) - (dim < calls.axis(call)),
+        "axis": axis - 1 if dim < axis else axis,
     }
-    for name in _sharing(call, dim):
+    for name in _arrays_with_dimension(call, dim):
         smaller[name] = call[name].squeeze(dim)
         if layout := calls.layout(call, name):
             smaller["layouts"][name] = layout | {"strides": np.delete(layout["strides"], dim).tolist()}
@@ -73,16 +77,20 @@ def _smaller(call: Call) -> Iterator[Call]:
         if dim != axis and size == 1:
             yield _without_dimension(call, dim)
         elif dim != axis:
-            for part in _stretches(size):
-                yield call | {name: np.delete(call[name], part, dim) for name in _sharing(call, dim)}
-    yield from (_without_segments(call, part) for part in _stretches(calls.offsets(call).shape[-1] - 1))
-    yield from (_without_terms(call, part) for part in _stretches(shape[axis]))
+            for part in _parts_to_remove(size):
+                yield call | {
+                    name: np.delete(call[name], part, dim) for name in _arrays_with_dimension(call, dim)
+                }
+    yield from (_without_segments(call, part) for part in _parts_to_remove(calls.offsets(call).shape[-1] - 1))
+    yield from (_without_terms(call, part) for part in _parts_to_remove(shape[axis]))
 
 
 def fewer_options(call: Call, mismatch: Mismatch | None = None) -> Iterator[Call]:
-    """These leave an invalid call as invalid as it was."""
-    droppable = ["initial", "unsafe", "axis", *["lengths"] * ("offsets" in call)]
-    simpler = [{key: call[key] for key in call if key != dropped} for dropped in droppable if dropped in call]
+    """Yields calls with fewer options. An invalid call keeps its flaw."""
+    droppable = ["initial", "unsafe", "axis"]
+    if "offsets" in call:
+        droppable.append("lengths")
+    simpler = [without(call, key) for key in droppable if key in call]
     if call.get("axis", 0) < 0:
         simpler.append(call | {"axis": call["axis"] + call["data"].ndim})
     for name in ("lengths", "offsets"):
@@ -101,7 +109,7 @@ def _plainer_values(call: Call) -> Iterator[Call]:
     for name in ("upstream", "data"):
         if name in call:
             array = call[name]
-            for part in (slice(None), *_stretches(array.size)):
+            for part in (slice(None), *_parts_to_remove(array.size)):
                 old = array.ravel()[part]
                 for new in (np.ones_like(old), np.where(old < 0, -1, 1), np.rint(old)):
                     if not np.array_equal(old, new, equal_nan=True):
@@ -110,17 +118,16 @@ def _plainer_values(call: Call) -> Iterator[Call]:
                         yield call | {name: changed.reshape(array.shape)}
 
 
-def _fit_to_run(call: Call) -> bool:
+def _is_valid(call: Call) -> bool:
     fits = not any(layouts.misfit(call[name], layout) for name, layout in call.get("layouts", {}).items())
-    return fits and calls.flaw(call) == "none" and calls.is_contained(call)
+    return fits and calls.flaw(call) == "none" and calls.stays_in_our_buffers(call)
 
 
 def simpler(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     if "upstream" in call and mismatch.quantity == "output":
-        plain = {name: layout for name, layout in call.get("layouts", {}).items() if name != "upstream"}
-        yield {key: call[key] for key in call if key != "upstream"} | {"layouts": plain}
+        yield without(call, "upstream") | {"layouts": without(call.get("layouts", {}), "upstream")}
     for candidates in (_plainer_layouts, fewer_options, _smaller, _plainer_values):
-        yield from filter(_fit_to_run, candidates(call))
+        yield from filter(_is_valid, candidates(call))
 
 
 def fewer_tiles(call: Call, mismatch: Mismatch) -> Iterator[Call]:

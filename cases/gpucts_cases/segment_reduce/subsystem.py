@@ -1,4 +1,4 @@
-"""The properties of segment_reduce, and what a device must reach."""
+"""The properties of segment_reduce, and its subsystem."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 from gpucts.host import Call
 from gpucts.subsystem import Property, Shape, Subsystem
 from gpucts.workers import WorkerSpec
-from gpucts_cases.kits import modes, operators
+from gpucts_cases.kits import modes, operator_problems, operators
 from gpucts_cases.segment_reduce import calls, facts, judge, regimes, script, shrink
 from gpucts_reference.formats import FORMATS
 
@@ -22,30 +22,39 @@ _QUANTITIES = (
 )
 
 
-def _property(name: str, shape: type[Shape], simpler: Any, module: str = "special", **more: Any) -> Property:
-    """Its functions in the worker and in the judge are named after it."""
-    run, more = (
-        f"{__package__}.worker.{module}:run_{name}",
-        {"ask_cpu": True, "shape": shape, "script": script.write, **more},
+def _property(
+    name: str, shape: type[Shape], simpler: Any, module: str = "special", **options: Any
+) -> Property:
+    """Returns the property that runs `worker.MODULE.run_NAME` and checks it with `judge.NAME`."""
+    default = Property(
+        name,
+        run=f"{__package__}.worker.{module}:run_{name}",
+        judge=getattr(judge, name),
+        describe=calls.describe,
+        simpler=simpler,
+        facts=facts.of_call,
+        shape=shape,
+        ask_cpu=True,
+        script=script.write,
     )
-    return Property(name, run, getattr(judge, name), calls.describe, simpler, facts.of_call, **more)
+    return replace(default, **options)
 
 
 def _worker_for_tiles(call: Call) -> WorkerSpec:
-    """The data, their gradient, and less than as much again for the index and the outputs."""
+    """Asks for three times the data's size: for the data, the gradient, and the index and outputs."""
     data = call["data"].size * call["tiles"] * FORMATS[call["dtype"]].itemsize
     return WorkerSpec(exclusive=calls.is_huge(call), memory=3 * data)
 
 
-REDUCTION = modes.extended(_property("reduction", calls.VALID, shrink.simpler, "reduction"))
+REDUCTION = modes.with_modes(_property("reduction", calls.VALID, shrink.simpler, "reduction"))
 DIFFERENCES = _property("differences", calls.DIFFERENCES, shrink.simpler)
 FAULTING_FLAWS = ("offsets_outside", "offsets_fall", "negative_length", "index_on_cpu")
-"""A kernel that is handed one of these meets a device-side assert, or an address of the host."""
+"""A kernel that is given one of these hits a device-side assert, or reads a host address."""
 INVALID = replace(
-    modes.extended(_property("invalid", calls.INVALID, shrink.fewer_options, stateful=True)),
+    modes.with_modes(_property("invalid", calls.INVALID, shrink.fewer_options, stateful=True)),
     faulting=lambda call, backend: calls.flaw(call) in FAULTING_FLAWS,
 )
-FEATURE = modes.extended(_property("feature", calls.FEATURE, shrink.fewer_options))
+FEATURE = modes.with_modes(_property("feature", calls.FEATURE, shrink.fewer_options))
 TILED = _property("tiled", calls.TILED, shrink.fewer_tiles, worker=_worker_for_tiles, ask_cpu=False)
 
 _PROPERTIES = [REDUCTION, DIFFERENCES, INVALID, FEATURE, TILED]
@@ -57,5 +66,7 @@ SUBSYSTEM = Subsystem(
     facts.FACTS,
     features=_FEATURES,
     quantities=_QUANTITIES,
-    lane=modes.lane,
+    lane=modes.worker_group,
+    problems=operator_problems.PROBLEMS,
+    upgrade=operator_problems.UPGRADE,
 )

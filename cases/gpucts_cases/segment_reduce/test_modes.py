@@ -1,4 +1,4 @@
-"""The same calls, run as models run them."""
+"""segment_reduce in each mode, such as compiled, exported or in a CUDA graph."""
 
 from functools import partial
 
@@ -12,13 +12,13 @@ BY_SHAPE_OR_TYPE = ("unknown_reduction", "no_index", "float_index", "index_rank"
 
 @modes.each
 def test_mode(check: Check, mode: str) -> None:
-    """Results and gradients are right, or without data have eager's shape, dtype and strides."""
+    """Results and gradients are right in this mode. Meta and fake tensors match eager's metadata."""
     modes.search(check, REDUCTION, mode, valid.for_mode, valid.every_choice)
 
 
 @modes.each_without_data
 def test_traced_refusal(check: Check, mode: str) -> None:
-    """What eager refuses by shape or type alone is refused without data too."""
+    """What eager rejects for its shape or dtype is also rejected with meta and fake tensors."""
     check.needs(mode)
     for flaw in BY_SHAPE_OR_TYPE:
         invalid = special.SEEDS.map(partial(special.invalid, flaw=flaw, backend=check.device.backend))

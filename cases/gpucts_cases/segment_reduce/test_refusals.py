@@ -1,4 +1,4 @@
-"""Calls that torch must refuse, and calls that it may."""
+"""Invalid inputs, which torch must reject, and optional features, which it may reject."""
 
 import pytest
 
@@ -9,23 +9,24 @@ from gpucts_cases.segment_reduce.subsystem import FAULTING_FLAWS, FEATURE, INVAL
 from gpucts_reference.segment_reduce import IDENTITIES
 
 FLAWS = [
-    pytest.param(flaw, marks=[pytest.mark.faults_gpu] * (flaw in FAULTING_FLAWS)) for flaw in special.FLAWS
+    pytest.param(flaw, marks=[pytest.mark.faults_gpu] if flaw in FAULTING_FLAWS else [])
+    for flaw in special.FLAWS
 ]
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
 def test_invalid(check: Check, flaw: str) -> None:
-    """In safe mode, invalid input gets an exception, not a crash or a number."""
+    """Without `unsafe=True`, an invalid input raises an exception. It neither crashes nor returns numbers."""
     backend = check.device.backend
     if flaw == "index_on_cpu" and backend == "cpu":
-        pytest.skip("needs two devices")
+        pytest.skip("this needs the data on a GPU and the index on the CPU")
     if flaw == "lengths_wrap" and backend != "cpu":
-        pytest.skip("could send a pointer far outside our buffers, so it runs on the CPU only")
+        pytest.skip("this input could make a kernel read far out of bounds, so it runs only on the CPU")
     check(INVALID, special.SEEDS.map(lambda seed: special.invalid(seed, flaw, backend)), Examples(40, 150))
 
 
 @pytest.mark.parametrize("feature", calls.FEATURES)
 def test_unsupported(check: Check, feature: str) -> None:
-    """What torch does not support today is refused cleanly, or else right."""
+    """A feature that torch lacks today either raises a clear error or gives the right values."""
     for reduce in IDENTITIES:
         check(FEATURE, special.features(feature, reduce), Examples(3, 20))

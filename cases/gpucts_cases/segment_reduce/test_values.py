@@ -1,4 +1,4 @@
-"""Valid calls: results and gradients are right, inputs are left alone, and everything repeats."""
+"""Valid inputs: results and gradients are right and repeatable, and the inputs stay unchanged."""
 
 from functools import partial
 
@@ -15,14 +15,14 @@ each_reduction = pytest.mark.parametrize("reduce", IDENTITIES)
 each_dtype = pytest.mark.parametrize("dtype", FORMATS)
 
 MIXED = valid.recipes(12, 100, 1000, 5000)
-LARGE = valid.recipes(500_000, kinds=(*values.SHARP, "one_special"))
+LARGE = valid.recipes(500_000, kinds=(*values.TIGHTLY_CHECKED, "one_special"))
 
 
 def search(check: Check, reduce: str, dtype: str, backward: bool, large: Examples) -> None:
     expand = partial(valid.expand, reduce=reduce, dtype=dtype, backward=backward)
     fixed = valid.fixed(reduce, dtype, backward, check.profile)
     if check.profile == "smoke" and check.device.backend != "cpu":
-        # Repeats wait for the card, which all processes share, so only every fourth call has them.
+        # Repetitions wait for the GPU, which all processes share, so only every fourth input is repeated.
         fixed = (call | {"once": True} if number % 4 else call for number, call in enumerate(fixed))
     check(REDUCTION, MIXED.map(expand), Examples(15, 300, 150), fixed=fixed)
     if check.profile == "nightly":
@@ -52,7 +52,7 @@ def test_finite_differences(check: Check, reduce: str) -> None:
 
 
 def test_tiled(check: Check) -> None:
-    """Millions of elements and segments, made on the device from one tile, give that tile's results."""
+    """A tensor of millions of elements, made by repeating one tile, gives that tile's results throughout."""
     check(TILED, fixed=special.tiled(2**21 if check.profile == "smoke" else 2**25, "float32"))
 
 
@@ -60,5 +60,5 @@ def test_past_int32(check: Check) -> None:
     """A tensor of more than 2^31 elements is indexed without overflow."""
     check.needs(HUGE)
     if check.profile == "smoke":
-        pytest.skip("needs 12 GiB of the card's memory, so it runs in the nightly profile")
+        pytest.skip("this needs 12 GiB of GPU memory, so it runs only in the nightly profile")
     check(TILED, fixed=special.tiled(2**31 + 2**20, "bfloat16"))

@@ -1,4 +1,4 @@
-"""The shape of a call, and how it is shown."""
+"""The keys of the toolchain's calls, their validation, and how a call is described."""
 
 from gpucts.host import Call
 from gpucts.verdict import show_number
@@ -14,7 +14,7 @@ DOMAINS = {
     "from_float16": (range(2**16),),
     "from_bfloat16": (range(2**16),),
 }
-"""The x and y of the kernels that take whole numbers."""
+"""The ranges of x and y, for the kernels that take integers."""
 
 _SHOWN = 4
 
@@ -44,5 +44,6 @@ def describe(call: Call) -> str:
     columns = [
         f"{name} [{', '.join(map(show_number, call[name][:_SHOWN]))}]" for name in "xy" if name in call
     ]
-    more = f"  and {count - _SHOWN} more" * (count > _SHOWN)
-    return f"runtime-compiled {call['kernel']}, {call['dtype']}\n{'  '.join(columns)}{more}"
+    if count > _SHOWN:
+        columns.append(f"and {count - _SHOWN} more")
+    return f"runtime-compiled {call['kernel']}, {call['dtype']}\n{'  '.join(columns)}"

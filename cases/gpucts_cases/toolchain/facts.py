@@ -1,14 +1,14 @@
-"""The vocabulary of known.toml."""
+"""The facts that the toolchain's known defects can ask about."""
 
 from gpucts.host import Call
 from gpucts.regions import Fact, Facts
 
 FACTS = {
     "kernel": Fact(str, "the construct, conversion or math function"),
-    "dtype": Fact(str, "the precision in which it runs"),
-    "architecture": Fact(str, "the target of a compile-only call"),
+    "dtype": Fact(str, "the dtype in which the kernel runs"),
+    "architecture": Fact(str, "the GPU architecture, if the kernel is only compiled"),
     "x": Fact(float, "an element's first argument"),
-    "y": Fact(float, "its second"),
+    "y": Fact(float, "an element's second argument"),
 }
 
 

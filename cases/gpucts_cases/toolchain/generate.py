@@ -1,4 +1,4 @@
-"""Calls for each kind of kernel. The small domains are covered whole."""
+"""Generates the inputs of each kind of kernel. Small domains are covered exhaustively."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from gpucts_reference.formats import FORMATS, Format
 from gpucts_reference.interval import Floats
 
 POINTS = 16383
-"""No multiple of a block, so the last one is partly idle."""
+"""It is not a multiple of the block size, so the last block is partly idle."""
 Rng = np.random.Generator
 
 
@@ -28,13 +28,13 @@ def whole_domain(construct: str, dtype: str) -> Call:
 
 
 def every_16_bit_value(conversion: str) -> Iterator[Call]:
-    """For narrowing, also each tie between two values and the float32 on either side of it."""
-    direction, short = conversion.split("_")
+    """Yields every 16-bit value. For narrowing, also each rounding tie and its two float32 neighbours."""
+    direction, dtype = conversion.split("_")
     if direction == "from":
         yield _call(conversion, "float32", np.arange(2**16))
         return
-    values = value_of(np.arange(2**16), short)
-    steps = np.append(np.unique(np.abs(values[np.isfinite(values)])), 2 * 2.0 ** FORMATS[short].max_exponent)
+    values = value_of(np.arange(2**16), dtype)
+    steps = np.append(np.unique(np.abs(values[np.isfinite(values)])), 2 * 2.0 ** FORMATS[dtype].max_exponent)
     ties = np.outer([1, -1], (steps[:-1] + steps[1:]) / 2).ravel().astype(np.float32)
     for x in (values, ties, np.nextafter(ties, np.float32(0)), np.nextafter(ties, np.float32(np.inf) * ties)):
         yield _call(conversion, "float32", x)
@@ -44,33 +44,33 @@ def _signs(rng: Rng) -> Floats:
     return rng.choice([-1.0, 1.0], POINTS)
 
 
-def _any_size(rng: Rng, form: Format) -> Floats:
-    exponents = rng.integers(1 - form.max_exponent - form.precision, form.max_exponent + 1, POINTS)
+def _any_size(rng: Rng, fmt: Format) -> Floats:
+    exponents = rng.integers(1 - fmt.max_exponent - fmt.precision, fmt.max_exponent + 1, POINTS)
     return np.ldexp(rng.uniform(1, 2, POINTS) * _signs(rng), exponents)
 
 
-def _small(rng: Rng, form: Format) -> Floats:
-    return 2 ** rng.uniform(-form.precision - 4, 0, POINTS) * _signs(rng)
+def _small(rng: Rng, fmt: Format) -> Floats:
+    return 2 ** rng.uniform(-fmt.precision - 4, 0, POINTS) * _signs(rng)
 
 
-SPREADS: dict[str, Callable[[Rng, Format], Floats]] = {
-    "moderate": lambda rng, form: rng.uniform(-8, 30, POINTS),  # all of erfc's range
+DISTRIBUTIONS: dict[str, Callable[[Rng, Format], Floats]] = {
+    "moderate": lambda rng, fmt: rng.uniform(-8, 30, POINTS),  # all of erfc's range
     "any_size": _any_size,
     "near_zero": _small,
-    "near_integers": lambda rng, form: rng.choice([-1, 1, 2], POINTS) + _small(rng, form),  # zeros and poles
-    "range_of_exp": lambda rng, form: rng.uniform(-1.25, 1.05, POINTS) * np.log(form.largest),
+    "near_integers": lambda rng, fmt: rng.choice([-1, 1, 2], POINTS) + _small(rng, fmt),  # zeros and poles
+    "range_of_exp": lambda rng, fmt: rng.uniform(-1.25, 1.05, POINTS) * np.log(fmt.largest),
 }
 
 
-def points(kernel: str, dtype: str, spread: str, seed: int) -> Call:
-    rng, form = np.random.default_rng(seed), FORMATS[dtype]
-    x = form.round(SPREADS[spread](rng, form)).astype(np.float64)
+def points(kernel: str, dtype: str, distribution: str, seed: int) -> Call:
+    rng, fmt = np.random.default_rng(seed), FORMATS[dtype]
+    x = fmt.round(DISTRIBUTIONS[distribution](rng, fmt)).astype(np.float64)
     if kernel != "pow":
         # For these three, negative arguments are left to the special values.
         return _call(kernel, dtype, np.abs(x) if kernel in ("log", "sqrt", "lgamma") else x)
     with np.errstate(all="ignore"):
         # Exponents that spread the results over the whole range, and the small ones of everyday use.
-        y = SPREADS["range_of_exp"](rng, form) / np.log(np.abs(x))
+        y = DISTRIBUTIONS["range_of_exp"](rng, fmt) / np.log(np.abs(x))
         y = np.where(rng.random(POINTS) < 0.75, y, rng.integers(-8, 9, POINTS) / 2)
         return _call(kernel, dtype, x, np.where(x < 0, np.rint(y), y))
 
@@ -84,5 +84,5 @@ def special_values(kernel: str, dtype: str) -> Call:
 
 def random_points(kernel: str, dtype: str) -> st.SearchStrategy[Call]:
     return st.builds(
-        points, st.just(kernel), st.just(dtype), st.sampled_from([*SPREADS]), st.integers(0, 2**32)
+        points, st.just(kernel), st.just(dtype), st.sampled_from([*DISTRIBUTIONS]), st.integers(0, 2**32)
     )

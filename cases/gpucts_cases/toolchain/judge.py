@@ -1,4 +1,4 @@
-"""What each kernel must return. Only the math functions have a tolerance."""
+"""Checks what each kernel returned. The math functions have a tolerance, and all else must be exact."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,30 +10,34 @@ from gpucts_reference import elementary
 from gpucts_reference.formats import FORMATS, Format
 from gpucts_reference.interval import Floats, Interval
 
-REGIMES = ("subnormal argument", "subnormal result", "overflow", "invalid argument")
+COVERAGE_GOALS = ("subnormal argument", "subnormal result", "overflow", "invalid argument")
 
 
-def value_of(bits: ArrayLike, short: str) -> Floats:
-    """The float16 or bfloat16 values with these bits."""
+def value_of(bits: ArrayLike, dtype: str) -> Floats:
+    """Returns the float16 or bfloat16 values that have these bits."""
     words = np.asarray(bits, np.uint32)
     with np.errstate(invalid="ignore"):
-        values = words.astype(np.uint16).view(np.float16) if short == "float16" else (words << 16).view("f4")
+        values = words.astype(np.uint16).view(np.float16) if dtype == "float16" else (words << 16).view("f4")
         return values.astype(np.float64)
 
 
 def values(call: Call, observation: Observation, verdict: Verdict) -> None:
-    kernel, form = call["kernel"], FORMATS[call["dtype"]]
-    inputs = {name: form.round(call[name]).astype(np.float64) for name in "xy" if name in call}
+    kernel, fmt = call["kernel"], FORMATS[call["dtype"]]
+    inputs = {name: fmt.round(call[name]).astype(np.float64) for name in "xy" if name in call}
     x, got = inputs["x"], observation["result"]
-    allowed = _allowed(kernel, observation["backend"], form, x, inputs.get("y", np.zeros_like(x)))
+    allowed = _allowed(kernel, observation["backend"], fmt, x, inputs.get("y", np.zeros_like(x)))
     if kernel.startswith("to_"):
         got = value_of(got, kernel.removeprefix("to_"))
-    judged = verdict.within("result", got, allowed, inputs, inputs=inputs)
+    checked = verdict.within("result", got, allowed, inputs, inputs=inputs)
     if kernel in MATH_FUNCTIONS:
-        subnormal = [(v != 0) & (np.abs(v) < form.smallest_normal) for v in (x, allowed.value)]
-        overflow = np.isinf(allowed.value) & np.isfinite(x) & (x > 1)
-        for regime, reached in zip(REGIMES, (*subnormal, overflow, allowed.nan & ~np.isnan(x)), strict=True):
-            verdict.reach(regime, int(np.count_nonzero(reached & judged)))
+        goals = {
+            "subnormal argument": (x != 0) & (np.abs(x) < fmt.smallest_normal),
+            "subnormal result": (allowed.value != 0) & (np.abs(allowed.value) < fmt.smallest_normal),
+            "overflow": np.isinf(allowed.value) & np.isfinite(x) & (x > 1),
+            "invalid argument": allowed.nan & ~np.isnan(x),
+        }
+        for goal, reached in goals.items():
+            verdict.reach(goal, int(np.count_nonzero(reached & checked)))
 
 
 def code_object(call: Call, observation: Observation, verdict: Verdict) -> None:
@@ -42,19 +46,20 @@ def code_object(call: Call, observation: Observation, verdict: Verdict) -> None:
     verdict.count(1, "modules compiled only")
 
 
-def _allowed(kernel: str, backend: str, form: Format, x: Floats, y: Floats) -> Interval:
+def _allowed(kernel: str, backend: str, fmt: Format, x: Floats, y: Floats) -> Interval:
     if kernel in MATH_FUNCTIONS:
-        return elementary.allowed(kernel, backend, form, *((x, y) if kernel == "pow" else (x,)))
+        return elementary.allowed(kernel, backend, fmt, *((x, y) if kernel == "pow" else (x,)))
     if kernel.startswith("to_"):
         return Interval.exactly(FORMATS[kernel.removeprefix("to_")].round(x))
     if kernel.startswith("from_"):
         return Interval.exactly(value_of(x, kernel.removeprefix("from_")))
-    return Interval.exactly(form.round(_construct(kernel, form, x, y)))
+    return Interval.exactly(fmt.round(_construct(kernel, fmt, x, y)))
 
 
-def _construct(kernel: str, form: Format, x: Floats, y: Floats) -> ArrayLike:
+def _construct(kernel: str, fmt: Format, x: Floats, y: Floats) -> ArrayLike:
+    """Computes in NumPy what a kernel of `kernels.CONSTRUCTS` returns."""
     if kernel == "static_scalars":
-        return np.select([x < 0, x >= 20], [form.eps, 1 / 3], 0.5**x)
+        return np.select([x < 0, x >= 20], [fmt.eps, 1 / 3], 0.5**x)
     if kernel == "const_pointers":
         terms = [np.where((y >= 2) & (number == 5), x, number) for number in range(1, 10)]
         return sum(term * x ** np.where(y % 2, place, 8 - place) for place, term in enumerate(terms))

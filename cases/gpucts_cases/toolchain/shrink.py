@@ -1,4 +1,4 @@
-"""Simpler calls."""
+"""Shrinks a failing call to fewer points."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from gpucts.verdict import Mismatch
 
 
 def fewer_points(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    """The wrong element alone or, if its place matters, all up to it."""
+    """Yields the wrong element alone and, in case its position matters, all elements up to it."""
     (wrong,) = mismatch.index or (0,)
     for start in dict.fromkeys((wrong, 0)):
         if wrong + 1 - start < len(call["x"]):

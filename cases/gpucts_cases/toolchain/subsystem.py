@@ -17,19 +17,21 @@ COMPILES = _property("compiles", compile_for_amd, judge.code_object, shape=calls
 
 
 def survey(device: Device, probe: Prober) -> Support:
-    has_card = device.backend != "cpu" and not device.stand_in
+    has_gpu = device.backend != "cpu" and not device.stand_in
     backend = "cuda" if device.backend == "cuda" else "rocm"
-    if backend == "cuda" and not has_card:
-        return Support("kernels do not run on a stand-in, and only hiprtc is checked without a card")
+    if backend == "cuda" and not has_gpu:
+        return Support("kernels do not run on a stand-in, and only hiprtc is checked without a GPU")
     try:
         findings = probe(identify, {"backend": backend})
     except Unsupported as reason:
-        return Support(str(reason) if has_card else f"there is no card, and {reason}")
-    if has_card:
-        cannot = {"compile-only": "not needed, as the kernels run on this card"}
-        return Support(cannot=cannot, findings=findings, regimes=judge.REGIMES)
-    stand_in = f"compile-only ({device.stand_in or 'no card'})"
-    return Support(cannot={"kernels": "no card is there to run them"}, stand_in=stand_in, findings=findings)
+        return Support(str(reason) if has_gpu else f"there is no GPU, and {reason}")
+    if has_gpu:
+        cannot = {"compile-only": "the kernels run on this GPU, so compiling them alone is not needed"}
+        return Support(cannot=cannot, findings=findings, regimes=judge.COVERAGE_GOALS)
+    stand_in = f"compile-only ({device.stand_in or 'no GPU'})"
+    return Support(
+        cannot={"kernels": "there is no GPU to run the kernels on"}, stand_in=stand_in, findings=findings
+    )
 
 
 _PROPERTIES, _FEATURES = [VALUES, COMPILES], ["kernels", "compile-only"]

@@ -1,3 +1,5 @@
+"""Kernels built by NVRTC or hiprtc give the right results."""
+
 import pytest
 
 from gpucts.check import Check, Examples
@@ -29,14 +31,14 @@ def test_conversion(check: Check, kernel: str) -> None:
 def test_math(check: Check, kernel: str, dtype: str) -> None:
     """The device's math function stays within the error that its vendor documents."""
     check.needs("kernels")
-    spreads = [generate.points(kernel, dtype, spread, 0) for spread in generate.SPREADS]
-    fixed = [generate.special_values(kernel, dtype), *spreads]
+    sampled = [generate.points(kernel, dtype, distribution, 0) for distribution in generate.DISTRIBUTIONS]
+    fixed = [generate.special_values(kernel, dtype), *sampled]
     check(VALUES, generate.random_points(kernel, dtype), Examples(smoke=3, nightly=120), fixed=fixed)
 
 
 @pytest.mark.parametrize("group", GROUPS)
 @pytest.mark.parametrize("architecture", ["gfx90a", "gfx942"])
 def test_compile_only(check: Check, architecture: str, group: str) -> None:
-    """Without a card, hiprtc turns each kernel into a code object for the architecture asked for."""
+    """Without a GPU, hiprtc turns each kernel into a code object for the architecture asked for."""
     check.needs("compile-only")
     check(COMPILES, fixed=[{"kernel": kernel, "architecture": architecture} for kernel in GROUPS[group]])

@@ -15,7 +15,7 @@ _BLOCK = 8192
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Everything known about some points. All arrays have one shape."""
+    """P, Q and the density at some points. All arrays have the same shape."""
 
     a: Floats
     x: Floats
@@ -24,9 +24,9 @@ class Evaluation:
     p: Floats
     q: Floats
     density: Floats
-    """∂P/∂x. NaN where P is, and its limit from inside at the ends."""
+    """∂P/∂x. It is NaN where P is NaN, and the one-sided limit at the ends of the domain."""
     log_density: Floats
-    """Keeps its meaning where the density underflows. Regular points only."""
+    """The logarithm of the density, accurate even where that underflows. For regular points only."""
     slope: Floats
     """x·density/min(P, Q), also where both underflow. Regular points only."""
 
@@ -61,6 +61,7 @@ def _conventions(a: Floats, x: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _regular(a: Floats, x: Floats) -> tuple[Floats, ...]:
+    """Returns P, Q, the density, its logarithm and the slope, for positive finite arguments."""
     exponent, scale = prefactor(a, x)
     scale *= a
     # Far below float64's range nothing but the logarithm is used, and underflow is slow in long double.

@@ -1,4 +1,4 @@
-"""The results that a device may give for P, Q and d/dx. docs/tolerances.md derives the tolerances."""
+"""The results that a device may give for P, Q and their derivative in x."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,11 +22,12 @@ class Allowed:
 
     @property
     def unit(self) -> float:
+        """The relative error allowed in each argument and in the result."""
         return ROUNDINGS * self.format.accumulator.eps
 
     @cached_property
     def tail_condition(self) -> Floats:
-        """(|x ∂f/∂x| + |a ∂f/∂a|)/f for the smaller tail f. The second term is an estimate."""
+        """The condition number (|x ∂f/∂x| + |a ∂f/∂a|)/f of the smaller tail f. Its a term is estimated."""
         a, x = self.at.a, self.at.x
         with np.errstate(all="ignore"):
             # |a ∂f/∂a| over |x ∂f/∂x|, joined from its limits for large a and for small a.
@@ -38,7 +39,7 @@ class Allowed:
 
     @cached_property
     def density_condition(self) -> Floats:
-        """The same for the density, with ψ(a) taken as ln(a + ½) − 1/a."""
+        """The condition number of the density, with ψ(a) approximated by ln(a + ½) − 1/a."""
         a, x = self.at.a, self.at.x
         with np.errstate(all="ignore"):
             log_ratio = np.where(
@@ -55,7 +56,7 @@ class Allowed:
             return _drift(np.minimum(at.p, at.q), log_tail, self.unit * self.tail_condition)
 
     def probability(self, upper: bool) -> Interval:
-        """Q if `upper`, else P. One tail falls by what the other rises."""
+        """Returns the interval of Q if `upper`, else of P. Either may fall by as much as the other rises."""
         value, other = (self.at.q, self.at.p) if upper else (self.at.p, self.at.q)
         fall, rise = self._tail_drift
         smaller = value <= other
@@ -65,18 +66,16 @@ class Allowed:
         )
 
     def gradient(self, upstream: Floats) -> Interval:
-        """upstream · ∂P/∂x, for a finite upstream. Negate it for Q."""
+        """Returns the interval of upstream · ∂P/∂x, for a finite upstream. For Q, negate `upstream`."""
         return self.drifted_gradient(upstream, self.unit * self.density_condition, self.format.accumulator)
 
     def drifted_gradient(self, upstream: Floats, share: Floats, held_in: Format) -> Interval:
-        """The same if ln(density) may be off by `share`, and the density has the range of `held_in`."""
+        """Like `gradient`, if ln(density) is off by up to `share` and the density is kept in `held_in`."""
         at = self.at
         floor = max(held_in.accumulator.smallest_normal, held_in.smallest_subnormal)
         with np.errstate(all="ignore"):
-            density, size = (
-                np.where(at.regular, np.minimum(at.density, _LARGEST), at.density),
-                np.abs(upstream),
-            )
+            density = np.where(at.regular, np.minimum(at.density, _LARGEST), at.density)
+            size = np.abs(upstream)
             fall, rise = _drift(density, at.log_density, share)
             # The density may underflow or overflow before it is multiplied.
             overflows = density + rise >= held_in.largest * (1 - self.unit)
@@ -89,9 +88,9 @@ class Allowed:
                 self._weak(density, rise),
             )
         # Autograd promises nothing outside a function's domain.
-        free = np.isnan(at.p) & ~np.isnan(at.a) & ~np.isnan(at.x)
+        outside_domain = np.isnan(at.p) & ~np.isnan(at.a) & ~np.isnan(at.x)
         nan = found.nan | (at.regular & overflows & (upstream == 0))
-        return replace(found, nan=nan).or_anything(free)
+        return replace(found, nan=nan).or_anything(outside_domain)
 
     def _weak(self, value: Floats, rise: Floats) -> Bools:
         limit = np.maximum(WEAK_ABOVE * value, self.format.accumulator.smallest_normal)
@@ -99,7 +98,7 @@ class Allowed:
 
     @np.errstate(all="ignore")
     def _around(self, value: Floats, below: Floats, above: Floats, weak: Bools) -> Interval:
-        """Adds the roundings of the result itself and the underflow floor to a drift."""
+        """Allows `below` and `above` around `value`, plus the result's own rounding and underflow."""
         margin = self.unit * np.abs(value) + self.format.accumulator.smallest_normal
         return self.stored(
             Interval(value, value - below - margin, value + above + margin, np.isnan(value), weak)
@@ -107,20 +106,20 @@ class Allowed:
 
     @np.errstate(all="ignore")
     def stored(self, computed: Interval) -> Interval:
-        """What a result may become when it is stored in the format. Conventions stay exact."""
+        """Widens an interval by the rounding to the format. Results at special points stay exact."""
         low, high = computed.low, computed.high
         if self.format is not self.format.accumulator:
-            low, high = low - self._half_step(low), high + self._half_step(high)
+            low, high = low - self._half_ulp(low), high + self._half_ulp(high)
         low, high = (np.where(self.at.regular, bound, computed.value) for bound in (low, high))
         low = np.where(low < -self.format.largest, -np.inf, low)
         return replace(computed, low=low, high=np.where(high > self.format.largest, np.inf, high))
 
-    def _half_step(self, value: Floats) -> Floats:
+    def _half_ulp(self, value: Floats) -> Floats:
         exponent = np.frexp(np.maximum(np.abs(value), self.format.smallest_normal))[1]
         return np.asarray(np.ldexp(self.format.eps / 4, exponent))
 
 
 def _drift(value: Floats, log_value: Floats, share: Floats) -> tuple[Floats, Floats]:
-    """How far a value falls and rises when its logarithm moves by `share`, even from below underflow."""
+    """Returns how far a value, even an underflowed one, can fall and rise if its log moves by `share`."""
     loss = -np.expm1(-share)
     return value * loss, np.exp(log_value + share) * loss

@@ -11,14 +11,14 @@ _SHIFT = 20
 
 @np.errstate(all="ignore")
 def in_x(a: Array, x: Array) -> Array:
-    """At x = 0, its limit from inside."""
+    """Returns the density's derivative in x. At x = 0 it is the one-sided limit."""
     at_origin = np.select([a < 1, a == 1, a < 2, a == 2], [-np.inf, -1, np.inf, 1], 0)
     return _times_density(a, x, (a - 1) / x - 1, np.where((x == 0) & (a > 0), at_origin, 0))
 
 
 @np.errstate(all="ignore")
 def in_a(a: Array, x: Array) -> Array:
-    """At a = 0 and at x = 0, its limit from inside."""
+    """Returns the density's derivative in a. At a = 0 and at x = 0 it is the one-sided limit."""
     z = a + _SHIFT
     series = np.log(z) - 1 / (2 * z) - np.polyval(_BERNOULLI / range(12, 0, -2), 1 / z**2) / z**2
     digamma = series - sum(1 / (a + step) for step in range(_SHIFT))

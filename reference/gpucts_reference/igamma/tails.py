@@ -1,7 +1,7 @@
-"""One tail of the gamma distribution divided by the prefactor x^a e^-x / Γ(a + 1), four ways.
+"""Four methods to compute one tail of the gamma distribution, divided by the prefactor x^a e^-x / Γ(a + 1).
 
-Each way takes a fixed number of steps, summed from the small end, so cost does not grow with a and rounding
-errors do not pile up. docs/igamma.md says which serves where.
+Each takes a fixed number of steps and adds the smallest terms first, so the cost does not grow with a and
+rounding errors do not pile up. __init__.py chooses the method for each point.
 """
 
 import numpy as np

@@ -21,15 +21,15 @@ def offsets_of(lengths: Array) -> Array:
     return offsets
 
 
-def _each(change: Callable[[Array], Array], interval: Interval) -> Interval:
+def _map_arrays(change: Callable[[Array], Array], interval: Interval) -> Interval:
     return Interval(*map(change, (interval.value, interval.low, interval.high, interval.nan, interval.weak)))
 
 
 class Reduction:
-    """One call. `data` and `initial` hold values of `fmt`; the last axis of `offsets` is the one reduced.
+    """The reference for one call of segment_reduce.
 
-    Arithmetic is expected in `fmt.accumulator`. Another `working` format gives what a kernel that computes
-    in that one may return.
+    `data` and `initial` hold values of `fmt`. The reduced axis is the last axis of `offsets`. A right kernel
+    computes in `fmt.accumulator`; pass another `working` format to model a kernel that computes in that.
     """
 
     def __init__(
@@ -57,17 +57,20 @@ class Reduction:
                 np.where(empty, np.nan, v) for v in (allowed.value, allowed.low, allowed.high)
             )
             allowed = replace(allowed, value=value, low=low, high=high, nan=allowed.nan | empty)
-        return _each(self.segments.as_output, allowed)
+        return _map_arrays(self.segments.as_output, allowed)
 
     @np.errstate(all="ignore")
     def mean_of_total(self, working: Format) -> Interval:
-        """The means if a sum in `working` is rounded to `fmt`, then divided by a count that may be too."""
+        """Models a mean whose sum is computed in `working`, rounded to `fmt`, and then divided.
+
+        The count may be rounded to `fmt` too.
+        """
         fmt, count = self.fmt, np.maximum(self.segments.lengths, 1)
         total = sums(self.segments, self.terms, self.start, fmt, working, mean=False)
         lows, highs = np.stack([quotient(total.low, total.high, count, f) for f in (fmt, fmt.accumulator)], 1)
         low, high = (rounded(bound, fmt.accumulator, fmt) for bound in (np.fmin(*lows), np.fmax(*highs)))
         nan = total.nan | (np.isinf(fmt.round(count)) & (np.isinf(total.low) | np.isinf(total.high)))
-        return _each(self.segments.as_output, Interval(total.value / count, low, high, nan, total.weak))
+        return _map_arrays(self.segments.as_output, Interval(total.value / count, low, high, nan, total.weak))
 
     def gradient(self, upstream: Array, working: Format | None = None) -> Interval:
         working = working or self.fmt.accumulator
@@ -80,21 +83,23 @@ class Reduction:
                 allowed = whole.without(self.segments, self._factors).allowed(self.fmt, working, roundings)
             else:
                 totals = self.segments.totals(upstream).astype(np.float64)
-                allowed = _each(self.segments.spread, shares(totals, self.sharers, self.fmt, working))
+                allowed = _map_arrays(
+                    self.segments.spread, shares(totals, self.gradient_divisors, self.fmt, working)
+                )
                 if self.name in ("max", "min"):
-                    allowed = _each(lambda array: np.where(self.winners, array, False), allowed)
-        return _each(self.segments.as_data, allowed)
+                    allowed = _map_arrays(lambda array: np.where(self.is_extreme, array, False), allowed)
+        return _map_arrays(self.segments.as_data, allowed)
 
     @cached_property
-    def winners(self) -> Array:
-        """The terms that max or min chose: its NaNs, or else those equal to the result."""
+    def is_extreme(self) -> Array:
+        """Marks the terms that max or min chose: the NaNs, or else those equal to the result."""
         return np.asarray(np.isnan(self.terms) | (self.terms == self.segments.spread(self._extremes)))
 
     @cached_property
-    def sharers(self) -> Array:
-        """What each segment's upstream gradient is divided by."""
+    def gradient_divisors(self) -> Array:
+        """What each segment's upstream gradient is divided by: its ties, its length, or 1."""
         if self.name in ("max", "min"):
-            return np.maximum(self.segments.add(self.winners, np.int64), 1)
+            return np.maximum(self.segments.add(self.is_extreme, np.int64), 1)
         lengths = self.segments.lengths
         return np.maximum(lengths, 1) if self.name == "mean" else np.ones_like(lengths)
 

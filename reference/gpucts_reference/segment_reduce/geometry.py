@@ -1,4 +1,4 @@
-"""Any segmented tensor as one flat run of terms, cut into one piece per output element."""
+"""Flattens a segmented tensor into one vector of terms, with one piece for each output element."""
 
 import math
 from typing import Any
@@ -65,5 +65,5 @@ class Segments:
         return self.reduce(np.add, terms, 0, dtype) if terms.any() else np.zeros(self.lengths.shape, dtype)
 
     def spread(self, totals: Array) -> Array:
-        """For each term, the total of its segment."""
+        """Repeats each segment's total once for each of its terms."""
         return np.repeat(totals, self.lengths)

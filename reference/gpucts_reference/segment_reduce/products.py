@@ -1,4 +1,4 @@
-"""What a product may come to, in any order of evaluation. docs/tolerances.md has the derivation."""
+"""The results that a product may have, in any order of evaluation."""
 
 import math
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Products:
 
     @classmethod
     def of(cls, factors: Array, fmt: Format) -> "Products":
-        """Each factor as a product of its own."""
+        """Makes each factor a product of its own."""
         size = np.where(np.isfinite(factors) & (factors != 0), np.abs(factors), 1)
         log = np.log2(size)
         # These exponents keep the product of any run of neighbouring mantissas between 1/2 and 2.
@@ -62,19 +62,19 @@ class Products:
         return type(self)(self.mantissa * other.mantissa, tallies)
 
     def without(self, segments: Segments, factors: "Products") -> "Products":
-        """For each factor, the product of the others in its segment."""
+        """Returns, for each factor, the product of the others in its segment."""
         tallies = {
             name: segments.spread(tally) - factors.tallies[name] for name, tally in self.tallies.items()
         }
         return type(self)(segments.spread(self.mantissa) / factors.mantissa, tallies)
 
     def roundings(self, working: Format) -> Array:
-        """How many multiplications can round, underflow aside."""
+        """Returns how many multiplications can round, not counting underflow."""
         exact = self.tallies["bits"] < working.precision - LOG_SLACK
         return np.where(exact, 0, self.tallies["odd"] - 1)
 
     def leaves_range(self, working: Format, roundings: Array) -> tuple[Array, Array]:
-        """Where some order of evaluation may overflow, and where one may underflow."""
+        """Returns where some order of evaluation may overflow, and where one may underflow."""
         drift = LOG_SLACK + 2 * roundoff(working) * roundings
         several = self.tallies["scalings"] > 1
         overflows = self.tallies["rise"] + drift > math.log2(working.largest)
@@ -103,8 +103,11 @@ class Products:
         zero, infinite, undefined = tally["zeros"] > 0, tally["infinities"] > 0, tally["nans"] > 0
         nan = undefined | ((infinite | overflows) & (zero | (drift + lost >= 1) & underflows))
         undefined |= zero & infinite
-        special, settled = np.where(undefined, np.nan, np.where(zero, 0, np.inf)), undefined | zero | infinite
-        value, least, most = (np.where(settled, special, bound) for bound in (value, least, most))
+        special, is_special = (
+            np.where(undefined, np.nan, np.where(zero, 0, np.inf)),
+            undefined | zero | infinite,
+        )
+        value, least, most = (np.where(is_special, special, bound) for bound in (value, least, most))
         least, most = rounded(least, working, fmt), rounded(most, working, fmt)
 
         weak = most - least > WEAK * least + fmt.smallest_normal

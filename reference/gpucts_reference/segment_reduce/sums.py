@@ -1,4 +1,4 @@
-"""What a sum or a mean may come to, in any order of evaluation. docs/tolerances.md has the derivation."""
+"""The results that a sum or a mean may have, in any order of evaluation."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from gpucts_reference.interval import Interval
 from gpucts_reference.segment_reduce.geometry import Array, Segments
 
 WEAK = 0.25
-"""An interval wider than this share of its scale says next to nothing."""
+"""A check is weak if its interval is wider than this fraction of the terms' total magnitude."""
 
 
 def wide_type(fmt: Format) -> type[np.floating[Any]]:
@@ -18,17 +18,17 @@ def wide_type(fmt: Format) -> type[np.floating[Any]]:
 
 
 def roundoff(working: Format) -> float:
-    """The relative error of one operation of the device, plus that of four of the reference."""
+    """Returns the relative error of one operation on the device, plus that of four in the reference."""
     return working.eps / 2 + 2 * float(np.finfo(wide_type(working)).eps)
 
 
 def rounded(values: Array, working: Format, fmt: Format) -> Array:
-    """Rounding never changes an order, so a bound that is rounded like the result is still a bound."""
+    """Rounds a bound as the result is rounded. Rounding is monotonic, so it is still a bound."""
     return np.asarray(fmt.round(working.round(values) if working != fmt else values), np.float64)
 
 
 def quotient(low: Array, high: Array, count: Array, working: Format) -> tuple[Array, Array]:
-    """Bounds for a division by `count`, which may first be converted to `working`, and inverted."""
+    """Returns bounds for a division by `count`, which the kernel may first round to `working` and invert."""
     converted = working.round(count)
     roundings = (count & (count - 1) > 0).astype(wide_type(working)) + (converted != count)
     slack = roundings * roundoff(working)
@@ -37,7 +37,7 @@ def quotient(low: Array, high: Array, count: Array, working: Format) -> tuple[Ar
 
 
 def shares(totals: Array, count: Array, fmt: Format, working: Format) -> Interval:
-    """Each total divided by its count."""
+    """Returns the allowed results of dividing each total by its count."""
     low, high = (rounded(bound, working, fmt) for bound in quotient(totals, totals, count, working))
     return Interval(
         totals / count, low, high, np.isnan(totals / working.round(count)), np.zeros(low.shape, bool)
@@ -47,36 +47,36 @@ def shares(totals: Array, count: Array, fmt: Format, working: Format) -> Interva
 def sums(
     segments: Segments, terms: Array, initial: float, fmt: Format, working: Format, mean: bool
 ) -> Interval:
-    """`initial` plus the terms of each segment, added in `working`; for a `mean`, divided by their number."""
+    """Returns the allowed sums of `initial` and each segment's terms, added in `working`, or their means."""
     wide, unit = wide_type(fmt), roundoff(working)
     finite = np.isfinite(terms)
     special = segments.add(np.where(finite, 0, terms)) + (0 if np.isfinite(initial) else initial)
     terms, initial = np.where(finite, terms, 0), initial if np.isfinite(initial) else 0
 
-    # Whatever the order, every partial sum lies between -losses and gains, give or take its rounding.
-    gains = segments.add(np.maximum(terms, 0), wide) + max(initial, 0)
-    losses = max(-initial, 0) - segments.add(np.minimum(terms, 0), wide)
+    # In any order, every partial sum lies between -negative_sum and positive_sum, apart from rounding.
+    positive_sum = segments.add(np.maximum(terms, 0), wide) + max(initial, 0)
+    negative_sum = max(-initial, 0) - segments.add(np.minimum(terms, 0), wide)
     positives = segments.add(terms > 0) + (initial > 0)
     negatives = segments.add(terms < 0) + (initial < 0)
 
     # Adding and removing `shift` rounds to the finest grid on which `working` holds all those partial sums.
-    grid = np.frexp(np.maximum(gains, losses))[1] - working.precision
+    grid = np.frexp(np.maximum(positive_sum, negative_sum))[1] - working.precision
     shift = np.ldexp(wide(1.5), grid + np.finfo(wide).nmant)
     shifts = segments.spread(shift)
     inexact = (segments.add((terms + shifts) - shifts != terms) > 0) | ((initial + shift) - shift != initial)
     step = np.where(inexact, unit, 0)
 
-    value, scale = gains - losses, gains + losses
+    value, scale = positive_sum - negative_sum, positive_sum + negative_sum
     error = np.maximum(positives + negatives - 1, 0) * step * scale
     low, high = value - error, value + error
     if (error > WEAK * scale).any():
         # Terms of one sign never add up to less than the largest of them.
         low = np.where(negatives, low, np.maximum(low, segments.reduce(np.maximum, terms, 0)))
         high = np.where(positives, high, np.minimum(high, segments.reduce(np.minimum, terms, 0)))
-    soars = gains * (1 + (positives - 1) * step) > working.largest
-    sinks = losses * (1 + (negatives - 1) * step) > working.largest
-    low, high = np.where(sinks, -np.inf, low), np.where(soars, np.inf, high)
-    nan = np.isnan(special) | ((soars | (special > 0)) & (sinks | (special < 0)))
+    may_reach_inf = positive_sum * (1 + (positives - 1) * step) > working.largest
+    may_reach_minus_inf = negative_sum * (1 + (negatives - 1) * step) > working.largest
+    low, high = np.where(may_reach_minus_inf, -np.inf, low), np.where(may_reach_inf, np.inf, high)
+    nan = np.isnan(special) | ((may_reach_inf | (special > 0)) & (may_reach_minus_inf | (special < 0)))
     value, low, high = (np.where(special == 0, bound, special) for bound in (value, low, high))
 
     if mean:

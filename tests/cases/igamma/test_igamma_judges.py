@@ -1,4 +1,4 @@
-"""The judges, on results made from the reference and then spoiled. No torch is involved."""
+"""Tests igamma's checks on results that are made from the reference and then corrupted. No torch is used."""
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from gpucts_cases.igamma import regimes
 from gpucts_cases.igamma.generate import for_differences, for_law
 from gpucts_cases.igamma.judge import LAWS as LAW_NAMES
 from gpucts_cases.igamma.subsystem import DIFFERENCES, IGAMMA, LAWS, SUBSYSTEM
+from gpucts_cases.kits import operator_problems as problems
 from gpucts_cases.kits.elementwise import families, generate
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.igamma import evaluate
@@ -48,7 +49,7 @@ def one_point(dtype, a, x):
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
-def test_correct_rounding_passes_everywhere_and_is_mostly_judged_strongly(dtype):
+def test_correct_rounding_passes_everywhere_and_is_mostly_checked_tightly(dtype):
     call = generate.sampled(IGAMMA, dtype, [*families.of(IGAMMA)], 20_000, 1)
     verdict = judged(VALUES, call, perfect(call))
     assert not verdict.mismatches
@@ -60,7 +61,7 @@ def test_correct_rounding_passes_everywhere_and_is_mostly_judged_strongly(dtype)
 
 @pytest.mark.parametrize("quantity", ["P", "Q", "dP/dx", "dQ/dx"])
 @pytest.mark.parametrize(("dtype", "steps"), [("float64", 300), ("float32", 300), ("bfloat16", 2)])
-def test_a_small_error_fails_although_known_defects_are_granted(quantity, dtype, steps):
+def test_a_small_error_fails_although_known_defects_are_active(quantity, dtype, steps):
     call = one_point(dtype, 1.5, 1.25)
     seen = perfect(call)
     seen[quantity] = seen[quantity] * (1 + steps * FORMATS[dtype].eps)
@@ -132,6 +133,16 @@ def test_a_ceiling_limits_its_witness(entry, quantity, stock, worse):
     assert wrong(checked, call, as_worse, ON_CPU)
 
 
+# For each quantity: a problem that its known defects allow, and one that they do not.
+PROBLEMS = {
+    "traced strides": (
+        problems.WrongTracedStrides(position=0, traced=[2, 1], eager=[1, 2]),
+        problems.WrongTracedShape(position=0, traced=[4], eager=[2, 2]),
+    ),
+    "traced outcome": (problems.AcceptedWithoutData(), problems.RejectedWithoutData()),
+}
+
+
 def test_every_ceiling_is_shown_to_limit_something():
     for entry in map(KNOWN.get, KNOWN.keys() - {entry for entry, *_ in CEILINGS + WITNESS_CEILINGS}):
         checked, call = SUBSYSTEM.property_named(entry.witness_property), entry.witness
@@ -150,17 +161,22 @@ def test_every_ceiling_is_shown_to_limit_something():
         elif not entry.ceiling.steer:
             (quantity,) = entry.region.boxes[0]["quantity"].choices
             verdict = Verdict(checked.facts(call), list(KNOWN.values()))
-            assert not verdict.fail(Mismatch(quantity, entry.ceiling.messages[0]))
+            if entry.ceiling.problem:
+                allowed, worse = PROBLEMS[quantity]
+                assert not verdict.fail(Mismatch(quantity, "", problem=allowed))
+                assert verdict.fail(Mismatch(quantity, "", problem=worse))
+            else:
+                assert not verdict.fail(Mismatch(quantity, entry.ceiling.messages[0]))
             assert verdict.fail(Mismatch(quantity, "INTERNAL ASSERT FAILED"))
 
 
-def test_an_excused_result_counts_for_nothing():
+def test_an_expected_failure_counts_for_nothing():
     call = generate.forward(IGAMMA, "float64", [1e-310], [1e-310]) | {"functions": ["P"]}
     tally = judged(VALUES, call, perfect(call) | {"P": np.zeros(1)}, ON_CPU).tally
     assert (tally.results, tally.judged["points"], dict(tally.regimes)) == (0, 0, {})
 
 
-def test_weak_points_add_to_no_total_and_reach_no_regime():
+def test_weak_points_add_to_no_total_and_reach_no_coverage_goal():
     call = one_point("float32", 1e10, 1e10)
     tally = judged(VALUES, call, perfect(call)).tally
     assert not tally.judged["points"]
@@ -168,7 +184,7 @@ def test_weak_points_add_to_no_total_and_reach_no_regime():
 
 
 @pytest.mark.parametrize("regime", regimes.EXAMPLES)
-def test_each_example_lies_in_its_regime(regime):
+def test_each_example_meets_its_coverage_goal(regime):
     call = one_point("float64", *regimes.EXAMPLES[regime])
     assert judged(VALUES, call, perfect(call)).tally.regimes[regime]
 
@@ -274,7 +290,7 @@ def test_every_kind_of_generated_call_can_be_stored_also_when_shrunk():
         ("values", {"x": np.ones(2)}, "broadcast"),
         ("values", {"x": np.ones((2**14, 1)), "a": np.ones(2**14)}, "more than"),
         ("values", {"upstream": np.ones(1)}, "upstream must have the shape"),
-        ("values", {"upstream": np.ones(3), "form": "out"}, "there is no gradient"),
+        ("values", {"upstream": np.ones(3), "form": "out"}, "has no gradient"),
         ("values", {"types": {"a": "float64"}}, "promote"),
         ("values", {"layouts": {"x": {"strides": [2**40], "offset": 0}}}, "far more memory"),
         ("values", {"layouts": {"x": {"strides": [1, 1], "offset": 0}}}, "2 strides for 1 dimensions"),

@@ -202,7 +202,7 @@ SEVENFOLD_JVP = """
 
 
 @pytest.mark.parametrize("domain", ["Domain(-1, 1)", "Domain()", "Domain(0.01, 0.02)"])
-def test_optional_features_are_judged_inside_the_domain(tmp_path, domain):
+def test_optional_features_are_checked_inside_the_domain(tmp_path, domain):
     write(tmp_path, {name: text.replace("DOMAIN", domain) for name, text in ATANH.items()})
     stock = run(tmp_path, "atanh", "-k", "refused_or_right")["cases"]
     assert all(case["outcome"] == "passed" and case["judged"]["elements"] >= 9 for case in stock)

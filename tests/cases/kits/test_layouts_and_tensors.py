@@ -126,7 +126,7 @@ def refuse(message):
         "",
     ],
 )
-def test_an_accident_is_no_refusal(message):
+def test_an_internal_error_is_not_a_clean_rejection(message):
     assert refuse(message) == ["refusal"]
 
 

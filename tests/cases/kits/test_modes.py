@@ -38,7 +38,7 @@ RIGHT = {"output": np.array([2.0]), "results": 1, "side effects": [], "backend":
 
 
 def lacking(backend, torch="2.13.0", **missing):
-    return modes.lacking(Device(backend, environment={"torch": torch}), TOOLS | missing)
+    return modes.unsupported_modes(Device(backend, environment={"torch": torch}), TOOLS | missing)
 
 
 def test_a_mode_skips_for_what_the_host_lacks():
@@ -56,7 +56,7 @@ def test_a_mode_skips_for_what_the_host_lacks():
         ({"output": np.array([4.0])}, ["output"], True),
         ({"refusal": "pass unsafe=True"}, [], False),
         ({"refusal": "operation not permitted when stream is capturing"}, ["capture"], False),
-        ({"left out": True}, [], False),
+        ({"graph skipped": True}, [], False),
     ],
 )
 def test_only_a_replay_lets_a_capture_pass(seen, quantities, passes):
@@ -114,12 +114,12 @@ def test_a_worker_does_not_outlive_a_compiled_capture_that_failed(monkeypatch, m
     assert host.retired == retired
 
 
-@pytest.mark.parametrize(("barren", "searches"), [(0, 1), (3, 4), (99, 13)])
-def test_a_case_takes_further_programs_only_while_it_has_nothing_to_judge(barren, searches):
+@pytest.mark.parametrize(("empty_programs", "searches"), [(0, 1), (3, 4), (99, 13)])
+def test_a_case_tries_more_programs_only_while_it_has_checked_nothing(empty_programs, searches):
     class Counting(SimpleNamespace):
         def __call__(self, checked, source=None, examples=None, fixed=()):
             self.searches += source is not None
-            self.has_too_little = self.searches <= barren
+            self.has_too_little = self.searches <= empty_programs
 
     check = Counting(seed=0, profile="smoke", needs=lambda mode: None, searches=0)
     modes.search(check, None, "dynamic", None, lambda mode: [])
@@ -127,7 +127,7 @@ def test_a_case_takes_further_programs_only_while_it_has_nothing_to_judge(barren
 
 
 @pytest.mark.parametrize("kind", layouts.KINDS)
-def test_the_judged_call_runs_the_graph_that_other_values_have_warmed_up(monkeypatch, kind):
+def test_the_checked_input_runs_the_graph_that_other_values_have_warmed_up(monkeypatch, kind):
     runs = []
 
     def backend(graph, examples, mode):
@@ -184,7 +184,7 @@ def test_only_a_lack_of_the_host_explains_a_compiler_that_raises(monkeypatch):
 @pytest.mark.parametrize("name", [name for name, mode in modes.MODES.items() if mode.programs[0]])
 def test_each_mode_of_smoke_meets_every_discrete_choice(name):
     mode = modes.MODES[name]
-    assert mode.meets_every_choice
+    assert mode.runs_every_choice
     reductions = [*valid.every_choice(mode)]
     for call in reductions:
         reproducer.read_call(REDUCTION, codec.encode(call | {"mode": name}))

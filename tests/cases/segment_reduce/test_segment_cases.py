@@ -14,16 +14,25 @@ from gpucts.known import entries
 from gpucts.repro import codec, reproducer
 from gpucts.verdict import Mismatch, Verdict
 from gpucts_cases import layouts
+from gpucts_cases.kits import operator_problems as problems
 from gpucts_cases.segment_reduce import calls, facts, judge, regimes, shrink, subsystem
 from gpucts_cases.segment_reduce.generate import special, valid, values
 from gpucts_cases.segment_reduce.subsystem import SUBSYSTEM
 from gpucts_cases.segment_reduce.worker.reduction import run_reduction
 from gpucts_cases.segment_reduce.worker.special import run_differences, run_feature
+from gpucts_cases.tensors import SideEffect, add_side_effects
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.segment_reduce import IDENTITIES
 
 KNOWN = {defect.id: defect for defect in entries.load(SUBSYSTEM.folder / "known.toml", SUBSYSTEM.name)}
-COPIED = "is no longer copy-on-write"
+
+
+def copied(name):
+    return SideEffect(f"{name} is no longer copy-on-write", name, "lost_copy_on_write")
+
+
+def modified(name):
+    return SideEffect(f"{name} was modified", name, "modified")
 
 
 def observe(run, call):
@@ -44,7 +53,7 @@ def simple(reduce, dtype, data, upstream=None):
     return call if upstream is None else call | {"upstream": fmt.round([upstream])}
 
 
-def test_the_fixed_examples_of_a_smoke_run_reach_every_regime():
+def test_the_fixed_examples_of_a_smoke_run_reach_every_coverage_goal():
     reached = set()
     for dtype in FORMATS:
         for call in valid.fixed("max", dtype, True, "smoke"):
@@ -57,7 +66,7 @@ def test_the_fixed_examples_of_a_smoke_run_reach_every_regime():
 
 @settings(max_examples=400)
 @given(
-    valid.recipes(12, 300) | valid.recipes(12, 300, kinds=values.SHARP),
+    valid.recipes(12, 300) | valid.recipes(12, 300, kinds=values.TIGHTLY_CHECKED),
     st.sampled_from(list(IDENTITIES)),
     st.sampled_from(list(FORMATS)),
 )
@@ -92,8 +101,8 @@ CEILINGS = {
     "rank-1-product-16-bit": ("output", 7552, 7424),
     "rank-1-mean-total-16-bit": ("output", 256, 252),
     "rank-1-mean-16-bit": ("output", np.inf, 30000),
-    "forward-copies-inputs": ("side effects", [f"data {COPIED}"], [f"data {COPIED}", "data was modified"]),
-    "backward-copies-inputs": ("side effects", [f"upstream {COPIED}"], ["upstream was modified"]),
+    "forward-copies-inputs": ("side effects", [copied("data")], [copied("data"), modified("data")]),
+    "backward-copies-inputs": ("side effects", [copied("upstream")], [modified("upstream")]),
 }
 
 
@@ -104,12 +113,15 @@ def witness_with(entry, quantity, value):
     seen = {"output": reduction.fmt.round(reduction.forward().value), "side effects": [], "backend": backend}
     if "upstream" in call:
         seen["grad"] = reduction.fmt.round(reduction.gradient(call["upstream"]).value)
-    seen[quantity] = value if quantity == "side effects" else np.full(seen[quantity].shape, value)
+    if quantity == "side effects":
+        add_side_effects(seen, value)
+    else:
+        seen[quantity] = np.full(seen[quantity].shape, value)
     return call, seen
 
 
 @pytest.mark.parametrize("entry", CEILINGS)
-def test_a_ceiling_excuses_its_cause_and_no_more(entry):
+def test_a_ceiling_allows_its_cause_and_no_more(entry):
     quantity, stock, worse = CEILINGS[entry]
     as_stock, as_worse = (witness_with(entry, quantity, value) for value in (stock, worse))
     verdict = judged(judge.reduction, *as_stock, [KNOWN[entry]])
@@ -118,13 +130,29 @@ def test_a_ceiling_excuses_its_cause_and_no_more(entry):
     assert [mismatch.quantity for mismatch in failed] == [quantity]
 
 
+# For each quantity: a problem that its known defects allow, and one that they do not.
+PROBLEMS = {
+    "traced shape": (
+        problems.WrongTracedShape(position=0, traced=[2, 3, 2, 6], eager=[2, 3]),
+        problems.WrongTracedDtype(position=0, traced="torch.int64", eager="torch.float32"),
+    ),
+    "traced outcome": (problems.AcceptedWithoutData(), problems.RejectedWithoutData()),
+    "capture": (problems.CaptureInvalidated(error=""), problems.CaptureHitInternalAssert(error="")),
+}
+
+
 def test_every_ceiling_is_shown_to_limit_something():
     for entry in (entry for entry in KNOWN.values() if entry.id not in CEILINGS and not entry.ceiling.steer):
         box = entry.region.boxes[0]
         quantity = box["quantity"].choices[0] if "quantity" in box else "exception"
         about = facts.of_call(entry.witness) | {"mode": entry.witness.get("mode"), "tensor": "result"}
         verdict = Verdict(about, list(KNOWN.values()))
-        assert not verdict.fail(Mismatch(quantity, entry.ceiling.messages[0]))
+        if entry.ceiling.problem:
+            allowed, worse = PROBLEMS[quantity]
+            assert not verdict.fail(Mismatch(quantity, "", problem=allowed))
+            assert verdict.fail(Mismatch(quantity, "", problem=worse))
+        else:
+            assert not verdict.fail(Mismatch(quantity, entry.ceiling.messages[0]))
         assert verdict.fail(Mismatch(quantity, "INTERNAL ASSERT FAILED"))
 
 
@@ -139,11 +167,11 @@ def test_every_ceiling_is_shown_to_limit_something():
         ("gradient-divisor-16-bit", "mean-gradient-divisor-16-bit"),
     ],
 )
-def test_a_path_that_is_fixed_is_no_longer_excused_by_its_neighbour(fixed, remains):
+def test_a_path_that_is_fixed_is_no_longer_covered_by_its_neighbour(fixed, remains):
     assert judged(judge.reduction, *witness_with(fixed, *CEILINGS[fixed][:2]), [KNOWN[remains]]).mismatches
 
 
-def test_an_excused_result_counts_for_nothing():
+def test_an_expected_failure_counts_for_nothing():
     seen = witness_with("running-total-16-bit", "output", 256)
     tally = judged(judge.reduction, *seen, list(KNOWN.values())).tally
     assert (tally.results, tally.judged[judge.UNIT], dict(tally.regimes)) == (0, 0, {})
@@ -174,14 +202,14 @@ def test_every_kind_of_generated_call_can_be_stored():
         ("reduction", {"dtype": "float33"}, "call.dtype"),
         ("reduction", {"data": [1, 2]}, "call.data"),
         ("reduction", {"initial": None}, "call.initial"),
-        ("reduction", {"initial": 0.1}, "initial holds a value that is no float32"),
+        ("reduction", {"initial": 0.1}, "initial holds a value that float32 cannot represent"),
         ("reduction", {"lengths": np.array([3])}, "lengths_sum"),
         ("reduction", {"upstream": np.ones(2)}, "upstream must have the shape"),
         ("reduction", {"layouts": {"data": {"strides": [2**40], "offset": 0}}}, "far more memory"),
         ("reduction", {"layouts": {"data": {"strides": [-1], "offset": 0}}}, "strides"),
         ("reduction", {"layouts": {"data": {"strides": [0], "offset": 0}}}, "values differ"),
         ("reduction", {"layouts": {"offsets": {"strides": [1], "offset": 0}}}, "belongs to no array"),
-        ("invalid", {}, "nothing obliges torch to refuse it"),
+        ("invalid", {}, "torch need not reject it"),
         ("differences", {"upstream": np.ones(1)}, "step is missing"),
         ("feature", {"feature": "x", "dtype": "float64", "step": np.ones(2)}, "call.feature"),
         ("tiled", {"tiles": 2**34}, "tiles"),
@@ -219,7 +247,7 @@ def test_finite_differences_notice_a_gradient_that_is_slightly_off(reduce):
 
 @pytest.mark.parametrize("feature", ["forward_mode", "second_derivative"])
 @pytest.mark.parametrize("reduce", ["mean", "prod", "max"])
-def test_a_feature_that_torch_gains_is_judged(feature, reduce, monkeypatch):
+def test_a_feature_that_torch_gains_is_checked(feature, reduce, monkeypatch):
     def differentiable(data, name, lengths=None, offsets=None, axis=0, unsafe=False):
         rows, bounds = data.flatten(0, len(leading)).unflatten(0, (-1, data.shape[axis])), calls.offsets(call)
         combine = {"mean": torch.mean, "prod": torch.prod, "max": torch.amax}[name]
@@ -251,5 +279,5 @@ def test_no_call_lets_the_free_stride_defect_write_outside_the_gradient():
     recipes = [
         valid.Recipe(seed, rank=3, axis=1, lengths=(1,), layout=("free_stride",)) for seed in range(60)
     ]
-    excesses = {calls.stride_excess(valid.expand(r, "sum", "float32", True), "data") for r in recipes}
+    excesses = {calls.excess_stride(valid.expand(r, "sum", "float32", True), "data") for r in recipes}
     assert min(excesses) < 0 == max(excesses)

@@ -1,4 +1,4 @@
-"""The kernels, inputs and judge without a card: the same source, built for the CPU as plain C++."""
+"""Tests the kernels, inputs and checks without a GPU, by building the same source as plain C++."""
 
 import ctypes
 import shutil
@@ -49,7 +49,7 @@ def calls_of(kernel):
         return list(generate.every_16_bit_value(kernel))
     specials = [generate.special_values(kernel, dtype) for dtype in C_TYPES]
     return specials + [
-        generate.points(kernel, dtype, spread, 0) for dtype in C_TYPES for spread in generate.SPREADS
+        generate.points(kernel, dtype, spread, 0) for dtype in C_TYPES for spread in generate.DISTRIBUTIONS
     ]
 
 

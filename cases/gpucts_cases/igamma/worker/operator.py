@@ -1,4 +1,4 @@
-"""How P and Q are called."""
+"""Maps P and Q to torch's functions."""
 
 from gpucts_cases.kits.elementwise.worker.runner import Runner, spellings
 

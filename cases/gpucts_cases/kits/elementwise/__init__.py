@@ -1,1 +1,1 @@
-"""All the cases of an elementwise operator, from a short declaration. See docs/adding-an-operator.md."""
+"""Builds all test cases of an elementwise operator from a short declaration of it."""

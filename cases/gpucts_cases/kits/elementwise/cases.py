@@ -1,4 +1,7 @@
-"""The cases. An operator's test file takes them with `globals().update(cases(OPERATOR))`."""
+"""The test cases of an elementwise operator.
+
+Its test file adds them with `globals().update(cases(OPERATOR))`.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,20 +23,21 @@ from gpucts_reference.formats import FORMATS
 each = pytest.mark.parametrize
 
 
-def _dtypes(check: Check) -> list[str]:
+def _supported_dtypes(check: Check) -> list[str]:
     return [dtype for dtype in FORMATS if dtype not in check.support.cannot]
 
 
 def cases(operator: Operator) -> dict[str, Callable[..., None]]:
+    """Returns the pytest functions that apply to this operator, by name."""
     values, attempted, tiled, overlapping, second_derivative = properties(operator).values()
-    seconds = [
+    second_derivatives = [
         (name, by) for name, function in operator.functions.items() for by in function.second_derivatives
     ]
-    several = len(operator.domains) > 1
+    several_arguments = len(operator.domains) > 1
 
     @each("dtype", FORMATS)
     def test_special_pairs(check: Check, dtype: str) -> None:
-        """Every combination of special values is right, and so is one point of each regime."""
+        """Every combination of special values gives the right result, as does each of `Operator.examples`."""
         check.needs(dtype)
         check(values, fixed=generate.special_points(operator, dtype))
 
@@ -45,22 +49,26 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
 
     @each("dtype", ["float16", "bfloat16"])
     def test_rounded_once(check: Check, dtype: str) -> None:
-        """A 16-bit result is a float32 one, rounded once."""
+        """A 16-bit result equals a float32 result that was rounded once."""
         check.needs(dtype)
         check(values, generate.sweeps(operator, dtype, [*families.of(operator)]), Examples(4, 60))
 
     @each("form", operator.forms)
     def test_form(check: Check, form: str) -> None:
         """Aliases, methods, in-place forms and `out=` are right in every layout and under broadcasting."""
-        fixed = [call for dtype in _dtypes(check) for call in generate.shape_examples(operator, dtype, form)]
-        source = st.one_of([generate.any_shape(operator, dtype, form) for dtype in _dtypes(check)])
-        # All forms share one kernel, so smoke spends its time on the first.
-        share = 3 if check.profile == "smoke" and form != "function" and several else 1
-        check(values, source, Examples(smoke=15, nightly=250), fixed=fixed[::share])
+        fixed = [
+            call
+            for dtype in _supported_dtypes(check)
+            for call in generate.shape_examples(operator, dtype, form)
+        ]
+        source = st.one_of([generate.any_shape(operator, dtype, form) for dtype in _supported_dtypes(check)])
+        if check.profile == "smoke" and form != "function" and several_arguments:
+            fixed = fixed[::3]  # all forms share one kernel, which the form "function" tests in full
+        check(values, source, Examples(smoke=15, nightly=250), fixed=fixed)
 
     @each("dtype", FORMATS)
     def test_sizes(check: Check, dtype: str) -> None:
-        """Lengths around vector, warp, block and tile widths are right to the end, aligned or not."""
+        """Sizes around vector, warp, block and tile widths are right to the last element, aligned or not."""
         check.needs(dtype)
         limit = 4097 if check.profile == "smoke" else 65537
         of_size = partial(generate.of_size, operator, dtype)
@@ -71,15 +79,18 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
 
     @each("dtype", ["float32", "float64"])
     def test_large_and_strided(check: Check, dtype: str) -> None:
-        """Strides and broadcasting still hold where the work is split."""
+        """Strides and broadcasting work in tensors so large that the kernel splits the work."""
         check(values, fixed=generate.large_examples(operator, dtype))
 
     def test_promotion(check: Check) -> None:
-        """Arguments of two types are computed in the type that they promote to, whatever that of `out`."""
-        if not several and "out" not in operator.forms:
+        """Arguments of two dtypes are computed in the promoted dtype, whatever the dtype of `out`."""
+        if not several_arguments and "out" not in operator.forms:
             pytest.skip("the operator takes one tensor only")
-        if several:
-            mixes, scalars = generate.type_mixes(operator, _dtypes(check)), [None, *operator.domains]
+        if several_arguments:
+            mixes, scalars = (
+                generate.type_mixes(operator, _supported_dtypes(check)),
+                [None, *operator.domains],
+            )
             mixed = partial(generate.mixed, operator)
             source = st.builds(mixed, st.sampled_from(mixes), st.sampled_from(scalars), SEEDS)
             fixed = (mixed(types, scalar, 0) for types in mixes for scalar in scalars)
@@ -89,43 +100,43 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
 
     @each("dtype", FORMATS)
     def test_many_blocks(check: Check, dtype: str) -> None:
-        """A tensor of millions of elements is right in every place."""
+        """Every element of a tensor with millions of them is right."""
         check.needs(dtype)
         on_cpu = 2**20 if check.profile == "smoke" else 2**22
         elements = on_cpu if check.device.backend == "cpu" else 2**24
         check(tiled, fixed=[generate.tiled(operator, dtype, elements)])
 
     def test_past_32_bit_indices(check: Check) -> None:
-        """So is one of more than 2³¹ elements."""
+        """Every element of a tensor with more than 2³¹ of them is right."""
         check.needs(HUGE)
         if check.profile == "smoke":
-            pytest.skip("each tensor takes 8 GiB of the card's memory, so it runs in the nightly profile")
+            pytest.skip("each tensor takes 8 GiB of GPU memory, so this runs only in the nightly profile")
         check(tiled, fixed=[generate.tiled(operator, "float32", 2**31 + 2**20)])
 
     @each("attempt", attempts.invalid(operator))
     def test_invalid(check: Check, attempt: str) -> None:
-        """An invalid call gets an exception, and the device still works."""
+        """An invalid input raises an exception, and the device still works afterwards."""
         check(attempted, fixed=[generate.attempt(operator, attempt, name) for name in operator.functions])
 
     @each("attempt", attempts.optional(operator))
     def test_refused_or_right(check: Check, attempt: str) -> None:
-        """A feature that torch may lack is refused cleanly, or gives the right values."""
+        """A feature that torch may lack either raises a clear error or gives the right values."""
         make = partial(generate.attempt, operator, attempt)
         source = st.builds(make, st.sampled_from([*operator.functions]), SEEDS)
         check(attempted, source, Examples(smoke=1, nightly=10), fixed=map(make, operator.functions))
 
     @modes.each
     def test_mode(check: Check, mode: str) -> None:
-        """Results and gradients are right, or without data have eager's shape, dtype and strides."""
+        """Results and gradients are right in this mode. Meta and fake tensors match eager's metadata."""
         if modes.MODES[mode].backward and not operator.differentiable:
             pytest.skip("the operator has no gradient")
-        dtypes = [*FORMATS] if mode == "autocast" else _dtypes(check)
+        dtypes = [*FORMATS] if mode == "autocast" else _supported_dtypes(check)
         make = partial(generate.for_mode, operator, dtypes)
         modes.search(check, values, mode, make, partial(generate.every_choice, operator, dtypes))
 
     @modes.each_without_data
     def test_traced_refusal(check: Check, mode: str) -> None:
-        """What eager refuses by shape or type alone is refused without data too."""
+        """What eager rejects for its shape or dtype is also rejected with meta and fake tensors."""
         check.needs(mode)
         tried = {*attempts.invalid(operator), *attempts.optional(operator)}
         names = [name for name in attempts.BY_SHAPE_OR_TYPE if name in tried]
@@ -135,15 +146,15 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
         check(attempted, fixed=[call | {"mode": mode} for call in calls])
 
     def test_overlapping_out(check: Check) -> None:
-        """An `out` in an argument's buffer, in any layout, is refused or gets the right values."""
+        """An `out` that shares an argument's buffer, in any layout, is rejected or gets right values."""
         check.needs("overlapping out")
         check(overlapping, SEEDS.map(partial(overlap.generate, operator)), Examples(smoke=60, nightly=1000))
 
     @each("dtype", ["float32", "float64"])
     def test_second_derivatives(check: Check, dtype: str) -> None:
-        """They are right at moderate points and at the ends of the domains."""
+        """Second derivatives are right at moderate points and at the ends of the domains."""
         check.needs("second derivatives")
-        for function, by in seconds:
+        for function, by in second_derivatives:
 
             def make(seed: int | None, function: str = function, by: str = by) -> Call:
                 call = generate.for_second_derivatives(operator, dtype, seed)
@@ -155,6 +166,6 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
     applies = {
         "test_invalid": attempts.invalid(operator),
         "test_overlapping_out": "out" in operator.forms,
-        "test_second_derivatives": seconds,
+        "test_second_derivatives": second_derivatives,
     }
     return {name: case for name, case in found.items() if applies.get(name, True)}

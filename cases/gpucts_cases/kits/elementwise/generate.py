@@ -1,4 +1,4 @@
-"""Calls. Hypothesis draws a small recipe, and NumPy expands it."""
+"""Generates the calls of an elementwise operator. Hypothesis draws a few choices, and NumPy expands them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle, permutations, product
@@ -15,25 +15,26 @@ from gpucts_cases import layouts
 from gpucts_cases.kits.elementwise import calls, families
 from gpucts_cases.kits.elementwise.operator import DIFFERENTIABLE_FORMS, Domain, Operator
 from gpucts_cases.kits.modes import Mode
-from gpucts_cases.kits.shapes import IntegerName
+from gpucts_cases.kits.shapes import IntegerName, without
 from gpucts_reference.formats import FORMATS, Format
 
 SEEDS = st.integers(0, 2**32 - 1)
 _ATTEMPTED_POINTS = 9
 
 
-def _upstream(shape: Sequence[int], number: Format, rng: Generator) -> Array:
-    """Of either sign and several sizes, with a zero now and then."""
-    return number.round(rng.normal(size=shape) * rng.choice([0, 0.01, 1, 1, 1, 1, 1, 30], size=shape))
+def _upstream(shape: Sequence[int], fmt: Format, rng: Generator) -> Array:
+    """Draws an upstream gradient with both signs, several magnitudes and some zeros."""
+    return fmt.round(rng.normal(size=shape) * rng.choice([0, 0.01, 1, 1, 1, 1, 1, 30], size=shape))
 
 
 def forward(operator: Operator, dtype: str, *arguments: ArrayLike) -> Call:
+    """Returns a call of every function at these points, without gradients."""
     rounded = dict(zip(operator.domains, map(FORMATS[dtype].round, arguments), strict=True))
     return {"functions": [*operator.functions], "dtype": dtype, **rounded}
 
 
 def at_points(operator: Operator, dtype: str, *arguments: ArrayLike, seed: int = 0) -> Call:
-    """Every function and every gradient."""
+    """Returns a call of every function at these points, with every gradient."""
     call = forward(operator, dtype, *arguments)
     if operator.differentiable:
         call["upstream"] = _upstream(operator.shape(call), FORMATS[dtype], default_rng(seed))
@@ -46,23 +47,34 @@ def sampled(operator: Operator, dtype: str, names: Sequence[str], count: int, se
 
 
 def sweeps(operator: Operator, dtype: str, names: Sequence[str]) -> st.SearchStrategy[Call]:
-    """Contiguous or strided, because the two loops are compiled apart and may round differently."""
+    """Draws large calls, contiguous or strided. Each has its own loop, which may round differently."""
     *_, last = operator.domains
     strided = st.sampled_from([{}, {"layouts": {last: {"strides": [2], "offset": 0}}}])
-    return st.builds(lambda seed, laid: sampled(operator, dtype, names, 30_000, seed) | laid, SEEDS, strided)
+    return st.builds(
+        lambda seed, chosen_layouts: sampled(operator, dtype, names, 30_000, seed) | chosen_layouts,
+        SEEDS,
+        strided,
+    )
 
 
 def special_points(operator: Operator, dtype: str) -> Iterator[Call]:
-    """The regimes' examples. Then every combination of special values, also with each as a scalar."""
+    """Yields the operator's examples, then all combinations of special values, as vectors and as scalars."""
     if operator.examples:
         yield at_points(operator, dtype, *np.transpose([*operator.examples.values()]))
     values, arity = families.special_values(operator, FORMATS[dtype]), len(operator.domains)
-    every, others = ([axis.ravel() for axis in np.meshgrid(*[values] * n)] for n in (arity, arity - 1))
-    call = at_points(operator, dtype, *every) | {"repeat": True}
+
+    def combinations(count: int) -> list[Array]:
+        return [axis.ravel() for axis in np.meshgrid(*[values] * count)]
+
+    call = at_points(operator, dtype, *combinations(arity)) | {"repeat": True}
     for sign in (1, -1):
-        yield call | {"upstream": np.full_like(call["upstream"], sign)} if "upstream" in call else call
-    for value in values:
-        yield from (at_points(operator, dtype, *others[:at], value, *others[at:]) for at in range(arity))
+        if "upstream" in call:
+            call = call | {"upstream": np.full_like(call["upstream"], sign)}
+        yield call
+    others = combinations(arity - 1)
+    for scalar in values:
+        for position in range(arity):
+            yield at_points(operator, dtype, *others[:position], scalar, *others[position:])
 
 
 def shaped(
@@ -74,29 +86,35 @@ def shaped(
     names: Sequence[str] = (),
     seed: int = 0,
 ) -> Call:
-    """A call whose arguments have these `shapes`, and whose tensors have layouts of these `kinds`."""
-    number, rng = FORMATS[dtype], default_rng(seed)
+    """Returns a call whose arguments have these `shapes`, and whose tensors have layouts of these `kinds`.
+
+    The values come from the families in `names`, or else from the operator's everyday ones.
+    """
+    fmt, rng = FORMATS[dtype], default_rng(seed)
     full = np.broadcast_shapes(*shapes.values())
-    drawn = families.sample(operator, names or operator.everyday, max(int(np.prod(full)), 1), number, rng)
+    drawn = families.sample(operator, names or operator.everyday, max(int(np.prod(full)), 1), fmt, rng)
     arrays = {name: np.resize(row, shapes[name]) for name, row in zip(operator.domains, drawn, strict=True)}
     if form in DIFFERENTIABLE_FORMS and operator.differentiable:
-        arrays["upstream"] = _upstream(full, number, rng)
+        arrays["upstream"] = _upstream(full, fmt, rng)
     tensors = [*arrays, "out"] if form in ("out", "special_out") else list(arrays)
-    laid = {name: layouts.make(shapes.get(name, full), kinds.get(name, ()), rng) for name in tensors}
-    arrays = {name: layouts.conform(values, laid[name]) for name, values in arrays.items()}
-    laid = {name: layout for name, layout in laid.items() if layout}
-    # Repeating triples the waits for a card, and all forms share one kernel.
+    chosen_layouts = {
+        name: layouts.make(shapes.get(name, full), kinds.get(name, ()), rng) for name in tensors
+    }
+    arrays = {name: layouts.conform(values, chosen_layouts[name]) for name, values in arrays.items()}
+    chosen_layouts = {name: layout for name, layout in chosen_layouts.items() if layout}
+    # Repeating triples the waits for the GPU. All forms share one kernel, so the others repeat less often.
     repeat = {"repeat": True} if form == "function" or rng.random() < 0.25 else {}
     call = {"functions": [*operator.functions], "dtype": dtype, **arrays}
-    return call | {"form": form, "layouts": laid, **repeat}
+    return call | {"form": form, "layouts": chosen_layouts, **repeat}
 
 
 def shape_examples(operator: Operator, dtype: str, form: str) -> Iterator[Call]:
-    """Each kind of layout on each tensor, each kind of broadcast, and an empty tensor."""
+    """Yields calls with each kind of layout on each tensor, each kind of broadcast, and empty tensors."""
     arguments, written = [*operator.domains], operator.written(form)
     full = dict.fromkeys(arguments, (3, 1, 11))
     for seed, kind in enumerate(layouts.KINDS):
-        for names in (*zip(arguments, strict=True), ["upstream", "out"], [*arguments, "upstream", "out"]):
+        each_alone = [[name] for name in arguments]
+        for names in (*each_alone, ["upstream", "out"], [*arguments, "upstream", "out"]):
             kinds = {name: [kind] for name in names if (name, kind) != (written, "expanded")}
             yield shaped(operator, dtype, form, full, kinds, seed=seed)
     for small in [(), (1,), (3, 1, 1), (11,), (0, 3, 1, 11)]:
@@ -109,6 +127,7 @@ def shape_examples(operator: Operator, dtype: str, form: str) -> Iterator[Call]:
 
 @st.composite
 def any_shape(draw: st.DrawFn, operator: Operator, dtype: str, form: str) -> Call:
+    """Draws a call with random shapes, broadcasting and layouts."""
     written = operator.written(form)
     full = draw(st.lists(st.sampled_from([2, 1, 3, 4, 5]), max_size=4))
     full.insert(draw(st.integers(0, len(full))), draw(layouts.sizes(4200 // int(np.prod(full)), least=1)))
@@ -130,7 +149,7 @@ def of_size(operator: Operator, dtype: str, size: int, kind: str, seed: int) -> 
 
 
 def large_examples(operator: Operator, dtype: str) -> Iterator[Call]:
-    """Strided and broadcast tensors of more than 2¹⁶ elements, which a kernel splits into several parts."""
+    """Yields strided and broadcast tensors of over 2¹⁶ elements, which a kernel splits into parts."""
     full = dict.fromkeys(operator.domains, (259, 257))
     kinds = dict(zip(full, cycle([["transposed"], ["sliced"]]), strict=False)) | {"upstream": ["expanded"]}
     yield shaped(operator, dtype, "function", full, kinds, ["moderate"])
@@ -140,13 +159,13 @@ def large_examples(operator: Operator, dtype: str) -> Iterator[Call]:
 
 
 def type_mixes(operator: Operator, floats: Sequence[str]) -> list[dict[str, str]]:
-    """Every pair of types with a floating one in it, taken by the arguments in turn."""
+    """Returns the arguments' dtypes for every ordered pair of dtypes that includes a floating one."""
     pairs = [pair for pair in permutations([*floats, *get_args(IntegerName)], 2) if {*pair} & {*floats}]
     return [dict(zip(operator.domains, cycle(pair), strict=False)) for pair in pairs]
 
 
 def mixed(operator: Operator, types: Mapping[str, str], scalar: str | None, seed: int) -> Call:
-    """`scalar` names the argument that has no dimensions."""
+    """Returns a call whose arguments have these dtypes. `scalar` names the one that is 0-d, if any."""
     dtype = str(calls.promoted(types, [scalar] if scalar else []))
     shapes = {name: [] if name == scalar else [67] for name in types}
     call = shaped(operator, dtype, "function", shapes, {}, seed=seed)
@@ -156,40 +175,47 @@ def mixed(operator: Operator, types: Mapping[str, str], scalar: str | None, seed
             call[name] = FORMATS[own].round(FORMATS[dtype].round(call[name]))
         else:
             call[name] = np.asarray(np.rint(np.clip(call[name], 0, 100))).astype(own)
-        # Autograd is asked only where no type is coarser than float32, and a formula's a − 1 cannot wrap.
-        if own not in ("float32", "float64", *("int32", "int64") * (name not in operator.differentiable)):
+        # Gradients need at least float32's precision, and integers in which a formula's a − 1 cannot wrap.
+        is_wide_constant = own in ("int32", "int64") and name not in operator.differentiable
+        if own not in ("float32", "float64") and not is_wide_constant:
             call.pop("upstream", None)
     return call | {"types": {name: other for name, other in types.items() if other != dtype}}
 
 
 def wider_out(operator: Operator) -> Call:
-    """The arguments alone decide the precision; `out` only receives the result."""
+    """Returns a call with a float64 `out`. The float32 arguments alone must decide the precision."""
     call = shaped(operator, "float32", "out", dict.fromkeys(operator.domains, (67,)), {})
     return call | {"types": {"out": "float64"}}
 
 
 def tiled(operator: Operator, dtype: str, elements: int) -> Call:
-    """A prime number of points, so that no stride of the kernel meets the same point again."""
+    """Returns a call that repeats 1021 points. That is a prime, so a wrong stride lands on another point."""
     points = families.sample(operator, ["moderate"], 1021, FORMATS[dtype], default_rng(elements))
     return forward(operator, dtype, *points) | {"tiles": elements // 1021 + 1}
 
 
 def _forms_in(operator: Operator, mode: Mode) -> list[str]:
-    forms = [
-        form for form in operator.forms if form != "out_resized" and (mode.takes_out or "out" not in form)
-    ]
-    return [form for form in forms if form in DIFFERENTIABLE_FORMS or not mode.backward]
+    forms = [form for form in operator.forms if form != "out_resized"]
+    if not mode.takes_out:
+        forms = [form for form in forms if "out" not in form]
+    if mode.backward:
+        forms = [form for form in forms if form in DIFFERENTIABLE_FORMS]
+    return forms
 
 
 def _fitted_to(mode: Mode, call: Call, function: str) -> Call:
-    unwanted = ["repeat", *["upstream"] * (mode.backward is False)]
-    laid = {name: layout for name, layout in call["layouts"].items() if name not in unwanted}
-    kept = {key: value for key, value in call.items() if key not in unwanted}
-    return kept | {"functions": [function], "layouts": laid}
+    """Keeps one function of the call, and drops the keys that the mode cannot use."""
+    unwanted = ["repeat"]
+    if mode.backward is False:
+        unwanted.append("upstream")
+    return without(call, *unwanted) | {
+        "functions": [function],
+        "layouts": without(call["layouts"], *unwanted),
+    }
 
 
 def every_choice(operator: Operator, dtypes: Sequence[str], mode: Mode) -> Iterator[Call]:
-    """Each function in each dtype, widest first. The forms, layouts and a broadcast take turns."""
+    """Yields each function in each dtype, widest first, while cycling through forms and layouts."""
     widest_first = sorted(dtypes, key=lambda dtype: -FORMATS[dtype].precision)
     pairs, forms = [*product(widest_first, operator.functions)], _forms_in(operator, mode)
     kinds = ["contiguous", "transposed", "sliced"]
@@ -197,36 +223,50 @@ def every_choice(operator: Operator, dtypes: Sequence[str], mode: Mode) -> Itera
         (dtype, function), form = pairs[n % len(pairs)], forms[n % len(forms)]
         first, *others = operator.domains
         shapes = {first: (3, 11)} | dict.fromkeys(others, (11,) if n == 1 else (3, 11))
-        laid = {first: [kinds[n % len(kinds)]]}
-        yield _fitted_to(mode, shaped(operator, dtype, form, shapes, laid, ["moderate"], n), function)
+        chosen_layouts = {first: [kinds[n % len(kinds)]]}
+        yield _fitted_to(
+            mode, shaped(operator, dtype, form, shapes, chosen_layouts, ["moderate"], n), function
+        )
 
 
 def for_mode(operator: Operator, dtypes: Sequence[str], mode: Mode, program: int, seed: int) -> Call:
+    """Returns a call whose function, dtype, form, shapes and layouts follow from the number `program`.
+
+    `seed` gives the values and, for a mode with dynamic shapes, varies the sizes.
+    """
     rng, forms = default_rng(program), _forms_in(operator, mode)
-    turn, kind = divmod(program, len(pairs := [*product(operator.functions, dtypes)]))
-    function, dtype = pairs[kind]
-    form = str(rng.choice([*forms, *["function"] * len(forms)])) if turn else "function"
+    pairs = [*product(operator.functions, dtypes)]
+    function, dtype = pairs[program % len(pairs)]
+    is_plain = program < len(pairs)  # the first programs avoid other forms, empty tensors and promotion
+    form = "function" if is_plain else str(rng.choice([*forms, *["function"] * len(forms)]))
+
     full = [int(size) for size in rng.choice([1, 2, 3, 5], rng.integers(3))]
-    lengths = [64, 257, 1031] if mode.generates_code else [0 if turn else 7, 1, 7, 33, 64, 257, 257]
+    lengths = [64, 257, 1031] if mode.generates_code else [7 if is_plain else 0, 1, 7, 33, 64, 257, 257]
     full.insert(rng.integers(len(full) + 1), int(rng.choice(lengths)))
-    full = [size + seed % 9 * (mode.resized and size > 1) for size in full]
+    if mode.dynamic_shapes:
+        full = [size + seed % 9 if size > 1 else size for size in full]
     shapes = dict.fromkeys(operator.domains, full)
     for name in shapes:
-        if name != operator.written(form) and rng.random() < 0.3:
-            shapes[name] = [size if rng.random() < 0.5 else 1 for size in full[rng.integers(len(full) + 1) :]]
+        if name != operator.written(form) and rng.random() < 0.3:  # this argument is broadcast
+            trailing = full[rng.integers(len(full) + 1) :]
+            shapes[name] = [size if rng.random() < 0.5 else 1 for size in trailing]
+
     kinds = {name: [str(rng.choice(["contiguous", *layouts.KINDS]))] for name in (*shapes, "upstream")}
     names = [operator.everyday, [*families.of(operator)]][rng.integers(2)]
     call = shaped(operator, dtype, form, shapes, kinds, names, program)
-    fresh = shaped(operator, dtype, form, shapes, {}, names, seed)
-    call |= {name: layouts.conform(fresh[name], call["layouts"].get(name)) for name in operator.arrays(call)}
-    if turn and len(shapes) > 1 and form == "function" and mode.backward is None and rng.random() < 0.3:
+    values = shaped(operator, dtype, form, shapes, {}, names, seed)
+    for name in operator.arrays(call):
+        call[name] = layouts.conform(values[name], call["layouts"].get(name))
+
+    can_mix_dtypes = not is_plain and len(shapes) > 1 and form == "function" and mode.backward is None
+    if can_mix_dtypes and rng.random() < 0.3:
         mixes = type_mixes(operator, dtypes)
         call = mixed(operator, mixes[rng.integers(len(mixes))], [None, *shapes][rng.integers(3)], seed)
     return _fitted_to(mode, call, function)
 
 
 def for_second_derivatives(operator: Operator, dtype: str, seed: int | None) -> Call:
-    """Moderate points or, without a seed, every combination of a few with the domains' ends."""
+    """Returns moderate points or, without a seed, a grid of a few values and the domains' ends."""
     if seed is not None:
         return sampled(operator, dtype, ["moderate"], 2000, seed)
     few = (0.5, 1, 1.5, 2, 3, 7.25, -0.5, -2.5)
@@ -240,9 +280,11 @@ def for_second_derivatives(operator: Operator, dtype: str, seed: int | None) -> 
 
 @np.errstate(all="ignore")
 def attempt(operator: Operator, name: str, function: str, seed: int = 0) -> Call:
-    """At simple points that lie inside the domains, away from branch points, and have a finite result."""
+    """Returns the named attempt at simple points: inside the domains, off the branch points, with finite
+    results.
+    """
     rng, formula = default_rng(seed), operator.functions[function].value
-    for step in (1, 1 / 8, None):  # whole numbers if there are enough of them
+    for step in (1, 1 / 8, None):  # integers if the domains hold enough of them, else finer grids
         axes = [_simple_values(domain, step) for domain in operator.domains.values()]
         if min(map(len, axes)) < 3:
             continue
@@ -256,9 +298,12 @@ def attempt(operator: Operator, name: str, function: str, seed: int = 0) -> Call
 
 
 def _simple_values(domain: Domain, step: float | None) -> Array:
-    """Multiples of `step` or, without one, an even spread over the domain's end that is nearest to 0."""
-    if step:
-        values = np.arange(1 if step == 1 else -2, 12 if step == 1 else 2, step)
+    """Returns multiples of `step` or, without one, evenly spaced values in the domain's part nearest to 0."""
+    values: Array
+    if step == 1:
+        values = np.arange(1, 12)
+    elif step:
+        values = np.arange(-2, 2, step)
     else:
         nearest = np.clip(0, domain.low, domain.high)
         values = np.linspace(max(domain.low, nearest - 30), min(domain.high, nearest + 30), 18)

@@ -1,4 +1,4 @@
-"""Results and gradients against the reference, and the regimes that they reach."""
+"""Checks an elementwise operator's results and gradients against the reference, and notes coverage goals."""
 
 from dataclasses import replace
 
@@ -17,30 +17,42 @@ from gpucts_reference.formats import Format
 from gpucts_reference.interval import Bools, Floats, Interval
 
 _LEAST_PLOTTED = 300
-"""Smaller calls add little to a map, and drawing would be a large share of their cost."""
+"""Smaller calls add little to an error map, and drawing would be a large share of their cost."""
 _DECADES = (5e-324, 1e-100, 1e-38, 1e-12, 1e-4, 0.01, 0.1, 1, 3, 10, 100, 1e4, 1e12, 1e38, 1e100, 1.7e308)
 
 
 def values(operator: Operator, call: Call, seen: Observation, verdict: Verdict) -> None:
-    points, judged = operator.points(operator, call), np.ones(operator.shape(call), dtype=bool)
+    """Checks the value and dtype of each result and gradient, and that there were no side effects."""
+    points = operator.points(operator, call)
+    checked = np.ones(operator.shape(call), dtype=bool)
     for function in call["functions"]:
-        judged &= _result(points, function, seen, verdict)
-        types = {function: operator.written(call.get("form", "function"))}
-        for name in operator.differentiable if "upstream" in call else ():
-            _gradient(points, function, name, seen, verdict)
-            types[f"d{function}/d{name}"] = name
+        checked &= _result(points, function, seen, verdict)
+        dtypes = {function: type_name(call, operator.written(call.get("form", "function")))}
+        if "upstream" in call:
+            for name in operator.differentiable:
+                _gradient(points, function, name, seen, verdict)
+                dtypes[f"d{function}/d{name}"] = type_name(call, name)
         with verdict.aside():
-            for quantity, like in types.items():
-                verdict.equal(f"type of {quantity}", seen[f"type of {quantity}"], type_name(call, like))
+            for quantity, dtype in dtypes.items():
+                verdict.equal(f"type of {quantity}", seen[f"type of {quantity}"], dtype)
     operators.judge_side_effects(seen, verdict)
-    verdict.count(int(np.count_nonzero(judged)), "points")
-    verdict.cover(*["call forms"] * ("form" in call), *{call["dtype"]} & {"float16", "bfloat16"})
-    for regime in _reached(operator, call) if judged.any() else ["empty"] * (not judged.size):
-        verdict.reach(regime)
+    verdict.count(int(np.count_nonzero(checked)), "points")
+    if "form" in call:
+        verdict.cover("call forms")
+    if call["dtype"] in ("float16", "bfloat16"):
+        verdict.cover(call["dtype"])
+    if not checked.size:
+        verdict.reach("empty")
+    elif checked.any():
+        for goal in _goals_reached(operator, call):
+            verdict.reach(goal)
 
 
 def tiled(operator: Operator, call: Call, seen: Observation, verdict: Verdict) -> None:
-    """The observation has two rows: each point's least result, and its greatest."""
+    """Checks a tiled call.
+
+    Its observation has two rows: each point's least and greatest result over all tiles.
+    """
     points = operator.points(operator, call | {name: np.stack([call[name]] * 2) for name in operator.domains})
     for function in call["functions"]:
         _result(points, function, seen, verdict)
@@ -48,7 +60,7 @@ def tiled(operator: Operator, call: Call, seen: Observation, verdict: Verdict) -
 
 @np.errstate(all="ignore")
 def second_derivative(operator: Operator, call: Call, seen: Observation, verdict: Verdict) -> None:
-    """By its own conditioning, and off by the same share as the first derivative may be."""
+    """Checks a second derivative against its own tolerance plus the first derivative's relative tolerance."""
     (function,), first, second = call["functions"], operator.differentiable[-1], call["again_in"]
     points, declared = operator.points(operator, call), operator.functions[function]
     formulas, upstream = (declared.value, declared.second_derivatives[second]), points.held("upstream")
@@ -68,6 +80,7 @@ def second_derivative(operator: Operator, call: Call, seen: Observation, verdict
 
 
 def quantities(operator: Operator) -> list[str]:
+    """Returns the names of everything that is compared for this operator."""
     gradients = [
         f"d{function}/d{name}" for function in operator.functions for name in operator.differentiable
     ]
@@ -85,40 +98,46 @@ def quantities(operator: Operator) -> list[str]:
     ]
 
 
-def regimes(operator: Operator) -> list[str]:
-    return [
+def coverage_goals(operator: Operator) -> list[str]:
+    """Returns the kinds of input that a full run must check."""
+    goals = [
         *operator.examples,
         *(f"form {form}" for form in operator.forms),
         *(f"layout {kind}" for kind in layouts.KINDS),
         *(f"size at a {width}" for width in layouts.WIDTHS),
         *(f"scalar {name}" for name in operator.domains),
-        *["broadcast", "promotion"] * (len(operator.domains) > 1),
-        "empty",
     ]
+    if len(operator.domains) > 1:
+        goals += ["broadcast", "promotion"]
+    return [*goals, "empty"]
 
 
-def _reached(operator: Operator, call: Call) -> set[str]:
-    size, reached = int(np.prod(operator.shape(call))), {f"form {call.get('form', 'function')}"}
+def _goals_reached(operator: Operator, call: Call) -> set[str]:
+    size = int(np.prod(operator.shape(call)))
+    reached = {f"form {call.get('form', 'function')}"}
     for name in operator.domains:
         kinds = layouts.kinds(call[name].shape, call.get("layouts", {}).get(name))
         reached |= {f"layout {kind}" for kind in kinds}
-    holds = {
-        **{f"scalar {name}": not call[name].ndim for name in operator.domains},
-        f"size at a {layouts.boundary(size)}": layouts.boundary(size),
-        "broadcast": 1 < min(call[name].size for name in operator.domains) < size,
-        "promotion": len({type_name(call, name) for name in operator.domains}) > 1,
-    }
-    return reached | {regime for regime in holds if holds[regime]}
+        if call[name].ndim == 0:
+            reached.add(f"scalar {name}")
+    if width := layouts.boundary(size):
+        reached.add(f"size at a {width}")
+    if 1 < min(call[name].size for name in operator.domains) < size:
+        reached.add("broadcast")
+    if len({type_name(call, name) for name in operator.domains}) > 1:
+        reached.add("promotion")
+    return reached
 
 
 def _result(points: Points, function: str, seen: Observation, verdict: Verdict) -> Bools:
+    """Checks one function's result, and returns which elements count as checked."""
     allowed, facts = points.result(function)
     plots = _plots(" and ".join(points.operator.functions), points, allowed)
-    judged = verdict.within(function, seen[function], allowed, facts, inputs=points.inputs, plots=plots)
+    checked = verdict.within(function, seen[function], allowed, facts, inputs=points.inputs, plots=plots)
     verdict.cover("values")
-    for regime, inside in points.regimes(function).items():
-        verdict.reach(regime, int(np.count_nonzero(inside & judged)))
-    return judged
+    for goal, inside in points.regimes(function).items():
+        verdict.reach(goal, int(np.count_nonzero(inside & checked)))
+    return checked
 
 
 def _gradient(points: Points, function: str, name: str, seen: Observation, verdict: Verdict) -> None:
@@ -137,7 +156,7 @@ def _gradient(points: Points, function: str, name: str, seen: Observation, verdi
 
 
 def _plots(title: str, points: Points, allowed: Interval) -> list[Plot]:
-    """Over the first two arguments, or over the only one and the right result."""
+    """Returns an error map over the first two arguments, or over the only argument and the right result."""
     if allowed.value.size < _LEAST_PLOTTED:
         return []
     operator, columns = points.operator, points.inputs | {"result": allowed.value}
@@ -152,7 +171,9 @@ def _plots(title: str, points: Points, allowed: Interval) -> list[Plot]:
 
 @np.errstate(all="ignore")
 def _summed(terms: Interval, shape: tuple[int, ...], number: Format) -> Interval:
-    """The gradient of a broadcast argument: the sum, in any order, over the points that share an element."""
+    """Returns the allowed gradient of a broadcast argument: a sum, in any order, of the `terms` that share
+    it.
+    """
     padded = (1,) * (terms.value.ndim - len(shape)) + shape
     axes = tuple(axis for axis, length in enumerate(padded) if length == 1)
 

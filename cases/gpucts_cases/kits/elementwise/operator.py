@@ -1,4 +1,4 @@
-"""What the author of an elementwise operator declares."""
+"""The classes with which the author of an elementwise operator declares it."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -17,14 +17,14 @@ from gpucts_reference.formats import FORMATS, Format
 from gpucts_reference.interval import Bools, Floats, Interval
 
 Family = Callable[[Generator, int, Format], Sequence[Floats] | Floats]
-"""Draws that many points, as one array for each argument."""
+"""Draws the given number of points, as one array for each argument."""
 
 DIFFERENTIABLE_FORMS = ("function", "special", "method", "in_place")
 
 
 @dataclass(frozen=True)
 class Domain:
-    """Where an argument is drawn from. Special values are tried even if they lie outside."""
+    """The range from which an argument is drawn. Special values are tried even if they lie outside it."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -34,17 +34,25 @@ class Domain:
 
 @dataclass(frozen=True)
 class Function:
+    """The reference formulas of one function, on NumPy arrays of long doubles."""
+
     value: Formula
     derivatives: Mapping[str, Formula] = field(default_factory=dict)
-    """By argument. A derivative that is left out must be refused or right."""
+    """By the argument's name. For an argument that is left out, torch must raise or be right."""
     title: str | None = None
-    """For messages, if not the operator's name."""
+    """The name in messages, if it differs from the operator's."""
     second_derivatives: Mapping[str, Formula] = field(default_factory=dict)
-    """Those of the last derivative, by argument. Without them, a few points are checked coarsely."""
+    """The derivatives of the last of `derivatives`, by the argument's name.
+
+    Without them, second derivatives are only checked coarsely at a few points.
+    """
 
 
 class Points:
-    """What is allowed at the points of one call, and the facts about each. An operator may subclass it."""
+    """The allowed results at the points of one call, and the facts that known defects can ask about them.
+
+    An operator may subclass it to give its own tolerances or facts.
+    """
 
     def __init__(self, operator: "Operator", call: Call) -> None:
         self.operator, self.call, self.number = operator, call, FORMATS[call["dtype"]]
@@ -54,13 +62,13 @@ class Points:
         self.facts: dict[str, Any] = {**is_nan, **self.inputs}
 
     def held(self, name: str) -> Floats:
-        """An array of the call as the kernel gets it."""
+        """Returns an array of the call with the values that the kernel sees, after rounding and promotion."""
         own = type_name(self.call, name)
         values = FORMATS[own].round(self.call[name]) if own in FORMATS else self.call[name].astype(own)
         return np.asarray(values if own == self.number.name else self.number.round(values), np.float64)
 
     def gradient_format(self, name: str) -> Format:
-        """A gradient has its argument's type, so the narrower of that and the result's decides."""
+        """Returns the less precise of the argument's dtype, which its gradient has, and the result's."""
         return min(self.number, FORMATS[type_name(self.call, name)], key=lambda f: f.precision)
 
     def result(self, function: str) -> tuple[Interval, Facts]:
@@ -73,46 +81,56 @@ class Points:
         return conditioning.gradient(*formulas, inputs, self.held("upstream"), number), self.facts
 
     def regimes(self, function: str) -> Mapping[str, Bools]:
-        """The points in each regime of `Operator.examples`."""
+        """Returns, for each coverage goal in `Operator.examples`, which of the points meet it."""
         return {}
 
 
 @dataclass(frozen=True)
 class Operator:
+    """An elementwise operator: its arguments, its reference formulas and how it can be called."""
+
     name: str
     run: str
     """Where its `Runner` is, as "module:name"."""
     domains: Mapping[str, Domain]
-    """By argument, in the operator's order."""
+    """The domain of each argument, by its name and in the operator's order."""
     functions: Mapping[str, Function]
-    """One, or several with the same arguments and derivatives, by the name that their results get."""
+    """By the name of the result. If there are several, they take the same arguments and derivatives."""
     without: Sequence[str] = ()
-    """Forms that it does not have. "out" stands for all that take `out=`."""
+    """The forms that the operator does not have. "out" stands for all forms that take `out=`."""
     sixteen_bits_on: Sequence[str] = ()
-    """Backends that must have the 16-bit types. The others may refuse them."""
+    """The backends that must support float16 and bfloat16. The others may reject them."""
     points: type[Points] = Points
     families: Mapping[str, Family] = field(default_factory=dict)
-    """In place of those that follow from the domains. One must be called "moderate"."""
+    """Replaces the families of points that follow from the domains. One must be called "moderate"."""
     everyday: Sequence[str] = ("moderate",)
-    """The families for calls that are about shapes and types."""
+    """The families used by the cases that test shapes and dtypes."""
     examples: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    """One float64 point in each regime that a run must reach."""
+    """The coverage goals that a full run must reach, each with one float64 point that meets it."""
     edges: Sequence[float] = ()
-    """Of the error maps' cells, in place of those that follow from the domains."""
+    """The edges of the error maps' cells, if they should not follow from the domains."""
 
     @property
     def differentiable(self) -> list[str]:
+        """The names of the arguments that have a declared derivative."""
         return list(next(iter(self.functions.values())).derivatives)
 
     @property
     def forms(self) -> list[str]:
-        into = ("out", "special_out", "out_resized", *(f"out_is_{name}" for name in self.domains))
-        every = (*DIFFERENTIABLE_FORMS, *into)
-        return [form for form in every if not {form, *form.split("_")} & {*self.without}]
+        """The ways to call the operator, such as "method" or "out"."""
+        with_out = ("out", "special_out", "out_resized", *(f"out_is_{name}" for name in self.domains))
+        lacking = set(self.without)
+        return [
+            form
+            for form in (*DIFFERENTIABLE_FORMS, *with_out)
+            if form not in lacking and lacking.isdisjoint(form.split("_"))
+        ]
 
     def written(self, form: str) -> str:
-        """The tensor that receives the result."""
-        return next(iter(self.domains)) if form == "in_place" else form.partition("out_is_")[2] or "out"
+        """Returns the name of the tensor that receives the result: an argument's, or "out"."""
+        if form == "in_place":
+            return next(iter(self.domains))
+        return form.partition("out_is_")[2] or "out"
 
     def arrays(self, call: Call) -> list[str]:
         return [name for name in (*self.domains, "upstream") if name in call]

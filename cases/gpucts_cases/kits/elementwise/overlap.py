@@ -1,6 +1,6 @@
-"""An `out` that lies in the buffer of an argument: refused cleanly, or right.
+"""Calls whose `out` shares a buffer with an argument. torch must raise a clear error, or else be right.
 
-The call is a tiled one. `shares` names the argument; `in_buffer` holds its layout and then that of `out`.
+They are tiled calls. `shares` names the argument, and `in_buffer` holds its layout and then that of `out`.
 """
 
 import numpy as np
@@ -23,7 +23,7 @@ def _shape(call: Call) -> tuple[int, int]:
 
 
 def _places(call: Call) -> list[Array]:
-    """Where in the buffer each element of the argument lies, and each of `out`."""
+    """Returns the position in the buffer of each element of the argument, and of each element of `out`."""
     rows, columns = np.ogrid[: _shape(call)[0], : _shape(call)[1]]
     return [
         one["offset"] + rows * one["strides"][0] + columns * one["strides"][1] for one in call["in_buffer"]
@@ -31,6 +31,7 @@ def _places(call: Call) -> list[Array]:
 
 
 def kind(call: Call) -> str | None:
+    """Returns how `out` overlaps the argument: "none", "same", "dense" or "strided"."""
     if "shares" not in call:
         return None
     source, out = _places(call)
@@ -44,8 +45,10 @@ def kind(call: Call) -> str | None:
 
 
 def check(call: Call) -> None:
+    """Raises ValueError if a stored call is malformed."""
     require(
-        len(call["in_buffer"]) == 2 and len(call["functions"]) == 1, "it takes one function and two layouts"
+        len(call["in_buffer"]) == 2 and len(call["functions"]) == 1,
+        "an overlap takes one function and two layouts",
     )
     require(call["tiles"] * call[call["shares"]].size <= 2**24, "an overlap takes at most 2^24 elements")
     for layout in call["in_buffer"]:
@@ -55,19 +58,18 @@ def check(call: Call) -> None:
 
 def generate(operator: Operator, seed: int) -> Call:
     rng = np.random.default_rng(seed)
-    shape, dtype = (
-        (int(rng.choice([1, 5, 600])), int(rng.choice([2, 7, 64]))),
-        str(rng.choice(["float32", "float64"])),
-    )
-    laid = []
-    for wanted in rng.choice(_KINDS, 2) if rng.random() < 0.5 else [rng.choice(_KINDS)] * 2:
+    shape = int(rng.choice([1, 5, 600])), int(rng.choice([2, 7, 64]))
+    dtype = str(rng.choice(["float32", "float64"]))
+    two_kinds = rng.choice(_KINDS, 2) if rng.random() < 0.5 else [rng.choice(_KINDS)] * 2
+    in_buffer = []
+    for wanted in two_kinds:
         strides = layouts.strides_of(shape, layouts.make(shape, [wanted], np.random.default_rng(seed)))
-        steps = [0, 0, 1, *strides, strides[0] * (shape[0] // 2), strides[0] * shape[0]]
-        laid.append({"strides": strides, "offset": int(rng.choice(steps))})
+        offsets = [0, 0, 1, *strides, strides[0] * (shape[0] // 2), strides[0] * shape[0]]
+        in_buffer.append({"strides": strides, "offset": int(rng.choice(offsets))})
     points = families.sample(operator, ["moderate"], shape[1], FORMATS[dtype], rng)
     call = {"functions": [str(rng.choice([*operator.functions]))], "dtype": dtype, "tiles": shape[0]}
     call |= dict(zip(operator.domains, points, strict=True))
-    return call | {"shares": str(rng.choice([*operator.domains])), "in_buffer": laid}
+    return call | {"shares": str(rng.choice([*operator.domains])), "in_buffer": in_buffer}
 
 
 def judge_overlap(operator: Operator, call: Call, seen: Observation, verdict: Verdict) -> None:

@@ -1,6 +1,7 @@
-"""A call as a short script."""
+"""Writes a failing call of an elementwise operator as a short script."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,31 +9,41 @@ from gpucts.listing import Listing, NoListing
 from gpucts_cases.kits import scripts
 from gpucts_cases.kits.elementwise.operator import Operator, type_name
 
+
+class _Attempt(NamedTuple):
+    """How a script makes an attempt. In each template, {0} stands for the name of an argument."""
+
+    form: str
+    first: str = "{0}"
+    others: str = "{0}"
+    out: str = ""
+    """Made from the first argument."""
+
+
 _ATTEMPTS = {
-    "unequal_shapes": ("function", "{}", "{}[1:]", ""),
-    "integer_out": ("out", "{}", "{}", "{}.long()"),
-    "expanded_out": ("out", "{}", "{}", "{0}[:1].clone().expand(len({0}))"),
-    "overlapping_out": ("out", "{}[:-1]", "{}[:-1]", "{}[1:]"),
-    "in_place_grows": ("in_place", "{}[:1].clone()", "{}", ""),
-    "in_place_integer": ("in_place", "{}.long()", "{}", ""),
-    "integers": ("function", "{}.long()", "{}.long()", ""),
-    "complex": ("function", "{} + 0j", "{} + 0j", ""),
-    "float16": ("function", "{}.half()", "{}.half()", ""),
-    "bfloat16": ("function", "{}.bfloat16()", "{}.bfloat16()", ""),
+    "unequal_shapes": _Attempt("function", others="{0}[1:]"),
+    "integer_out": _Attempt("out", out="{0}.long()"),
+    "expanded_out": _Attempt("out", out="{0}[:1].clone().expand(len({0}))"),
+    "overlapping_out": _Attempt("out", first="{0}[:-1]", others="{0}[:-1]", out="{0}[1:]"),
+    "in_place_grows": _Attempt("in_place", first="{0}[:1].clone()"),
+    "in_place_integer": _Attempt("in_place", first="{0}.long()"),
+    "integers": _Attempt("function", first="{0}.long()", others="{0}.long()"),
+    "complex": _Attempt("function", first="{0} + 0j", others="{0} + 0j"),
+    "float16": _Attempt("function", first="{0}.half()", others="{0}.half()"),
+    "bfloat16": _Attempt("function", first="{0}.bfloat16()", others="{0}.bfloat16()"),
 }
-"""The form, then what becomes of the first argument, of each other, and of the first to make `out`."""
 
 
-def tensors(operator: Operator, listing: Listing) -> dict[str, str]:
-    call, laid = listing.call, listing.call.get("layouts", {})
+def _tensor_expressions(operator: Operator, listing: Listing) -> dict[str, str]:
+    call, given_layouts = listing.call, listing.call.get("layouts", {})
     return {
-        name: scripts.laid_out(listing, call[name], type_name(call, name), laid.get(name))
+        name: scripts.tensor_in_layout(listing, call[name], type_name(call, name), given_layouts.get(name))
         for name in operator.arrays(call)
     }
 
 
-def spelt(listing: Listing, function: str, form: str, arguments: list[str], out: str = "") -> str:
-    """Only the worker knows what an operator is called."""
+def _call_expression(listing: Listing, function: str, form: str, arguments: list[str], out: str = "") -> str:
+    """Returns the source of the call. It asks the worker for the function's name, which only torch knows."""
     name = listing.ask({"spell": function, "form": form})["name"]
     if not name:
         raise NoListing
@@ -40,47 +51,69 @@ def spelt(listing: Listing, function: str, form: str, arguments: list[str], out:
         return f"{arguments[0]}{name}({', '.join(arguments[1:])})"
     if (module := name.rpartition(".")[0]).split(".")[0] != "torch":
         listing.add(f"import {module}")
-    return f"{name}({', '.join(arguments + [f'out={out}'] * bool(out))})"
+    if out:
+        arguments = [*arguments, f"out={out}"]
+    return f"{name}({', '.join(arguments)})"
 
 
 def write(operator: Operator, listing: Listing) -> None:
-    call, quantity = listing.call, listing.mismatch.quantity
-    named = [name for name in call["functions"] if name in quantity.split() or f"d{name}/" in quantity]
-    function, given = (named or call["functions"])[0], tensors(operator, listing)
+    call, function = listing.call, _failing_function(listing)
+    tensors = _tensor_expressions(operator, listing)
     if "tiles" in call or "again_in" in call:
-        listing.add(*(f"{name} = {tensor}" for name, tensor in given.items()))
-        return (_write_tiled if "tiles" in call else _write_second)(operator, listing, function)
-    results = {function: "out", "result": "out"} | {
-        f"d{function}/d{name}": name for name in operator.differentiable
-    }
-    grown = f"[t.repeat([1 + (size > 1) for size in t.shape]) for t in [{', '.join(operator.domains)}]]"
-    expression = (
-        _attempted(operator, listing, function)
-        if "attempt" in call
-        else _formed(operator, listing, function, given)
-    )
-    return scripts.write(listing, scripts.Source(given, expression, results, grown))
+        listing.add(*(f"{name} = {tensor}" for name, tensor in tensors.items()))
+        if "tiles" in call:
+            _write_tiled(operator, listing, function)
+        else:
+            _write_second_derivative(operator, listing, function)
+        return
+    if "attempt" in call:
+        expression = _attempt_expression(operator, listing, function)
+    else:
+        expression = _form_expression(operator, listing, function)
+    written = operator.written(call.get("form", "function"))
+    output = scripts.Result(operator.shape(call), type_name(call, written))
+    results = {function: output, "result": output}
+    for name in operator.differentiable:
+        results[f"d{function}/d{name}"] = scripts.Result(call[name].shape, type_name(call, name), name)
+    resized = f"[t.repeat([1 + (size > 1) for size in t.shape]) for t in [{', '.join(operator.domains)}]]"
+    scripts.write(listing, scripts.Source(tensors, expression, results, resized))
 
 
-def _attempted(operator: Operator, listing: Listing, function: str) -> str:
-    if listing.call["attempt"] not in _ATTEMPTS:
+def _failing_function(listing: Listing) -> str:
+    """Returns the function that the failing quantity belongs to, or else the call's first."""
+    quantity = listing.mismatch.quantity
+    functions: list[str] = listing.call["functions"]
+    for name in functions:
+        if name in quantity.split() or f"d{name}/" in quantity:
+            return name
+    return functions[0]
+
+
+def _attempt_expression(operator: Operator, listing: Listing, function: str) -> str:
+    attempt = _ATTEMPTS.get(listing.call["attempt"])
+    if attempt is None:
         raise NoListing
-    (form, first, other, out), (name, *others) = _ATTEMPTS[listing.call["attempt"]], operator.domains
-    return spelt(listing, function, form, [first.format(name), *map(other.format, others)], out.format(name))
+    first, *others = operator.domains
+    arguments = [attempt.first.format(first), *map(attempt.others.format, others)]
+    return _call_expression(listing, function, attempt.form, arguments, attempt.out.format(first))
 
 
-def _formed(operator: Operator, listing: Listing, function: str, given: dict[str, str]) -> str:
+def _form_expression(operator: Operator, listing: Listing, function: str) -> str:
     call, arguments = listing.call, [*operator.domains]
     form = call.get("form", "function")
     written, out = operator.written(form), ""
-    if written != "out":
-        if "mode" in call or ("upstream" in call and written in operator.differentiable):
+    if written != "out":  # the call overwrites an argument
+        # Most modes need a pure function, and autograd lets no leaf be overwritten.
+        needs_copy = "mode" in call or ("upstream" in call and written in operator.differentiable)
+        if needs_copy:
             arguments[arguments.index(written)] = f"(copy := {written}.clone())"
-        out = "" if form == "in_place" else written if written in arguments else "copy"
+        if form != "in_place":
+            out = "copy" if needs_copy else written
     elif "out" in form:
         before = np.full((0,) if form == "out_resized" else operator.shape(call), -7.0)
-        out = scripts.laid_out(listing, before, type_name(call, "out"), call.get("layouts", {}).get("out"))
-    return spelt(listing, function, form, arguments, out)
+        layout = call.get("layouts", {}).get("out")
+        out = scripts.tensor_in_layout(listing, before, type_name(call, "out"), layout)
+    return _call_expression(listing, function, form, arguments, out)
 
 
 def _write_tiled(operator: Operator, listing: Listing, function: str) -> None:
@@ -94,19 +127,19 @@ def _write_tiled(operator: Operator, listing: Listing, function: str) -> None:
         )
         listing.add(f"buffer = {shared}.new_zeros({size})", f"{shared} = {source}.copy_({shared})")
         form = "out"
-    line = f"out = {spelt(listing, function, form, [*operator.domains], out)}"
-    refusable = shared and listing.kind == "wrong"
-    listing.add(
-        *([f"try: {line}", "except RuntimeError: sys.exit()  # a refusal would do"] if refusable else [line])
-    )
+    line = f"out = {_call_expression(listing, function, form, [*operator.domains], out)}"
+    if shared and listing.kind == "wrong":
+        listing.add(f"try: {line}", "except RuntimeError: sys.exit()  # rejecting the overlap is right too")
+    else:
+        listing.add(line)
     if listing.kind == "wrong":
         listing.assert_allowed("torch.stack([out.amin(0), out.amax(0)])")
 
 
-def _write_second(operator: Operator, listing: Listing, function: str) -> None:
+def _write_second_derivative(operator: Operator, listing: Listing, function: str) -> None:
     first, second = operator.differentiable[-1], listing.call["again_in"]
     listing.add(*(f"{name}.requires_grad_()" for name in dict.fromkeys([first, second])))
-    listing.add(f"out = {spelt(listing, function, 'function', [*operator.domains])}")
+    listing.add(f"out = {_call_expression(listing, function, 'function', [*operator.domains])}")
     listing.add(f"(slope,) = torch.autograd.grad(out, {first}, upstream, create_graph=True)")
     listing.add(f"(second,) = torch.autograd.grad(slope.sum(), {second})")
     if listing.kind == "wrong":
@@ -114,10 +147,15 @@ def _write_second(operator: Operator, listing: Listing, function: str) -> None:
 
 
 def write_derived(operator: Operator, expressions: Mapping[str, str], listing: Listing) -> None:
-    """For what a judge works out from the results. In `expressions`, they bear their functions' names."""
+    """Writes the script for a quantity that is computed from the results, such as P + Q.
+
+    `expressions` has the source of each such quantity, in which each result has its function's name.
+    """
     if listing.mismatch.quantity not in expressions:
         raise NoListing
-    listing.add(*(f"{name} = {tensor}" for name, tensor in tensors(operator, listing).items()))
+    listing.add(*(f"{name} = {tensor}" for name, tensor in _tensor_expressions(operator, listing).items()))
     for function in listing.call["functions"]:
-        listing.add(f"{function} = {spelt(listing, function, 'function', [*operator.domains])}.double()")
+        listing.add(
+            f"{function} = {_call_expression(listing, function, 'function', [*operator.domains])}.double()"
+        )
     listing.assert_allowed(expressions[listing.mismatch.quantity])

@@ -1,4 +1,4 @@
-"""Simpler calls: fewer elements and functions, then fewer options and rounder values."""
+"""Shrinks a failing call: first to fewer elements and functions, then to fewer options and rounder values."""
 
 from collections.abc import Iterator
 
@@ -8,13 +8,14 @@ from gpucts.host import Call
 from gpucts.verdict import Mismatch
 from gpucts_cases import layouts
 from gpucts_cases.kits.elementwise.operator import Operator, type_name
+from gpucts_cases.kits.shapes import without
 from gpucts_reference.formats import FORMATS
 
 
 def simpler(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    """For calls whose elements are independent."""
+    """Shrinks a call whose elements are independent of each other."""
     size = operator.shape(call)
-    plain = _without(call, "form", "layouts", "repeat")
+    plain = without(call, "form", "layouts", "repeat")
     if len(mismatch.index) == len(size) and (np.prod(size) > 1 or len(size) > 1):
         # A scalar that became a vector would promote differently.
         names = [name for name in operator.arrays(call) if call[name].ndim or "types" not in call]
@@ -22,7 +23,7 @@ def simpler(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[Call
     for axis in range(len(size)):
         yield from _shorter(operator, call, axis, mismatch)
     yield from _one_function(call)
-    yield from (_without(call, key) for key in ("upstream", "layouts", "form", "repeat") if key in call)
+    yield from (without(call, key) for key in ("upstream", "layouts", "form", "repeat") if key in call)
     for name, current in call.get("layouts", {}).items():
         for other in layouts.simpler(call[name].shape if name in call else size, current):
             yield call | {"layouts": call["layouts"] | {name: other}}
@@ -30,7 +31,7 @@ def simpler(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[Call
 
 
 def fewer_rows(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    """For calls in which each row is a group of related points."""
+    """Shrinks a call in which each row is a group of points that must stay together."""
     yield from _shorter(operator, call, 0, mismatch)
 
 
@@ -40,32 +41,34 @@ def fewer_tiles(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[
     yield from _shorter(operator, call, 0, Mismatch(mismatch.quantity, "", index=mismatch.index[1:]))
 
 
-def _without(call: Call, *keys: str) -> Call:
-    return {key: value for key, value in call.items() if key not in keys}
-
-
 def _one_function(call: Call) -> Iterator[Call]:
     if len(call["functions"]) > 1:
         yield from (call | {"functions": [function]} for function in call["functions"])
 
 
 def _shorter(operator: Operator, call: Call, axis: int, mismatch: Mismatch) -> Iterator[Call]:
+    """Yields the call with only a slice of one axis of the broadcast shape."""
     size = operator.shape(call)
-    length, after = size[axis], (slice(None),) * (len(size) - axis - 1)
+    length, axes_after = size[axis], len(size) - axis - 1
     wrong = mismatch.index[axis] if axis < len(mismatch.index) else 0
-    # A fault in the tail of a loop shows at some lengths only, so lengths with the same remainder come too.
-    kept = [length % width + extra for width in (8, 64, 1024) for extra in (0, width)]
     parts = [slice(wrong, wrong + 1), slice(wrong + 1), slice(length // 2), slice(length // 2, None)]
-    for part in [*parts, *(slice(length - n, None) for n in kept if n < length), slice(-1), slice(1, None)]:
+    # A bug in the tail of a loop shows only at some lengths, so also try lengths with the same remainder.
+    same_remainder = [length % width + extra for width in (8, 64, 1024) for extra in (0, width)]
+    parts += [slice(length - kept, None) for kept in same_remainder if kept < length]
+    parts += [slice(-1), slice(1, None)]
+    having_axis = [
+        name
+        for name in operator.arrays(call)
+        if call[name].ndim > axes_after and call[name].shape[-1 - axes_after] > 1
+    ]
+    for part in parts:
         if 0 < len(range(length)[part]) < length:
-            yield call | {
-                name: call[name][(..., part, *after)]
-                for name in operator.arrays(call)
-                if call[name].ndim > len(after) and call[name].shape[-1 - len(after)] > 1
-            }
+            index = (..., part, *[slice(None)] * axes_after)
+            yield call | {name: call[name][index] for name in having_axis}
 
 
 def _rounder(operator: Operator, call: Call) -> Iterator[Call]:
+    """Yields the call with a single-element array rounded to fewer digits."""
     for name in operator.arrays(call):
         if call[name].size == 1 and type_name(call, name) in FORMATS:
             narrowest = min(FORMATS[type_name(call, name)], FORMATS[call["dtype"]], key=lambda f: f.precision)

@@ -1,4 +1,4 @@
-"""An operator's properties, and what a device can check of it."""
+"""Builds an elementwise operator's properties and its subsystem."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from gpucts.regions import Fact
 from gpucts.subsystem import Array, Prober, Property, Shape, Subsystem, Support
 from gpucts.verdict import Mismatch, Verdict
 from gpucts.workers import WorkerSpec
-from gpucts_cases.kits import modes, operators
+from gpucts_cases.kits import modes, operator_problems, operators
 from gpucts_cases.kits.elementwise import attempts, calls, generate, judge, overlap, script, shrink
 from gpucts_cases.kits.elementwise.operator import Operator
 from gpucts_cases.kits.shapes import LAYOUT, Positive, list_of, one_of, require, require_tiles
@@ -29,32 +29,48 @@ def property_of(
     shape: type[Shape],
     **options: Any,
 ) -> Property:
-    describe, facts = partial(calls.describe, operator), partial(calls.facts, operator)
-    made = Property(name, operator.run, partial(judge, operator), describe, partial(simpler, operator), facts)
-    return replace(
-        made, shape=shape, **{"ask_cpu": True, "script": partial(script.write, operator), **options}
+    """Returns a property of the operator. `options` override the fields of `Property`."""
+    default = Property(
+        name,
+        operator.run,
+        judge=partial(judge, operator),
+        describe=partial(calls.describe, operator),
+        simpler=partial(simpler, operator),
+        facts=partial(calls.facts, operator),
+        shape=shape,
+        ask_cpu=True,
+        script=partial(script.write, operator),
     )
+    return replace(default, **options)
 
 
 def properties(operator: Operator) -> dict[str, Property]:
     def check_mode(call: Call) -> None:
         pure = len(call["functions"]) == 1 and call.get("form") != "out_resized"
-        require(pure or "mode" not in call, "a mode takes one function, and resizes no out")
+        require(
+            pure or "mode" not in call, "a call in a mode takes one function, and not the form out_resized"
+        )
 
     def check_second(call: Call) -> None:
-        require(len(call["functions"]) == 1 and "form" not in call, "it takes one function, and no form")
+        require(
+            len(call["functions"]) == 1 and "form" not in call,
+            "a second derivative takes one function and no form",
+        )
         same = all(call[name].shape == call["upstream"].shape for name in operator.domains)
-        require(same, "its arguments must have one shape")
+        require(same, "the arguments and upstream must have the same shape")
         declared = operator.functions[call["functions"][0]].second_derivatives
         require(call["again_in"] in declared, "that second derivative is not declared")
 
     def check_tiles(call: Call) -> None:
         require(
             call.keys() - {"shares", "in_buffer"} == {"functions", "dtype", "tiles", *operator.domains},
-            "tiles take no options",
+            "a tiled call takes no options",
         )
         size = call[next(iter(operator.domains))].size
-        require(all(call[name].shape == (size,) for name in operator.domains), "a tile is one vector each")
+        require(
+            all(call[name].shape == (size,) for name in operator.domains),
+            "the arguments must be vectors of one length",
+        )
         require_tiles(call["tiles"], size)
 
     def worker_for_tiles(call: Call) -> WorkerSpec:
@@ -73,8 +89,8 @@ def properties(operator: Operator) -> dict[str, Property]:
     )
     second = calls.shape(operator, check_second, upstream=Array, again_in=argument)
     made = (
-        modes.extended(property_of(operator, "values", judge.values, shrink.simpler, values)),
-        modes.extended(property_of(operator, "attempt", attempts.judge, lambda *_: (), attempt)),
+        modes.with_modes(property_of(operator, "values", judge.values, shrink.simpler, values)),
+        modes.with_modes(property_of(operator, "attempt", attempts.judge, lambda *_: (), attempt)),
         property_of(
             operator, "tiled", judge.tiled, shrink.fewer_tiles, tiled, worker=worker_for_tiles, ask_cpu=False
         ),
@@ -91,28 +107,30 @@ def subsystem(
     features: Sequence[str] = (),
     quantities: Sequence[str] = (),
 ) -> Subsystem:
-    """The further properties, facts, features and quantities are the operator's own."""
+    """Returns the operator's subsystem. The other arguments add to what every elementwise operator has."""
     features = [name for name in (*_FEATURES, *features) if name != "gradients" or operator.differentiable]
 
     def survey(device: Device, probe: Prober) -> Support:
-        support, refused = operators.survey(device, probe, judge.regimes(operator)), {}
-        may_refuse = not support.unavailable and device.backend not in operator.sixteen_bits_on
-        for dtype in _SIXTEEN_BITS * may_refuse:
+        support = operators.survey(device, probe, judge.coverage_goals(operator))
+        if support.unavailable or device.backend in operator.sixteen_bits_on:
+            return support
+        refused = {}
+        for dtype in _SIXTEEN_BITS:
             seen = probe(operator.run, generate.attempt(operator, dtype, next(iter(operator.functions))))
             if operators.is_clean(message := seen.get("message", "")):
-                refused[dtype] = f"torch refuses it here: {message}"
+                refused[dtype] = f"torch does not support {dtype} for this operator here: {message}"
         return replace(support, cannot={**refused, **support.cannot})
 
     vocabulary = {
         "dtype": Fact(str, "the type that the arguments promote to"),
         "form": Fact(str, f"how the function is called: {', '.join(operator.forms)}"),
         "size": Fact(float, "the number of results"),
-        "attempt": Fact(str, "the feature or the invalid call that is tried"),
+        "attempt": Fact(str, "the optional feature or the kind of invalid input that is tried"),
         "expanded": Fact(bool, "an argument or the upstream gradient has an axis of stride 0"),
-        "upstream_misaligned": Fact(bool, "the upstream gradient's address is no multiple of 16 bytes"),
-        "overlap": Fact(str, "of out with an argument in its buffer: none, same, dense or strided"),
+        "upstream_misaligned": Fact(bool, "the upstream gradient's address is not a multiple of 16 bytes"),
+        "overlap": Fact(str, "how out overlaps an argument in the same buffer: none, same, dense or strided"),
         **operators.FACTS,
-        **{name: Fact(float, "an element's argument of this name") for name in operator.domains},
+        **{name: Fact(float, f"the value of {name} at the element") for name in operator.domains},
         **{f"{name}_is_nan": Fact(bool, f"{name} is NaN") for name in operator.domains},
         **(facts or {}),
     }
@@ -123,5 +141,7 @@ def subsystem(
         vocabulary,
         features=features,
         quantities=[*judge.quantities(operator), *quantities],
-        lane=modes.lane,
+        lane=modes.worker_group,
+        problems=operator_problems.PROBLEMS,
+        upgrade=operator_problems.UPGRADE,
     )

@@ -1,1 +1,1 @@
-"""Calls: valid ones, those for special purposes, and the values that go into both."""
+"""Generates valid calls (valid.py), calls for special purposes (special.py) and their data (values.py)."""

@@ -19,13 +19,13 @@ SEEDS = st.integers(0, 2**48)
 
 
 def _with_step(call: Call, rng: Generator, size: float) -> Call:
-    """Moves one term of each segment: half of the time an extreme one, which max or min can feel."""
+    """Adds a step that moves one term of each segment. For max and min it is often the extreme term."""
     reduction = calls.reduction(call)
     segments, step = reduction.segments, np.zeros(reduction.terms.size)
     if call["reduce"] in ("max", "min") and rng.random() < 0.5:
-        step[reduction.winners] = size
+        step[reduction.is_extreme] = size
     else:
-        step[values.edge(rng, segments)] = size
+        step[values.edge_terms(rng, segments)] = size
     return call | {"step": segments.as_data(step)}
 
 
@@ -51,29 +51,31 @@ def features(name: str, reduce: str) -> st.SearchStrategy[Call]:
     return SEEDS.map(lambda seed: feature(seed, name, reduce))
 
 
-def _set(rng: Generator, index: Array, value: int, column: int | None = None) -> Array:
-    """`index` with one entry replaced, in any row."""
+def _with_entry(rng: Generator, index: Array, value: int, column: int | None = None) -> Array:
+    """Returns `index` with one entry, in a random row, replaced by `value`."""
     place, changed = [rng.integers(size) for size in index.shape], index.copy()
     changed[(*place[:-1], place[-1] if column is None else column)] = value
     return changed
 
 
 def _moved_between(rng: Generator, lengths: Array, amount: int) -> Array:
-    """Takes from one entry and gives to another, in its row or not, so that the grand total stays right."""
+    """Moves `amount` from one entry to another, in any row, so that the grand total stays right."""
     flat, (one, other) = lengths.flatten(), rng.choice(lengths.size, 2, replace=False)
     flat[one] -= amount
     flat[other] += amount
     return flat.reshape(lengths.shape)
 
 
-def _wrapping(lengths: Array) -> Array:
+def _with_wrapping_sum(lengths: Array) -> Array:
+    """Prepends three lengths whose sum wraps around to 0 in int64."""
     most = np.iinfo(np.int64).max
     return np.concatenate([np.broadcast_to([most, most, 2], (*lengths.shape[:-1], 3)), lengths], axis=-1)
 
 
-Spoil = Callable[[Generator, Call, str, Array], Call]
+Corruption = Callable[[Generator, Call, str, Array], Call]
+"""Takes a valid call, and its index's name and array. Returns the keys to change; None removes a key."""
 
-SPOILERS: list[Spoil] = [
+CORRUPTIONS: list[Corruption] = [
     lambda rng, call, name, index: {"reduce": str(rng.choice(["", "nonsense", "summ", "m"]))},
     lambda rng, call, name, index: {name: None},
     lambda rng, call, name, index: {name: index.astype(np.float32) + 0.5 * rng.integers(2)},
@@ -87,12 +89,12 @@ SPOILERS: list[Spoil] = [
     lambda rng, call, name, index: {name: index[..., :0]},
     lambda rng, call, name, index: {name: np.concatenate([index, index[:1]])},
     lambda rng, call, name, index: {name: index[:1], "cpu_only": True},
-    lambda rng, call, name, index: {name: _set(rng, index, -int(rng.integers(1, 3)), 0)},
-    lambda rng, call, name, index: {name: _set(rng, index, int(index.max() + rng.integers(1, 3)), -1)},
-    lambda rng, call, name, index: {name: _set(rng, index, int(rng.integers(index.max() + 1)))},
+    lambda rng, call, name, index: {name: _with_entry(rng, index, -int(rng.integers(1, 3)), 0)},
+    lambda rng, call, name, index: {name: _with_entry(rng, index, int(index.max() + rng.integers(1, 3)), -1)},
+    lambda rng, call, name, index: {name: _with_entry(rng, index, int(rng.integers(index.max() + 1)))},
     lambda rng, call, name, index: {name: _moved_between(rng, index, int(rng.integers(1, 5)))},
-    lambda rng, call, name, index: {name: _set(rng, index, 2**31 - 1, -1), "cpu_only": True},
-    lambda rng, call, name, index: {name: _wrapping(index), "cpu_only": True},
+    lambda rng, call, name, index: {name: _with_entry(rng, index, 2**31 - 1, -1), "cpu_only": True},
+    lambda rng, call, name, index: {name: _with_wrapping_sum(index), "cpu_only": True},
     lambda rng, call, name, index: {"index_on_cpu": True},
 ]
 
@@ -104,7 +106,7 @@ FLAWS = (
 
 
 def invalid(seed: int, flaw: str, backend: str) -> Call:
-    """Spoils small valid calls at random until one has this flaw."""
+    """Corrupts small valid calls at random until one has this flaw."""
     rng = np.random.default_rng(seed)
     while True:
         lengths = tuple(rng.integers(1, 3, rng.integers(2, 4)).tolist())
@@ -113,17 +115,19 @@ def invalid(seed: int, flaw: str, backend: str) -> Call:
         reduce, dtype = (str(rng.choice(list(names))) for names in (IDENTITIES, FORMATS))
         call = expand(recipe, reduce, dtype, backward=False)
         call["data"] = np.ones_like(call["data"])
-        for number in rng.permutation(len(SPOILERS)):
-            spoilt = call | {"unsafe": None, "layouts": None} | SPOILERS[number](rng, call, form, call[form])
-            spoilt = {key: value for key, value in spoilt.items() if value is not None}
-            if calls.flaw(spoilt) == flaw and (backend == "cpu" or "cpu_only" not in spoilt):
-                return spoilt
+        for number in rng.permutation(len(CORRUPTIONS)):
+            corrupted = (
+                call | {"unsafe": None, "layouts": None} | CORRUPTIONS[number](rng, call, form, call[form])
+            )
+            corrupted = {key: value for key, value in corrupted.items() if value is not None}
+            if calls.flaw(corrupted) == flaw and (backend == "cpu" or "cpu_only" not in corrupted):
+                return corrupted
 
 
 def tiled(elements: int, dtype: str) -> Iterator[Call]:
-    """More than `elements` elements, by repeating a tile whose size has the odd factor 331.
+    """Yields calls of more than `elements` elements, made by repeating a tile.
 
-    An index that wraps at a power of two therefore lands on other values.
+    The tile's size has the odd factor 331, so an index that wraps at a power of two lands on other values.
     """
     shapes = [
         ("sum", 1, 0, "lengths"),

@@ -1,4 +1,4 @@
-"""Valid calls from small recipes. A recipe pins what it is about and leaves the rest to its seed."""
+"""Generates valid calls from small recipes. A recipe fixes some choices, and leaves the rest to its seed."""
 
 import math
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from numpy.random import Generator
 from gpucts.host import Call
 from gpucts_cases import layouts
 from gpucts_cases.kits.modes import Mode
+from gpucts_cases.kits.shapes import without
 from gpucts_cases.segment_reduce import calls
 from gpucts_cases.segment_reduce.generate import values
 from gpucts_cases.segment_reduce.regimes import EXTENTS, LONGEST
@@ -21,12 +22,14 @@ from gpucts_reference.segment_reduce import IDENTITIES, offsets_of
 from gpucts_reference.segment_reduce.geometry import Array, Segments
 
 FORMS = ("lengths", "offsets", "partial_lengths", "partial_offsets", "both")
-SWEPT = ("exact", "peak", "one_special", "ties")
-"""The kinds of values that meet every boundary length in every run."""
+BOUNDARY_KINDS = ("exact", "peak", "one_special", "ties")
+"""The kinds of values that every run tries at every boundary length."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The choices that make a call. Those that are None are drawn from the seed."""
+
     seed: int
     extent: str = "length"
     """Which of EXTENTS has the given `size`."""
@@ -48,7 +51,7 @@ def _pick(rng: Generator, *choices: str) -> str:
 
 
 def _factors(rng: Generator, size: int, count: int) -> list[int]:
-    """`count` sizes whose product is `size`."""
+    """Returns `count` random sizes whose product is `size`."""
     sizes = [1] * count
     if count:
         for prime in (2, 2, 2, 3, 3, 5, 7):
@@ -60,7 +63,7 @@ def _factors(rng: Generator, size: int, count: int) -> list[int]:
 
 
 def _geometry(rng: Generator, recipe: Recipe) -> tuple[list[int], Array, list[int]]:
-    """The sizes before the axis, the lengths along it, and the sizes after it."""
+    """Returns the sizes before the reduced axis, the segments' lengths, and the sizes after the axis."""
     before, after = recipe.extent == "rows", recipe.extent == "inner"
     rank = recipe.rank or int(rng.choice([2, 2, 3, 4] if before or after else [1, 1, 2, 2, 3, 4]))
     axis = int(rng.integers(before, rank - after)) if recipe.axis is None else recipe.axis
@@ -88,7 +91,7 @@ def _layout(rng: Generator, recipe: Recipe, shape: tuple[int, ...]) -> layouts.L
 
 
 def _index(rng: Generator, recipe: Recipe, leading: list[int], lengths: Array) -> tuple[Call, int]:
-    """The arguments that give each row these lengths in an order of its own, and the size of the axis."""
+    """Returns the index arguments and the size of the axis. Each row has these lengths in its own order."""
     form = recipe.form or _pick(rng, *FORMS, "lengths", "lengths", "offsets")
     name, dtype = "lengths" if "lengths" in form else "offsets", _pick(rng, "int32", "int64")
     spare = int(rng.integers(1, 4)) if "partial" in form else 0
@@ -111,14 +114,29 @@ def _index(rng: Generator, recipe: Recipe, leading: list[int], lengths: Array) -
 
 
 def _without_quadratic_cost(data: Array, segments: Segments) -> Array:
-    """prod's backward pass walks a whole segment for each zero or NaN in it: minutes, for a long one."""
+    """Replaces zeros and NaNs by 1 where they would make prod's backward pass take minutes.
+
+    That pass walks the whole segment for each zero or NaN in it.
+    """
     slow = (data == 0) | np.isnan(data)
     work = segments.add(segments.terms(slow)) @ segments.lengths
     return np.where(slow, 1, data) if work > 200_000 + 4 * data.size else data
 
 
+def _initial(rng: Generator, call: Call, kind: str) -> float:
+    """Draws a value for `initial` that suits this kind of data."""
+    initial = float(values.scalars(rng, 1, FORMATS[call["dtype"]], kind not in values.TIGHTLY_CHECKED)[0])
+    if kind == "exact" or rng.random() < 0.3:
+        is_exact_product = call["reduce"] == "prod" and kind == "exact"
+        initial = int(rng.choice([-2, -1, 1, 2] if is_exact_product else [-2, 0, 1, 3]))
+    if kind == "ties" and call["data"].size:
+        initial = float(rng.choice(call["data"].ravel()))
+    return initial
+
+
 @np.errstate(over="ignore")
 def expand(recipe: Recipe, reduce: str, dtype: str, backward: bool) -> Call:
+    """Turns a recipe into a call."""
     rng, fmt = np.random.default_rng([recipe.seed, *f"{reduce}{dtype}{backward}".encode()]), FORMATS[dtype]
     leading, lengths, inner = _geometry(rng, recipe)
     index, size = _index(rng, recipe, leading, lengths)
@@ -128,31 +146,29 @@ def expand(recipe: Recipe, reduce: str, dtype: str, backward: bool) -> Call:
     segments = Segments(shape, calls.offsets(call))
     own = rng if recipe.values_seed is None else np.random.default_rng(recipe.values_seed)
     terms = values.KINDS[kind](own, segments, fmt, reduce)
-    # What no segment covers would spoil any result that took it in.
+    # Elements outside every segment get a value that would spoil any result that included them.
     data = segments.as_data(terms, rng.choice([np.nan, *terms[:2]]))
     call["layouts"]["data"] = layout = _layout(rng, recipe, shape)
     repeats_a_term = layout and size > 9 and not layout["strides"][len(leading)]
-    if repeats_a_term and kind in values.SHARP and not recipe.layout:
-        call["layouts"]["data"] = layout = None  # One repeated term would blunt them.
+    if repeats_a_term and kind in values.TIGHTLY_CHECKED and not recipe.layout:
+        call["layouts"]["data"] = layout = None  # With one term repeated, these kinds would test little.
     call["data"] = np.ascontiguousarray(layouts.conform(fmt.round(data), layout))
 
     if leading or rng.random() < 0.3:
-        call["axis"] = len(leading) - len(shape) * int(rng.integers(2))
+        is_negative = rng.integers(2)
+        call["axis"] = len(leading) - len(shape) if is_negative else len(leading)
     if rng.random() < 0.4:
-        start = float(values.scalars(rng, 1, fmt, kind not in values.SHARP)[0])
-        if kind == "exact" or rng.random() < 0.3:
-            start = int(rng.choice([-2, -1, 1, 2] if reduce == "prod" and kind == "exact" else [-2, 0, 1, 3]))
-        call["initial"] = float(rng.choice(call["data"].ravel())) if kind == "ties" and data.size else start
+        call["initial"] = _initial(rng, call, kind)
 
     if backward:
         shape = (*leading, lengths.size, *inner)
         call["layouts"]["upstream"] = layout = _layout(rng, recipe, shape)
-        upstream = values.scalars(rng, math.prod(shape), fmt, kind not in values.SHARP)
+        upstream = values.scalars(rng, math.prod(shape), fmt, kind not in values.TIGHTLY_CHECKED)
         call["upstream"] = layouts.conform(upstream.reshape(shape), layout)
         if reduce == "prod":
             call["data"] = _without_quadratic_cost(call["data"], segments)
     for name in ("data", calls.index_name(call)):
-        if calls.stride_excess(call, name) > calls.greatest_excess(call, name):
+        if calls.excess_stride(call, name) > calls.max_safe_excess_stride(call, name):
             call["layouts"][name]["strides"][len(leading)] = 0
     call["layouts"] = {name: layout for name, layout in call["layouts"].items() if layout}
     return call
@@ -169,11 +185,12 @@ def _recipe(seed: int, elements: int, kinds: tuple[str, ...] | None) -> Recipe:
 
 
 def recipes(*elements: int, kinds: tuple[str, ...] | None = None) -> st.SearchStrategy[Recipe]:
-    """Hypothesis draws little but the seed: left to itself it repeats sizes, and calls are shrunk later."""
+    """Draws little more than a seed, because Hypothesis would repeat sizes. shrink.py does the shrinking."""
     return st.builds(_recipe, st.integers(0, 2**48), st.sampled_from(elements), st.just(kinds))
 
 
 def for_mode(mode: Mode, program: int, seed: int) -> Call:
+    """Returns a call whose options and shapes follow from the number `program`, and its data from `seed`."""
     rng = np.random.default_rng(program)
     backward = rng.random() < 0.7 if mode.backward is None else mode.backward
     reduce, dtype = [*product(IDENTITIES, FORMATS)][program % (len(IDENTITIES) * len(FORMATS))]
@@ -182,36 +199,35 @@ def for_mode(mode: Mode, program: int, seed: int) -> Call:
     options = ("axis", "unsafe", "initial")
     if mode.captures and not program:
         call = make(replace(PLAIN, rank=1, axis=0, form="lengths", values_seed=seed))
-        return {key: value for key, value in call.items() if key not in options}
+        return without(call, *options)
     call = make(replace(_recipe(program, elements, None), form=form, values_seed=seed))
-    if not mode.resized:
+    if not mode.dynamic_shapes:
         return call
+    # The same program on other sizes: only the rank, the options and the index's dtype stay.
     rank, axis, name = call["data"].ndim, calls.axis(call), calls.index_name(call)
     other = make(Recipe(seed, size=2 + seed % 40, elements=8 * elements, rank=rank, axis=axis, form=form))
-    other = {key: value for key, value in other.items() if key not in options}
-    return (
-        other
-        | {key: call[key] for key in options if key in call}
-        | {name: other[name].astype(call[name].dtype)}
-    )
+    other = without(other, *options) | {key: call[key] for key in options if key in call}
+    other[name] = other[name].astype(call[name].dtype)
+    return other
 
 
 def every_choice(mode: Mode) -> Iterator[Call]:
-    """Each reduction by lengths and by offsets. The dtypes, ranks, layouts and options take turns."""
+    """Yields each reduction by lengths and by offsets, cycling through dtypes, ranks, layouts and options."""
     forms = [*["lengths"] * 4, "partial_lengths", "partial_offsets", "both", *["offsets"] * 3]
     kinds = ["contiguous", "transposed", "sliced", "offset"]
     for n, (reduce, form) in enumerate(zip(cycle(IDENTITIES), forms)):
         rank, dtype = 1 + n % 3, [*FORMATS][n % len(FORMATS)]
-        axis, backward = n // 3 % rank, n not in (5, 8) if mode.backward is None else mode.backward
+        axis = n // 3 % rank
+        backward = n not in (5, 8) if mode.backward is None else mode.backward
         recipe = Recipe(n, size=1, elements=12, rank=rank, axis=axis, form=form, values="ordinary")
         recipe = replace(recipe, lengths=(3, 0, 1, 5, 2), layout=(kinds[n // 2 % len(kinds)],))
-        call = expand(recipe, reduce, dtype, backward)
-        call = {key: value for key, value in call.items() if key not in ("initial", "unsafe")}
+        call = without(expand(recipe, reduce, dtype, backward), "initial", "unsafe")
         index = calls.index_name(call)
         call |= {"axis": axis, index: call[index].astype(["int64", "int32"][n // 2 % 2])}
-        call |= {"initial": -0.5} if n % 2 else {}
-        # Validating lengths ruins a capture.
-        call |= {"unsafe": True} if "partial" in form or mode.captures else {}
+        if n % 2:
+            call["initial"] = -0.5
+        if "partial" in form or mode.captures:  # validating the lengths would invalidate a graph capture
+            call["unsafe"] = True
         yield call
     yield call | {"axis": axis - rank}
 
@@ -230,17 +246,21 @@ def _for_every_case() -> Iterator[Recipe]:
         yield Recipe(0, size=1, rank=rank, axis=1, lengths=(2, 0, 3, 1), layout=(kind,), values="ordinary")
     for rank in (1, 2):  # Rank 1 has a kernel of its own.
         yield from (replace(PLAIN, rank=rank, size=2, elements=400, values=kind) for kind in values.KINDS)
-        yield from (replace(PLAIN, rank=rank, lengths=_SHORT, elements=6, values=kind) for kind in SWEPT)
+        yield from (
+            replace(PLAIN, rank=rank, lengths=_SHORT, elements=6, values=kind) for kind in BOUNDARY_KINDS
+        )
         yield replace(PLAIN, rank=rank, lengths=_LONG, elements=1)
         yield replace(PLAIN, rank=rank, lengths=(rank + 1,) * _PAIRS, elements=1, values="special_pairs")
 
 
-def _to_share() -> Iterator[Recipe]:
+def _shared_among_cases() -> Iterator[Recipe]:
     for rank in range(1, 5):
         yield from (replace(PLAIN, rank=rank, axis=axis, values="ordinary") for axis in range(rank))
     yield replace(PLAIN, lengths=_VERY_LONG, elements=1)
     for rank in (1, 2):
-        yield from (replace(PLAIN, rank=rank, lengths=_LONG, elements=1, values=kind) for kind in SWEPT[1:])
+        yield from (
+            replace(PLAIN, rank=rank, lengths=_LONG, elements=1, values=kind) for kind in BOUNDARY_KINDS[1:]
+        )
         yield from (replace(PLAIN, rank=rank, extent=e, size=LONGEST, elements=1) for e in EXTENTS[:2])
     yield from (replace(PLAIN, extent=extent, size=LONGEST, elements=1) for extent in EXTENTS[2:])
     yield from (replace(PLAIN, form=form, rank=rank, size=3) for form, rank in product(FORMS, (1, 3)))
@@ -254,13 +274,13 @@ def _to_share() -> Iterator[Recipe]:
 
 
 def fixed(reduce: str, dtype: str, backward: bool, profile: str) -> Iterator[Call]:
-    """What no run leaves to chance.
+    """Yields the calls that every run makes, whatever its seed.
 
-    In the smoke profile the dtypes take turns at the shared recipes, so that each still meets every reduction
-    and every dtype in both directions.
+    In the smoke profile each dtype takes a quarter of the shared recipes. Each recipe still meets every
+    reduction and every dtype, forward and backward.
     """
-    turn = list(IDENTITIES).index(reduce) + list(FORMATS).index(dtype) + 2 * backward
-    shared = list(enumerate(_to_share()))
-    share = shared[turn % len(FORMATS) :: len(FORMATS)] if profile == "smoke" else shared
+    first = list(IDENTITIES).index(reduce) + list(FORMATS).index(dtype) + (2 if backward else 0)
+    shared = list(enumerate(_shared_among_cases()))
+    share = shared[first % len(FORMATS) :: len(FORMATS)] if profile == "smoke" else shared
     for seed, recipe in (*enumerate(_for_every_case(), len(shared)), *share):
         yield expand(replace(recipe, seed=seed), reduce, dtype, backward)

@@ -1,4 +1,4 @@
-"""Worker side: torch.segment_reduce and its gradient, among sentinels and more than once."""
+"""Runs torch.segment_reduce and its backward pass, and looks for side effects."""
 
 import math
 from functools import partial
@@ -7,13 +7,22 @@ from typing import Any
 import torch
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.kits.worker.compilers import release
+from gpucts_cases.kits.worker.compilers import torch_release
 from gpucts_cases.kits.worker.modes import run_in_mode
 from gpucts_cases.kits.worker.programs import Program, Tensors
-from gpucts_cases.tensors import Placed, damage, gradient, repeated, side_effects
+from gpucts_cases.tensors import (
+    Placed,
+    SideEffect,
+    add_side_effects,
+    gradient,
+    repeated,
+    side_effects,
+    side_effects_on,
+)
 
 
 def place(call: Call, host: Host) -> dict[str, Placed]:
+    """Puts each of the call's tensors on the device, in its layout and among sentinels."""
     placed: dict[str, Placed] = {}
     rows = math.prod(call["data"].shape[: call.get("axis", 0)])
     for name in ("data", "lengths", "offsets", "upstream"):
@@ -22,7 +31,7 @@ def place(call: Call, host: Host) -> dict[str, Placed]:
             if name in ("data", "upstream"):
                 values = values.to(getattr(torch, call["dtype"]))
             device = "cpu" if name != "data" and call.get("index_on_cpu") else host.torch_device
-            # A kernel that trusts the free stride of an axis of size 1 must still read only our own buffer.
+            # A kernel that trusts the stride of a size-1 axis overshoots, and must still stay in our buffer.
             placed[name] = Placed(values, layout, device, reach=8 * rows if layout else 0)
     return placed
 
@@ -49,19 +58,25 @@ def program_of(call: Call, inputs: dict[str, torch.Tensor]) -> Program:
         given: dict[str, Any] = {names[at + 1]: one for at, one in enumerate(index)}
         return torch.segment_reduce(data, reduce, **given, **options)
 
-    def grown(tensors: Tensors) -> Tensors:
-        """Everything twice, along the axis."""
+    def resize(tensors: Tensors) -> Tensors:
+        """Repeats all segments along the reduced axis."""
         given, axis = dict(zip(names, tensors, strict=True)), tensors[-1].ndim - 1
-        size, count = tensors[0].shape[axis], tensors[-1].shape[-1] - ("offsets" in given)
+        size, count = tensors[0].shape[axis], tensors[-1].shape[-1]
+        if "offsets" in given:
+            count -= 1
         if min(size, count) < 2:
             return tensors
-        more = given | ({"offsets": given["offsets"][..., 1:] + size} if "offsets" in given else {})
-        return [torch.cat([given[name], more[name]], axis) for name in names]
+        second_half = dict(given)
+        if "offsets" in given:
+            second_half["offsets"] = given["offsets"][..., 1:] + size
+        return [torch.cat([given[name], second_half[name]], axis) for name in names]
 
     title = repr((reduce, names, options))
     tensors, upstream = [inputs[name] for name in names], inputs.get("upstream")
     meta_since = (2, 2) if upstream is None else (2, 6)
-    return Program(title, apply, tensors, upstream, [0], grown, has_meta_kernels=release() >= meta_since)
+    return Program(
+        title, apply, tensors, upstream, [0], resize, has_meta_kernels=torch_release() >= meta_since
+    )
 
 
 def run_reduction(call: Call, host: Host) -> Observation:
@@ -69,20 +84,22 @@ def run_reduction(call: Call, host: Host) -> Observation:
     inputs = {name: one.tensor for name, one in placed.items()}
     if "mode" in call:
         results, seen = run_in_mode(program_of(call, inputs), call, host, placed)
-        seen["side effects"] += _oddities(results[0], inputs["data"]) if results else []
-        return dict(zip(("output", "grad"), results, strict=False)) | seen | {"backend": host.backend}
-    compute = partial(forward_and_backward, call, inputs)
-    again = not call.get("once")
-    results, unrepeatable = repeated(compute, host.torch_device, again)
-    effects = damage(placed) + unrepeatable + _oddities(results[0], inputs["data"])
-    seen = dict(zip(("output", "grad"), results, strict=False))
-    return seen | side_effects(effects, host, again) | {"backend": host.backend}
+        if results:
+            add_side_effects(seen, _faults_of_output(results[0], inputs["data"]))
+    else:
+        again = not call.get("once")
+        results, differences = repeated(partial(forward_and_backward, call, inputs), host.torch_device, again)
+        effects = side_effects_on(placed) + _faults_of_output(results[0], inputs["data"])
+        effects += [SideEffect(sentence, kind="not_repeatable") for sentence in differences]
+        seen = side_effects(effects, host, again)
+    return dict(zip(("output", "grad"), results, strict=False)) | seen | {"backend": host.backend}
 
 
-def _oddities(output: torch.Tensor, data: torch.Tensor) -> list[str]:
+def _faults_of_output(output: torch.Tensor, data: torch.Tensor) -> list[SideEffect]:
+    """The output must be a new tensor, with the data's dtype and device."""
     found = []
     if (output.dtype, output.device) != (data.dtype, data.device):
-        found.append(f"output is {output.dtype} on {output.device}")
+        found.append(SideEffect(f"output is {output.dtype} on {output.device}", "output"))
     if torch._C._is_alias_of(output, data):  # type: ignore[attr-defined]
-        found.append("output shares its memory with data")
+        found.append(SideEffect("output shares its memory with data", "output"))
     return found

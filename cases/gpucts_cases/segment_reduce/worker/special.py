@@ -1,4 +1,4 @@
-"""Worker side: finite differences, calls that may be refused, and tensors too large to send."""
+"""Runs finite differences, invalid inputs, optional features, and tensors that are too large to send."""
 
 import torch
 from torch.autograd import forward_ad
@@ -6,7 +6,7 @@ from torch.autograd import forward_ad
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts_cases.kits.worker.modes import traced_outcome
 from gpucts_cases.segment_reduce.worker.reduction import forward, forward_and_backward, place, program_of
-from gpucts_cases.tensors import damage, gradient, outcome, side_effects
+from gpucts_cases.tensors import gradient, outcome, side_effects, side_effects_on
 
 
 def inputs_of(call: Call, host: Host) -> dict[str, torch.Tensor]:
@@ -21,15 +21,13 @@ def run_differences(call: Call, host: Host) -> Observation:
 
 def run_invalid(call: Call, host: Host) -> Observation:
     if host.backend != "cpu" and call.get("cpu_only"):
-        raise Unsupported(
-            "a kernel that accepted this call would leave our buffers, so it runs on the CPU only"
-        )
+        raise Unsupported("this input could make a kernel read out of bounds, so it runs only on the CPU")
     if host.backend == "cpu" and call.get("index_on_cpu"):
-        raise Unsupported("the call needs two devices")
+        raise Unsupported("this needs the data on a GPU and the index on the CPU")
     placed = place(call, host)
     inputs = {name: one.tensor for name, one in placed.items()}
     seen = outcome(lambda: forward(call, inputs, inputs["data"]), host) | _traced(call, inputs, host)
-    return seen | side_effects(damage(placed), host)
+    return seen | side_effects(side_effects_on(placed), host)
 
 
 def _traced(call: Call, inputs: dict[str, torch.Tensor], host: Host) -> Observation:
@@ -52,14 +50,14 @@ def run_feature(call: Call, host: Host) -> Observation:
                 return torch.zeros_like(dual) if tangent is None else tangent
         data = inputs["data"].detach().requires_grad_()
         grad = gradient(forward(call, inputs, data), data, inputs["upstream"], create_graph=True)
-        # A gradient that is cut off from the graph passes for a constant, as it would in a user's loss.
+        # With `0 * data`, a gradient that is detached from the graph acts as a constant, as in a user's loss.
         return torch.autograd.grad((grad * step + 0 * data).sum(), data)[0]
 
     return outcome(compute, host) | _traced(call, inputs, host)
 
 
 def run_tiled(call: Call, host: Host) -> Observation:
-    """Every tile has the same right answer, so the least and the greatest over all tiles tell everything."""
+    """Returns the least and the greatest result over all tiles, which all have the same right answer."""
     tiles, inputs = call["tiles"], inputs_of(call, host)
     inputs = {name: one.repeat(tiles, *[1] * (one.ndim - 1)) for name, one in inputs.items()}
     if "offsets" in inputs and inputs["offsets"].ndim == 1:

@@ -1,1 +1,1 @@
-"""Runs in the interpreter under test: the standard library and torch, nothing else."""
+"""Code that runs in the interpreter under test. It may import only torch and the standard library."""

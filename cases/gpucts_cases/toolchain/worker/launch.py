@@ -11,7 +11,7 @@ from gpucts_cases.toolchain.worker.kernels import dtypes_of, source_of
 
 _THREADS = 128
 _UNWRITTEN = -12345.0
-"""Shows in the result where a kernel stored nothing."""
+"""The result is filled with this first, so that an element which the kernel skips shows."""
 _AMD_MACHINES = {0x3F: "gfx90a", 0x4C: "gfx942"}
 _ELF_FLAGS = 48
 
@@ -32,7 +32,7 @@ def identify(call: Call, host: Host) -> Observation:
 
 
 def compile_for_amd(call: Call, host: Host) -> Observation:
-    """What the code object says of itself."""
+    """Compiles a kernel, and returns the architecture and the entry points found in the code object."""
     image = _compiler("rocm", host.library).compile(source_of(call["kernel"]), call["architecture"])
     return {
         "architecture": _AMD_MACHINES.get(image[_ELF_FLAGS]) if image.startswith(b"\x7fELF") else None,
@@ -43,14 +43,14 @@ def compile_for_amd(call: Call, host: Host) -> Observation:
 @cache
 def _loaded(backend: str, library: str | None, index: int, kernel: str) -> tuple[Driver, int]:
     driver = Driver(backend, str(library), index)
-    # As in torch, hiprtc is left to ask the current card, whose features are part of the target.
+    # As in torch, hiprtc compiles for the current GPU, whose features are part of the target.
     architecture = "sm_{}{}".format(*map(driver.attribute, COMPUTE_CAPABILITY)) if backend == "cuda" else None
     return driver, driver.load(_compiler(backend, library).compile(source_of(kernel), architecture))
 
 
 def evaluate(call: Call, host: Host) -> Observation:
     if host.backend == "cpu":
-        raise Unsupported("these kernels need a card")
+        raise Unsupported("these kernels need a GPU")
     driver, module = _loaded(host.backend, host.library, host.index, call["kernel"])
     driver.make_current()
     count, code = len(call["x"]), {"float32": "f", "float64": "d"}[call["dtype"]]

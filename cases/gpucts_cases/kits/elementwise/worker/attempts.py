@@ -1,4 +1,4 @@
-"""Calls that must be refused, and features that may be."""
+"""Makes the calls that torch must reject, and tries the features that it may lack."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,28 +11,36 @@ from torch.autograd import forward_ad
 def attempts(
     apply: Callable[..., torch.Tensor], tensors: dict[str, torch.Tensor], differentiable: Sequence[str]
 ) -> dict[str, Callable[[], torch.Tensor]]:
-    """The tensors are float64 vectors, at least 3 long."""
+    """Returns a function for each attempt, by its name.
+
+    `tensors` are float64 vectors of 3 or more elements.
+    """
     first, *others = tensors.values()
 
-    def changed(name: str, value: Any) -> torch.Tensor:
+    def with_argument(name: str, value: Any) -> torch.Tensor:
         return apply("function", [*(tensors | {name: value}).values()])
 
     def converted(convert: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
         return apply("function", [*map(convert, tensors.values())])
 
     def as_scalars(name: str, convert: Callable[[torch.Tensor], Any]) -> torch.Tensor:
-        points = ({other: one[at] for other, one in tensors.items()} for at in range(len(first)))
-        return torch.stack([apply("function", [*(p | {name: convert(p[name])}).values()]) for p in points])
+        results = []
+        for index in range(len(first)):
+            point = {other: tensor[index] for other, tensor in tensors.items()}
+            point[name] = convert(point[name])
+            results.append(apply("function", [*point.values()]))
+        return torch.stack(results)
 
     def derivative(name: str, order: int) -> torch.Tensor:
-        result = changed(name, variable := tensors[name].clone().requires_grad_())
+        variable = tensors[name].clone().requires_grad_()
+        result = with_argument(name, variable)
         for _ in range(order):
             (result,) = torch.autograd.grad(result.sum(), variable, create_graph=True)
         return result
 
     def forward_mode(name: str) -> torch.Tensor:
         with forward_ad.dual_level():
-            dual = changed(name, forward_ad.make_dual(tensors[name].clone(), torch.ones_like(first)))
+            dual = with_argument(name, forward_ad.make_dual(tensors[name].clone(), torch.ones_like(first)))
             tangent = forward_ad.unpack_dual(dual).tangent
             return torch.zeros_like(first) if tangent is None else tangent
 

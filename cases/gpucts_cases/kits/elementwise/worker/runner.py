@@ -11,15 +11,26 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.elementwise.worker.attempts import attempts
 from gpucts_cases.kits.worker.modes import run_in_mode, traced_outcome
-from gpucts_cases.kits.worker.programs import Program, Tensors, dense
-from gpucts_cases.tensors import Placed, damage, gradients, outcome, repeated, side_effects
+from gpucts_cases.kits.worker.programs import Program, Tensors, contiguous_copy
+from gpucts_cases.tensors import (
+    Placed,
+    SideEffect,
+    gradients,
+    outcome,
+    repeated,
+    side_effects,
+    side_effects_on,
+)
 
 Spellings = Mapping[str, Callable[..., torch.Tensor]]
-"""By form: "function" and, where they exist, "special", "method" and "in_place"."""
+"""One function's callables, by form: "function" and optionally "special", "method" and "in_place"."""
 
 
 def spellings(name: str, special: str | None = None) -> Spellings:
-    """Those of one of torch's own operators, given its name in `torch.special` if it has one."""
+    """Returns the callables of one of torch's own operators.
+
+    `special` is its name in `torch.special`, if any.
+    """
     return {
         "function": getattr(torch, name),
         **({"special": getattr(torch.special, special)} if special else {}),
@@ -29,11 +40,14 @@ def spellings(name: str, special: str | None = None) -> Spellings:
 
 
 def _spelling(form: str) -> str:
-    return "special" if form == "special_out" else "function" if "out" in form else form
+    """Returns the key in `Spellings` of the callable that this form uses."""
+    if form == "special_out":
+        return "special"
+    return "function" if "out" in form else form
 
 
 def _public_name(function: Callable[..., torch.Tensor]) -> str | None:
-    """How a script would call it. That of a method begins with a dot."""
+    """Returns the name by which a script can call the function. A method's name begins with a dot."""
     name, module = getattr(function, "__name__", ""), str(getattr(function, "__module__", None))
     owners = {
         "torch.": torch,
@@ -60,18 +74,18 @@ def place(call: Call, name: str, values: torch.Tensor, host: Host, writable: boo
 
 @dataclass(frozen=True)
 class Runner:
-    """The worker's half of an `Operator`, with the same names."""
+    """Runs an `Operator` in the worker. It must use the same names for functions and arguments."""
 
     functions: Mapping[str, Spellings]
     arguments: Sequence[str]
     differentiable: Sequence[str] = ()
     has_meta_kernels: bool = False
-    """If so, losing one is a failure. If not, the modes that need one skip where there is none."""
+    """If set, a missing meta kernel is a failure. Otherwise the modes that need one are skipped."""
 
     def __call__(self, call: Call, host: Host) -> Observation:
         if "spell" in call:
             return {"name": _public_name(self.functions[call["spell"]][_spelling(call["form"])])}
-        if call.get("mode") != "autocast":  # which makes 16-bit tensors, whether or not the operator has them
+        if call.get("mode") != "autocast":  # autocast must work even if the operator lacks a 16-bit kernel
             host.need(call["dtype"])
         if "tiles" in call:
             return self._overlapping(call, host) if "shares" in call else self._tiled(call, host)
@@ -87,64 +101,69 @@ class Runner:
     def apply(
         self, function: str, form: str, arguments: Sequence[torch.Tensor], out: torch.Tensor | None = None
     ) -> torch.Tensor:
-        return self.functions[function][_spelling(form)](
-            *arguments, **({"out": out} if "out" in form else {})
-        )
+        callee = self.functions[function][_spelling(form)]
+        return callee(*arguments, out=out) if "out" in form else callee(*arguments)
+
+    def _overwritten_argument(self, form: str) -> str | None:
+        if form == "in_place":
+            return self.arguments[0]
+        return form.partition("out_is_")[2] or None
 
     def _attempt(self, call: Call, host: Host, inputs: dict[str, Placed]) -> Observation:
         def attempt(*tensors: torch.Tensor) -> torch.Tensor:
-            named, apply = (
-                dict(zip(self.arguments, tensors, strict=True)),
-                partial(self.apply, call["functions"][0]),
-            )
+            named = dict(zip(self.arguments, tensors, strict=True))
+            apply = partial(self.apply, call["functions"][0])
             return attempts(apply, named, self.differentiable)[call["attempt"]]()
 
         tensors = [inputs[name].tensor for name in self.arguments]
-        seen = outcome(partial(attempt, *tensors), host) | side_effects(damage(inputs), host)
-        return seen | (
-            {"traced outcome": traced_outcome(attempt, tensors, call, host)} if "mode" in call else {}
-        )
+        seen = outcome(partial(attempt, *tensors), host) | side_effects(side_effects_on(inputs), host)
+        if "mode" in call:
+            seen["traced outcome"] = traced_outcome(attempt, tensors, call, host)
+        return seen
 
-    def _named(self, function: str, results: Tensors) -> Observation:
+    def _by_quantity(self, function: str, results: Tensors) -> Observation:
+        """Returns the result and the gradients, and their dtypes, under their quantities' names."""
         quantities = [function, *(f"d{function}/d{name}" for name in self.differentiable)]
         seen: Observation = dict(zip(quantities, results, strict=False))
         return seen | {f"type of {name}": str(one.dtype).removeprefix("torch.") for name, one in seen.items()}
 
     def _in_mode(self, call: Call, host: Host, inputs: dict[str, Placed]) -> Observation:
-        """The program makes the tensor that it writes to, since most modes want a pure function."""
+        """Runs the call in its mode.
+
+        Most modes need a pure function, so the program writes only to copies.
+        """
         (function,), form, dtype = call["functions"], call.get("form", "function"), type_of(call, "out")
-        name = self.arguments[0] if form == "in_place" else form.partition("out_is_")[2]
+        name = self._overwritten_argument(form)
         written = self.arguments.index(name) if name else None
-        spelt = self.functions[function][_spelling(form)]
+        callee = self.functions[function][_spelling(form)]
 
         def apply(*tensors: torch.Tensor) -> torch.Tensor:
-            given = [dense(one) if at == written else one for at, one in enumerate(tensors)]
+            given = [contiguous_copy(one) if at == written else one for at, one in enumerate(tensors)]
             if "out" not in form:
-                return spelt(*given)
+                return callee(*given)
             shape = torch.broadcast_tensors(*given)[0].shape
-            return spelt(
-                *given, out=given[0].new_empty(shape, dtype=dtype) if written is None else given[written]
-            )
+            out = given[0].new_empty(shape, dtype=dtype) if written is None else given[written]
+            return callee(*given, out=out)
 
-        def grown(tensors: Tensors) -> Tensors:
-            return [one.repeat([1 + (size > 1) for size in one.shape]) for one in tensors]
+        def resize(tensors: Tensors) -> Tensors:
+            return [one.repeat([2 if size > 1 else 1 for size in one.shape]) for one in tensors]
 
         tensors, upstream = [inputs[name].tensor for name in self.arguments], inputs.get("upstream")
-        varied = [self.arguments.index(name) for name in self.differentiable]
+        needing_grad = [self.arguments.index(name) for name in self.differentiable]
         program = Program(
             repr((function, form, dtype)),
             apply,
             tensors,
             upstream.tensor if upstream else None,
-            varied,
-            grown,
+            needing_grad,
+            resize,
             self.has_meta_kernels,
         )
         results, seen = run_in_mode(program, call, host, inputs)
-        return self._named(function, results) | seen
+        return self._by_quantity(function, results) | seen
 
     def _second_derivatives(self, call: Call, inputs: dict[str, Placed]) -> Observation:
-        """The gradient in the last differentiable argument, and its own in the one that the call names."""
+        """Differentiates by the last differentiable argument, and then by the one named in `again_in`."""
         (function,), first, second = call["functions"], self.differentiable[-1], call["again_in"]
         leaves = {
             name: inputs[name].tensor.detach().requires_grad_(name in (first, second))
@@ -157,52 +176,53 @@ class Runner:
         }
 
     def _overlapping(self, call: Call, host: Host) -> Observation:
-        """As `_tiled`, but `out` lies in the buffer of the argument that it `shares`."""
+        """Like `_tiled`, but `out` lies in the buffer of the argument named in `shares`."""
         host.need("overlapping out")
-        (function,), shared, laid = call["functions"], call["shares"], call["in_buffer"]
+        (function,), shared, in_buffer = call["functions"], call["shares"], call["in_buffer"]
         tile = {name: call[name].to(host.torch_device, type_of(call, name)) for name in self.arguments}
         tensors = {name: one.repeat(call["tiles"], 1) for name, one in tile.items()}
         shape = tensors[shared].shape
-        ends = (one["offset"] + one["strides"][0] * shape[0] + one["strides"][1] * shape[1] for one in laid)
+        ends = (
+            one["offset"] + one["strides"][0] * shape[0] + one["strides"][1] * shape[1] for one in in_buffer
+        )
         buffer = tile[shared].new_full([max(ends)], torch.nan)
-        source, out = (buffer.as_strided(shape, one["strides"], one["offset"]) for one in laid)
+        source, out = (buffer.as_strided(shape, one["strides"], one["offset"]) for one in in_buffer)
         tensors[shared] = source.copy_(tensors[shared])
         seen = outcome(lambda: self.apply(function, "out", [*tensors.values()], out), host)
-        return seen | (
-            {function: torch.stack([out.amin(0), out.amax(0)])}
-            if seen.pop("result", None) is not None
-            else {}
-        )
+        if seen.pop("result", None) is not None:
+            seen[function] = torch.stack([out.amin(0), out.amax(0)])
+        return seen
 
     def _values(self, call: Call, host: Host, inputs: dict[str, Placed]) -> Observation:
-        effects: list[str] = []
+        effects: list[SideEffect] = []
         seen: Observation = {}
         again = bool(call.get("repeat"))
         for function in call["functions"]:
-            once = partial(self._compute, call, host, function, inputs, effects)
-            results, differences = repeated(once, host.torch_device, again)
-            effects += differences
-            seen |= (named := self._named(function, results))
-            places = {name: result.device for name, result in zip(named, results, strict=False)}
-            effects += [
-                f"{name} is on {at}" for name, at in places.items() if at != torch.device(host.torch_device)
-            ]
-        return seen | side_effects(effects + damage(inputs), host, again)
+            compute = partial(self._compute, call, host, function, inputs, effects)
+            results, differences = repeated(compute, host.torch_device, again)
+            effects += [SideEffect(sentence, kind="not_repeatable") for sentence in differences]
+            named = self._by_quantity(function, results)
+            seen |= named
+            for name, result in zip(named, results, strict=False):
+                if result.device != torch.device(host.torch_device):
+                    effects.append(SideEffect(f"{name} is on {result.device}", name, "wrong_device"))
+        return seen | side_effects(effects + side_effects_on(inputs), host, again)
 
     def _compute(
-        self, call: Call, host: Host, function: str, inputs: dict[str, Placed], effects: list[str]
+        self, call: Call, host: Host, function: str, inputs: dict[str, Placed], effects: list[SideEffect]
     ) -> list[torch.Tensor]:
-        """The result, then the gradients if there is an upstream. Side effects are added to `effects`."""
+        """Returns the result, then any gradients. Side effects on `out` are appended to `effects`."""
         form, written, out = call.get("form", "function"), {}, None
         tensors = {name: inputs[name].tensor for name in self.arguments}
-        varied = self.differentiable if "upstream" in call else ()
-        leaves = {name: tensors[name].detach().requires_grad_() for name in varied}
+        needing_grad = self.differentiable if "upstream" in call else ()
+        leaves = {name: tensors[name].detach().requires_grad_() for name in needing_grad}
         tensors |= leaves
-        if name := self.arguments[0] if form == "in_place" else form.partition("out_is_")[2]:
+        if name := self._overwritten_argument(form):
             written[name] = place(call, name, call[name], host, writable=True)
             out = written[name].tensor
-            # Autograd lets no leaf be overwritten.
-            tensors[name] = out = out.detach().copy_(leaves[name]) if name in leaves else out
+            if name in leaves:  # autograd lets no leaf be overwritten
+                out = out.detach().copy_(leaves[name])
+            tensors[name] = out
         elif form == "out_resized":
             out = torch.empty(0, dtype=type_of(call, "out"), device=host.torch_device)
         elif "out" in form:
@@ -211,13 +231,14 @@ class Runner:
             out = written["out"].tensor
         result = self.apply(function, form, [*tensors.values()], out)
         found = gradients(result, [*leaves.values()], inputs["upstream"].tensor) if leaves else ()
-        effects += damage(written)
+        effects += side_effects_on(written)
         if out is not None and result is not out:
-            effects.append("the result is not the tensor that it was to be written to")
+            sentence = "the result is not the tensor that it was to be written to"
+            effects.append(SideEffect(sentence, kind="out_not_returned"))
         return [result, *found]
 
     def _tiled(self, call: Call, host: Host) -> Observation:
-        """The points repeat `tiles` times. Only each point's least and greatest result come back."""
+        """Repeats the points `tiles` times, and returns only each point's least and greatest result."""
         tile = [call[name].to(host.torch_device, type_of(call, name)) for name in self.arguments]
         arguments, seen = [one.repeat(call["tiles"], 1) for one in tile], {}
         for function in call["functions"]:
