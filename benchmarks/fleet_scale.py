@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from gpucts.record import Axis, CaseResult, ErrorMap, Outcome, RunRecord, WorstError
-from gpucts.reports import junit, reportdir
+from gpucts.reports import junit, replays, reportdir
 
 TARGET_SECONDS = 60
 TARGET_MIB = 1024
@@ -50,9 +50,8 @@ def made_up_case(name, number, rng):
         case.outcome, case.defect = (Outcome.KNOWN, f"defect-{number}") if known else (Outcome.FAILED, None)
         case.reproducer = f"{'known' if known else 'failures'}/{name}/{case.id}.json"
         case.input, case.cause = f"values, float32\nx {rng.random()}", f"values: wrong q{number % 5}"
-        case.message = (
-            where if known else f"{case.input}\n  {where}\n  replay: gpucts replay {case.reproducer}"
-        )
+        case.replay = [] if known else [case.reproducer]
+        case.message = where if known else f"{case.input}\n  {where}\n  {replays.note(case.replay)}"
     return case
 
 

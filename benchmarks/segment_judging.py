@@ -1,4 +1,4 @@
-"""Time and memory of judging segment_reduce at 10^6 and 10^7 elements. Exits 1 unless both grow linearly."""
+"""Time and memory of checking segment_reduce at 10^6 and 10^7 elements. Exits 1 unless both grow linearly."""
 
 import sys
 import time

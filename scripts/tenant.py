@@ -1,4 +1,4 @@
-"""Runs a command beside another tenant of card 0, which takes all but so much of its memory."""
+"""Runs a command while another process takes most of GPU 0's memory."""
 
 import argparse
 import random
@@ -14,9 +14,11 @@ BLOCK = GIB // 8
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--leave", type=float, required=True, metavar="GIB", help="what stays free")
     parser.add_argument(
-        "--cycle", type=float, metavar="S", help="give back and take again, after up to this long each time"
+        "--leave", type=float, required=True, metavar="GIB", help="how much memory to leave free"
+    )
+    parser.add_argument(
+        "--cycle", type=float, metavar="S", help="keep freeing and retaking it, at most S seconds apart"
     )
     parser.add_argument("command", nargs="+")
     options = parser.parse_args()

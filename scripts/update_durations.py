@@ -1,4 +1,4 @@
-"""Refreshes the durations by which cases are dealt out, from the records of full runs at scale 1."""
+"""Refreshes the durations by which cases are scheduled, from the records of full runs at scale 1."""
 
 import json
 import sys

@@ -23,7 +23,9 @@ def interpreter(release: Version, folder: Path) -> Path:
     if not stamp.exists():
         from_conda = str(release) in FROM_CONDA.split()
         oldest, other = release < Version("2.2"), "python>=3.10" if from_conda else "python=3.11"
-        packages = ["python=3.10" if oldest else other, *[f"pytorch={release}=cpu_*"] * from_conda]
+        packages = ["python=3.10" if oldest else other]
+        if from_conda:
+            packages.append(f"pytorch={release}=cpu_*")
         create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"]
         subprocess.run([*create, f"--prefix={prefix}", *packages], check=True)
         if not from_conda:
@@ -34,7 +36,7 @@ def interpreter(release: Version, folder: Path) -> Path:
 
 
 def table(outcomes: dict[Version, dict[str, str]]) -> str:
-    """`outcomes` holds each release's witnesses. Defects that the same releases have share a row."""
+    """`outcomes` holds each release's known-defect results. Defects in the same releases share a row."""
     rows = defaultdict(list)
     for defect in sorted({defect for seen in outcomes.values() for defect in seen}):
         states = {release: outcomes[release].get(defect) for release in sorted(outcomes)}

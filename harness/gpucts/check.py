@@ -1,28 +1,29 @@
-"""The `check` fixture: what a case calls, and where its result is put together."""
+"""The `check` fixture, through which a case runs its inputs, and which assembles the case's result."""
 
-import shlex
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pytest
+from msgspec.structs import replace as replace_fields
 
 from gpucts.diagnosis import evidence
-from gpucts.diagnosis.message import explain, outcome_of
+from gpucts.diagnosis.message import annotated, error_of, explain, outcome_of
 from gpucts.engine import overdue
+from gpucts.engine.defect_reproducers import hiding
 from gpucts.engine.results import Failure
 from gpucts.engine.search import Finding, Search
-from gpucts.engine.search_pass import Turn
+from gpucts.engine.search_pass import SearchPass
 from gpucts.engine.settings import Settings
 from gpucts.engine.tester import Tester
-from gpucts.engine.witnesses import hiding
 from gpucts.host import Call, Unsupported
 from gpucts.known.entries import KnownDefect
-from gpucts.record import CaseResult, Outcome, report_name
+from gpucts.record import TOO_LITTLE_CHECKED, CaseResult, Outcome, report_name
+from gpucts.reports import replays
 from gpucts.reports.coverage import feature_name
 from gpucts.reports.delivery import Delivery, Notice
 from gpucts.repro.reproducer import Reproducer
@@ -39,7 +40,7 @@ _UNFINISHED = "not finished: the run ended first"
 
 @dataclass(frozen=True)
 class Examples:
-    """How many calls to generate, at scale 1."""
+    """How many inputs to generate in each profile, before --scale is applied."""
 
     smoke: int
     nightly: int
@@ -47,22 +48,24 @@ class Examples:
 
 
 class Check:
+    """The fixture that every case takes. Call it with a property and the inputs to try."""
+
     def __init__(
         self,
         case: str,
         settings: Settings,
         tester: Tester,
         cpu: Callable[[], Tester | None],
-        turn: Turn | None = None,
+        this_pass: SearchPass | None = None,
         send: Callable[[Delivery | Notice], None] = lambda delivery: None,
     ) -> None:
-        """`send` takes what is known so far to the reports."""
-        self.device, self._turn, self._send = tester.device, turn or Turn(), send
-        self.profile = "smoke" if settings.duration and not self._turn.number else settings.profile
+        """`send` passes interim results to the reports."""
+        self.device, self._pass, self._send = tester.device, this_pass or SearchPass(), send
+        self.profile = "smoke" if settings.duration and not self._pass.number else settings.profile
         self._began = self._last_sent = time.monotonic()
         self._waited_before = tester.health.waited
         self._settings, self._tester, self._cpu = settings, tester, cpu
-        self._tally = self._turn.tally
+        self._tally = self._pass.tally
         self._result = CaseResult(case, Outcome.PASSED)
         self.support = Support()
         self._files: dict[str, str | bytes] = {}
@@ -70,13 +73,13 @@ class Check:
 
     @property
     def seed(self) -> int:
-        """For what a case chooses by itself. It follows from the run's seed and the case's id."""
-        return self._settings.seed << 32 | zlib.crc32(self._result.id.encode()) + (self._turn.number << 160)
+        """A seed for the case's own random choices, derived from the run's seed and the case's id."""
+        return self._settings.seed << 32 | zlib.crc32(self._result.id.encode()) + (self._pass.number << 160)
 
     @property
     def has_too_little(self) -> bool:
-        """Whether the case, if it ended now, would be an error for having judged next to nothing."""
-        return not self._tally.suffices and _no_pass(self._tally)[0] is Outcome.ERROR
+        """Whether the case, if it ended now, would be an error for having checked too little."""
+        return not self._tally.suffices and _outcome_of_too_little(self._tally)[0] is Outcome.ERROR
 
     def begin(self) -> None:
         self.support = self._tester.support
@@ -85,7 +88,7 @@ class Check:
             pytest.skip(self.support.unavailable)
 
     def needs(self, *features: str) -> None:
-        """Skips the case, with the survey's reason, if the device lacks one of these."""
+        """Skips the case, with the feature probe's reason, if the device lacks one of these features."""
         try:
             self._tester.host.need(*features)
         except Unsupported as reason:
@@ -93,7 +96,7 @@ class Check:
         self._tally.features.update(features)
 
     def is_steered(self, checked: Property, call: Call) -> bool:
-        """Whether a known defect keeps this call from running, so that a planner can do without its like."""
+        """Returns whether this call would be avoided because it triggers a known defect."""
         return self._tester.steered(checked, call) is not None
 
     def __call__(
@@ -107,68 +110,78 @@ class Check:
     ) -> None:
         """Tries the fixed calls, then generated ones. The first failure ends the case."""
         __tracebackhide__ = True
-        report, turn = partial(self._report_progress, checked), self._turn
+        report, this_pass = partial(self._report_progress, checked), self._pass
         watch = partial(self._watch, checked)
         search = Search(
-            self._tester, checked, self._tally, self._settings.shrink_seconds, turn, report, watch
+            self._tester, checked, self._tally, self._settings.shrink_seconds, this_pass, report, watch
         )
-        turn.generates |= source is not None
+        this_pass.generates |= source is not None
         self._searches += 1
         seed = self._settings.seed << 32 | zlib.crc32(f"{self._result.id} {self._searches}".encode())
         try:
-            search.try_each(fixed if turn.number < 2 else ())  # the second turn has the profile's own
+            search.try_each(fixed if this_pass.number < 2 else ())  # the second pass has the nightly ones
             if source is not None:
                 assert examples, "generated calls need a number of examples"
-                search.generate(source, self._count(examples), steps, seed + (turn.number << 160))
+                search.generate(source, self._count(examples), steps, seed + (this_pass.number << 160))
         except Unsupported as reason:
             pytest.skip(str(reason))
         if finding := search.conclude():
-            self._fail(checked, finding, [])
+            self._fail(checked, finding)
 
     def witness(self, defect: KnownDefect) -> None:
+        """Runs a known defect's reproducer, to see whether the defect is still there."""
         self._result.defect = defect.id
         checked = self._tester.subsystem.property_named(defect.witness_property)
         if self._settings.profile == "smoke" and (slow := checked.slow(defect.witness)):
             pytest.skip(slow)
-        granted = any(defect is entry for entry in self._tester.known)
+        applies = any(defect is entry for entry in self._tester.known)
         try:
-            witnesses, attempt = self._tester.witnesses, self._tester.attempt
-            result = witnesses.result(defect) if granted else attempt(checked, defect.witness)
+            reproducers, attempt = self._tester.reproducers, self._tester.attempt
+            result = reproducers.result(defect) if applies else attempt(checked, defect.witness)
         except Unsupported as reason:
             pytest.skip(str(reason))
-        self._tally.add(replace(result.tally, regimes=Counter()))  # a regime is the generators' to reach
-        about = f"{defect.id}: {defect.summary}" + (f" ({defect.link})" if defect.link else "")
+        self._tally.add(
+            replace(result.tally, regimes=Counter())
+        )  # only generated inputs reach coverage goals
+        self._result.summary = f"{defect.summary} ({defect.link})" if defect.link else defect.summary
+        about = f"{defect.id}: {self._result.summary}"
         if result.failure:
-            if not granted:
-                why = "--no-known is set" if defect.covers(self.device) else "this version should not have it"
-            elif defect.id in result.failure.beyond_ceiling:
-                why = "its witness is beyond the entry's ceiling; results under it stay excused"
-            elif witnesses.grants(defect):
-                why = "of something else than the entry describes, so the entry stays in force"
-            else:
-                why = "its witness is outside the entry's region"
-            notes = [f"known defect {about}", f"it fails because {why}"]
-            self._fail(checked, Finding(evidence.about(result.failure, defect), 1, 1), notes)
+            why = f"it fails because {self._why_not_expected(defect, result.failure, applies)}"
+            finding = Finding(evidence.about(result.failure, defect), 1, 1)
+            self._fail(checked, finding, [f"known defect {about}"], [why], defect)
         self._result.input = checked.describe(defect.witness)
+        backend = self.device.backend
         if defect.id in result.tally.excused:
-            backend = self.device.backend
-            first_seen = f"; not seen on {backend} before" * (backend in defect.unobserved)
+            first_seen = f"; not seen on {backend} before" if backend in defect.unobserved else ""
             self._conclude(Outcome.KNOWN, f"known defect {about}{first_seen}")
-            self._save(checked, defect.witness, "known", self._result.message)
+            saved = self._reproducer(checked, defect.witness, self._result.message)
+            self._result.reproducer = self._path_in("known")
+            self._files[self._result.reproducer] = replace_fields(saved, grant_known=False).to_json()
         elif others := hiding(defect, result):
-            pytest.skip(f"the witness lies in the region of {', '.join(others)}, which would hide a fix")
+            pytest.skip(f"its reproducer is also covered by {', '.join(others)}, which would hide a fix")
         elif not (result.tally.judged or result.tally.results):
-            if self.device.backend in defect.unobserved:
-                pytest.skip(
-                    f"the witness judged nothing, and the defect was never seen on {self.device.backend}"
-                )
-            self._conclude(Outcome.ERROR, "the witness judged nothing")
+            nothing = "the known defect's reproducer checked nothing"
+            if backend in defect.unobserved:
+                pytest.skip(f"{nothing}, and the defect was never seen on {backend}")
+            self._conclude(Outcome.ERROR, nothing)
         elif not defect.covers(self.device):
             self._conclude(Outcome.PASSED, f"absent, as it should be in this release: {about}")
-        elif self.device.backend in defect.unobserved:
-            self._conclude(Outcome.PASSED, f"absent here, and not seen on {self.device.backend} yet: {about}")
+        elif backend in defect.unobserved:
+            self._conclude(Outcome.PASSED, f"absent here, and not seen on {backend} yet: {about}")
         else:
             self._conclude(Outcome.FIXED, f"fixed, or absent on this device: {about}")
+
+    def _why_not_expected(self, defect: KnownDefect, failure: Failure, applies: bool) -> str:
+        """Explains why the failure of a known defect's reproducer is not an expected failure."""
+        if not applies:
+            return "--no-known is set" if defect.covers(self.device) else "this version should not have it"
+        if defect.id in failure.beyond_ceiling:
+            return (
+                "the result is worse than this known defect allows; milder ones are still expected failures"
+            )
+        if self._tester.reproducers.is_present(defect):
+            return "of something that this known defect does not describe, so the defect still applies"
+        return "the wrong result is outside the inputs that this known defect covers"
 
     def deliver(self, outcome: Outcome, message: str, seconds: float) -> Delivery:
         """Completes the result. pytest's outcome and message count unless the case has reached its own."""
@@ -176,10 +189,13 @@ class Check:
         if result.outcome is Outcome.PASSED and outcome is not Outcome.PASSED:
             self._conclude(outcome, message)
         elif result.outcome is Outcome.PASSED and not result.defect and not tally.suffices:
-            # A later turn may be cut short, and the first has had its say.
-            self._conclude(*((Outcome.SKIPPED, "") if self._turn.number else _no_pass(tally)))
-        # Or one slow call would make every case that waited for it look slow.
-        self._turn.seconds -= min(seconds, self._tester.health.waited - self._waited_before)
+            # A later pass may be cut short. Reporting it as a skip leaves the first pass's result in place.
+            outcome, message = (Outcome.SKIPPED, "") if self._pass.number else _outcome_of_too_little(tally)
+            self._conclude(outcome, message)
+            if outcome is Outcome.ERROR:
+                result.cause = TOO_LITTLE_CHECKED
+        # Waiting for the GPU's lock does not count, or one slow call would make other cases look slow.
+        self._pass.seconds -= min(seconds, self._tester.health.waited - self._waited_before)
         result = self._with_totals(result, seconds)
         regimes = dict.fromkeys(() if result.unavailable else self.support.regimes, 0) | tally.regimes
         lacks = {"lacks": ", ".join(self.support.cannot)} if self.support.cannot else {}
@@ -199,7 +215,7 @@ class Check:
             steered=dict(tally.steered),
             unrun=dict(tally.unrun),
             lacked_room=tally.lacked_room,
-            seconds=round(self._turn.seconds + seconds, 3),
+            seconds=round(self._pass.seconds + seconds, 3),
             examples=tally.examples,
             weak=tally.weak,
             worst=tally.worst,
@@ -209,21 +225,22 @@ class Check:
         )
 
     def _report_progress(self, checked: Property, failure: Failure | None) -> None:
-        """So that a run which is stopped keeps what this case has judged, and a failure that it has met."""
+        """Sends the totals so far, and any failure at once, so that they survive if the run is stopped."""
         now = time.monotonic()
         if failure:
             self._send(self._as_found(checked, failure))
-        elif now - self._last_sent >= _SECONDS_BETWEEN_REPORTS and not self._turn.number:
+        elif now - self._last_sent >= _SECONDS_BETWEEN_REPORTS and not self._pass.number:
             self._last_sent = now
             result = replace(self._result, outcome=Outcome.NOT_RUN, message=_UNFINISHED, cause="not run")
             self._send(Delivery(self._with_totals(result, now - self._began), interim=True))
 
     def _as_found(self, checked: Property, failure: Failure) -> Delivery:
-        """What stands in the reports if nothing more is heard of this case."""
+        """Returns the result to keep if the run ends before this failure has been shrunk."""
         message = explain(
             checked, self.device, failure, ["the run ended before this was shrunk and confirmed"]
         )
-        path, content = self._reproducer(checked, failure.call, "failures", message)
+        path = self._path_in("failures")
+        content = annotated(self._reproducer(checked, failure.call, message), checked, failure).to_json()
         result = self._with_totals(self._described(checked, failure), time.monotonic() - self._began)
         result = replace(result, outcome=outcome_of(failure), message=message, reproducer=path)
         return Delivery(result, files={path: content}, interim=True)
@@ -235,11 +252,13 @@ class Check:
 
         if not (duration := self._settings.duration):
             return nullcontext()
-        return overdue.watching(self._tester, self._turn, duration, as_hang, self._send)
+        return overdue.watching(self._tester, self._pass, duration, as_hang, self._send)
 
     def _described(self, checked: Property, failure: Failure) -> CaseResult:
         cause = f"{checked.name}: " + " ".join(dict.fromkeys(failure.signature))
-        return replace(self._result, input=checked.describe(failure.call), cause=cause)
+        return replace(
+            self._result, input=checked.describe(failure.call), cause=cause, error=error_of(failure)
+        )
 
     def _count(self, examples: Examples) -> int:
         count = examples.smoke if self.profile == "smoke" else examples.nightly
@@ -250,58 +269,85 @@ class Check:
     def _conclude(self, outcome: Outcome, message: str) -> None:
         self._result.outcome, self._result.message = outcome, message
 
-    def _fail(self, checked: Property, finding: Finding, notes: list[str]) -> None:
+    def _fail(
+        self,
+        checked: Property,
+        finding: Finding,
+        notes: Sequence[str] = (),
+        suite_notes: Sequence[str] = (),
+        defect: KnownDefect | None = None,
+    ) -> None:
+        """Saves the failure and its script, and ends the case. A bug report leaves out the `suite_notes`."""
         failure = finding.failure
-        if finding.flaky:
-            otherwise = f", and in another way in {finding.others}" * bool(finding.others)
-            notes.append(f"flaky: this input failed in {finding.hits} of {finding.tries} runs{otherwise}")
-        if self.support.stand_in:
-            notes.append(f"ran on a stand-in: {self.support.stand_in}")
-        if not finding.flaky:  # one right result elsewhere would say nothing
-            notes += evidence.opinions(checked, failure, self._tester, self._cpu())
-        tries = (3 if finding.flaky else 1) * (self._turn.left > _SECONDS_FOR_A_SCRIPT)
-        files, drift = evidence.short_script(checked, failure, self._tester, tries)
-        notes += drift
-        diagnosis = explain(checked, self.device, failure, notes)
-        hit_rate = (finding.hits, finding.tries) if finding.flaky else None
-        stem = self._save(checked, failure.call, "failures", diagnosis, hit_rate)
-        words = shlex.join([str(self._settings.report_dir / f"{stem}.json"), *self._settings.replay_options])
-        message = explain(checked, self.device, failure, [*notes, f"replay: gpucts replay {words}"])
+        notes = [*notes, *suite_notes, *self._notes_on(checked, finding)]
+        tries = 3 if finding.flaky else 1
+        if self._pass.left <= _SECONDS_FOR_A_SCRIPT:
+            tries = 0
+        files, script_notes = evidence.short_script(checked, failure, self._tester, tries)
+        notes += script_notes
+        path = self._path_in("failures")
+        replay = replays.arguments(self._settings.report_dir / path, self._settings.replay_options)
+        message = explain(checked, self.device, failure, [*notes, replays.note(replay)])
         files = files or evidence.full_script(checked, failure, self._tester, message)
-        self._files |= {stem + suffix: content for suffix, content in files.items()}
-        self._result = self._described(checked, failure)
+
+        saved = self._reproducer(checked, failure.call, explain(checked, self.device, failure, notes))
+        saved = annotated(
+            saved, checked, failure, [*suite_notes, *script_notes, replays.note(replay)], defect
+        )
+        if finding.flaky:
+            saved = replace_fields(saved, flaky=(finding.hits, finding.tries))
+        self._files[path] = saved.to_json()
+        self._files |= {path.removesuffix(".json") + suffix: content for suffix, content in files.items()}
+        self._result = replace(self._described(checked, failure), reproducer=path, replay=replay)
         self._conclude(Outcome.FLAKY if finding.flaky else outcome_of(failure), message)
         pytest.fail(message, pytrace=False)
 
-    def _save(
-        self, checked: Property, call: Call, folder: str, message: str, flaky: tuple[int, int] | None = None
-    ) -> str:
-        path, content = self._reproducer(checked, call, folder, message, flaky)
-        self._result.reproducer, self._files[path] = path, content
-        return path.removesuffix(".json")
+    def _notes_on(self, checked: Property, finding: Finding) -> Iterator[str]:
+        if finding.flaky:
+            otherwise = f", and in another way in {finding.others}" if finding.others else ""
+            yield f"flaky: this input failed in {finding.hits} of {finding.tries} runs{otherwise}"
+        if self.support.stand_in:
+            yield f"ran on a stand-in: {self.support.stand_in}"
+        if not finding.flaky:  # a flaky input may pass elsewhere by chance
+            yield from evidence.opinions(checked, finding.failure, self._tester, self._cpu())
 
-    def _reproducer(
-        self, checked: Property, call: Call, folder: str, message: str, flaky: tuple[int, int] | None = None
-    ) -> tuple[str, str]:
-        """Its path in the report folder, and its content."""
-        case, device = self._result.id, self.device
-        grant_known = self._settings.grant_known and self._result.outcome is not Outcome.KNOWN
-        names = case, self._tester.subsystem.name, checked.name, device.name
-        saved = Reproducer(*names, message, device.environment, grant_known, call, flaky)
-        return f"{folder}/{report_name(self._settings.label, device.slug)}/{case}.json", saved.to_json()
+    def _reproducer(self, checked: Property, call: Call, message: str) -> Reproducer:
+        return Reproducer(
+            case=self._result.id,
+            subsystem=self._tester.subsystem.name,
+            property=checked.name,
+            device=self.device.name,
+            message=message,
+            environment=self.device.environment,
+            grant_known=self._settings.grant_known,
+            call=call,
+        )
+
+    def _path_in(self, folder: str) -> str:
+        """Returns the path of this case's reproducer, relative to the report folder."""
+        return f"{folder}/{report_name(self._settings.label, self.device.slug)}/{self._result.id}.json"
 
 
-def _no_pass(tally: Tally) -> tuple[Outcome, str]:
-    """The outcome of a case that found nothing wrong, having judged too little to tell."""
+def _outcome_of_too_little(tally: Tally) -> tuple[Outcome, str]:
+    """Returns the outcome of a case that found nothing wrong, but checked too little to pass."""
     share = "nearly every" if tally.calls_judged else "every"
-    unjudged = tally.examples - tally.calls_judged
-    if tally.excused and unjudged >= tally.steered.total() + tally.unrun.total():
-        return Outcome.KNOWN, f"{share} result was excused by known defect {', '.join(tally.excused)}"
-    if tally.steered.total() > max(unjudged, tally.unrun.total()):
-        return Outcome.SKIPPED, f"{share} call was steered around {', '.join(tally.steered)}"
-    if tally.unrun and tally.unrun.total() >= unjudged:
+    unchecked = tally.examples - tally.calls_judged
+    if tally.excused and unchecked >= tally.steered.total() + tally.unrun.total():
+        defects = ", ".join(tally.excused)
+        return Outcome.KNOWN, f"{share} result was an expected failure, covered by known defect {defects}"
+    if tally.steered.total() > max(unchecked, tally.unrun.total()):
+        defects = ", ".join(tally.steered)
+        return Outcome.SKIPPED, f"not run, because {share} input would trigger known defect {defects}"
+    if tally.unrun and tally.unrun.total() >= unchecked:
         return Outcome.SKIPPED, tally.unrun.most_common(1)[0][0]
     if not tally.results:
-        return Outcome.ERROR, "the case judged nothing"
-    amounts = f"{counted(tally.results, 'result')} from {counted(tally.examples, 'call')}"
-    return Outcome.ERROR, f"the case judged next to nothing: {amounts}, and {tally.weak:,} weak"
+        return Outcome.ERROR, "the case checked nothing"
+    if tally.too_many_weak:
+        return Outcome.ERROR, (
+            f"the case checked too little: {counted(tally.results, 'result')}, against {tally.weak:,} whose "
+            "tolerance is too wide to count. A case passes only if at least 1% of its results count"
+        )
+    return Outcome.ERROR, (
+        f"the case checked too little: {tally.calls_judged:,} of {counted(tally.inputs, 'input')}. "
+        "A case passes only if at least 10% of its inputs could be checked"
+    )

@@ -45,6 +45,7 @@ class Plot:
             errors=dict(zip(keys(reached), worst[reached].round(3).tolist(), strict=True)),
             known={key: defect for defect, where in excused.items() for key in keys(cells[where & shown])},
             failed=keys(cells[wrong & shown]),
+            worst_cell="" if at is None else keys(cells.flat[at])[0],
             worst_at=""
             if at is None
             else ", ".join(f"{label} = {float(values.flat[at])!r}" for label, values in point),

@@ -1,4 +1,4 @@
-"""A failing call as the few straight lines that a maintainer would have written."""
+"""Builds the short script for a failure: a few plain lines, as a maintainer would write them."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -33,17 +33,17 @@ IMPORTED = (
 
 
 class NoListing(Exception):
-    """Straight lines cannot show this failure, so the script that holds the worker's code is kept."""
+    """Raised if no short script can show this failure. The failure then gets the full script."""
 
 
 @dataclass
 class Listing:
-    """A property's `script` fills it. The script must end with an exception while the defect is there."""
+    """The short script that `Property.script` writes. It must raise while the defect is present."""
 
     call: Call
     mismatch: Mismatch
     kind: str
-    """wrong, exception, crash or hang."""
+    """One of "wrong", "exception", "crash" and "hang"."""
     observation: Observation | None
     host: Host
     ask: Callable[[Call], Observation]
@@ -52,11 +52,11 @@ class Listing:
     """Variables to set or, with None, to remove, before torch is imported."""
     lines: list[str] = field(default_factory=list)
     raises: str = "AssertionError"
-    """What a wrong result ends the script with."""
+    """The type of the exception that the script raises for a wrong result."""
     alone: bool = True
-    """The script must be tried in an interpreter of its own. Otherwise a new worker will do."""
+    """Whether the script must be tried in a new interpreter. Otherwise a new worker is used."""
     inputs: bytearray = field(default_factory=bytearray)
-    """The file beside the script."""
+    """The content of the .bin file beside the script, which holds large inputs."""
     run_again: Callable[[Call], Observation] = lambda more: {}
     """Runs the failing call in a new worker, with these keys added. It may raise WorkerFailure."""
     exact: bool = False
@@ -68,7 +68,7 @@ class Listing:
         self.lines += lines
 
     def tensor(self, values: NDArray[Any], dtype: str, device: str | None = None) -> str:
-        """An expression. The suite's own device is written as "cuda", which a ROCm torch takes too."""
+        """Returns an expression for a tensor. A GPU is written as "cuda", which a ROCm torch accepts too."""
         on = "" if (device or self.host.backend) == "cpu" else ', device="cuda"'
         options, items = f"dtype=torch.{dtype}{on}", values.reshape(-1)
         if not values.size:
@@ -83,40 +83,47 @@ class Listing:
         return f"{stored}.view({values.shape}).to({options}, copy=True)"
 
     def assert_allowed(self, expression: str) -> None:
-        """`expression` gives what the judge compared with `verdict.within`."""
+        """Adds an assertion on the wrong element of `expression`, which `verdict.within` checked."""
         if (allowed := self.mismatch.allowed) is None:
             raise NoListing
         low, high, value = float(allowed.low), float(allowed.high), float(allowed.value)
-        tests = [f"got == {low!r}"] if low == high else [f"{low!r} <= got <= {high!r}"] * (low < high)
+        tests = []
+        if low == high:
+            tests.append(f"got == {low!r}")
+        elif low < high:
+            tests.append(f"{low!r} <= got <= {high!r}")
+        if allowed.nan:
+            tests.append("got != got")
         index = str([*self.mismatch.index]) if self.mismatch.index else ""
-        right = f"  # the right value is {value!r}" * (0 < high - low < abs(value))
+        right = f"  # the right value is {value!r}" if 0 < high - low < abs(value) else ""
         self.add(f"got = {expression}{index}.item()")
-        self.add(f"assert {' or '.join(tests + ['got != got'] * bool(allowed.nan)) or 'False'}, got{right}")
+        self.add(f"assert {' or '.join(tests) or 'False'}, got{right}")
 
     def source(self, title: str, hang_seconds: float) -> str:
-        opening = setting(self.environment)
-        opening += [_IN_A_CHILD] * (self.kind == "crash")
-        opening += [f"faulthandler.dump_traceback_later({hang_seconds:g}, exit=True)"] * (self.kind == "hang")
-        body = [*[_READ_INPUTS] * bool(self.inputs), *self.lines]
-        code = "\n".join([*opening, *body])
-        *modules, torch = (name * bool(re.search(rf"(?<![\w.]){name}\.", code)) for name in IMPORTED)
-        imports = [f"import {', '.join(filter(None, modules))}"] * any(modules)
-        imports += ["from math import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", code))
-        if torch and self.host.index:
-            body.insert(0, f"torch.cuda.set_device({self.host.index})")
-        lines = [
-            comment(title[:_LONGEST_TITLE]),
-            *imports,
-            *opening,
-            *["import torch"] * bool(torch),
-            "",
-            *body,
-        ]
-        return "\n".join(lines) + "\n"
+        """Returns the whole script: the title, the imports that the lines need, and the lines."""
+        before_torch = setting(self.environment)
+        if self.kind == "crash":
+            before_torch.append(_IN_A_CHILD)
+        if self.kind == "hang":
+            before_torch.append(f"faulthandler.dump_traceback_later({hang_seconds:g}, exit=True)")
+        body = [_READ_INPUTS, *self.lines] if self.inputs else [*self.lines]
+        code = "\n".join([*before_torch, *body])
+        used = [name for name in IMPORTED if re.search(rf"(?<![\w.]){name}\.", code)]
+        lines = [comment(title[:_LONGEST_TITLE])]
+        if standard := [name for name in used if name != "torch"]:
+            lines.append(f"import {', '.join(standard)}")
+        if re.search(r"\b(inf|nan)\b", code):
+            lines.append("from math import inf, nan")
+        lines += before_torch
+        if "torch" in used:
+            lines.append("import torch")
+            if self.host.index:
+                body.insert(0, f"torch.cuda.set_device({self.host.index})")
+        return "\n".join([*lines, "", *body]) + "\n"
 
 
 def setting(environment: Mapping[str, str | None]) -> list[str]:
-    """The lines that set these variables, or remove those that are None."""
+    """Returns the lines that set these variables, or remove those that are None."""
     return [
         f"os.environ.pop({name!r}, None)" if value is None else f"os.environ[{name!r}] = {value!r}"
         for name, value in environment.items()
@@ -124,6 +131,6 @@ def setting(environment: Mapping[str, str | None]) -> list[str]:
 
 
 def comment(text: str) -> str:
-    """Outside text, which must neither end the line nor declare the file's encoding."""
+    """Returns any text as a one-line comment, which cannot be mistaken for an encoding declaration."""
     line = "".join(letter if letter.isprintable() else " " for letter in text)
     return ("# " + re.sub("coding(?=[:=])", "coding ", line)).rstrip()

@@ -1,4 +1,4 @@
-"""The run record: all that is known of one run on one device. docs/reports.md describes each field."""
+"""The run record: everything about one run on one device. docs/reports.md describes each field."""
 
 import json
 from collections.abc import Mapping
@@ -9,13 +9,18 @@ import msgspec
 
 FORMAT = "gpucts-run"
 VERSION = 1
+REVISION = 2
+"""Rises when fields are added that an older reader can ignore. A file without this key is revision 1."""
+TOO_LITTLE_CHECKED = "too little could be checked"
+"""The `cause` of a case that found nothing wrong, but did not check enough to pass."""
 REPRODUCER_FOLDERS = ("failures", "known")
 SCRIPT_SUFFIXES = (".py", ".bin")
-"""Beside a reproducer: its script, and that script's large inputs."""
-_OPTIONAL = ("features", "unrun", "lacked_room", "whole_subsystems", "selection", "worst_at")
+"""The files beside a reproducer: its script, and that script's large inputs."""
+_OPTIONAL = {"features", "unrun", "lacked_room", "whole_subsystems", "selection", "worst_at"}
+_OPTIONAL |= {"error", "replay", "summary", "worst_at_zero", "worst_cell"}
 """Fields that are left out when they are empty."""
 CLASS_SEPARATOR = "::"
-"""Joins class and name in the id of a case that comes from another producer's JUnit file."""
+"""Joins class and name in the id of a case that comes from another test runner's JUnit file."""
 
 
 class Outcome(str, Enum):
@@ -67,6 +72,8 @@ class ErrorMap:
     """The cells that hold an error which nothing explains."""
     worst_at: str = ""
     """The point with the largest error."""
+    worst_cell: str = ""
+    """The cell of that point. Recorded errors are capped, so `errors` alone may not tell."""
 
 
 def merge_maps(into: dict[str, ErrorMap], others: Mapping[str, ErrorMap]) -> None:
@@ -74,7 +81,7 @@ def merge_maps(into: dict[str, ErrorMap], others: Mapping[str, ErrorMap]) -> Non
         merged = into.setdefault(name, ErrorMap(other.x, other.y))
         errors = merged.errors
         if max(other.errors.values(), default=-1) > max(errors.values(), default=-1):
-            merged.worst_at = other.worst_at
+            merged.worst_at, merged.worst_cell = other.worst_at, other.worst_cell
         errors.update({cell: error for cell, error in other.errors.items() if error > errors.get(cell, -1)})
         merged.known.update(other.known)
         merged.failed = sorted({*merged.failed, *other.failed})
@@ -102,6 +109,14 @@ class CaseResult:
     features: list[str] = field(default_factory=list)
     unrun: dict[str, int] = field(default_factory=dict)
     lacked_room: bool = False
+    error: str = ""
+    """For an exception, crash or hang: its first line, by which failures are grouped across subsystems."""
+    replay: list[str] = field(default_factory=list)
+    """The arguments of the `gpucts replay` command in the message: the reproducer's path, then options."""
+    summary: str = ""
+    """For the case of a known defect: what the defect is."""
+    worst_at_zero: bool = False
+    """Whether `worst` is at a result of zero, where any error fills the tolerance. Only in revision 1."""
 
     @property
     def subsystem(self) -> str:
@@ -133,7 +148,7 @@ class RunRecord:
     maps: dict[str, ErrorMap] = field(default_factory=dict)
     whole_subsystems: bool = False
     selection: str = ""
-    """For a shard: a digest of the ids of the cases that all the shards together were to run."""
+    """For a shard: a hash of the ids of the cases of all shards together."""
 
     @property
     def name(self) -> str:
@@ -141,11 +156,12 @@ class RunRecord:
 
     def to_json(self) -> str:
         cases = [_stored(case) for case in self.cases]
-        document = {"format": FORMAT, "version": VERSION, **_stored(self), "cases": cases}
+        document = {"format": FORMAT, "version": VERSION, **_stored(self), "revision": REVISION}
+        document["cases"] = cases
         document["maps"] = {name: _stored(error_map) for name, error_map in self.maps.items()}
         try:
             return msgspec.json.encode(document, enc_hook=float).decode() + "\n"
-        except UnicodeEncodeError:  # a path that is no UTF-8; this is several times as slow
+        except UnicodeEncodeError:  # a path is not UTF-8; json handles that, but is several times slower
             return json.dumps(document, default=vars, ensure_ascii=False) + "\n"
 
 
@@ -154,5 +170,5 @@ def _stored(part: object) -> dict[str, object]:
 
 
 def report_name(label: str | None, device_slug: str) -> str:
-    """Tells one machine's device from all others, in file names and report ids."""
+    """Returns the name of one machine's device in file names and report ids."""
     return f"{label}-{device_slug}" if label else device_slug

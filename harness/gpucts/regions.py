@@ -1,4 +1,4 @@
-"""Where a known defect applies and how wrong it may be there, in terms of facts that a judge names."""
+"""Regions (the inputs that a known defect covers) and ceilings (how wrong it may be), in terms of facts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Fact:
 
 
 class LazyFacts:
-    """Works each fact out at most once, and only if a region asks for it."""
+    """Computes each fact at most once, and only if a region asks for it."""
 
     def __init__(self, *layers: Facts) -> None:
         self._values = {name: value for layer in layers for name, value in layer.items()}
@@ -68,7 +68,7 @@ class OneOf:
 
 @dataclass(frozen=True)
 class Region:
-    """A union of boxes; a box holds where all of its conditions do."""
+    """A set of inputs. An input is inside if it meets all the conditions of at least one box."""
 
     boxes: tuple[Mapping[str, Range | OneOf], ...]
 
@@ -90,7 +90,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Ceiling:
-    """Any one of these excuses a wrong result."""
+    """How wrong a known defect may be. A result that any one field allows is an expected failure."""
 
     absolute: float = 0
     relative: float = 0
@@ -98,24 +98,24 @@ class Ceiling:
     values: tuple[float, ...] = ()
     model: str | None = None
     messages: tuple[str, ...] = ()
-    """Texts, of which the message of a failure without numbers must contain one."""
+    """For a failure without numbers: its message must contain one of these texts."""
     problem: Region | None = None
     """Conditions on the code and the fields of a checker's problem."""
     steer: tuple[str, ...] = ()
-    """Calls in the region are not run at all; the witness may fail in these ways."""
+    """If set, inputs in the region are not run at all. The defect's reproducer may fail in these ways."""
 
     @property
     def is_for_numbers(self) -> bool:
         return not (self.messages or self.problem)
 
     def describes(self, message: str, problem: Problem | None) -> bool:
-        """Whether it allows this failure without numbers."""
+        """Returns whether this ceiling allows a failure that has no numbers."""
         if self.problem and self.problem.holds(LazyFacts(problem_facts(problem))):
             return True
         return any(text in message for text in self.messages)
 
     def intervals(self, allowed: Interval, facts: LazyFacts, where: Any = ...) -> list[Interval]:
-        """What the defect may give for the elements `where` of `allowed`."""
+        """Returns the intervals that the defect may produce for the elements `where` of `allowed`."""
         part = allowed[where]
         found = [Interval.exactly(value) for value in self.values]
         if self.absolute or self.relative or self.tolerances:

@@ -26,9 +26,9 @@ else:
     Array = np.ndarray
 
 WHOLE_CARD = "whole card"
-"""The lane of cases whose calls are exclusive. It goes last, when no long call is left to wait for."""
+"""The worker group for cases that need the GPU to themselves. They run last, when they need not wait long."""
 COMMON = "common"
-"""The one lane of all subsystems, for cases whose workers are `common`."""
+"""The worker group that all subsystems share, for cases whose `WorkerSpec` is `common`."""
 
 
 class Shape(msgspec.Struct, forbid_unknown_fields=True):
@@ -40,35 +40,36 @@ class Shape(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class Property:
-    """One kind of call: how to run it, judge it, show it and shrink it."""
+    """One kind of input, with the functions that run, check, describe and shrink it."""
 
     name: str
     run: Run
-    """Its module, with those of ours that it imports, becomes the script where there is no short one."""
+    """Runs a call in a worker. A failure's full script embeds this function's module."""
     judge: Callable[[Call, Observation, Verdict], None]
+    """Compares the observation with the reference, and writes what it finds to the verdict."""
     describe: Callable[[Call], str]
-    """A title line, then the input in a few short lines."""
+    """Returns a title line, followed by the input in a few short lines."""
     simpler: Callable[[Call, Mismatch], Iterable[Call]] = lambda call, mismatch: ()
-    """Strictly simpler valid calls, boldest first."""
+    """Yields valid calls that are strictly simpler, for shrinking, with the largest reductions first."""
     facts: Callable[[Call], Facts] = lambda call: {}
-    """What regions can ask of the whole call, before it has run."""
+    """Returns the facts about the whole call that are known before it runs."""
     worker: Callable[[Call], WorkerSpec] = lambda call: WorkerSpec()
     stateful: bool = False
     """A failed call may leave its worker in a bad state, so the next call gets a new one."""
     ask_cpu: bool = False
     """After a failure on a GPU, see whether torch on the CPU is wrong too."""
     on_crash: Callable[[Call, str, Verdict], None] | None = None
-    """For calls whose outcome is recorded, not required: takes the message of a crash, which then passes."""
+    """If set, a crash is not a failure. This function gets its message, so that it can record it."""
     marks: Sequence[str] = ()
-    """For the cases of this property's witnesses, which have no function to mark."""
+    """pytest marks for the cases that run the reproducers of this property's known defects."""
     shape: type[Shape] | None = None
-    """A call from a file is refused unless it has this shape."""
+    """A call from a file is rejected unless it has this shape."""
     in_eager: Callable[[Call], Call | None] = lambda call: None
-    """For a call that is compiled, mapped or the like: the plain one, which a failure is compared with."""
+    """For a call in a mode such as torch.compile: returns the plain eager call, to try after a failure."""
     script: Callable[[Listing], None] | None = None
     """Writes a failing call as a short script."""
     slow: Callable[[Call], str] = lambda call: ""
-    """Why the smoke profile leaves out a witness with this call, if it does."""
+    """If this call is too slow for smoke as a known defect's reproducer: returns the reason to skip it."""
     faulting: Callable[[Call, str], bool] = lambda call, backend: False
     """Picks out the calls that may fault a GPU on purpose. If all may, add "faults_gpu" to `marks`."""
     shrink_draws: bool = True
@@ -83,18 +84,18 @@ class Support:
     """What a subsystem can check on one device."""
 
     unavailable: str | None = None
-    """Why nothing can be checked; every case is then skipped."""
+    """If nothing can be checked here: the reason, with which every case is skipped."""
     can: Sequence[str] = ()
-    """By default, the subsystem's features that are not in `cannot`."""
+    """The features that can be checked. By default, those of the subsystem that are not in `cannot`."""
     cannot: Mapping[str, str] = field(default_factory=dict)
     """Features that are not covered here, each with its reason."""
     stand_in: str | None = None
     findings: Mapping[str, str] = field(default_factory=dict)
     """Recorded in the report's environment, and given to calls as `host.findings`."""
     regimes: Sequence[str] = ()
-    """The regimes that a full run must reach on this device."""
+    """The coverage goals that a full run must reach on this device. See `Verdict.reach`."""
     missing: Mapping[str, str] = field(default_factory=dict)
-    """Features that this release should have and does not. Each is one error, and counts as in `cannot`."""
+    """Features that this release should have and does not. Each is an error, and is added to `cannot`."""
 
 
 class Prober(Protocol):
@@ -105,18 +106,24 @@ class Prober(Protocol):
 
 @dataclass(frozen=True)
 class Subsystem:
+    """One subject under test. Its subsystem.py assigns this to the name SUBSYSTEM."""
+
     name: str
     properties: Sequence[Property]
     survey: Callable[[Device, Prober], Support]
+    """The feature probe, which finds out what can be checked on a device before any case runs."""
     facts: Mapping[str, Fact] = field(default_factory=dict)
-    """The vocabulary of this subsystem's regions and ceilings."""
+    """The facts that the regions and ceilings of its known defects can name."""
     needs_torch: bool = True
     features: Sequence[str] = ()
-    """What --require can name: what its surveys list. See `check.needs` and `verdict.cover`."""
+    """What a device may lack, and what --require can name. See `check.needs` and `verdict.cover`."""
     quantities: Sequence[str] = ()
-    """The names of what its judges compare, for `doctor --facts`."""
+    """The names of the quantities that it compares, for `doctor --facts`."""
     lane: Callable[[str, str], str] = lambda case, profile: ""
-    """Takes an id less the subsystem's name. Under -n, a lane's cases go to as few processes as can be."""
+    """Returns the worker group of a case, given its id without the subsystem's name, and the profile.
+
+    A group's cases can reuse the same workers, so under -n they go to as few processes as possible.
+    """
     problems: Sequence[type[Problem]] = ()
     """What its checkers can return, and so what the key `problem` of a known defect can name."""
     upgrade: Upgrade = field(default_factory=Upgrade)

@@ -35,10 +35,18 @@ class Tally:
     maps: dict[str, ErrorMap] = field(default_factory=dict)
 
     @property
+    def inputs(self) -> int:
+        """All calls, including those that were not run."""
+        return self.examples + self.steered.total() + self.unrun.total()
+
+    @property
+    def too_many_weak(self) -> bool:
+        return self.weak > 100 * self.results
+
+    @property
     def suffices(self) -> bool:
-        """A case passes only if at least 10% of its inputs could be checked, and about 1% were not weak."""
-        calls = self.examples + self.steered.total() + self.unrun.total()
-        return self.results > 0 and 10 * self.calls_judged >= calls and 100 * self.results >= self.weak
+        """A case passes only if at least 10% of its inputs could be checked, and 1% of its results count."""
+        return self.results > 0 and 10 * self.calls_judged >= self.inputs and not self.too_many_weak
 
     def add(self, other: "Tally") -> None:
         for name in ("examples", "calls_judged", "results", "weak"):

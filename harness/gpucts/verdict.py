@@ -1,4 +1,4 @@
-"""A judge's tools: compare, count and record, with known defects taken into account."""
+"""The tools with which a property's `judge` compares results, taking known defects into account."""
 
 import math
 import reprlib
@@ -28,6 +28,8 @@ _SHORT.maxstring = _SHORT.maxother = 200
 
 @dataclass(frozen=True)
 class Mismatch:
+    """One thing that was wrong in a call."""
+
     quantity: str
     message: str
     at: Path = ()
@@ -35,16 +37,25 @@ class Mismatch:
     """The wrong element that the message shows."""
     got: object = None
     still_wrong: str | None = None
-    """The test, as Python over `got`, that the reproducer script applies."""
+    """A Python expression in `got` that is true while the result is wrong. The full script evaluates it."""
     allowed: Interval | None = None
-    """For that element, as a script tests it: with room for the known defects there, if it is still wrong."""
+    """The interval that a script asserts for that element. It allows for known defects at the same input."""
     known: frozenset[str] = frozenset()
-    """The known defects in whose regions it lies, although they do not excuse it."""
+    """The known defects that cover this input, but do not allow this result."""
     problem: Problem | None = None
     """What a checker returned, if the mismatch comes from one."""
+    brief: str = ""
+    """A shorter form of the message, if there is one."""
+
+    @property
+    def headline(self) -> str:
+        """The mismatch in one line, for titles."""
+        return self.brief or self.message.partition("\n")[0]
 
 
-class Excuse(Protocol):
+class _KnownDefect(Protocol):
+    """The parts of gpucts.known.entries.KnownDefect that a verdict needs."""
+
     @property
     def id(self) -> str: ...
     @property
@@ -54,7 +65,7 @@ class Excuse(Protocol):
 
 
 class Verdict:
-    """The findings on one call."""
+    """Collects what was checked and what was wrong in one call."""
 
     def __init__(
         self, call_facts: Facts | None = None, known: Sequence[Any] = (), active: Callable[[Any], bool] = bool
@@ -62,13 +73,13 @@ class Verdict:
         self.mismatches: list[Mismatch] = []
         self.tally = Tally(examples=1)
         self._call_facts = call_facts or {}
-        self._known: Sequence[Excuse] = known
+        self._known: Sequence[_KnownDefect] = known
         self._active = active
         self._aside = False
         self.inactive: set[str] = set()
-        """The entries that would have excused a mismatch, had their witness reproduced."""
+        """The known defects that a mismatch looks like, but whose own reproducers pass here."""
         self.beyond_ceiling: set[str] = set()
-        """The entries in whose regions something was wrong that they do not excuse."""
+        """The known defects that cover a wrong result's input, but do not allow that result."""
 
     def within(
         self,
@@ -83,9 +94,11 @@ class Verdict:
         unit: str | None = "elements",
         in_bytes: bool = False,
     ) -> Bools:
-        """Each element of `got` must be allowed. Returns those that were judged: not weak and not excused.
+        """Checks that each element of `got` lies in `allowed`.
 
-        `inputs` say where an element lies. `unit=None` adds to no total.
+        Returns a mask of the elements that count as checked. That leaves out expected failures, and weak
+        elements, whose tolerance is too wide to say much. `inputs` are shown with a wrong element. `unit` is
+        the total in the report that the elements add to, if any.
         """
         with np.errstate(invalid="ignore"):
             results = np.asarray(got, dtype=np.float64)
@@ -95,7 +108,7 @@ class Verdict:
         admitted = allowed.admits(results)
         wrong = np.array(~admitted)
         lazy = self._facts(quantity, facts)
-        excused = self._excuse(wrong, results, allowed, lazy) if wrong.any() else {}
+        excused = self._remove_expected(wrong, results, allowed, lazy) if wrong.any() else {}
         errors, strong = allowed.error(results), ~allowed.weak
         judged = np.asarray(strong & (admitted | wrong))
         self.tally.weak += int(np.count_nonzero(allowed.weak))
@@ -113,7 +126,7 @@ class Verdict:
     def _worst_wrong(
         self, elements: "_Elements", wrong: Bools, errors: Any, facts: LazyFacts, at: Path
     ) -> Mismatch:
-        """Its script must pass on a healthy torch, so an element outside the known regions is shown first."""
+        """Prefers an element that no known defect covers, so that its script passes on a healthy torch."""
         regions, outside = [*self._regions(facts, wrong)], wrong
         for defect, inside in regions:
             self.beyond_ceiling.add(defect.id)
@@ -126,8 +139,10 @@ class Verdict:
                 wider = one.widened(ceiling, np.ones((), dtype=bool))
                 one = one if wider.admits(got) else wider
         message = f"{elements.show(index)} ({np.count_nonzero(wrong)} of {wrong.size} elements wrong)"
-        test = f"not ({float(one.low)!r} <= got <= {float(one.high)!r}{' or got != got' * bool(one.nan)})"
-        return Mismatch(elements.quantity, message, at, index, got, test, one, frozenset(d.id for d in known))
+        or_nan = " or got != got" if one.nan else ""
+        test = f"not ({float(one.low)!r} <= got <= {float(one.high)!r}{or_nan})"
+        ids, brief = frozenset(defect.id for defect in known), elements.show(index, _decimal)
+        return Mismatch(elements.quantity, message, at, index, got, test, one, ids, brief=brief)
 
     def equal(
         self,
@@ -139,7 +154,7 @@ class Verdict:
         at: Path | None = None,
         context: str = "",
     ) -> bool:
-        """Plain data must match. Returns whether it did, even if a known defect excuses the difference."""
+        """Checks that plain data is equal. Returns False if not, even for an expected failure."""
         if got == expected:
             self.count(1, "checks")
             return True
@@ -159,18 +174,18 @@ class Verdict:
         at: Path = (),
         got: object = None,
     ) -> bool:
-        """Any other condition. `at` and `got` name the offending value, for the reproducer script."""
+        """Checks any other condition. `at` and `got` locate the wrong value, for the full script."""
         mismatch = Mismatch(quantity, f"{quantity}: {message}", at, (), got, f"got == {got!r}")
         self.count(bool(holds) or self.fail(mismatch, facts), "checks")
         return holds
 
     def fail(self, mismatch: Mismatch, facts: Facts | None = None) -> bool:
-        """Returns whether the mismatch stands, which it does unless a known defect excuses it."""
+        """Records a mismatch. Returns False if a known defect covers it, making it an expected failure."""
         lazy = self._facts(mismatch.quantity, {**(facts or {}), **problem_facts(mismatch.problem)})
         for defect in self._known:
             described = defect.ceiling.describes(mismatch.message, mismatch.problem)
-            if described and defect.region.holds(lazy).all() and self._grants(defect):
-                self._note_excused(defect, mismatch.quantity, 1)
+            if described and defect.region.holds(lazy).all() and self._is_present(defect):
+                self._note_expected(defect, mismatch.quantity, 1)
                 return False
         known = frozenset(defect.id for defect, _ in self._regions(lazy, np.ones((), dtype=bool)))
         self.beyond_ceiling |= known
@@ -179,7 +194,7 @@ class Verdict:
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """For preparations and side effects: what is judged in here can fail a case, but not make it pass."""
+        """Checks in this block can fail a case, but do not count towards a pass. Use it for set-up."""
         before, self._aside = self._aside, True
         try:
             yield
@@ -187,7 +202,7 @@ class Verdict:
             self._aside = before
 
     def granted(self, quantity: str, allowed: Interval, facts: Facts | None = None) -> Interval:
-        """`allowed` with the active ceilings included: the basis for a law or a finite difference."""
+        """Widens `allowed` by what the known defects allow, for a check that is derived from this result."""
         lazy, widened = self._facts(quantity, facts), allowed
         for defect, inside in self._regions(lazy, np.ones(allowed.value.shape, dtype=bool)):
             ceilings = defect.ceiling.intervals(allowed, lazy)
@@ -196,7 +211,7 @@ class Verdict:
         return widened
 
     def count(self, amount: int, unit: str | None) -> None:
-        """Adds to a total what was judged: nothing that was weak or excused."""
+        """Adds checked results to the total for `unit`. Leave out weak results and expected failures."""
         if amount and unit:
             self.tally.judged[unit] += int(amount)
         if amount and not self._aside:
@@ -208,45 +223,47 @@ class Verdict:
         self.tally.features.update(features)
 
     def reach(self, regime: str, times: int = 1) -> None:
-        """Notes that a named regime was judged, and not just weakly."""
+        """Notes that the call reached a coverage goal from `Support.regimes`, with a result that counts."""
         if times:
             self.tally.regimes[regime] += int(times)
 
     def record(self, question: str, answer: str) -> None:
-        """Keeps behaviour that nothing specifies, so that a change shows. It must not vary with the seed."""
+        """Records unspecified behaviour, so that `compare` shows a change. It must not vary with the seed."""
         self.tally.behaviour.setdefault(question, set()).add(answer)
         self.count(1, None)
 
-    def _grants(self, defect: Excuse) -> bool:
+    def _is_present(self, defect: _KnownDefect) -> bool:
         if not self._active(defect):
             self.inactive.add(defect.id)
         return defect.id not in self.inactive
 
-    def _note_excused(self, defect: Excuse, quantity: str, results: int) -> None:
+    def _note_expected(self, defect: _KnownDefect, quantity: str, results: int) -> None:
         self.tally.excused[defect.id] += results
         self.tally.excused_quantities.add((defect.id, quantity))
 
     def _facts(self, quantity: str, facts: Facts | None) -> LazyFacts:
         return LazyFacts(self._call_facts, {"quantity": quantity}, facts or {})
 
-    def _regions(self, facts: LazyFacts, among: Bools) -> Iterator[tuple[Excuse, Bools]]:
+    def _regions(self, facts: LazyFacts, among: Bools) -> Iterator[tuple[_KnownDefect, Bools]]:
         for defect in self._known:
             if not defect.ceiling.steer and among.any():
                 inside = np.asarray(among & defect.region.holds(facts))
                 if inside.any():
                     yield defect, inside
 
-    def _excuse(self, wrong: Bools, got: Any, allowed: Interval, facts: LazyFacts) -> dict[str, Bools]:
-        """Clears from `wrong` the elements that lie in a region and under its ceiling."""
+    def _remove_expected(
+        self, wrong: Bools, got: Any, allowed: Interval, facts: LazyFacts
+    ) -> dict[str, Bools]:
+        """Clears the expected failures from `wrong`, and returns them as a mask for each known defect."""
         excused = {}
         for defect, inside in self._regions(facts, wrong):
             under = np.zeros(wrong.shape, dtype=bool)
             for ceiling in defect.ceiling.intervals(allowed, facts, inside):
                 under[inside] |= ceiling.admits(got[inside])
-            if under.any() and self._grants(defect):
+            if under.any() and self._is_present(defect):
                 wrong &= ~under
                 excused[defect.id] = under
-                self._note_excused(defect, facts.get("quantity"), int(np.count_nonzero(under)))
+                self._note_expected(defect, facts.get("quantity"), int(np.count_nonzero(under)))
         return excused
 
     def _note_worst(self, elements: "_Elements", errors: Any) -> None:
@@ -261,12 +278,21 @@ def _index_of_largest(values: Any) -> tuple[int, ...]:
 
 
 def show_number(value: Any) -> str:
-    """Decimal, with the hex float beside it unless the decimal is short and exact."""
+    """Formats a number in decimal, and also as a hex float unless the decimal is short and exact."""
     number = float(value)
-    if not math.isfinite(number) or (abs(number) < 1e6 and (number * 64).is_integer()):
-        return f"{number:.12g}"
+    if _is_short(number):
+        return _decimal(number)
     digits, exponent = number.hex().split("p")
     return f"{number!r} ({digits.rstrip('0').rstrip('.')}p{exponent})"
+
+
+def _decimal(value: Any) -> str:
+    number = float(value)
+    return f"{number:.12g}" if _is_short(number) else repr(number)
+
+
+def _is_short(number: float) -> bool:
+    return not math.isfinite(number) or (abs(number) < 1e6 and (number * 64).is_integer())
 
 
 @dataclass(frozen=True)
@@ -277,20 +303,22 @@ class _Elements:
     inputs: Mapping[str, ArrayLike]
     in_bytes: bool
 
-    def show(self, index: tuple[int, ...]) -> str:
+    def show(self, index: tuple[int, ...], number: Callable[[Any], str] = show_number) -> str:
         one, name = self.allowed[index], f"{self.quantity}{list(index) if index else ''}"
         if self.in_bytes:
             got, low, high = (sized(float(amount)) for amount in (self.got[index], one.low, one.high))
             return f"{name} = {got}, allowed {low} to {high}"
         choices = []
         if one.low == one.high:
-            choices.append(show_number(one.low))
+            choices.append(number(one.low))
         elif one.low < one.high:
-            choices.append(f"{show_number(one.value)} within [{float(one.low)!r}, {float(one.high)!r}]")
-        choices += ["nan"] if one.nan else []
+            choices.append(f"{number(one.value)} within [{float(one.low)!r}, {float(one.high)!r}]")
+        if one.nan:
+            choices.append("nan")
         where = ", ".join(
-            f"{name} = {show_number(np.broadcast_to(values, self.got.shape)[index])}"
+            f"{name} = {number(np.broadcast_to(values, self.got.shape)[index])}"
             for name, values in self.inputs.items()
         )
         allowed = " or ".join(choices) or "nothing: the reference has no answer"
-        return f"{name} = {show_number(self.got[index])}, allowed {allowed}" + f", at {where}" * bool(where)
+        text = f"{name} = {number(self.got[index])}, allowed {allowed}"
+        return f"{text}, at {where}" if where else text

@@ -41,7 +41,7 @@ class WorkerSpec:
         return self.memory > 2**32
 
 
-def locate(run: Run) -> tuple[str, str]:
+def locate(run: Callable[..., object] | str) -> tuple[str, str]:
     """Returns the names of the function's module and of the function."""
     module, _, name = run.partition(":") if isinstance(run, str) else (run.__module__, "", run.__name__)
     return module, name
@@ -49,6 +49,8 @@ def locate(run: Run) -> tuple[str, str]:
 
 class WorkerFailure(Exception):
     """A call gave no observation: `kind` is "exception", "crash" or "hang"."""
+
+    KINDS = ("exception", "crash", "hang")
 
     def __init__(self, kind: str, message: str, output: str) -> None:
         super().__init__(message)

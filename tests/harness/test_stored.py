@@ -30,7 +30,13 @@ def test_a_failure_that_only_its_message_calls_flaky_keeps_its_hit_rate():
 
 @each("*/run-*.json")
 def test_a_run_record_opens_whole(path):
-    assert json.loads(loading.load(path).to_json()) == json.loads(path.read_text())
+    added = {"revision", "error", "replay", "summary", "worst_at_zero", "worst_cell"}
+
+    def without_added(table):
+        return {key: value for key, value in table.items() if key not in added}
+
+    rewritten = json.loads(loading.load(path).to_json(), object_hook=without_added)
+    assert rewritten == json.loads(path.read_text(), object_hook=without_added)
 
 
 def test_a_drafted_known_defect_file_opens():

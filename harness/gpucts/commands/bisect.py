@@ -10,13 +10,13 @@ from functools import cache, partial
 
 from gpucts import registry
 from gpucts.commands import saved as saved_calls
-from gpucts.engine.health import Unfit
+from gpucts.engine.health import Unusable
 from gpucts.engine.results import Failure
 from gpucts.errors import BadInput
 from gpucts.host import Unsupported
 from gpucts.known import entries
 from gpucts.known.entries import KnownDefect
-from gpucts.repro import reproducer
+from gpucts.repro import migration, reproducer
 from gpucts.repro.reproducer import Reproducer
 from gpucts.session.options import requests, user_path
 from gpucts.triage import builds
@@ -27,7 +27,7 @@ _COMPARISON = "https://github.com/pytorch/pytorch/compare/{}...{}"
 
 
 @dataclass(frozen=True)
-class Tested:
+class BuildResult:
     fails: bool
     environment: Mapping[str, str]
 
@@ -67,10 +67,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise BadInput("bisect needs at least two builds")
 
     @cache
-    def test(place: int) -> Tested | None:
+    def test(place: int) -> BuildResult | None:
         try:
             tested = _test(saved, found[place], arguments)
-        except (builds.Uninstallable, Unsupported, Unfit) as reason:
+        except (builds.Uninstallable, Unsupported, Unusable) as reason:
             _say(f"{found[place].name}: skipped: {reason}")
             return None
         _say(f"{found[place].name}: {'fails' if tested.fails else 'passes'}, with torch {tested.version}")
@@ -100,7 +100,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def narrow(count: int, test: Callable[[int], Tested | None]) -> tuple[int, int]:
+def narrow(count: int, test: Callable[[int], BuildResult | None]) -> tuple[int, int]:
     """Returns the closest two testable builds that differ, or else the outermost two testable builds."""
     first = next((place for place in range(count) if test(place)), count)
     last = next((place for place in range(count - 1, first, -1) if test(place)), first)
@@ -114,7 +114,7 @@ def narrow(count: int, test: Callable[[int], Tested | None]) -> tuple[int, int]:
     return first, last
 
 
-def _test(saved: Reproducer, build: Build, arguments: argparse.Namespace) -> Tested:
+def _test(saved: Reproducer, build: Build, arguments: argparse.Namespace) -> BuildResult:
     own, cache = copy.copy(arguments), arguments.cache_dir or builds.default_cache()
     on_rocm = requests(arguments, saved.device)[0].backend == "rocm"
     source = builds.Source(arguments.index, saved.environment.get("architecture", "") if on_rocm else None)
@@ -133,14 +133,16 @@ def _test(saved: Reproducer, build: Build, arguments: argparse.Namespace) -> Tes
     fails = bool(result.failure and is_saved(result.failure))
     if result.failure and not fails and not result.tally.results:  # which may hide the saved failure
         raise Unsupported(f"it fails in another way: {result.failure.mismatches[0].message.splitlines()[0]}")
-    return Tested(fails, tester.device.environment)
+    return BuildResult(fails, tester.device.environment)
 
 
 def _is_saved_failure(saved: Reproducer, entry: KnownDefect | None, failure: Failure) -> bool:
     quantities = [mismatch.quantity for mismatch in failure.mismatches]
     if entry:
         return any(map(entry.region.concerns, quantities))
-    return "\n" not in saved.message or any(quantity in saved.message for quantity in quantities)
+    if saved.quantities:
+        return any(quantity in saved.quantities for quantity in quantities)
+    return any(migration.may_concern(saved.message, quantity) for quantity in quantities)
 
 
 def _say(line: str) -> None:

@@ -8,7 +8,7 @@ from contextlib import closing
 from gpucts import registry
 from gpucts.commands import vocabulary
 from gpucts.devices import Device
-from gpucts.engine.health import Unfit
+from gpucts.engine.health import Unusable
 from gpucts.engine.inventory import Inventory, take_inventory
 from gpucts.engine.pool import Workers
 from gpucts.engine.scratch import scratch_folder
@@ -23,7 +23,7 @@ from gpucts.util.text import printable, sized
 _WIDTH = 100
 _MAX_NOTE_LINES = 2
 
-_Probed = list[tuple[Subsystem, Support | Unfit]]
+_Probed = list[tuple[Subsystem, Support | Unusable]]
 """Each subsystem with the result of its feature probe on one device."""
 
 
@@ -79,17 +79,17 @@ def _usable_devices(
     return [device for device in devices if device.slug not in problems], [*problems.values()]
 
 
-def _probe(workers: Workers, device: Device, subsystem: Subsystem, call_timeout: float) -> Support | Unfit:
+def _probe(workers: Workers, device: Device, subsystem: Subsystem, call_timeout: float) -> Support | Unusable:
     try:
         return Tester(workers, device, subsystem, [], call_timeout).support
-    except Unfit as problem:
+    except Unusable as problem:
         return problem
 
 
 def _blockers(device: Device, probed: _Probed) -> Iterator[str]:
     """Yields everything that would make a run on this device red, whatever its cases find."""
     for subsystem, support in probed:
-        if isinstance(support, Unfit):
+        if isinstance(support, Unusable):
             yield f"{subsystem.name} on {device.name}: {support}"
         else:
             for feature, reason in support.missing.items():
@@ -113,9 +113,9 @@ def _first_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     return [f"  {line:{max(map(len, lines))}}  " for line in lines]
 
 
-def _row(device: Device, support: Support | Unfit) -> tuple[str, str, str]:
+def _row(device: Device, support: Support | Unusable) -> tuple[str, str, str]:
     """Returns a subsystem's status, its count of features, and a note."""
-    if isinstance(support, Unfit):
+    if isinstance(support, Unusable):
         return "BROKEN", "-", "see below"
     if support.unavailable:
         return "skipped", "-", support.unavailable
@@ -134,7 +134,7 @@ def _details(device: Device, probed: _Probed) -> Iterator[str]:
     if device.context_bytes:
         yield f"  free memory: {sized(device.room)}"
     for subsystem, support in probed:
-        if isinstance(support, Unfit):
+        if isinstance(support, Unusable):
             yield f"  {subsystem.name}: BROKEN: see below"
         elif support.unavailable:
             yield f"  {subsystem.name}: cannot check anything: {support.unavailable}"

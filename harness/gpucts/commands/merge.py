@@ -11,15 +11,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpucts.errors import BadInput
-from gpucts.fleet import combine, replays, sources
+from gpucts.fleet import combine, sources
 from gpucts.fleet.scope import Scope
 from gpucts.fleet.sources import Report, Source
 from gpucts.record import FORMAT, REPRODUCER_FOLDERS, SCRIPT_SUFFIXES, RunRecord
-from gpucts.reports import coverage, junit, reportdir
+from gpucts.reports import coverage, junit, replays, reportdir
 from gpucts.session.options import user_path
 from gpucts.util.text import printable
 
-_PLAIN_REPLAY = re.compile(r"gpucts replay [\w./-]+(?= --|$)", re.MULTILINE | re.ASCII)
+_PLAIN_PATH = re.compile(r"[\w./-]+", re.ASCII)
+"""A path that neither the shell nor XML escapes."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,9 +62,9 @@ def _write(devices: Iterable[list[Source]], draft: Path, output: Path) -> tuple[
             raise BadInput(missing)
         for source in group:
             _copy_reproducers(source, draft)
-        record, messages = whole.record, [case.message for case in whole.record.cases]
+        record, old_replays = whole.record, [case.replay for case in whole.record.cases]
         lost = _claim_reproducers(whole, draft, output)
-        xml = _patched_junit(group[0], messages, record) if whole is parts[0] else None
+        xml = _patched_junit(group[0], old_replays, record) if whole is parts[0] else None
         reportdir.record_path(draft, record.name).write_bytes(record.to_json().encode())
         reportdir.junit_path(draft, record.name).write_bytes(xml or junit.render(record))
         red = [case for case in record.cases if case.outcome.red]
@@ -100,29 +101,32 @@ def _claim_reproducers(report: Report, draft: Path, output: Path) -> int:
     for case in report.record.cases:
         if case.reproducer:
             path = report.reproducers[case.id]
-            line = (
-                f"\n  replay: {replays.command(output / case.reproducer, replays.options_in(case.message))}"
-            )
+            options = replays.options_in(case)
+            replay = replays.arguments(output / case.reproducer, options) if case.replay else []
+            note = replays.note(replay)
             if not path.is_file():
-                lost, case.reproducer, line = lost + 1, None, "\n  its reproducer was not among the reports"
+                lost, case.reproducer = lost + 1, None
+                replay, note = [], "its reproducer was not among the reports"
             elif case.outcome.red:  # another part may have carried an older one of the same name
                 for file in filter(Path.is_file, (path, *map(path.with_suffix, SCRIPT_SUFFIXES))):
                     shutil.copyfile(file, (draft / case.reproducer).with_name(file.name))
-            case.message = line.join(replays.LINE.split(case.message))
+            case.message, case.replay = replays.with_note_replaced(case, printable(note)), replay
     return lost
 
 
-def _patched_junit(source: Source, messages: list[str], record: RunRecord) -> bytes | None:
+def _patched_junit(source: Source, old_replays: list[list[str]], record: RunRecord) -> bytes | None:
     """Returns the device's JUnit file with new paths, if nothing else changes. Rendering it anew is slow."""
     if not source.junit_file or any(case.subsystem == coverage.RUN for case in record.cases):
         return None
     content = source.junit_file.read_bytes()
-    for before, case in zip(messages, record.cases, strict=True):
-        if before != case.message:
-            old, new = _PLAIN_REPLAY.findall(before), _PLAIN_REPLAY.findall(case.message)
-            if len(old) != 1 or len(new) != 1 or old[0].encode() not in content:
+    for old, case in zip(old_replays, record.cases, strict=True):
+        if old != case.replay:
+            if not case.replay or not _PLAIN_PATH.fullmatch(old[0] + case.replay[0]):
                 return None
-            content = content.replace(old[0].encode(), new[0].encode())
+            before, after = (replays.command(each[:1]).encode() for each in (old, case.replay))
+            if before not in content:
+                return None
+            content = content.replace(before, after)
     return content
 
 

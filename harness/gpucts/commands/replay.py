@@ -7,7 +7,7 @@ from pathlib import Path
 from gpucts import registry
 from gpucts.commands import saved as saved_calls
 from gpucts.diagnosis.message import explain
-from gpucts.engine.health import Unfit
+from gpucts.engine.health import Unusable
 from gpucts.engine.tester import Tester
 from gpucts.errors import BadInput
 from gpucts.host import Unsupported
@@ -60,7 +60,7 @@ def _replay(saved: Reproducer, tester: Tester, arguments: argparse.Namespace) ->
     except Unsupported as reason:
         print(f"SKIPPED {place}: {reason}")
         return _NOT_CHECKED
-    except Unfit as problem:
+    except Unusable as problem:
         print(f"FAILED {place}: {problem}")
         return _NOT_CHECKED if bisecting else _FAILS
     notes = [f"ran on a stand-in: {tester.support.stand_in}"] if tester.support.stand_in else []

@@ -59,7 +59,7 @@ def attempt(
 ) -> tuple[CallResult, int]:
     """Returns the first matching failure, or else the most informative result, and the number of runs.
 
-    Raises Unsupported or Unfit if the input could not be checked.
+    Raises Unsupported or Unusable if the input could not be checked.
     """
     results: list[CallResult] = []
     for result in runs(saved, tester, seconds):

@@ -30,6 +30,9 @@ class EmbeddedModules(importlib.abc.MetaPathFinder, importlib.abc.ExecutionLoade
 
 
 sys.meta_path.insert(0, EmbeddedModules())
+for name in SOURCES.keys() & sys.modules.keys():
+    if sys.modules[name] is None:  # this marks the installed package as absent; the embedded one is not
+        del sys.modules[name]
 '''
 
 

@@ -1,10 +1,11 @@
-"""What goes with a failure: whether other ways to run it are wrong too, and a script that shows it."""
+"""Gathers evidence on a failure: whether it also fails in eager mode or on the CPU, and a script for it."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from gpucts.diagnosis import script
-from gpucts.engine.health import Unfit
+from gpucts.diagnosis.message import title
+from gpucts.engine.health import Unusable
 from gpucts.engine.results import Failure
 from gpucts.engine.tester import Tester
 from gpucts.host import Observation, Unsupported
@@ -15,26 +16,26 @@ from gpucts.verdict import Mismatch
 from gpucts.worker.scripts import run_script
 from gpucts.workers import WorkerFailure
 
-DRIFTED = "a short script did not reproduce this, so its script holds the suite's own code"
+DRIFTED = "a short script did not reproduce this, so the saved script contains the suite's own code"
 NOT_REPEATED = "the script has the lines that ran, but the failure did not repeat when it was tried"
 _WRONG_TOO = "wrong too"
 _OWN_MISTAKES = ("NameError", "SyntaxError", "AttributeError")
 
 
 def about(failure: Failure, defect: KnownDefect) -> Failure:
-    """A witness may show other defects too, so what its entry is about comes first."""
+    """Puts the mismatches of this known defect first, since its reproducer may show other defects too."""
 
-    def is_beside_the_point(mismatch: Mismatch) -> bool:
+    def is_unrelated(mismatch: Mismatch) -> bool:
         described = defect.ceiling.is_for_numbers or defect.ceiling.describes(
             mismatch.message, mismatch.problem
         )
         return not (described and defect.region.concerns(mismatch.quantity))
 
-    return replace(failure, mismatches=sorted(failure.mismatches, key=is_beside_the_point))
+    return replace(failure, mismatches=sorted(failure.mismatches, key=is_unrelated))
 
 
-def _beside(failure: Failure, other: Failure | None) -> str:
-    """One input can show several defects."""
+def _compared(failure: Failure, other: Failure | None) -> str:
+    """Describes another run of the same input. That may be wrong in another way, from another defect."""
     if other is None:
         return "right"
     quantities = dict.fromkeys(mismatch.quantity for mismatch in other.mismatches)
@@ -47,8 +48,10 @@ def opinions(checked: Property, failure: Failure, tester: Tester, cpu: Tester | 
     notes = []
     if (plain := checked.in_eager(failure.call)) is not None:
         try:
-            notes.append(f"a plain eager call is {_beside(failure, tester.attempt(checked, plain).failure)}")
-        except (Unsupported, Unfit) as reason:
+            notes.append(
+                f"a plain eager call is {_compared(failure, tester.attempt(checked, plain).failure)}"
+            )
+        except (Unsupported, Unusable) as reason:
             notes.append(f"a plain eager call cannot run this: {reason}")
     if (
         cpu
@@ -57,10 +60,10 @@ def opinions(checked: Property, failure: Failure, tester: Tester, cpu: Tester | 
         and not checked.worker(failure.call).exclusive
     ):
         try:
-            there = _beside(failure, cpu.attempt(checked, failure.call).failure)
-            particular = "not particular" if there == _WRONG_TOO else "particular"
-            notes.append(f"torch on the CPU is {there}: the defect is {particular} to this device")
-        except (Unsupported, Unfit) as reason:
+            there = _compared(failure, cpu.attempt(checked, failure.call).failure)
+            specific = "not specific" if there == _WRONG_TOO else "specific"
+            notes.append(f"torch on the CPU is {there}: the defect is {specific} to this device")
+        except (Unsupported, Unusable) as reason:
             notes.append(f"torch on the CPU cannot run this: {reason}")
     return notes
 
@@ -68,11 +71,11 @@ def opinions(checked: Property, failure: Failure, tester: Tester, cpu: Tester | 
 def short_script(
     checked: Property, failure: Failure, tester: Tester, tries: int = 1
 ) -> tuple[dict[str, str | bytes], list[str]]:
-    """Its files by suffix, if the script was seen to fail as the call did; and notes for the diagnosis."""
+    """Writes a short script and tries it. Returns its files by suffix, if any, and notes for the message."""
     if checked.script is None or failure.kind == "unjudged" or not tries:
         return {}, []
     files: dict[str, str | bytes] = {}
-    with suppress(Unsupported, Unfit, WorkerFailure):
+    with suppress(Unsupported, Unusable, WorkerFailure):
         for with_checks in False, True:
             listing = _empty_listing(checked, failure, tester, with_checks)
             try:
@@ -106,15 +109,14 @@ def _empty_listing(checked: Property, failure: Failure, tester: Tester, with_che
 
 
 def _source(listing: Listing, checked: Property, failure: Failure, tester: Tester) -> str:
-    what = listing.mismatch.message.partition(", at ")[0]
-    title = f"{checked.describe(failure.call).splitlines()[0]}: {what}"
+    heading = title(checked, failure)
     if checked.faults_gpu(failure.call, tester.device.backend):
-        title = f"{script.FAULTS} {title}"
-    return listing.source(title, _hang_seconds(checked, failure, tester))
+        heading = f"{script.FAULTS} {heading}"
+    return listing.source(heading, _hang_seconds(checked, failure, tester))
 
 
 def _try_out(listing: Listing, source: str, checked: Property, tester: Tester) -> Observation:
-    """The script must set the variables that it needs, so its worker has none of them."""
+    """Runs the script without the call's environment variables, since it must set those itself."""
     spec = checked.worker(listing.call)
     spec = replace(
         spec, environment=dict.fromkeys(spec.environment), before_import=False, patience=2 * spec.patience
@@ -130,7 +132,7 @@ def full_script(checked: Property, failure: Failure, tester: Tester, message: st
 
 
 def _hang_seconds(checked: Property, failure: Failure, tester: Tester) -> float:
-    """The call's own limit, but with time to import torch."""
+    """Returns the call's own timeout, but at least enough time to import torch."""
     return max(tester.call_timeout * checked.worker(failure.call).patience, 20)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpucts.diagnosis.bundle import bundle
 from gpucts.diagnosis.fingerprint import fingerprint
 from gpucts.engine.results import Failure
-from gpucts.host import Host, Observation
+from gpucts.host import Host, Observation, Unsupported
 from gpucts.listing import comment, setting
 from gpucts.repro import codec
 from gpucts.subsystem import Property
@@ -103,10 +103,10 @@ def write(checked: Property, failure: Failure, host: Host, message: str, hang_se
     header += ["On a host that cannot run this input, it says so and exits 2."]
     if checked.faults_gpu(failure.call, host.backend):
         header.append(FAULTS)
-    (module, function), literal = locate(checked.run), _literal(failure.call)
-    imports = {"gpucts.host": "Host, Unsupported", module: f"{function} as run_in_worker"}
+    literal = _literal(failure.call)
+    needed = {"Host": locate(Host), "Unsupported": locate(Unsupported), "run_in_worker": locate(checked.run)}
     if _FINGERPRINT_TEST in final_check:
-        imports[fingerprint.__module__] = "fingerprint"
+        needed["fingerprint"] = locate(fingerprint)
     parts = [
         "\n".join(map(comment, header)),
         "import os\nfrom math import inf, nan",
@@ -114,8 +114,8 @@ def write(checked: Property, failure: Failure, host: Host, message: str, hang_se
         "import torch" if "torch." in literal else "",
         _UNPACK if "unpacked(" in literal else "",
         f"CALL = {literal}",
-        bundle(imports),
-        "\n".join(f"from {module} import {names}" for module, names in imports.items()),
+        bundle(module for module, _ in needed.values()),
+        "\n".join(f"{alias} = importlib.import_module({m!r}).{name}" for alias, (m, name) in needed.items()),
     ]
     guard = _GUARDS.get(failure.kind, "").format(seconds=hang_seconds)
     main = _MAIN.format(guard=guard, host=replace(host, library=None)) + final_check

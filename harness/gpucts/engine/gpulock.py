@@ -13,7 +13,7 @@ _POLL_SECONDS = 0.005
 
 
 @contextmanager
-def using_card(
+def using_gpu(
     uuid: str, exclusive: bool, free_memory: Callable[[], object] = lambda: None, low_on_memory: bool = False
 ) -> Iterator[None]:
     """Holds the lock. While a holder is `low_on_memory`, each waiting process calls its `free_memory`."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from gpucts.devices import Device
 from gpucts.engine import clock, machine
-from gpucts.engine.gpulock import using_card
+from gpucts.engine.gpulock import using_gpu
 from gpucts.engine.pool import TakeCard, Workers
 from gpucts.host import Observation, Unsupported
 from gpucts.util.text import sized
@@ -20,7 +20,7 @@ LEAST_SECONDS = 30
 """The shortest timeout for a query to a device, since its worker must first create a context."""
 SMALL_CALL = 512 * 2**20
 """The GPU memory that a call may use without declaring it in its `WorkerSpec`."""
-CROWDED = "other processes left too little GPU memory free"
+GPU_MEMORY_TAKEN = "other processes left too little GPU memory free"
 
 _CHEAP_CONTEXT = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 _OUT_OF_MEMORY_STATUS = 2
@@ -34,7 +34,7 @@ _TRIES_ALONE = 8
 """If another process briefly fills the GPU in one try out of four, 1 call in 65,000 fails wrongly."""
 
 
-class NoRoom(Unsupported):
+class NotEnoughMemory(Unsupported):
     """The GPU has too little free memory for this call."""
 
 
@@ -42,7 +42,7 @@ class _MustFreeContexts(Exception):
     """A call that waits for the GPU must be restarted, because another needs the memory that it holds."""
 
 
-class Unfit(Exception):
+class Unusable(Exception):
     """No more cases can run on a device or, if `whole_device` is false, in one subsystem on that device."""
 
     def __init__(self, message: str, whole_device: bool = True) -> None:
@@ -67,17 +67,17 @@ class Health:
         """The seconds that calls have spent waiting for the GPU's lock."""
 
     def admitted(self) -> Device:
-        """Returns the device with its free memory filled in. Raises Unfit if it cannot be used."""
-        with using_card(self._device.uuid, False):
+        """Returns the device with its free memory filled in. Raises Unusable if it cannot be used."""
+        with using_gpu(self._device.uuid, False):
             seen = self._examine(second=True, kernel=True)
             if seen["free"] < SMALL_CALL:
                 self._wait_for_room()
                 seen = self._examine(second=True, kernel=True)
         if "second" not in seen:
-            raise Unfit(self._no_room(0))
+            raise Unusable(self._no_room(0))
         second = seen["second"]
         if second["status"] not in (0, _OUT_OF_MEMORY_STATUS):
-            raise Unfit(self._no_context(second))
+            raise Unusable(self._no_context(second))
         mps = bool(seen["mps"]) or (self._device.backend == "cuda" and machine.runs_mps())
         environment = self._device.environment | ({"mps": "on"} if mps else {})
         # Clamped, since another process may have allocated or freed between the two readings.
@@ -87,8 +87,8 @@ class Health:
         )
 
     def examine(self) -> int:
-        """Returns the free memory. Raises Unfit if the device no longer works."""
-        with using_card(self._device.uuid, False, self._workers.shed):
+        """Returns the free memory. Raises Unusable if the device no longer works."""
+        with using_gpu(self._device.uuid, False, self._workers.shed):
             return int(self._examine(kernel=True)["free"])
 
     def was_full(self) -> bool:
@@ -103,7 +103,7 @@ class Health:
         """Runs a call under the GPU's lock. If it runs out of memory, retries with the GPU to itself."""
         device = self._device
         if spec.memory > device.room:
-            raise NoRoom(f"it needs more GPU memory than the {sized(device.room)} that are free")
+            raise NotEnoughMemory(f"it needs more GPU memory than the {sized(device.room)} that are free")
         try:
             return self._under_lock(attempt, spec)
         except _MustFreeContexts:
@@ -123,7 +123,7 @@ class Health:
         def wait(free_memory: Callable[[], object]) -> None:
             asked = time.monotonic()
             for uuid in gpus:
-                lock.enter_context(using_card(uuid, alone, free_memory))
+                lock.enter_context(using_gpu(uuid, alone, free_memory))
             self.waited += time.monotonic() - asked
 
         def give_way() -> None:
@@ -145,7 +145,7 @@ class Health:
 
     def _exclusive_lock(self) -> AbstractContextManager[None]:
         self._workers.shed()
-        return using_card(self._device.uuid, True, low_on_memory=True)
+        return using_gpu(self._device.uuid, True, low_on_memory=True)
 
     def _retry_alone(self, attempt: Callable[[], Observation], need: int) -> Observation:
         """Running out of memory is a failure only if every try does, with enough free before and after it."""
@@ -164,13 +164,13 @@ class Health:
                     blamed.append(failure)
         if len(blamed) == _TRIES_ALONE:
             raise blamed[-1]
-        raise NoRoom(CROWDED)
+        raise NotEnoughMemory(GPU_MEMORY_TAKEN)
 
     def _wait_for_room(self) -> int:
         deadline = clock.awake() + self._seconds
         while (free := self._free()) < SMALL_CALL:
             if clock.awake() > deadline:
-                raise Unfit(self._no_room(free))
+                raise Unusable(self._no_room(free))
             time.sleep(0.2)
         return free
 
@@ -188,9 +188,9 @@ class Health:
         except WorkerFailure as failure:
             if out_of_memory(failure):
                 return {"free": 0}
-            raise Unfit(self._explain(failure)) from failure
+            raise Unusable(self._explain(failure)) from failure
         if seen["status"] not in (0, _OUT_OF_MEMORY_STATUS):
-            raise Unfit(self._no_context(seen))
+            raise Unusable(self._no_context(seen))
         return {"free": _MEMORY_MARGIN} | seen
 
     def _no_room(self, free: int) -> str:

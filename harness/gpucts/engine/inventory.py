@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpucts.devices import Device
 from gpucts.engine import machine
-from gpucts.engine.health import Health, Unfit
+from gpucts.engine.health import Health, Unusable
 from gpucts.engine.limits import require_limits
 from gpucts.engine.pool import Workers
 from gpucts.errors import BadInput
@@ -66,7 +66,7 @@ class Inventory:
         def examined(device: Device) -> tuple[Device, str]:
             try:
                 return Health(workers, device, call_timeout).admitted() if device.library else device, ""
-            except Unfit as problem:
+            except Unusable as problem:
                 return device, f"{device} cannot be used: {problem}"
 
         with ThreadPoolExecutor() as pool:
@@ -124,7 +124,7 @@ def take_inventory(workers: Workers, requests: Sequence[Request], library: Path 
         cpu = Device("cpu", environment=machine.environment() | found["environment"] | processor)
         source = f"torch {found['environment']['torch']}"
         if library is None and wanted != {"cpu"} and found["backend"] != "cpu":
-            require_limits(with_card=bool(machine.shown_backends()))
+            require_limits(with_gpu=bool(machine.shown_backends()))
             try:
                 found = _ask(workers, discovery.ask_torch, {"cards": True, "oldest": OLDEST_TORCH})
             except WorkerFailure as failure:

@@ -35,9 +35,9 @@ class Fit(NamedTuple):
     reason: str
 
 
-def require_limits(with_card: bool) -> None:
+def require_limits(with_gpu: bool) -> None:
     for limit, name, flag, need in _RLIMITS:
-        need = _ADDRESS_SPACE_WITH_A_GPU if with_card and limit == resource.RLIMIT_AS else need
+        need = _ADDRESS_SPACE_WITH_A_GPU if with_gpu and limit == resource.RLIMIT_AS else need
         if 0 <= (allowed := resource.getrlimit(limit)[0]) < need:
             show, value = (str, need) if limit == resource.RLIMIT_NOFILE else (sized, "unlimited")
             raise BadInput(
@@ -46,15 +46,15 @@ def require_limits(with_card: bool) -> None:
             )
     if shutil.disk_usage(tempfile.gettempdir()).free < _TEMPORARY_BYTES:
         raise BadInput(f"the disk of {tempfile.gettempdir()} is full. Make room, or set TMPDIR")
-    if (fit := host_fit(with_card)).cases < 1:
+    if (fit := host_fit(with_gpu)).cases < 1:
         raise BadInput(fit.reason)
 
 
-def host_fit(with_card: bool, root: Path = Path("/")) -> Fit:
+def host_fit(with_gpu: bool, root: Path = Path("/")) -> Fit:
     # A case has its own process and its workers, each with the driver's threads; one runs torch's pool.
     asked = re.match(r"\d+", os.environ.get("OMP_NUM_THREADS", ""))
     threads = int(asked[0]) if asked else len(os.sched_getaffinity(0))
-    tasks, memory = threads + (40 if with_card else 12), 3 * GIB // 2 if with_card else GIB // 2
+    tasks, memory = threads + (40 if with_gpu else 12), 3 * GIB // 2 if with_gpu else GIB // 2
     fits = []
     for left, name in _tasks_left(root):
         need = f"a run needs {tasks}, plus {tasks} for each parallel case. Raise {name}"
@@ -65,7 +65,7 @@ def host_fit(with_card: bool, root: Path = Path("/")) -> Fit:
     return min(fits)
 
 
-def card_fit(devices: Sequence[Device], idle_workers: int = IDLE_WORKERS) -> Fit:
+def gpu_fit(devices: Sequence[Device], idle_workers: int = IDLE_WORKERS) -> Fit:
     """Counts the cases that fit in GPU memory, each with a context for every idle worker and one more."""
     cards = [device for device in devices if device.context_bytes]
     fitting = [max(1, c.room // ((idle_workers + 1) * c.context_bytes + 2 * SMALL_CALL)) for c in cards]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from gpucts.engine import clock
-from gpucts.engine.search_pass import Turn
+from gpucts.engine.search_pass import SearchPass
 from gpucts.engine.tester import Tester
 from gpucts.reports.delivery import Delivery, Notice
 
@@ -18,7 +18,7 @@ _TIMES_THE_SLOWEST = 4
 @contextmanager
 def watching(
     tester: Tester,
-    turn: Turn,
+    this_pass: SearchPass,
     duration: float,
     as_hang: Callable[[float], Delivery],
     send: Callable[[Notice], None],
@@ -35,7 +35,7 @@ def watching(
         waited, patience = tester.workers.unanswered()
         waited = min(waited, clock.awake() - began)
         least = _SHARE_OF_TIMEOUT * min(tester.call_timeout, duration) * patience
-        limit = max(least, _TIMES_THE_SLOWEST * turn.slowest_call)
+        limit = max(least, _TIMES_THE_SLOWEST * this_pass.slowest_call)
         if not notice.in_flight or (waited > limit) != bool(notice.hang):
             notice = Notice(in_flight=True, hang=as_hang(limit) if waited > limit else None)
             send(notice)
@@ -44,12 +44,14 @@ def watching(
     began, waited_before = clock.awake(), tester.health.waited
     try:
         # If the first pass is cut off, the error run.deadline reports that.
-        with _alarm(look, _TICK_SECONDS) if turn.number else nullcontext():
+        with _alarm(look, _TICK_SECONDS) if this_pass.number else nullcontext():
             yield
     finally:
         if notice.in_flight and not isinstance(sys.exc_info()[1], KeyboardInterrupt):
             send(Notice())
-    turn.slowest_call = max(turn.slowest_call, clock.awake() - began - (tester.health.waited - waited_before))
+    this_pass.slowest_call = max(
+        this_pass.slowest_call, clock.awake() - began - (tester.health.waited - waited_before)
+    )
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Looks for a failing call, makes it small, and finds out how reliably it fails."""
+"""Looks for a failing call, shrinks it, and finds out how reliably it fails."""
 
 import math
 import sys
@@ -12,24 +12,24 @@ from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.stateful import run_state_machine_as_test
 from hypothesis.strategies import SearchStrategy
 
-from gpucts.engine.health import NoRoom, Unfit
+from gpucts.engine.health import NotEnoughMemory, Unusable
 from gpucts.engine.results import Failure
-from gpucts.engine.search_pass import Turn
+from gpucts.engine.search_pass import SearchPass
 from gpucts.engine.tester import Tester
 from gpucts.host import Call, Unsupported
 from gpucts.search import Planner, Source
 from gpucts.subsystem import Property
 from gpucts.tally import Tally
 
-_RECIPE_SHARE = 0.3
-"""Of the time for shrinking, Hypothesis gets this much for the recipe; the rest goes to the concrete call."""
+_HYPOTHESIS_SHARE = 0.3
+"""The share of --shrink-timeout in which Hypothesis shrinks its draws. `Property.simpler` gets the rest."""
 _DRAWS = 3
-_RECIPE_TRIES = 100
-_LEAST_OF_A_TURN = 3
-"""Hypothesis begins each search with the same, plainest example."""
+_HYPOTHESIS_TRIES = 100
+_MIN_EXAMPLES_IN_A_PASS = 3
+"""More than one, because Hypothesis begins every search with the same simplest example."""
 _HANG_SECONDS_WHILE_SHRINKING = 2
-_MOST_REFUSED = 30
-"""If a case's first so many calls are all unsupported here, it is skipped. Each try may cost a worker."""
+_MAX_UNSUPPORTED = 30
+"""A case is skipped if this many calls are unsupported before any has run. Each may cost a new worker."""
 _RETRIES_IF_STEADY = 2
 _RETRIES_IF_FLAKY = 20
 
@@ -39,9 +39,9 @@ class Finding:
     failure: Failure
     hits: int
     tries: int
-    """Runs of this very call, the one that found it included."""
+    """How often this call was run, including the run that found it. `hits` of these failed the same way."""
     others: int = 0
-    """Those of them that failed in another way."""
+    """How many of the runs failed in another way."""
 
     @property
     def flaky(self) -> bool:
@@ -53,7 +53,7 @@ class _Failed(Exception):
 
 
 class _Stop(BaseException):
-    """Passes through Hypothesis, which has no time limit for shrinking, and would shrink a skip."""
+    """Stops Hypothesis at once. It has no time limit for shrinking, and would try to shrink a skip."""
 
 
 class Search:
@@ -63,14 +63,14 @@ class Search:
         checked: Property,
         tally: Tally,
         shrink_seconds: float,
-        turn: Turn | None = None,
+        this_pass: SearchPass | None = None,
         report: Callable[[Failure | None], None] = lambda failure: None,
         watch: Callable[[Call], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        """`report` hears of each call up to the first failure, and `watch` encloses each of those."""
+        """Up to the first failure, each call runs inside `watch`, and `report` is called after it."""
         self._watch = watch
         self._tester, self._property, self._tally = tester, checked, tally
-        self._shrink_seconds, self._turn, self._report = shrink_seconds, turn or Turn(), report
+        self._shrink_seconds, self._pass, self._report = shrink_seconds, this_pass or SearchPass(), report
         self._generated, self._stop_at = 0, math.inf
         self._first: Failure | None = None
         self._smallest: Failure | None = None
@@ -84,13 +84,13 @@ class Search:
 
     @property
     def _out_of_time(self) -> bool:
-        """A first turn is always finished: the deadline says so if it cannot be."""
-        turn_is_over = self._generated >= _LEAST_OF_A_TURN and time.monotonic() > self._stop_at
-        return bool(self._turn.number) and not self._first and (turn_is_over or self._turn.left < 0)
+        """Never true in the first pass, which is always finished unless the deadline stops the run."""
+        pass_is_over = self._generated >= _MIN_EXAMPLES_IN_A_PASS and time.monotonic() > self._stop_at
+        return bool(self._pass.number) and not self._first and (pass_is_over or self._pass.left < 0)
 
     def generate(self, source: Source, examples: int, steps: int, seed: int) -> None:
-        """Calls that are steered away are made up for, as far as a few more draws allow."""
-        self._stop_at = time.monotonic() + self._turn.length
+        """Tries generated calls. A few extra draws replace those that are avoided for a known defect."""
+        self._stop_at = time.monotonic() + self._pass.length
         for draw in range(_DRAWS):
             if self._first or not examples:
                 return
@@ -99,7 +99,7 @@ class Search:
             examples = self._tally.steered.total() - steered
 
     def _draw(self, source: Source, examples: int, steps: int, seed: int) -> None:
-        # Nothing is inherited: with CI set, Hypothesis's own profile would repeat the same examples.
+        # Every setting is explicit: with CI set, Hypothesis's own profile would repeat the same examples.
         settings = hypothesis.settings(
             max_examples=examples,
             stateful_step_count=steps,
@@ -144,14 +144,14 @@ class Search:
         return type(planner.__name__, (planner,), {"teardown": teardown})
 
     def _example(self, call: Call) -> None:
-        if self._first and (self._shrink_tries >= _RECIPE_TRIES or self._spent(_RECIPE_SHARE)):
+        if self._first and (self._shrink_tries >= _HYPOTHESIS_TRIES or self._has_used(_HYPOTHESIS_SHARE)):
             raise _Stop
         if self._out_of_time:
             raise _Stop
         self._generated += 1
         try:
             fails = self._fails(call)
-        except (Unsupported, Unfit) as reason:
+        except (Unsupported, Unusable) as reason:
             raise _Stop from reason
         if fails:
             raise _Failed if self._property.shrink_draws else _Stop
@@ -163,15 +163,15 @@ class Search:
                     result = self._tester.attempt(self._property, call)
             except Unsupported as reason:
                 self._tally.unrun[str(reason)] += 1
-                self._tally.lacked_room |= isinstance(reason, NoRoom)
-                if not self._tally.examples and self._tally.unrun.total() >= _MOST_REFUSED:
+                self._tally.lacked_room |= isinstance(reason, NotEnoughMemory)
+                if not self._tally.examples and self._tally.unrun.total() >= _MAX_UNSUPPORTED:
                     raise
                 return False
             self._tally.add(result.tally)
             self._first = self._smallest = result.failure
             self._found_at = time.monotonic()
-            if result.failure:  # confirming takes as long again, and the script needs the rest
-                self._shrink_seconds = min(self._shrink_seconds, self._turn.left / 3)
+            if result.failure:  # a third each for shrinking, confirming and the script
+                self._shrink_seconds = min(self._shrink_seconds, self._pass.left / 3)
             self._report(result.failure)
             return result.failure is not None
         self._shrink_tries += 1
@@ -183,23 +183,23 @@ class Search:
         if failure is None or not failure.same_as(self._first):
             return False
         if not failure.mismatches[0].known <= self._smallest.mismatches[0].known:
-            return False  # it has entered a known defect's region, where a healthy torch fails too
+            return False  # a known defect covers this input, so a healthy torch would fail it too
         self._smallest = failure
         return True
 
     def _retry(self, call: Call, seconds: float | None = None) -> Failure | None:
         try:
             return self._tester.repeat(self._property, call, seconds).failure
-        except (Unsupported, Unfit):  # the failure that was found still stands
+        except (Unsupported, Unusable):  # the failure that was found still stands
             return None
 
-    def _spent(self, share: float) -> bool:
+    def _has_used(self, share: float) -> bool:
         return time.monotonic() - self._found_at >= share * self._shrink_seconds
 
     def _shrink_concretely(self) -> None:
         while self._smallest:
             for call in self._property.simpler(self._smallest.call, self._smallest.mismatches[0]):
-                if self._spent(1):
+                if self._has_used(1):
                     return
                 if self._fails(call):
                     break
@@ -214,7 +214,7 @@ class Search:
         while tries <= (_RETRIES_IF_STEADY if hits == tries else _RETRIES_IF_FLAKY):
             try:
                 again = self._tester.repeat(self._property, failure.call).failure
-            except (Unsupported, Unfit):
+            except (Unsupported, Unusable):
                 break
             tries += 1
             if again and again.same_as(failure):

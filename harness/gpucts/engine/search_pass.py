@@ -8,7 +8,7 @@ from gpucts.tally import Tally
 
 
 @dataclass
-class Turn:
+class SearchPass:
     number: int = 0
     """The first pass is number 0."""
     tally: Tally = field(default_factory=Tally)

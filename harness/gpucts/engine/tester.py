@@ -10,10 +10,10 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from gpucts.devices import Device
-from gpucts.engine.health import CROWDED, LEAST_SECONDS, Health, NoRoom, Unfit
+from gpucts.engine.defect_reproducers import DefectReproducers
+from gpucts.engine.health import GPU_MEMORY_TAKEN, LEAST_SECONDS, Health, NotEnoughMemory, Unusable
 from gpucts.engine.pool import Workers
 from gpucts.engine.results import CallResult, Failure
-from gpucts.engine.witnesses import Witnesses
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts.known.entries import KnownDefect
 from gpucts.regions import LazyFacts
@@ -52,7 +52,7 @@ class Tester:
     def __post_init__(self) -> None:
         self._all_known = [defect for defect in self.known if defect.covers(self.device)]
         self.known = self._known_in_this_subsystem()
-        self.witnesses = self._reproducers_of_known_defects()
+        self.reproducers = self._reproducers_of_known_defects()
         self.health = Health(self.workers, self.device, self.call_timeout)
         self._other_testers: dict[str, Tester] = {}
         self._hangs = 0
@@ -61,9 +61,9 @@ class Tester:
         """Returns its own known defects, and those of other subsystems that also show in this one."""
         return [seen for defect in self._all_known if (seen := defect.as_seen_in(self.subsystem.name))]
 
-    def _reproducers_of_known_defects(self) -> Witnesses:
+    def _reproducers_of_known_defects(self) -> DefectReproducers:
         shared_results = self.scratch and self.scratch / f"known-{self.device.slug}-{self.subsystem.name}"
-        return Witnesses(
+        return DefectReproducers(
             self.subsystem,
             self.known,
             self._check_ruling_out_host,
@@ -78,21 +78,23 @@ class Tester:
             own = [each for each in self._all_known if each.subsystem == name]
             self._other_testers[name] = replace(self, subsystem=subsystem_named(name), known=own)
         other = self._other_testers[name]
-        with suppress(Unfit):  # that subsystem's own cases report it
+        with suppress(Unusable):  # that subsystem's own cases report it
             if not other.support.unavailable:
-                return other.witnesses.grants(next(each for each in other.known if each.id == defect.id))
+                return other.reproducers.is_present(
+                    next(each for each in other.known if each.id == defect.id)
+                )
         return True
 
     @cached_property
     def support(self) -> Support:
-        """The result of the subsystem's feature probe. Raises Unfit if the probe fails."""
+        """The result of the subsystem's feature probe. Raises Unusable if the probe fails."""
         if self.subsystem.needs_torch and not self.device.has_torch:
             return Support("it needs torch, which --driver-library leaves out because torch loads its own")
         support = self._probe_features_once(self.scratch) if self.scratch else self._probe_features()
         if isinstance(support, WorkerFailure):
             self.health.examine()
             message = f"the feature probe of {self.subsystem.name} failed: {support}\n{support.output}"
-            raise Unfit(message.rstrip(), whole_device=False)
+            raise Unusable(message.rstrip(), whole_device=False)
         cannot = {**support.cannot, **support.missing}
         can = support.can or [name for name in self.subsystem.features if name not in cannot]
         return replace(support, can=can, cannot=cannot, stand_in=support.stand_in or self.device.stand_in)
@@ -126,7 +128,7 @@ class Tester:
         return self.device.host(findings=dict(support.findings), cannot=dict(support.cannot), known=known)
 
     def attempt(self, checked: Property, call: Call) -> CallResult:
-        """Runs and checks a call. Raises Unfit or NoRoom if a failure is the host's fault."""
+        """Runs and checks a call. Raises Unusable or NotEnoughMemory if a failure is the host's fault."""
         return self.steered(checked, call) or self._check_ruling_out_host(
             checked, call, self._verdict(checked, call)
         )
@@ -143,7 +145,11 @@ class Tester:
         """Returns a result if the call must not run, because it would trigger a known defect."""
         facts = LazyFacts(checked.facts(call))
         for defect in self.known:
-            if defect.ceiling.steer and defect.region.holds(facts).any() and self.witnesses.grants(defect):
+            if (
+                defect.ceiling.steer
+                and defect.region.holds(facts).any()
+                and self.reproducers.is_present(defect)
+            ):
                 return CallResult(Tally(steered=Counter([defect.id])))
         return None
 
@@ -159,7 +165,7 @@ class Tester:
         )
 
     def _verdict(self, checked: Property, call: Call) -> Callable[[], Verdict]:
-        return partial(self.verdict_type, checked.facts(call), self.known, self.witnesses.grants)
+        return partial(self.verdict_type, checked.facts(call), self.known, self.reproducers.is_present)
 
     def _check_ruling_out_host(
         self, checked: Property, call: Call, verdict: Callable[[], Verdict]
@@ -171,7 +177,7 @@ class Tester:
                 return result
             if not self.health.was_full() or result.failure.kind == "hang":
                 return result
-        raise NoRoom(CROWDED)
+        raise NotEnoughMemory(GPU_MEMORY_TAKEN)
 
     def _check(
         self, checked: Property, call: Call, verdict: Verdict, seconds: float | None = None
@@ -180,7 +186,7 @@ class Tester:
             raise Unsupported(FAULTS_NOT_ALLOWED)
         if self._hangs >= _HANGS_IN_A_ROW:
             self.health.examine()
-            raise Unfit(f"{self.subsystem.name} hung on {self._hangs} inputs in a row", whole_device=False)
+            raise Unusable(f"{self.subsystem.name} hung on {self._hangs} inputs in a row", whole_device=False)
         kind, output, observation = "wrong", "", None
         try:
             observation = self._run(checked.run, call, self.host, checked.worker(call), seconds)
@@ -203,7 +209,7 @@ class Tester:
         if observation is not None:
             try:
                 checked.judge(call, observation, verdict)
-            except (Unsupported, Unfit):
+            except (Unsupported, Unusable):
                 raise
             except Exception as error:
                 if not verdict.mismatches:
@@ -229,5 +235,5 @@ class Tester:
             return self.health.with_room(partial(self.workers.run, *arguments), spec)
         except WorkerFailure as failure:
             if failure.kind == "killed":
-                raise Unfit(str(failure)) from failure
+                raise Unusable(str(failure)) from failure
             raise

@@ -16,8 +16,6 @@ _GOOD = (Outcome.PASSED, Outcome.FIXED)
 _GROWTH_ON_SAME_INPUTS = 2, 0.1
 _GROWTH_ON_OTHER_INPUTS = 3, 0.3
 _BUILD = ("torch", "torch_commit", "torch_toolkit", "card", "architecture", "driver", "runtime")
-_AT_ZERO = re.compile(r"= -?0, allowed|allowed -?0 within")
-"""There the tolerance is the floor for underflow, and any error fills it."""
 
 
 class Kind(Enum):
@@ -181,7 +179,7 @@ class _Pair:
         comparable = (
             before.outcome in _GOOD and now.outcome in _GOOD and (self._same_inputs or not self._same_build)
         )
-        if before.worst and now.worst and comparable and not _AT_ZERO.search(now.worst.where):
+        if before.worst and now.worst and comparable and not now.worst_at_zero:
             factor, step = _GROWTH_ON_SAME_INPUTS if self._same_inputs else _GROWTH_ON_OTHER_INPUTS
             old, new = before.worst.share, now.worst.share
             if new >= max(old * factor, old + step):

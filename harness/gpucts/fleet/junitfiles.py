@@ -9,6 +9,7 @@ from xml.parsers import expat
 
 from gpucts.errors import BadInput
 from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome, RunRecord
+from gpucts.reports import migration
 from gpucts.reports.coverage import run_error
 from gpucts.reports.loading import start_time
 from gpucts.util.files import MIB, read_bytes
@@ -114,9 +115,8 @@ def _case(case_id: str, element: Element, ours: bool) -> CaseResult:
         case.outcome = Outcome.SKIPPED  # GoogleTest and CTest say so in this attribute alone
     if ours and (known_case := re.fullmatch(r"\w+\.known\.([^:]+)", case_id)):
         case.defect = known_case[1]
-    if ours and (stand_in := re.search("^ran on a stand-in: (.*)", element.findtext("system-out", ""), re.M)):
-        case.stand_in = stand_in[1]
     case.message = "\n".join(filter(None, map(_text, results)))
+    migration.complete_case(case, element.findtext("system-out", "") if ours else "")
     seconds = re.fullmatch(r"\d{1,12}(\.\d*)?([eE]-\d+)?", element.get("time", "").strip())
     case.seconds = float(seconds[0]) if seconds else 0
     return case

@@ -23,7 +23,6 @@ LEVELS = {
     "#a6afbc": "up to 30%",
     "#747f90": "up to 100%",
 }
-_COORDINATE = r"= (-?(?:inf|\d+(?:\.\d+)?(?:e[-+]\d+)?))"
 _LEVEL_ENDS = (0.03, 0.1, 0.3)
 _DEFECT_COLOURS = (
     "f5a300 1f6fe5 12a150 a23bd6 00c2d1 ff7ac2 8a5a19 b5d400 1b2a80 ffd84d 0b6e6e "
@@ -94,10 +93,9 @@ class Painter:
 
 
 def _worst_cell(error_map: ErrorMap) -> str:
-    """Recorded errors are capped, so several cells may tie. The worst point lies in one of them."""
-    point = zip((error_map.x, error_map.y), re.findall(_COORDINATE, error_map.worst_at), strict=False)
-    of_point = ",".join(str(bisect.bisect_right(axis.edges[1:-1], float(value))) for axis, value in point)
-    return max(error_map.errors, key=lambda cell: (error_map.errors[cell], cell == of_point), default="0,0")
+    """Returns the cell with the largest error. `worst_cell` breaks a tie between capped errors."""
+    errors = error_map.errors
+    return max(errors, key=lambda cell: (errors[cell], cell == error_map.worst_cell), default="0,0")
 
 
 def _level(share: float) -> int:

@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 
 from gpucts.errors import BadInput
-from gpucts.fleet import junitfiles, replays
+from gpucts.fleet import junitfiles
 from gpucts.record import CaseResult, RunRecord
-from gpucts.reports import loading, reportdir
+from gpucts.reports import loading, replays, reportdir
 from gpucts.util.grouping import group
 
 
 def diagnosis(case: CaseResult) -> str:
-    return replays.LINE.sub("", case.message)
+    return replays.with_note_replaced(case, None)
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Report:
     def replay(self, case: CaseResult, options: Sequence[str] | None = None) -> str | None:
         """Returns the command that replays a case, by default on the software that this run tested."""
         path, options = self.reproducers.get(case.id), self.replay_options if options is None else options
-        return replays.command(path, options) if path and path.is_file() else None
+        return replays.command(replays.arguments(path, options)) if path and path.is_file() else None
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Known defects: their entries, regions and ceilings."""
+"""Reads the files that describe known defects."""

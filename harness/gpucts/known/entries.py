@@ -1,4 +1,4 @@
-"""Known-defect files: read whole and checked before anything runs. docs/known-defects.md gives the format."""
+"""Reads and validates known-defect files, before anything runs. docs/known-defects.md gives the format."""
 
 import dataclasses
 import math
@@ -98,14 +98,14 @@ class KnownDefect:
     backends: tuple[str, ...]
     unobserved: tuple[str, ...]
     versions: Mapping[str, SpecifierSet]
-    """Ranges for keys of a device's environment."""
+    """The affected versions, by key of a device's environment, such as "torch"."""
     region: Region
     ceiling: Ceiling
     witness_property: str
     witness: Call
     source: str
     also: Mapping[str, tuple[Region, Ceiling]] = dataclasses.field(default_factory=dict)
-    """How it shows in other subsystems. Its one witness decides for them too."""
+    """Its region and ceiling in other subsystems. The same reproducer tells whether it is present there."""
 
     def as_seen_in(self, subsystem: str) -> "KnownDefect | None":
         if subsystem not in self.also:
@@ -121,7 +121,7 @@ class KnownDefect:
 
 
 def _within(version: Version, allowed: SpecifierSet) -> bool:
-    """A nightly or vendor build counts as the release that it leads to, unless a bound names a candidate."""
+    """A nightly or vendor build counts as its base release, unless a bound names a release candidate."""
     return all(
         bound.contains(version.public if "rc" in bound.version else version.base_version, prereleases=True)
         for bound in allowed
@@ -304,7 +304,9 @@ def _witness(
     if isinstance(value, str):
         saved = reproducer.load(path.parent / value.strip(), decoder)
         if saved.subsystem != subsystem.name:
-            raise BadInput(f"the witness is a call of {saved.subsystem}, not of {subsystem.name}")
+            raise BadInput(
+                f"the file in `witness` is a reproducer for {saved.subsystem}, not for {subsystem.name}"
+            )
         return saved.property, saved.call
     witness = _table(value, _Witness, "witness")
     checked = subsystem.property_named(_word(witness.property))

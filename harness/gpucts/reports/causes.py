@@ -1,4 +1,4 @@
-"""Names a failure's cause, in words that other cases and devices with that cause share."""
+"""Groups failures by their likely cause, across cases and devices."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,6 @@ from gpucts.record import CaseResult
 from gpucts.reports.coverage import RUN
 from gpucts.util.grouping import Item, group, largest_first
 
-_WORKER_FAILURE = re.compile(r"^  ((?:exception|crash|hang): .*)", re.MULTILINE)
 _PYTEST_ERROR = re.compile(r"^[ \t]*E +(\S.*)", re.MULTILINE)
 _NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)\b", re.IGNORECASE)
 
@@ -16,8 +15,8 @@ def cause_of(case: CaseResult) -> str:
     if case.defect:
         return f"{case.subsystem}: known defect {case.defect}"
     # A broken driver raises the same error in every subsystem.
-    if match := _WORKER_FAILURE.search(case.message):
-        return _without_numbers(match[1])
+    if case.error:
+        return _without_numbers(case.error)
     if case.subsystem == RUN:
         return _without_numbers(case.message.partition("\n")[0]) or case.id
     if case.cause:
@@ -29,7 +28,7 @@ def cause_of(case: CaseResult) -> str:
 
 
 def by_cause(results: Iterable[tuple[Item, CaseResult]]) -> dict[str, list[Item]]:
-    """The red ones, most common first. Those without an input come last: they often follow from others."""
+    """Groups the red results, largest group first. Those with no reproducer, often side effects, go last."""
     groups = largest_first(
         group((cause_of(case), (item, case)) for item, case in results if case.outcome.red)
     )
@@ -38,5 +37,5 @@ def by_cause(results: Iterable[tuple[Item, CaseResult]]) -> dict[str, list[Item]
 
 
 def _without_numbers(line: str) -> str:
-    """Sizes, addresses and process ids vary within one cause."""
+    """Replaces sizes, addresses and process ids, which vary within one cause."""
     return _NUMBER.sub("N", line[:200]).strip()

@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from gpucts.errors import BadInput
-from gpucts.record import FORMAT, REPRODUCER_FOLDERS, VERSION, ErrorMap, RunRecord
+from gpucts.record import FORMAT, REPRODUCER_FOLDERS, REVISION, VERSION, ErrorMap, RunRecord
+from gpucts.reports import migration
 from gpucts.util.files import MIB, read_text
 
 _MAX_BYTES = 64 * MIB
@@ -21,6 +22,7 @@ _MAX_SHARDS = 9999
 class _Header(msgspec.Struct):
     format: object = None
     version: object = None
+    revision: int = 1
 
 
 def load(path: Path) -> RunRecord:
@@ -33,6 +35,8 @@ def load(path: Path) -> RunRecord:
             raise ValueError(f"its version is {header.version!r}; this gpucts reads version {VERSION}")
         record = msgspec.json.decode(text, type=RunRecord)
         _check(record)
+        if header.revision < REVISION:
+            migration.complete_record(record)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"{path}: not a usable run record: {error}") from error
     return record

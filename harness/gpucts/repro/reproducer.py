@@ -1,8 +1,8 @@
 """A failing call as a file that any device can replay."""
 
 import json
-import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from gpucts.errors import BadInput
 from gpucts.host import Call
 from gpucts.registry import subsystem_named
-from gpucts.repro import codec
+from gpucts.repro import codec, migration
 from gpucts.repro.validation import validated
 from gpucts.subsystem import Property
 from gpucts.upgrades import Upgrade
@@ -21,8 +21,6 @@ from gpucts.util.files import MIB, read_text
 FORMAT = "gpucts-reproducer"
 VERSION = 2
 _MAX_BYTES = 256 * MIB
-_FLAKY_IN_MESSAGE = re.compile(r"flaky: this input failed in ([1-9]\d{0,2}) of (\d{1,3}) runs")
-"""Where a file of version 1 without the key `flaky` says so."""
 
 
 class Reproducer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,13 +31,19 @@ class Reproducer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     message: str
     environment: dict[str, str]
     grant_known: bool
-    """Whether known defects were excused when the call failed; a replay does as the run did."""
+    """Whether the run treated known defects as expected failures. A replay does the same."""
     call: Call
     flaky: tuple[int, int] | None = None
-    """For a failure that did not repeat every time: how often it came, and in how many runs."""
+    """For a failure that did not repeat every time: how often it failed, and in how many runs."""
+    title: str = ""
+    """The failure in one line, for a bug report."""
+    quantities: Sequence[str] = ()
+    """The names of the quantities that were wrong."""
+    suite_notes: Sequence[str] = ()
+    """The beginnings of those lines of the message and the script that a bug report leaves out."""
 
     def to_json(self) -> str:
-        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        fields = {name: value for name, value in asdict(self).items() if value not in (None, ())}
         document = {"format": FORMAT, "version": VERSION, **fields, "call": codec.encode(self.call)}
         return json.dumps(document, allow_nan=False, indent=1) + "\n"
 
@@ -55,14 +59,12 @@ def load(path: Path, decoder: codec.Decoder | None = None) -> Reproducer:
         stored = validated(document, Reproducer, "")
         if stored.flaky and not 0 < stored.flaky[0] < stored.flaky[1] < 1000:
             raise BadInput("flaky must be [FAILURES, RUNS], with 0 < FAILURES < RUNS < 1000")
-        said = _FLAKY_IN_MESSAGE.search(stored.message)
-        if version == 1 and not stored.flaky and said and int(said[1]) < int(said[2]):
-            stored = replace(stored, flaky=(int(said[1]), int(said[2])))
+        if version == 1:
+            fields = migration.fields_in(stored.message)
+            stored = replace(stored, **{key: fields[key] for key in fields if not getattr(stored, key)})
         subsystem = subsystem_named(stored.subsystem)
-        checked, upgrade = (
-            subsystem.property_named(stored.property),
-            subsystem.upgrade if version == 1 else None,
-        )
+        checked = subsystem.property_named(stored.property)
+        upgrade = subsystem.upgrade if version == 1 else None
         return replace(stored, call=read_call(checked, stored.call, decoder, upgrade))
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from error
@@ -79,7 +81,7 @@ def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def read_call(
     checked: Property, data: object, decoder: codec.Decoder | None = None, upgrade: Upgrade | None = None
 ) -> Call:
-    """Decodes a stored call, and refuses one that its property cannot make sense of."""
+    """Decodes a stored call, and raises BadInput if it is not valid for this property."""
     call = validated((decoder or codec.Decoder()).decode(data), dict[str, Any], "call")
     try:
         if upgrade:
@@ -91,5 +93,5 @@ def read_call(
         checked.worker(call)
     except Exception as error:
         cause = error if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
-        raise BadInput(f"not a call of {checked.name}: {cause}") from error
+        raise BadInput(f"not a valid input of {checked.name}: {cause}") from error
     return call

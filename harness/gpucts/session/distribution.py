@@ -45,10 +45,10 @@ def fitted(config: pytest.Config, settings: Settings) -> Settings:
     """Lowers -n, and the workers that each process keeps, to what fits on the GPUs and the host."""
     option, devices = config.option, settings.devices
     wanted = getattr(option, "numprocesses", None) or 1
-    if limits.card_fit(devices).cases <= wanted:
+    if limits.gpu_fit(devices).cases <= wanted:
         settings = replace(settings, idle_workers=1)
-    with_card = any(device.library and not device.stand_in for device in devices)
-    fit = min(limits.card_fit(devices, settings.idle_workers), limits.host_fit(with_card))
+    with_gpu = any(device.library and not device.stand_in for device in devices)
+    fit = min(limits.gpu_fit(devices, settings.idle_workers), limits.host_fit(with_gpu))
     if (cases := max(fit.cases, 1)) >= wanted:
         return settings
     option.numprocesses, option.tx = cases, ["popen"] * cases

@@ -13,9 +13,9 @@ import pytest
 
 from gpucts.check import Check
 from gpucts.devices import Device
-from gpucts.engine.health import Unfit
+from gpucts.engine.health import Unusable
 from gpucts.engine.pool import Workers
-from gpucts.engine.search_pass import Turn
+from gpucts.engine.search_pass import SearchPass
 from gpucts.engine.settings import Settings
 from gpucts.engine.tester import FAULTS_NOT_ALLOWED, Tester
 from gpucts.record import CaseResult, Outcome
@@ -39,7 +39,7 @@ class Execution:
         self.selections: dict[str, str] = {}
         """Under --shard: each device's `RunRecord.selection`."""
         self.verdict_type = Verdict
-        self.turns: dict[pytest.Item, Turn] = {}
+        self.passes: dict[pytest.Item, SearchPass] = {}
         """Under --duration: the cases of this process that may get another pass."""
         self.end = end
         self._testers: dict[tuple[str, str], Tester] = {}
@@ -64,9 +64,11 @@ class Execution:
         if item.get_closest_marker("faults_gpu") and not self._testers[key].may_fault:
             pytest.skip(FAULTS_NOT_ALLOWED)
         cpu = tester(settings.cpu, known=[]) if settings.cpu else None
-        turn = self.turns.setdefault(item, Turn(end=self.end))
+        this_pass = self.passes.setdefault(item, SearchPass(end=self.end))
         send = partial(self._send_progress, item)
-        item.stash[_CHECK] = check = Check(case.case, settings, self._testers[key], lambda: cpu, turn, send)
+        item.stash[_CHECK] = check = Check(
+            case.case, settings, self._testers[key], lambda: cpu, this_pass, send
+        )
         check.begin()
         return check
 
@@ -87,7 +89,7 @@ class Execution:
         if case is None or (report.passed and call.when != "call"):
             return report
         outcome, message, error = Outcome.PASSED, "", call.excinfo.value if call.excinfo else ""
-        if isinstance(error, Unfit):
+        if isinstance(error, Unusable):
             outcome, message = (
                 Outcome.SKIPPED,
                 f"the device became unusable: see the error run.{self._give_up(case, error)}",
@@ -106,7 +108,7 @@ class Execution:
         delivery.selection = self.selections.get(case.device, "")
         result = delivery.result
         result.unavailable |= bool(given_up) and result.outcome is Outcome.SKIPPED
-        self._plan_next_turn(item, result)
+        self._plan_next_pass(item, result)
         # pytest's terminal and exit status must agree with the reports.
         if result.outcome.red and not report.failed:
             report.outcome, report.longrepr = "failed", result.message
@@ -117,7 +119,7 @@ class Execution:
         report.gpucts_delivery = pickle.dumps(delivery)  # type: ignore[attr-defined]
         return report
 
-    def send_later_turn(self, item: pytest.Item, report: pytest.TestReport) -> None:
+    def send_later_pass(self, item: pytest.Item, report: pytest.TestReport) -> None:
         """Reports a later pass. pytest hears only of a failure, and a skip leaves the earlier result."""
         if report.failed:
             internals.log_report(item, report)
@@ -136,16 +138,16 @@ class Execution:
         )
         internals.log_report(item, report)
 
-    def _plan_next_turn(self, item: pytest.Item, result: CaseResult) -> None:
+    def _plan_next_pass(self, item: pytest.Item, result: CaseResult) -> None:
         """Every case gets a second pass, with its nightly inputs. Only a generated case gets more."""
-        turn = self.turns.get(item, Turn())
+        this_pass = self.passes.get(item, SearchPass())
         over = result.outcome.red or result.defect or result.unavailable or not self.settings.duration
-        if over or (turn.number and not (turn.generates and result.outcome is Outcome.PASSED)):
-            self.turns.pop(item, None)
-        elif not turn.number:
-            turn.seconds = result.seconds
+        if over or (this_pass.number and not (this_pass.generates and result.outcome is Outcome.PASSED)):
+            self.passes.pop(item, None)
+        elif not this_pass.number:
+            this_pass.seconds = result.seconds
 
-    def _give_up(self, case: CaseId, error: Unfit) -> str:
+    def _give_up(self, case: CaseId, error: Unusable) -> str:
         """Records the run's error and returns its name. Other processes then skip the device too."""
         name = "device" if error.whole_device else f"device.{case.subsystem}"
         if name not in self._problems(case):

@@ -192,7 +192,7 @@ def set_up(workers: Workers, python: str | None, call_timeout: float, with_torch
 
 def start_workers(options: argparse.Namespace, workers: Workers) -> None:
     """Starts the fork server. Call `registry.add_folders` first, or workers cannot import those folders."""
-    limits.require_limits(with_card=False)
+    limits.require_limits(with_gpu=False)
     python = None if options.python is None else interpreter.find(options.python)
     set_up(workers, python, options.call_timeout, options.driver_library is None)
 

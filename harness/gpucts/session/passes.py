@@ -13,7 +13,7 @@ from gpucts.tally import Tally
 from gpucts.util.files import locked
 
 _PASSES_AHEAD = 4
-_SHORTEST_TURN, _LONGEST_TURN = 0.05, 15.0
+_SHORTEST_PASS, _LONGEST_PASS = 0.05, 15.0
 _MOST_WEIGHT = 8
 _POLL_SECONDS = 0.05
 
@@ -38,36 +38,38 @@ class Share:
 class Passes:
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
-        self._first_turns = execution.scratch / "first-turns.lock"
+        self._first_passes = execution.scratch / "first-passes.lock"
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         is_controller = session.config.pluginmanager.has_plugin("dsession")
-        with nullcontext() if is_controller else locked(self._first_turns, shared=True):
+        with nullcontext() if is_controller else locked(self._first_passes, shared=True):
             result = yield
-        if turns := self._execution.turns:
-            self._await_first_turns()
-        shares = {item: Share() for item in turns}
+        if passes := self._execution.passes:
+            self._await_first_passes()
+        shares = {item: Share() for item in passes}
         for item, share in shares.items():
-            share.note(turns[item].tally, 0)
-        while turns and not (session.shouldfail or session.shouldstop):
-            item = min(turns, key=lambda item: (turns[item].number > 0, shares[item].used))
-            if (turn := turns[item]).left <= 0:
+            share.note(passes[item].tally, 0)
+        while passes and not (session.shouldfail or session.shouldstop):
+            item = min(passes, key=lambda item: (passes[item].number > 0, shares[item].used))
+            if (this_pass := passes[item]).left <= 0:
                 break
-            turn.number += 1
-            turn.length = min(max(turn.left / len(turns) / _PASSES_AHEAD, _SHORTEST_TURN), _LONGEST_TURN)
-            turn.tally.regimes.clear()  # the reports add these up themselves
-            turn.tally.maps.clear()
+            this_pass.number += 1
+            this_pass.length = min(
+                max(this_pass.left / len(passes) / _PASSES_AHEAD, _SHORTEST_PASS), _LONGEST_PASS
+            )
+            this_pass.tally.regimes.clear()  # the reports add these up themselves
+            this_pass.tally.maps.clear()
             began = time.monotonic()
             for report in internals.run_unreported(item):
-                self._execution.send_later_turn(item, report)
-            shares[item].note(turn.tally, seconds := time.monotonic() - began)
-            turn.seconds += seconds
+                self._execution.send_later_pass(item, report)
+            shares[item].note(this_pass.tally, seconds := time.monotonic() - began)
+            this_pass.seconds += seconds
         return result
 
-    def _await_first_turns(self) -> None:
+    def _await_first_passes(self) -> None:
         """Waits for the other local processes' first passes, whose exclusive calls we would hold up."""
         while time.monotonic() < self._execution.end:
-            with suppress(BlockingIOError), locked(self._first_turns, wait=False):
+            with suppress(BlockingIOError), locked(self._first_passes, wait=False):
                 return
             time.sleep(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""Proposes an entry for a failure, and widens it until the failure's case is green."""
+"""Proposes a known-defect entry for a failure, and widens it until the failure's case passes."""
 
 import argparse
 import io
@@ -16,7 +16,8 @@ import pytest
 from packaging.version import Version
 
 from gpucts import launch
-from gpucts.engine.health import Unfit
+from gpucts.diagnosis.message import title
+from gpucts.engine.health import Unusable
 from gpucts.engine.results import Failure
 from gpucts.engine.tester import Tester
 from gpucts.errors import BadInput
@@ -30,7 +31,7 @@ from gpucts.session import caseid
 from gpucts.session.execution import Execution
 from gpucts.triage import probing, proposal
 from gpucts.util.files import MIB, read_bytes, write_atomically
-from gpucts.util.text import counted, printable
+from gpucts.util.text import counted
 
 _ROUNDS = 6
 _PROBE_SCALE = 5
@@ -38,7 +39,7 @@ _PROBE_SCALE = 5
 
 @dataclass
 class _Probe:
-    """A pytest plugin that runs one case with another kind of verdict."""
+    """A pytest plugin that runs one case, and collects samples where the case would fail."""
 
     case: str
     samples: probing.Samples
@@ -61,13 +62,7 @@ class Draft:
         self._output: Path = arguments.output
         self._samples = probing.Samples(tester.subsystem.facts, failure.mismatches[0].quantity)
         others = [path for path in arguments.known if path.resolve() != self._output.resolve()]
-        taken = {
-            d.id.replace("-", "").replace("_", "")
-            for d in entries.load_all(others + [self._output] * bool(self._content()))
-        }
-        stem = re.sub(r"[^a-z0-9]+", "-", saved.case.lower().partition(".")[2]).strip("-")[:90] or "defect"
-        names = (stem + f"-{number}" * (number > 1) for number in range(1, 10**4))
-        self.id = next(n for n in names if n.replace("-", "") not in taken and not self._witness(n).exists())
+        self.id = self._unused_id([*others, self._output] if self._content() else others)
         self._run_options = [
             f"--device={tester.device.name}",
             f"--call-timeout={arguments.call_timeout}",
@@ -83,32 +78,43 @@ class Draft:
         self._run_options += [
             f"--{flag}={value}" for flag, values in same.items() for value in values if value
         ]
-        self._run_options += [f"--profile={arguments.profile}"]
-        self._run_options += ["--allow-gpu-faults"] * arguments.allow_gpu_faults
+        self._run_options.append(f"--profile={arguments.profile}")
+        if arguments.allow_gpu_faults:
+            self._run_options.append("--allow-gpu-faults")
+
+    def _unused_id(self, site_files: list[Path]) -> str:
+        taken = {re.sub("[-_]", "", defect.id) for defect in entries.load_all(site_files)}
+        stem = (
+            re.sub(r"[^a-z0-9]+", "-", self._saved.case.lower().partition(".")[2]).strip("-")[:90] or "defect"
+        )
+        names = (f"{stem}-{number}" if number > 1 else stem for number in range(1, 10**4))
+        return next(
+            n for n in names if n.replace("-", "") not in taken and not self._reproducer_path(n).exists()
+        )
 
     def _content(self) -> bytes:
-        """Read anew each time: probing takes minutes, in which someone may edit the file."""
+        """Reads the output file each time, since someone may edit it while we are probing."""
         content = read_bytes(self._output, 4 * MIB) if self._output.exists() else b""
         return content if content.strip() else b""
 
-    def _witness(self, name: str) -> Path:
+    def _reproducer_path(self, name: str) -> Path:
         return self._output.with_name(f"{self._saved.subsystem}.{name}.json")
 
     def write(self, say: Callable[[str], None]) -> bool:
-        """Changes nothing, and returns False, unless the case is green with the entry."""
+        """Adds the entry if the case passes with it. Otherwise changes nothing and returns False."""
         with tempfile.TemporaryDirectory(prefix="gpucts-draft-") as folder:
             self._probe_case(Path(folder))
             failure, earlier = self._failure, ""
             for _ in range(_ROUNDS):
                 self._probe_around(failure)
                 text, account = self._propose()
-                red, excused = self._check(text, Path(folder))
+                red, effect = self._check(text, Path(folder))
                 if red is None:
-                    write_atomically(self._witness(self.id), self._saved.to_json())
+                    write_atomically(self._reproducer_path(self.id), self._saved.to_json())
                     write_atomically(self._output.resolve(), self._with_entry(text))
                     say(f"{text}\n{account}")
-                    say(f"With it {self._saved.case} is green on two seeds, where it {excused}.")
-                    say(f"It is in {self._output}, and its witness in {self._witness(self.id)}.")
+                    say(f"With this entry, {self._saved.case} passes on two seeds, where it {effect}.")
+                    say(f"It is in {self._output}, and its reproducer in {self._reproducer_path(self.id)}.")
                     return True
                 if text == earlier or not red.reproducer:
                     break
@@ -116,7 +122,7 @@ class Draft:
                 if call.property != self._saved.property:
                     break
                 failure = replace(failure, call=call.call)
-        say(f"{text}\nNothing was written, since {self._saved.case} is still red with this entry:")
+        say(f"{text}\nNothing was written, since {self._saved.case} still fails with this entry:")
         say(red.message if red else "")
         return False
 
@@ -124,7 +130,7 @@ class Draft:
         checked = self._tester.subsystem.property_named(self._saved.property)
         tester = replace(self._tester, verdict_type=self._samples.verdict_type())
         for call in probing.neighbours(checked, failure):
-            with suppress(Unsupported, Unfit):
+            with suppress(Unsupported, Unusable):
                 tester.attempt(checked, call)
 
     def _probe_case(self, folder: Path) -> None:
@@ -135,17 +141,16 @@ class Draft:
             f"--seed={self._arguments.seed}",
         ]
         words += [f"--scale={_PROBE_SCALE if self._arguments.profile == 'smoke' else 1}"]
-        words += [f"--known={self._output}"] * bool(self._content())
+        if self._content():
+            words.append(f"--known={self._output}")
         with redirect_stdout(io.StringIO()):
             launch.run_suite(words, [_Probe(self._saved.case, self._samples)])
 
     def _propose(self) -> tuple[str, str]:
         (wrong, right), device, kind = self._samples.tables(), self._tester.device, self._failure.kind
         if not wrong:
-            raise BadInput(
-                "the failure did not come again while probing, so no region can be drawn around it"
-            )
-        if kind in ("crash", "hang"):  # calls are steered before anything is compared
+            raise BadInput("the failure did not repeat, so the inputs that it affects cannot be found")
+        if kind in ("crash", "hang"):  # such inputs are avoided, so only facts of the whole call apply
             of_call = self._samples.verdicts[-1].of_call
             wrong = {name: values for name, values in wrong.items() if name in of_call}
         region, inside = proposal.region(wrong, right, self._tester.subsystem.facts)
@@ -153,36 +158,29 @@ class Draft:
             del region["quantity"]
         if not region:
             raise BadInput(
-                "no fact of this subsystem sets the failing calls apart; `doctor --facts` lists them"
+                "no fact of this subsystem sets the failing inputs apart; `doctor --facts` lists them"
             )
         key = "torch" if self._tester.subsystem.needs_torch or device.backend == "cpu" else "runtime"
-        title = (
-            self._tester.subsystem.property_named(self._saved.property)
-            .describe(self._saved.call)
-            .splitlines()[0]
-        )
-        symptom = re.sub(
-            r" \(-?0x[^)]*\)| \(\d+ of .*", "", self._failure.mismatches[0].message.splitlines()[0]
-        )
+        checked = self._tester.subsystem.property_named(self._saved.property)
         fields = {
             "id": self.id,
             "subsystem": self._saved.subsystem,
-            "summary": printable(f"{title}: {symptom}")[:240],
+            "summary": title(checked, self._failure)[:240],
             "scope": {
                 "backends": [device.backend],
                 key: f"=={Version(device.environment[key]).base_version}",
             },
             "region": region,
             "ceiling": proposal.ceiling(wrong, kind),
-            "witness": self._witness(self.id).name,
+            "witness": self._reproducer_path(self.id).name,
         }
         text = "[[defect]]\n" + "".join(
             f"{name} = {proposal.as_toml(value)}\n" for name, value in fields.items()
         )
         total = right["quantity"].size if right else 0
         account = (
-            f"It would excuse the {counted(wrong['quantity'].size, 'wrong result')} that probing met, "
-            "and any other in its region and under its ceiling. "
+            f"It covers the {counted(wrong['quantity'].size, 'wrong result')} that were found, "
+            "and any other that is in its region and no worse than its ceiling. "
             f"Of the {total:,} right ones, {inside:,} lie in that region."
         )
         return text, account
@@ -190,19 +188,19 @@ class Draft:
     def _with_entry(self, text: str) -> bytes:
         before = self._content() or f"version = {entries.VERSION}\n".encode()
         end = b"\r\n" if b"\r\n" in before else b"\n"
-        return before + end * (2 - before.endswith(b"\n")) + text.encode().replace(b"\n", end)
+        gap = end if before.endswith(b"\n") else end + end
+        return before + gap + text.encode().replace(b"\n", end)
 
     def _check(self, text: str, folder: Path) -> tuple[CaseResult | None, str]:
-        """The case's first red result, if any, and what the entry did for it."""
+        """Runs the case with the entry. Returns its first red result, or else what the entry did."""
         draft = self._output.with_name(f".{self._output.name}.{folder.name}")
         witness = folder / "witness.json"
         write_atomically(witness, self._saved.to_json())
-        text = text.replace(json.dumps(self._witness(self.id).name), proposal.as_toml(str(witness)))
+        text = text.replace(json.dumps(self._reproducer_path(self.id).name), proposal.as_toml(str(witness)))
         excused = steered = 0
         try:
-            write_atomically(
-                draft, self._with_entry(text)
-            )  # beside the file, whose witnesses have relative paths
+            # Beside the real file, because its reproducers have relative paths.
+            write_atomically(draft, self._with_entry(text))
             entries.load(draft)
             for seed in (self._arguments.seed, self._arguments.seed + 1):
                 command = [sys.executable, "-m", "gpucts", "run", *self._run_options, f"--known={draft}"]
@@ -218,15 +216,10 @@ class Draft:
                         return case, ""
                 if ours[0].outcome is Outcome.SKIPPED and self.id not in ours[0].steered:
                     raise Unsupported(f"{self._saved.case} cannot check the entry: {ours[0].message}")
-                excused, steered = (
-                    excused + ours[0].excused.get(self.id, 0),
-                    steered + ours[0].steered.get(self.id, 0),
-                )
+                excused += ours[0].excused.get(self.id, 0)
+                steered += ours[0].steered.get(self.id, 0)
         finally:
             draft.unlink(missing_ok=True)
-        return (
-            None,
-            f"kept {counted(steered, 'call')} from running"
-            if steered
-            else f"excused {counted(excused, 'result')}",
-        )
+        if steered:
+            return None, f"kept {counted(steered, 'input')} from running"
+        return None, f"covered {counted(excused, 'wrong result')}"

@@ -1,4 +1,4 @@
-"""Where around a failure results are wrong, and where they are right."""
+"""Samples the inputs around a failure, to learn which give wrong results and which give right ones."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -21,34 +21,37 @@ from gpucts_reference.interval import Bools, Interval
 _ROWS_OF_A_RESULT = 4000
 _NEIGHBOURS = 300
 _MOST_FAILURES = 25
-"""Without numbers. Each may cost a worker, so after these a failure ends the case as usual."""
+"""The most failures without numbers to sample, since each may cost a new worker."""
 
 Columns = dict[str, NDArray[Any]]
-"""By fact. Beside the facts, a wrong element has "got", "value", "low" and "high" under a leading dot."""
+"""Samples as one column for each fact.
+
+Wrong samples also have ".got", ".value", ".low" and ".high", or ".mismatch" if they have no numbers.
+"""
 
 
 @dataclass
 class Samples:
     vocabulary: Mapping[str, Fact]
     quantity: str
-    """That of the failure. Others count where they are wrong in the same call."""
+    """The failure's quantity. Other quantities count only in calls where this one is wrong too."""
     verdicts: list["Sampling"] = field(default_factory=list)
 
     def verdict_type(self) -> type[Verdict]:
         return type("Sampling", (Sampling,), {"samples": self})
 
     def tables(self) -> tuple[Columns, Columns]:
-        """The wrong rows, and the right ones."""
+        """Returns the wrong samples and the right ones."""
         alike = [v for v in self.verdicts if any(self.quantity in rows["quantity"] for rows in v.wrong)]
         wrong = _joined([rows for verdict in alike for rows in verdict.wrong])
-        if ".message" in wrong:
+        if ".mismatch" in wrong:
             return wrong, _joined([v.of_call for v in self.verdicts if not v.wrong])
         right = [rows for verdict in self.verdicts for rows in verdict.right]
         return wrong, _joined([rows for rows in right if rows["quantity"][0] in wrong.get("quantity", ())])
 
 
 class Sampling(Verdict):
-    """Notes what is wrong in place of failing, so that a search goes on."""
+    """A verdict that records wrong results instead of failing, so that the search goes on."""
 
     samples: ClassVar[Samples]
 
@@ -83,7 +86,7 @@ class Sampling(Verdict):
         stands = super().fail(mismatch, facts)
         if stands and mismatch.quantity == self.samples.quantity and not self.wrong:
             rows = self._rows(mismatch.quantity, facts, (), np.zeros(1, int))
-            self.wrong.append(rows | {".message": np.array([mismatch.message], object)})
+            self.wrong.append(rows | {".mismatch": np.array([mismatch], object)})
             if sum(bool(verdict.wrong) for verdict in self.samples.verdicts) < _MOST_FAILURES:
                 self.mismatches.pop()
         return stands
@@ -105,7 +108,7 @@ class Sampling(Verdict):
 
 
 def _joined(tables: list[Columns]) -> Columns:
-    """A fact that a row lacks is NaN there."""
+    """Concatenates tables, with NaN where a row lacks a fact."""
     names = dict.fromkeys(name for rows in tables for name in rows)
     return {
         name: np.concatenate([rows.get(name, np.full(rows["quantity"].size, np.nan)) for rows in tables])
@@ -114,7 +117,7 @@ def _joined(tables: list[Columns]) -> Columns:
 
 
 def neighbours(checked: Property, failure: Failure) -> Iterator[Call]:
-    """Simpler calls, and calls whose numbers are moved by a hair or by a large factor."""
+    """Yields simpler calls, and calls whose numbers are scaled by a tiny or by a large factor."""
     yield failure.call
     if failure.kind == "hang":
         return

@@ -1,4 +1,4 @@
-"""The narrowest region and ceiling that cover the wrong samples, as an entry's TOML."""
+"""Finds the narrowest region and ceiling that cover the wrong samples, and writes them as TOML."""
 
 import difflib
 import math
@@ -12,8 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucts.errors import BadInput
+from gpucts.known.entries import fields_of
 from gpucts.regions import Fact, OneOf, Range
 from gpucts.triage.probing import Columns
+from gpucts.verdict import Mismatch
+from gpucts_reference.problems import Problem
 
 _HEADROOM = 1.25
 _MOST_VALUES = 6
@@ -22,10 +25,10 @@ _LEAST_GAIN = 0.02
 
 
 def region(wrong: Columns, right: Columns, vocabulary: Mapping[str, Fact]) -> tuple[dict[str, Any], int]:
-    """Its conditions, and how many right samples lie inside.
+    """Returns the region's conditions, and how many right samples are inside it.
 
-    It holds no choice that probing did not see wrong: a case for `sum` says nothing of `max`.
-    Then come the ranges that keep out most right samples.
+    The region allows only choices that were seen to fail, since a failure of `sum` says nothing about `max`.
+    It then adds the ranges that exclude the most right samples.
     """
     kinds = {"quantity": str} | {name: fact.kind for name, fact in vocabulary.items()}
     hulls = {
@@ -49,7 +52,7 @@ def region(wrong: Columns, right: Columns, vocabulary: Mapping[str, Fact]) -> tu
         gains = {name: left - remaining([*chosen, name]).sum() for name in hulls}
         if max(gains.values()) < _LEAST_GAIN * left:
             break
-        # Of conditions that do about as well, the vocabulary's first is the plainest.
+        # Of conditions that do about as well, take the first, since subsystems list simple facts first.
         chosen.append(next(name for name in gains if gains[name] >= 0.9 * max(gains.values())))
     conditions: dict[str, Any] = {}
     for name in chosen:
@@ -68,7 +71,7 @@ def region(wrong: Columns, right: Columns, vocabulary: Mapping[str, Fact]) -> tu
 
 
 def _hull(values: NDArray[Any], right: NDArray[Any], kind: type) -> Range | OneOf:
-    """A number that was the same in all samples counts as a choice."""
+    """Returns the tightest condition that holds for these values. A constant number counts as a choice."""
     if kind is float and (np.concatenate([values, right[right == right]]) != values[0]).any():
         return Range(float(values.min()), float(values.max()))
     return OneOf(tuple(sorted(map(kind, set(values)))))
@@ -81,7 +84,7 @@ def _holds(condition: Range | OneOf, values: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _rounded(hull: Range, others: NDArray[Any]) -> dict[str, float]:
-    """Each bound moves outward to the shortest number that takes in no further right sample."""
+    """Rounds each bound outward to the fewest digits that include no further right sample."""
     bounds = {}
     for key, edge, sign, way in ("min", hull.min, -1, ROUND_FLOOR), ("max", hull.max, 1, ROUND_CEILING):
         nearest = (sign * others)[sign * others > sign * edge].min(initial=math.inf)
@@ -93,30 +96,55 @@ def _rounded(hull: Range, others: NDArray[Any]) -> dict[str, float]:
 def ceiling(wrong: Columns, kind: str) -> dict[str, Any]:
     if kind in ("crash", "hang"):
         return {"steer": [kind]}
-    if ".message" in wrong:
-        return {
-            "message": _common_words([message for message in wrong[".message"] if isinstance(message, str)])
-        }
+    if ".mismatch" in wrong:
+        return _ceiling_without_numbers([each for each in wrong[".mismatch"] if isinstance(each, Mismatch)])
     got, value, low, high = (wrong[f".{name}"] for name in ("got", "value", "low", "high"))
     with np.errstate(all="ignore"):
         excess, width = np.maximum(low - got, got - high), np.where(got < low, value - low, high - value)
         listed = ~np.isfinite(excess) | (np.unique(got).size <= min(2, got.size // 8))
         values = np.unique(got[listed]).tolist()
         if len(values) > _MOST_VALUES:
-            raise BadInput("no ceiling fits: many different numbers come where an infinity or NaN is right")
+            raise BadInput("no ceiling fits: the results vary too much where an infinity or NaN is expected")
         if listed.all():
             return {"values": values}
         scales = {"relative": np.abs(value), "tolerances": width, "absolute": np.ones_like(value)}
         needs = {name: (excess / scale)[~listed] for name, scale in scales.items()}
-        # The kind under which a typical error comes nearest to the ceiling leaves the least room.
+        # Choose the kind that is tightest: where the median error is closest to the largest.
         name = max(needs, key=lambda name: np.nan_to_num(np.median(needs[name]) / needs[name].max()))
-    amount = _HEADROOM * needs[name].max() + (name == "tolerances")
+    amount = _HEADROOM * needs[name].max()
+    if name == "tolerances":
+        amount += 1  # this kind counts the normal tolerance too
     return {name: float(Context(2, ROUND_CEILING).create_decimal(repr(float(amount))))} | (
         {"values": values} if values else {}
     )
 
 
+def _ceiling_without_numbers(mismatches: list[Mismatch]) -> dict[str, Any]:
+    """Names problems by their codes. Only other failures, such as torch's errors, are matched by text."""
+    found: dict[str, Any] = {}
+    if problems := [mismatch.problem for mismatch in mismatches if mismatch.problem]:
+        found["problem"] = _problem_condition(problems)
+    if messages := [mismatch.message for mismatch in mismatches if not mismatch.problem]:
+        found["message"] = _common_words(messages)
+    return found
+
+
+def _problem_condition(problems: list[Problem]) -> str | list[str] | dict[str, Any]:
+    """Returns the codes. A single code is narrowed by the flags and words that all samples share."""
+    codes = sorted({problem.code() for problem in problems})
+    if len(codes) > 1:
+        return codes
+    shared = {}
+    for name, fact in fields_of(type(problems[0])).items():
+        first, *others = {getattr(problem, name) for problem in problems}
+        # Sizes and addresses vary with the input, even if these few samples agree.
+        if not others and fact.kind is not float and not re.search(r"\d", str(first)):
+            shared[name] = first
+    return {"code": codes[0], **shared} if shared else codes[0]
+
+
 def _common_words(messages: list[str]) -> str:
+    """Returns the longest text without numbers or paths that all the messages contain."""
     common = messages[0].partition("\n")[0].removeprefix("exception: ")
     for other in messages[1:]:
         match = difflib.SequenceMatcher(None, common, other, autojunk=False).find_longest_match()

@@ -23,7 +23,7 @@ def test_the_wait_for_the_card_is_left_out_of_each_case(monkeypatch):
         clock.now += 2
 
     monkeypatch.setattr(health, "time", clock)
-    monkeypatch.setattr(health, "using_card", busy_card)
+    monkeypatch.setattr(health, "using_gpu", busy_card)
     tester = SimpleNamespace(device=Device("cpu"), health=health.Health(Workers(), Device("cpu"), 60))
     for calls in 1, 3:
         check = Check("a.case", SimpleNamespace(duration=None, profile="smoke"), tester, lambda: None)

@@ -6,7 +6,7 @@ import pytest
 
 from gpucts.devices import Device
 from gpucts.engine import machine
-from gpucts.engine.health import Health, Unfit
+from gpucts.engine.health import Health, Unusable
 from gpucts.engine.inventory import Inventory, Request
 from gpucts.errors import BadInput
 
@@ -75,7 +75,7 @@ def test_integrated_graphics_are_no_unusable_card(tmp_path, targets, shown):
 )
 def test_auto_passes_over_integrated_graphics_that_torch_cannot_use(monkeypatch, architecture, text):
     def unfit(health):
-        raise Unfit("no kernels")
+        raise Unusable("no kernels")
 
     monkeypatch.setattr(Health, "admitted", unfit)
     card = Device("rocm", library="hip", environment={"architecture": architecture})

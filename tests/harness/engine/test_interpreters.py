@@ -63,8 +63,8 @@ def test_workers_run_in_the_named_interpreter_which_sees_and_gets_nothing_of_our
     ("program", "cause"),
     [
         (None, "there is no such program"),
-        ("", "no working Python interpreter .Exec format"),
-        ("#!/bin/sh\necho hello >&2", "(?s)no working Python interpreter.*hello"),
+        ("", "not a working Python interpreter .Exec format"),
+        ("#!/bin/sh\necho hello >&2", "(?s)not a working Python interpreter.*hello"),
         ("#!/bin/sh\necho python 3.9", "it is python 3.9.*3.10 or later"),
     ],
 )
@@ -121,7 +121,7 @@ def test_doctor_says_what_the_run_says(site):
 
 
 @pytest.mark.parametrize(
-    ("limit", "value", "with_card", "remedy"),
+    ("limit", "value", "with_gpu", "remedy"),
     [
         (resource.RLIMIT_NOFILE, 64, False, "open files is 64.*ulimit -n 512"),
         (resource.RLIMIT_AS, 2 * GIB, False, "address space is 2 GiB.*ulimit -v"),
@@ -130,11 +130,11 @@ def test_doctor_says_what_the_run_says(site):
         (resource.RLIMIT_NPROC, 10, False, "processes and threads.*ulimit -u"),
     ],
 )
-def test_a_low_limit_is_named_with_its_remedy(monkeypatch, limit, value, with_card, remedy):
+def test_a_low_limit_is_named_with_its_remedy(monkeypatch, limit, value, with_gpu, remedy):
     monkeypatch.setattr(resource, "getrlimit", lambda asked: (value if asked == limit else -1,) * 2)
     monkeypatch.setattr("os.getuid", lambda: 54321)
     with pytest.raises(BadInput, match=remedy):
-        limits.require_limits(with_card)
+        limits.require_limits(with_gpu)
 
 
 @pytest.mark.parametrize(
@@ -160,5 +160,5 @@ def test_a_card_holds_as_many_cases_as_their_contexts_fit():
     def card(gib):
         return Device("cuda", room=gib * GIB, context_bytes=GIB // 2)
 
-    assert [limits.card_fit([card(gib)], 1).cases for gib in (1, 7, 79)] == [1, 3, 39]
-    assert limits.card_fit([card(7), card(7), Device("cpu")], 1).cases == 6
+    assert [limits.gpu_fit([card(gib)], 1).cases for gib in (1, 7, 79)] == [1, 3, 39]
+    assert limits.gpu_fit([card(7), card(7), Device("cpu")], 1).cases == 6

@@ -129,7 +129,7 @@ def test_a_device_that_breaks_is_one_error_and_no_case_is_blamed(site):
     assert {case: outcome for case, outcome in site.outcomes().items() if outcome != "skipped"} == {
         "run.device": "error"
     }
-    assert "cannot run the simplest call" in site.results()["run.device"]["message"]
+    assert "cannot run a trivial operation" in site.results()["run.device"]["message"]
 
 
 def test_a_subsystem_that_no_longer_answers_is_given_up(site):

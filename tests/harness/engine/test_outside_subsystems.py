@@ -65,7 +65,7 @@ def test_an_installed_package_is_found_and_names_are_exact(site, own):
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),
     [
-        ("subsystem.py", "SUBSYSTEM =", "OTHER =", "has no SUBSYSTEM"),
+        ("subsystem.py", "SUBSYSTEM =", "OTHER =", "sets no SUBSYSTEM"),
         ("subsystem.py", 'name="my_hypot"', 'name="hypot"', "already a subsystem 'hypot'"),
         ("subsystem.py", 'name="my_hypot"', 'name="my.hypot"', "cannot name a subsystem"),
         ("subsystem.py", "VALUES = ", "1 / 0\nVALUES = ", "fails on import: ZeroDivisionError"),

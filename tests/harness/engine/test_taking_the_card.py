@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gpucts.devices import Device
-from gpucts.engine.gpulock import using_card
+from gpucts.engine.gpulock import using_gpu
 from gpucts.engine.health import Health
 from gpucts.engine.pool import Workers
 from gpucts.host import Host
@@ -75,7 +75,7 @@ def test_it_leaves_only_a_dear_worker_to_end_while_another_reads_the_card(run):
 
 def test_it_begins_beside_a_sharer_and_its_wait_is_no_hang(run, tmp_path):
     with ThreadPoolExecutor() as pool:
-        with using_card("card", False):
+        with using_gpu("card", False):
             late = pool.submit(run, LATE, seconds=2)
             wait_for(lambda: [*tmp_path.glob("*.began")])
             time.sleep(2.5)
@@ -85,7 +85,7 @@ def test_it_begins_beside_a_sharer_and_its_wait_is_no_hang(run, tmp_path):
 
 def test_on_a_crowded_card_it_gives_up_its_process_and_begins_again(run, tmp_path):
     with ThreadPoolExecutor() as pool:
-        with using_card("card", False):
+        with using_gpu("card", False):
             late = pool.submit(run, LATE)
             (first,) = wait_for(lambda: [*tmp_path.glob("*.began")])
             next(tmp_path.glob("*.gate")).write_bytes(b"\0")  # as a holder that lacks memory does

@@ -1,5 +1,7 @@
 """Report folders with made-up results, written by the harness's own writer."""
 
+import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from gpucts.record import Axis, CaseResult, ErrorMap, Outcome, RunRecord
@@ -12,18 +14,21 @@ def case(case_id, outcome="passed", **fields):
     return CaseResult(case_id, Outcome(outcome), **{"judged": judged} | fields)
 
 
-def failure(case_id, cause="values: wrong P", message="P = 2, allowed 1", outcome="failed"):
-    return case(case_id, outcome, message=message, cause=cause, input="a [3]", reproducer="failures")
+def failure(case_id, cause="values: wrong P", message="P = 2, allowed 1", outcome="failed", error=""):
+    fields = {"message": f"title\n  {error}" if error else message, "cause": cause, "error": error}
+    return case(case_id, outcome, input="a [3]", reproducer="failures", **fields)
 
 
 def witness(outcome, defect="pi"):
     saved = "known" if outcome == "known" else None
     fields = {"message": f"known defect {defect}: too few digits", "input": "a [25]", "reproducer": saved}
-    return case(f"op.known.{defect}", outcome, defect=defect, **fields)
+    return case(f"op.known.{defect}", outcome, defect=defect, summary="too few digits", **fields)
 
 
 def excused(case_id):
-    return case(case_id, "known", message="every result was excused", judged={}, excused={"pi": 10})
+    return case(
+        case_id, "known", message="every result was an expected failure", judged={}, excused={"pi": 10}
+    )
 
 
 def junit(path, body, attributes=""):
@@ -49,11 +54,18 @@ def write(folder, *cases, device="cuda-0", day=1, options="", **fields):
             write_atomically(Path(folder, result.reproducer), f"input from {folder}")
             if result.outcome.red:
                 write_atomically(Path(folder, result.reproducer).with_suffix(".py"), "script")
-                result.message += (
-                    f"\n  replay: gpucts replay /on/the/runner/{result.reproducer} {options}".rstrip()
-                )
+                arguments = f"/on/the/runner/{result.reproducer} {options}".rstrip()
+                result.message += f"\n  replay: gpucts replay {arguments}"
+                with suppress(ValueError):  # a test may pass options that are not quoted properly
+                    result.replay = shlex.split(arguments)
     reportdir.write(Path(folder), record)
     return record
+
+
+def as_revision_1(folder):
+    """Makes the folder's records look like those of a release that stored some things only as text."""
+    for path in Path(folder).glob("run-*.json"):
+        path.write_text(path.read_text().replace(',"revision":2', ""))
 
 
 def contents(folder):

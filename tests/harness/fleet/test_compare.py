@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from made_up_reports import case, excused, failure, junit, witness, write
+from made_up_reports import as_revision_1, case, excused, failure, junit, witness, write
 
 from gpucts.record import WorstError
 from gpucts.reports.coverage import run_error
 
 
 def raising(case_id, text):
-    return failure(case_id, "values: exception", f"title\n  exception: RuntimeError: {text}")
+    return failure(case_id, "values: exception", error=f"exception: RuntimeError: {text}")
 
 
 @pytest.mark.parametrize(
@@ -143,6 +143,7 @@ def test_a_worst_error_that_grew_markedly_is_shown_but_not_red(gpucts, old, new,
 def test_other_seeds_of_one_build_and_errors_at_zero_are_not_worth_a_word(gpucts, where, seed):
     write("old", case("op.a", worst=WorstError(0.05, "here")))
     write("new", case("op.a", worst=WorstError(1, where)), seed=seed)
+    as_revision_1("new")  # later revisions record no error at zero
     assert gpucts("compare", "old", "new").split("\n\n")[1:] == ["no regression and no lost coverage\n"]
 
 

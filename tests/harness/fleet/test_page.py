@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from made_up_reports import case, contents, error_map, excused, failure, junit, witness, write
+from made_up_reports import as_revision_1, case, contents, error_map, excused, failure, junit, witness, write
 from selenium import webdriver
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.pointer_input import PointerInput
@@ -173,6 +173,7 @@ def test_a_map_names_its_worst_point_and_answers_to_keys_and_touch(show, width):
     linked = witness("known")
     linked.message += " (https://example.com/1)"
     write("r", case("op.a"), linked, maps={"op, float32": drawn})
+    as_revision_1("r")  # which has the worst point only as text
     page = show("r")
     assert page.texts(".worst") == ["worst: 100 times the tolerance, at a = 2.5, x = 21.0 (float32-pi)"]
     page.browser.execute_script("document.querySelector('.map').focus()")

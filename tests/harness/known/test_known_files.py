@@ -83,7 +83,7 @@ def test_a_bad_entry_is_refused_with_file_and_cause(load, old, new, cause):
 
 def test_a_witness_that_is_no_call_is_refused(load):
     name = load(EXAMPLE).witness_property
-    with pytest.raises(BadInput, match="not a call of"):
+    with pytest.raises(BadInput, match="not a valid input of"):
         load(re.sub("witness = .*", f'witness = {{ property = "{name}", call = {{}} }}', EXAMPLE))
 
 

@@ -52,7 +52,7 @@ def test_no_known_makes_each_fail(site):
 def test_a_witness_that_passes_is_fixed_and_grants_nothing(site):
     site.plant("result[(x > 900) & (x != 950)] *= 1.001")
     assert run(site, status=1) == ("fixed", "failed")
-    assert "known defect large-x would excuse this" in site.results()[SINGLE]["message"]
+    assert "This looks like known defect large-x, but" in site.results()[SINGLE]["message"]
 
 
 @pytest.mark.parametrize(
@@ -105,19 +105,19 @@ def test_an_unrelated_fault_in_the_witness_leaves_the_entry_in_force(site, fault
     site.plant(f"{DEFECT}\nif (x == 950).all(): {fault}")
     witness, case = run(site, region='{ quantity = "length", x = { above = 900 } }', status=1)
     assert (witness in ("crashed", "failed"), case) == (True, "passed")
-    assert "stays in force" in site.results()[WITNESS]["message"]
+    assert "the defect still applies" in site.results()[WITNESS]["message"]
 
 
 def test_a_fault_on_top_of_the_defect_in_the_witness_is_one_red(site):
     site.plant(f"{DEFECT}\nif (x == 950).all(): result *= 2")
     assert run(site, status=1) == ("failed", "passed")
-    assert "beyond the entry's ceiling" in site.results()[WITNESS]["message"]
+    assert "worse than this known defect allows" in site.results()[WITNESS]["message"]
 
 
 def test_a_witness_outside_its_region_grants_nothing(site):
     site.plant(DEFECT)
     assert run(site, region="{ x = { above = 900, below = 949 } }", status=1) == ("failed", "failed")
-    assert "outside the entry's region" in site.results()[WITNESS]["message"]
+    assert "outside the inputs that this known defect covers" in site.results()[WITNESS]["message"]
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,8 @@ def test_a_script_holds_its_call_and_outside_text_stays_text(array, text):
     ("value", "cause"),
     [
         ({"array": [1], "dtype": "object"}, "dtype"),
-        ({"array": [1, None], "dtype": "float32"}, "no float32"),
-        ({"array": [1.5], "dtype": "int64"}, "no int64"),
+        ({"array": [1, None], "dtype": "float32"}, "not a valid float32"),
+        ({"array": [1.5], "dtype": "int64"}, "not a valid int64"),
         ({"array": [1], "dtype": "float64", "shape": [10**6, 10**6]}, "limit"),
         ({"array": [1], "dtype": "float64", "shape": [10**8]}, "limit"),
         ({"array": [], "dtype": "int64", "shape": [0, 10**15]}, "limit"),

@@ -60,7 +60,7 @@ def test_a_draft_of_a_flaky_failure_says_that_it_is(site):
     save(site, flaky=[2, 21])
     site.plant(EVERY_NTH.format(60))
     report = site.gpucts("draft", "issue", "saved.json", "--device=cpu", status=0)
-    assert "came in 2 of 21 runs, so run the script many times" in report
+    assert "failed in 2 of 21 runs, so run the script many times" in report
 
 
 @pytest.mark.parametrize("more", [{"flaky": [10, 21]}, {}])
@@ -97,7 +97,7 @@ def faulting(site):
     [
         (["replay", "saved.json"], 1, "FAILED"),
         (["draft", "issue", "saved.json"], 0, "It faults the GPU on purpose"),
-        (["draft", "known", "saved.json", "-o", "site.toml"], 0, "where it excused"),
+        (["draft", "known", "saved.json", "-o", "site.toml"], 0, "where it covered"),
         (["bisect", "saved.json", sys.executable, sys.executable], 1, "it fails on both"),
     ],
     ids=["replay", "issue", "known", "bisect"],

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucts.engine.gpulock import using_card
+from gpucts.engine.gpulock import using_gpu
 from gpucts.session import caseid, scheduling
 from gpucts.session.caseid import CaseId
 
@@ -117,12 +117,12 @@ def test_an_exclusive_call_waits_for_sharers_and_shuts_out_later_ones():
     card, events = f"test{os.getpid()}", []
 
     def use(name, exclusive):
-        with using_card(card, exclusive):
+        with using_gpu(card, exclusive):
             events.append(name)
 
     users = ("exclusive", True), ("late sharer", False), ("exclusive", True)
     threads = [threading.Thread(target=use, args=user) for user in users]
-    with using_card(card, exclusive=False):
+    with using_gpu(card, exclusive=False):
         use("sharer", False)
         for thread in threads:
             thread.start()

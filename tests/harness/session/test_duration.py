@@ -80,7 +80,7 @@ def test_a_call_that_is_no_slower_than_its_like_is_counted_when_it_is_cut_off(si
             pathlib.Path("aged").touch()
     """)
     output = site.run(f"--duration={seconds}s", "-k", CASE, status=0)
-    assert site.results()[CASE]["unrun"] == {"the duration ended before its answer came": 1}
+    assert site.results()[CASE]["unrun"] == {"the duration ended before it finished": 1}
     assert "1 input that could not run" in output.splitlines()[-1]
 
 

@@ -227,7 +227,7 @@ def test_a_required_feature_must_have_been_judged(site):
 
 def test_a_case_that_judges_next_to_nothing_is_an_error(site):
     site.edit("subsystem.py", "    x, y = call", "    if call['x'].size != 33: return\n    x, y = call")
-    assert "judged next to nothing" in site.run("-k", SINGLE, status=1)
+    assert "at least 10% of its inputs" in site.run("-k", SINGLE, status=1)
 
 
 def test_a_state_machine_is_shrunk_to_few_steps(site):

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpucts.cli import main
-from gpucts.commands.bisect import Tested, narrow
+from gpucts.commands.bisect import BuildResult, narrow
 from gpucts.triage import builds
 
 WRONG = "result = result * 2"
@@ -75,7 +75,7 @@ def test_a_range_of_dates_is_narrowed_past_a_build_that_cannot_be_installed(site
 @given(st.lists(st.booleans(), min_size=2, max_size=40), st.integers(0, 40), st.booleans())
 def test_the_change_is_found_in_either_direction_around_any_gaps(usable, change, comes):
     def judge(place):
-        return Tested((place >= change) == comes, {}) if usable[place] else None
+        return BuildResult((place >= change) == comes, {}) if usable[place] else None
 
     first, last = narrow(len(usable), judge)
     before, after = (

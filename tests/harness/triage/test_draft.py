@@ -4,15 +4,22 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tomli
 
+from gpucts.commands import vocabulary
+from gpucts.known import entries
 from gpucts.regions import Fact
+from gpucts.registry import subsystem_named
+from gpucts.repro.migration import fields_in
 from gpucts.repro.reproducer import Reproducer
-from gpucts.triage import issue, proposal
+from gpucts.triage import issue, probing, proposal
+from gpucts.verdict import Mismatch, Verdict
+from gpucts_reference.problems import Problem
 
 BAND = """
     if x.dtype == torch.float64:
@@ -27,7 +34,7 @@ def test_an_entry_is_narrow_keeps_the_file_and_turns_the_case_green(site):
     before = "\ufeff# Ours.\r\nversion = 1 # keep".encode()
     (site.folder / "site.toml").write_bytes(before)
     output = site.gpucts("draft", "known", SAVED, "-o", "site.toml", status=0)
-    assert "is green on two seeds" in output
+    assert "passes on two seeds" in output
     content = (site.folder / "site.toml").read_bytes()
     assert content.startswith(before)
     assert b"\n" not in content.replace(b"\r\n", b"")
@@ -66,7 +73,7 @@ def test_an_exception_gets_its_words_as_the_ceiling_and_a_bad_file_is_left_alone
 
 def saved(device, message):
     environment = {"torch": "2.9", "card": "Card", "interpreter": "/home/ada/env/bin/python"}
-    return Reproducer("op.a", "op", "values", device, message, environment, True, {})
+    return Reproducer("op.a", "op", "values", device, message, environment, True, {}, **fields_in(message))
 
 
 def test_a_report_names_no_host_user_or_home():
@@ -117,6 +124,51 @@ def test_a_region_keeps_each_fact_that_probing_never_varied():
     )
     region, _ = proposal.region(wrong, right, {name: Fact(kind, "") for name, kind in kinds.items()})
     assert region == {"quantity": "output", "reduce": "sum", "index": "lengths", "unsafe": False, "rank": 2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryKept(Problem):
+    quantity = "kept"
+    owner: str
+    size: int
+    in_capture: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class StrayFree(Problem):
+    quantity = "kept"
+
+
+def drafted_ceiling(*problems):
+    samples = probing.Samples({}, "kept")
+    for problem in problems:
+        samples.verdict_type()().fail(Mismatch("kept", "a sentence of ours", problem=problem))
+    return proposal.ceiling(samples.tables()[0], "wrong")
+
+
+def test_a_drafted_ceiling_names_a_problem_by_its_code_and_not_by_our_sentence(tmp_path, monkeypatch):
+    seen = [MemoryKept(owner="pool", size=512, in_capture=flag) for flag in (False, True)]
+    assert drafted_ceiling(*seen) == {"problem": {"code": "memory_kept", "owner": "pool"}}
+    assert drafted_ceiling(StrayFree()) == {"problem": "stray_free"}
+    assert drafted_ceiling(StrayFree(), *seen) == {"problem": ["memory_kept", "stray_free"]}
+    assert drafted_ceiling(None) == {"message": "a sentence of ours"}
+
+    subsystem = replace(subsystem_named("igamma"), problems=[MemoryKept, StrayFree])
+    monkeypatch.setattr(entries, "subsystem_named", lambda name: subsystem)
+    stored = Path(__file__).parents[2] / "stored/v1/igamma.values.peak.float64.json"
+    entry = {"id": "a", "summary": "b", "scope": {"backends": ["cpu"]}, "region": {"quantity": "kept"}}
+    entry |= {"ceiling": drafted_ceiling(*seen), "witness": str(stored)}
+    (tmp_path / "site.toml").write_text(f"version = 2\ndefect = {proposal.as_toml(entry)}")
+    known = entries.load(tmp_path / "site.toml", "igamma")
+    for owner, is_new in ("pool", False), ("graph", True):
+        problem = MemoryKept(owner=owner, size=1, in_capture=True)
+        assert Verdict({}, known).fail(Mismatch("kept", "reworded", problem=problem)) is is_new
+
+
+def test_doctor_lists_each_problem_with_its_fields():
+    subsystem = replace(subsystem_named("igamma"), problems=[MemoryKept])
+    row = " ".join(vocabulary.lines([subsystem])[-1].split())
+    assert row == "igamma memory_kept kept owner (text), size (number), in_capture (true/false)"
 
 
 WRONG_REDUCTIONS = """

@@ -7,6 +7,7 @@ import pytest
 from gpucts.diagnosis import script
 from gpucts.engine.results import Failure
 from gpucts.host import Host
+from gpucts.repro.migration import fields_in
 from gpucts.repro.reproducer import Reproducer
 from gpucts.subsystem import Property
 from gpucts.triage import issue
@@ -19,7 +20,8 @@ def drafted(error="boom", output="", **host):
     message += "".join(f"    {line}\n" for line in output.splitlines())
     checked, failure = Property("p", "gpucts.host:Host", print, str), Failure({}, "crash", [Mismatch("", "")])
     source = script.write(checked, failure, Host("cuda", **host), message)
-    report = issue.render(Reproducer("op.a", "op", "p", "cuda:0", message, {}, True, {}), source, False, True)
+    saved = Reproducer("op.a", "op", "p", "cuda:0", message, {}, True, {}, **fields_in(message))
+    report = issue.render(saved, source, False, True)
     ast.parse(report.split("```python\n")[1].split("\n```")[0])
     return report
 

@@ -1,6 +1,7 @@
 // The read-out of an error map, by mouse, touch and keyboard. pictures.py says how the sizes are stored.
 const tip = document.getElementById("tip");
 const meanings = new Map(all(".key").map(key => [key.dataset.colour, key.dataset.meaning]));
+const levels = new Set(all(".key.level").map(key => key.dataset.meaning));
 const pixel = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
 const brief = number => (Math.abs(number) >= 1e4 ? number.toExponential() : number);
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowDown: [0, -1], ArrowUp: [0, 1] };
@@ -31,7 +32,7 @@ for (const map of all(".map")) {
     const meaning = meanings.get(`#${colourIn(image).map(part => part.toString(16).padStart(2, "0")).join("")}`);
     const [level] = colourIn(sizes);
     if (level < 255) lines.push(errorInWords(level));
-    if (!meaning.startsWith("up to")) lines.push(meaning);
+    if (!levels.has(meaning)) lines.push(meaning);
     Object.assign(tip, { textContent: lines.join("\n"), hidden: false });
     const box = cursor.getBoundingClientRect();
     tip.style.left = `${Math.max(0, Math.min(box.right + 14, innerWidth - tip.offsetWidth - 20))}px`;

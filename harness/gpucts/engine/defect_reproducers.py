@@ -1,4 +1,4 @@
-"""Runs each entry's witness once, and decides from it whether the entry grants its ceiling."""
+"""Runs each known defect's reproducer once. A defect covers failures only while it is still present."""
 
 import pickle
 from collections.abc import Callable, Sequence
@@ -13,23 +13,25 @@ from gpucts.regions import LazyFacts
 from gpucts.subsystem import Property, Subsystem
 from gpucts.util.files import write_atomically
 from gpucts.verdict import Verdict
+from gpucts.workers import WorkerFailure
 
 
 def hiding(defect: KnownDefect, result: CallResult) -> list[str]:
-    """The other entries that steered the witness away, or excused what it was to show."""
+    """Returns the other known defects that kept the reproducer from running, or covered its failure."""
     tally = result.tally
-    excusing = [
+    covering = [
         other
         for other, quantity in sorted(tally.excused_quantities)
-        if quantity in ("exception", "crash", "hang") or defect.region.concerns(quantity)
+        if quantity in WorkerFailure.KINDS or defect.region.concerns(quantity)
     ]
-    return [other for other in dict.fromkeys([*tally.steered, *excusing]) if other != defect.id]
+    return [other for other in dict.fromkeys([*tally.steered, *covering]) if other != defect.id]
 
 
 def refuted(defect: KnownDefect, result: CallResult) -> bool:
-    """Whether the witness is wrong in what the entry is about, and only outside its region.
+    """Returns whether the reproducer is wrong in the defect's quantity, but only outside its region.
 
-    Inside it, another fault may lie on top of the defect. That is the witness's one red, and no more.
+    Inside the region, a second fault may lie on top of the defect. That fails the reproducer's own case, but
+    must not turn every other case that the defect covers red.
     """
     if result.failure is None or result.failure.kind != "wrong":
         return False
@@ -38,7 +40,7 @@ def refuted(defect: KnownDefect, result: CallResult) -> bool:
     return any(defect.region.concerns(mismatch.quantity) for mismatch in result.failure.mismatches)
 
 
-class Witnesses:
+class DefectReproducers:
     def __init__(
         self,
         subsystem: Subsystem,
@@ -46,20 +48,20 @@ class Witnesses:
         judge: Callable[[Property, Call, Callable[[], Verdict]], CallResult],
         retire_worker: Callable[[Property, Call], None],
         folder: Path | None,
-        granted_elsewhere: Callable[[KnownDefect], bool],
+        present_elsewhere: Callable[[KnownDefect], bool],
     ) -> None:
-        """Through `folder`, a run's processes share their results, since many a witness costs a context."""
+        """The run's processes share results through `folder`, since many reproducers need a new context."""
         self._subsystem, self._known, self._folder = subsystem, known, folder
-        self._judge, self._retire_worker, self._granted_elsewhere = judge, retire_worker, granted_elsewhere
+        self._judge, self._retire_worker, self._present_elsewhere = judge, retire_worker, present_elsewhere
         self._results: dict[str, CallResult | Unsupported] = {}
         self._running: set[str] = set()
 
-    def grants(self, defect: KnownDefect) -> bool:
-        """Unless the witness shows that the defect is gone. An unrelated fault or lack does not show that."""
+    def is_present(self, defect: KnownDefect) -> bool:
+        """True unless the reproducer shows that the defect is gone. Unrelated failures and skips do not."""
         if defect.subsystem != self._subsystem.name:
-            return self._granted_elsewhere(defect)
+            return self._present_elsewhere(defect)
         if defect.id in self._running:
-            return False  # so that two witnesses cannot vouch for each other
+            return False  # so that two defects cannot each cover the other's reproducer
         try:
             result = self.result(defect)
         except Unsupported:
@@ -70,7 +72,7 @@ class Witnesses:
         return defect.id in result.tally.excused or bool(undecided)
 
     def result(self, defect: KnownDefect) -> CallResult:
-        """It counts `defect` as excused if the witness reproduced under its ceiling."""
+        """Returns the reproducer's result. If the defect showed as described, it is in `tally.excused`."""
         if defect.id not in self._results:
             self._running.add(defect.id)
             try:
@@ -84,14 +86,14 @@ class Witnesses:
         return found
 
     def _shared_or_own(self, defect: KnownDefect) -> CallResult:
-        """Without a lock, because two witnesses may each need the other."""
+        """Uses another process's result if there is one. A lock could deadlock: two may need each other."""
         path = self._folder and self._folder / defect.id
         if path and path.exists():
             shared: CallResult = pickle.loads(path.read_bytes())
             return shared
         result = self._try(defect)
         if defect.ceiling.steer and not result.failure and defect.id not in result.tally.excused:
-            # What a stray access does depends on the heap, and this worker's has a history.
+            # The effect of a stray access depends on the heap, so try again in a new worker.
             self._retire_worker(self._subsystem.property_named(defect.witness_property), defect.witness)
             result = self._try(defect)
         if path:
@@ -103,10 +105,10 @@ class Witnesses:
         checked = self._subsystem.property_named(defect.witness_property)
         facts = checked.facts(defect.witness)
         own_first = sorted(self._known, key=lambda other: other is not defect)
-        verdict = partial(Verdict, facts, own_first, lambda other: other is defect or self.grants(other))
+        verdict = partial(Verdict, facts, own_first, lambda other: other is defect or self.is_present(other))
         result = self._judge(checked, defect.witness, verdict)
-        steered = result.failure and result.failure.kind in defect.ceiling.steer
-        if steered and defect.region.holds(LazyFacts(facts)).any():
+        as_described = result.failure and result.failure.kind in defect.ceiling.steer
+        if as_described and defect.region.holds(LazyFacts(facts)).any():
             result.tally.excused[defect.id] += 1
             return CallResult(result.tally)
         return result
