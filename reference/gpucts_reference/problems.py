@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, ClassVar
 
 
@@ -37,6 +38,29 @@ class Problem:
     def assertion(self) -> Iterable[str]:
         """Lines that the script runs after the failing step. They must pass on a correct implementation."""
         return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProblemOfRounds(Problem):
+    """One that shows only when the steps are repeated."""
+
+    doubles_memory: ClassVar[bool] = False
+    """It needs the rounds with twice the memory."""
+
+    def loop(self, one_round: list[str], doubled_round: list[str], counters: str) -> Iterable[str]:
+        """The script's loop over those lines, and its assertion. `counters` reads the resources in use."""
+        raise NotImplementedError
+
+
+def problems_in(*modules: ModuleType) -> list[type[Problem]]:
+    """The public problem classes that these modules define."""
+    return [
+        value
+        for module in modules
+        for name, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, Problem) and value.__module__ == module.__name__
+        if not name.startswith("_") and hasattr(value, "quantity")
+    ]
 
 
 @dataclass

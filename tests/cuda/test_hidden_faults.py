@@ -1,11 +1,11 @@
 """Faults that once hid behind an `except` or a skip, and variables that once turned a healthy torch red."""
 
 import pytest
+from gpucts_cases.allocator.generate.fixed import EMPTY, SEQUENCES, allocate, capture, on
 
 from gpucts.diagnosis.evidence import short_script
 from gpucts.known import entries
 from gpucts_cases.allocator import subsystem as allocator
-from gpucts_cases.allocator.generate.fixed import EMPTY, SEQUENCES, allocate, capture, on
 from gpucts_cases.ipc import generate
 from gpucts_cases.ipc import subsystem as ipc
 from gpucts_cases.kits.segments import MODES

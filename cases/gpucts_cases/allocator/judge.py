@@ -1,98 +1,218 @@
-"""How each kind of call is judged."""
+"""How each kind of call is checked."""
+
+from collections.abc import Iterator, Sequence
+from statistics import median_low
 
 import numpy as np
 
 from gpucts.host import Call, Observation
 from gpucts.verdict import Verdict
+from gpucts_cases.allocator.calls import steps_of
+from gpucts_cases.allocator.facts import cycle_of
+from gpucts_cases.allocator.steps import AllocatorStep
+from gpucts_cases.allocator.steps.pools import NewPool
+from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.kits.leaks import judge_leaks
 from gpucts_cases.kits.segments import cover_settings, prove_settings, settings_of
-from gpucts_cases.kits.sequences import report_audit
+from gpucts_cases.kits.steps.report import report_findings, report_problem
 from gpucts_cases.kits.worker.options import pools_for
-from gpucts_reference.allocator import checkpoints, rounds
-from gpucts_reference.allocator.audit import Audit
-from gpucts_reference.allocator.contents import right_stretches
-from gpucts_reference.allocator.ledger import READ_WRITE, first_overlap, show
-from gpucts_reference.allocator.transfers import right_readings
+from gpucts_reference.allocator import rounds
+from gpucts_reference.allocator.checkers import (
+    Checker,
+    all_checkers,
+    checkers_without_the_trace,
+    run_checkers,
+)
+from gpucts_reference.allocator.contents import right_readings, right_stretches
+from gpucts_reference.allocator.history import History, Moment
+from gpucts_reference.allocator.model import STREAMS, Block, Effects, Model
+from gpucts_reference.allocator.observation import (
+    READ_WRITE,
+    CycleObservation,
+    ProgramObservation,
+    ReleaseObservation,
+    TransfersObservation,
+)
+from gpucts_reference.allocator.problems.blocks import WrongByte
+from gpucts_reference.allocator.problems.memory import CacheNotReturned, FdsHeld, MemoryLeft
+from gpucts_reference.allocator.problems.process import (
+    ExitFailed,
+    ReferencesLost,
+    StreamUnusable,
+    WrongBackend,
+)
+from gpucts_reference.allocator.spans import first_overlap, show
+from gpucts_reference.allocator.transfers import Buffers
 from gpucts_reference.interval import Interval
 
 
-def _judge_steps(call: Call, observation: Observation, verdict: Verdict) -> None:
-    audit = Audit(settings_of(call), call["steps"], observation)
+def _moments(steps: list[AllocatorStep], program: ProgramObservation, model: Model) -> Iterator[Moment]:
+    """Takes each step on the model, with the outcome that it had in the worker."""
+    row_sums = Block(program.row_sums_size, STREAMS, None, 0, None)
+    yield Moment("allocate", 0, Effects(allocated=[row_sums], may_release=True), program.start)
+    for step, seen in zip(steps, program.steps, strict=False):
+        capture, skipped, outcome = model.capture, not step.can_run(model), seen.ending.outcome
+        effects = step.take(model, failed=outcome != "done")
+        now = Moment("skipped" if skipped else step.op, step.thread, effects, seen, skipped)
+        now.may_ruin_capture = bool(capture and capture.disturbed)
+        if outcome == "capture failed":
+            effects.freed += model.discard_capture()
+            if capture:
+                now.invalid_pool = capture.graph.pool
+            elif effects.capture_failure == "synchronize":
+                now.invalid_pool = effects.allocated[0].pool
+        yield now
+    if program.cleanup:
+        capture, freed = model.capture, [*model.blocks.values(), row_sums]
+        effects = Effects(
+            freed=freed, may_release=True, empties_cache=True, ends_program=True, waits_first=True
+        )
+        now = Moment(
+            "finish", 0, effects, program.cleanup, may_ruin_capture=bool(capture and capture.disturbed)
+        )
+        if capture and program.cleanup.ending.outcome == "capture failed":
+            now.invalid_pool = capture.graph.pool
+        model.free_everything()
+        yield now
+
+
+def _check_program(
+    call: Call, program: ProgramObservation, verdict: Verdict, checkers: Sequence[Checker]
+) -> None:
+    steps, model = steps_of(call), Model()
+    history = History(settings_of(call), model, reads_contents=not call.get("untouched"))
+    findings = run_checkers(history, _moments(steps, program, model), checkers)
     if call.get("crowded"):  # the limit is then the driver's, and moves when another process ends
-        audit.problems = [found for found in audit.problems if found[1].kind != "cap"]
-    report_audit(audit, observation, verdict)
+        findings.problems = [found for found in findings.problems if found[1].quantity != "cap"]
+    if program.exit_status:
+        findings.problems.append((len(steps), ExitFailed(status=program.exit_status)))
+        findings.facts[len(steps)] = history.facts()
+    report_findings(findings, call, verdict)
     cover_settings(call, verdict)
-    verdict.cover(*[pools_for(call["settings"])] * ("block in a pool" in audit.regimes))
-    verdict.cover(*("orderly exits" for seen in observation["steps"] if "final exit status" in seen))
-    verdict.cover(*["driver call counts"] * ("num_device_alloc" in observation["opening"]["statistics"]))
-    verdict.cover(*["exhaustion"] * (call.get("crowded", False) and "out of memory" in audit.regimes))
-    verdict.cover(*{step["kind"] for step in call["steps"] if "kind" in step})
-    verdict.cover(*("refusals" for seen in observation["steps"] if seen.get("refusals")))
-    verdict.cover(*("pinned statistics" for seen in observation["steps"] if "pinned bytes" in seen))
+    exercised = {
+        pools_for(call["settings"]): "block in a pool" in findings.goals_reached,
+        "orderly exits": program.exit_status is not None,
+        "driver call counts": "num_device_alloc" in program.start.snapshot.statistics,
+        "exhaustion": call.get("crowded") and "out of memory" in findings.goals_reached,
+        "refusals": any(seen.ending.injected_errors for seen in program.steps),
+        "pinned statistics": any(seen.pinned_statistics for seen in program.steps),
+    }
+    verdict.cover(*(feature for feature in exercised if exercised[feature]))
+    verdict.cover(*(step.kind for step in steps if isinstance(step, NewPool)))
 
 
 def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> None:
-    _judge_steps(call, observation, verdict)
-    if observation.get("leaks") and not verdict.mismatches:
+    _check_program(call, observation["program"], verdict, all_checkers())
+    if not verdict.mismatches:
         judge_leaks(observation, verdict, "leak")
 
 
 def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
     with verdict.aside():
-        _judge_steps(call, observation, verdict)
+        _check_program(call, observation["program"], verdict, all_checkers())
     judge_leaks(observation, verdict, "leak")
 
 
+def judge_checkpoints(call: Call, observation: Observation, verdict: Verdict) -> None:
+    _check_program(call, observation["program"], verdict, checkers_without_the_trace())
+
+
 def judge_cycle(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation, verdict)
-    settings, cycle, numbers = settings_of(call), call["cycle"], np.arange(1, call["rounds"] + 1)
-    kept = numbers * sum(each["size"] for each in cycle if each["span"] == "kept")
+    seen: CycleObservation = observation["cycle"]
+    prove_settings(call, seen.segment_kinds, verdict)
+    settings, cycle, numbers = settings_of(call), cycle_of(call), np.arange(1, call["rounds"] + 1)
+    kept = numbers * sum(block.size for block in cycle.kept)
     bound = np.array([rounds.cycle_bound(settings, cycle, number) for number in numbers])
-    stranded = [rounds.stranded(settings, cycle, *each) for each in enumerate(observation["free"], 1)]
+    stranded = [rounds.stranded(settings, cycle, *each) for each in enumerate(seen.free_blocks, 1)]
     facts = {
         "stranded": Interval.between(kept, kept, bound + stranded),
         "no_reuse": Interval.between(kept, kept, numbers * rounds.cycle_footprint(settings, cycle)),
     }
-    allowed = Interval.between(kept, kept, bound)
-    verdict.within("reserved", observation["reserved"], allowed, facts, unit="rounds", in_bytes=True)
+    verdict.within(
+        "reserved", seen.reserved, Interval.between(kept, kept, bound), facts, unit="rounds", in_bytes=True
+    )
 
 
 def judge_release(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation, verdict)
-    fds = rounds.typical_rise(observation["process"], "fds", "holding")
-    chunks = sum(map(rounds.most_chunks, call["sizes"]))
-    message = f"the process holds {fds} more while its blocks are live"
-    verdict.expect("fds", fds <= 0, message + (", at most one for each chunk" if fds <= chunks else ""))
-    message = "empty_cache gives the card nothing back while a block beside the freed one is live"
+    seen: ReleaseObservation = observation["release"]
+    prove_settings(call, seen.segment_kinds, verdict)
+    # What happens once, or now and then, does not count.
+    fds = median_low(max(holding) - before for before, *holding in seen.fd_counts[rounds.WARM_UP :])
+    if fds > 0:
+        report_problem(FdsHeld(count=fds, at_most_one_per_chunk=fds <= _most_live_chunks(call)), verdict)
+    else:
+        verdict.count(1, "checks")
+    if not seen.returned:
+        with verdict.aside():
+            report_problem(CacheNotReturned(), verdict)
+    judge_leaks(observation, verdict, "leak")
+
+
+def _most_live_chunks(call: Call) -> int:
+    model, most = Model(), 0
+    for step in steps_of(call):
+        step.take(model)
+        most = max(most, sum(rounds.most_chunks(block.size) for block in model.blocks.values()))
+    return most
+
+
+def _prove_backend(call: Call, backend: str, segment_kinds: list[bool], verdict: Verdict) -> None:
+    if (got := backend.replace("hip", "cuda")) != (expected := call.get("backend", "native")):
+        with verdict.aside():
+            report_problem(WrongBackend(got=got, expected=expected), verdict)
+    if "backend" in call:
+        verdict.cover("async backend")
+    else:
+        prove_settings(call, segment_kinds, verdict)
+
+
+def _check_copies(call: Call, seen: TransfersObservation, verdict: Verdict) -> None:
+    _prove_backend(call, seen.backend, seen.segment_kinds, verdict)
+    model, last_read = Buffers(), 0
+    for last_read, buffer, right in right_readings(
+        step.take(model) for step in TransferStep.parse(call["steps"])
+    ):
+        got = seen.readings[last_read]
+        at = int(np.argmax(got != right))
+        if got[at] != right[at]:
+            problem = WrongByte(
+                step=last_read, buffer=buffer, index=at, got=int(got[at]), expected=int(right[at])
+            )
+            return report_problem(problem, verdict)
+        verdict.count(1, "checks")
+    verdict.count(last_read, "steps")  # nothing looks at those after the last read
+    if seen.left_allocated or seen.left_reserved:
+        with verdict.aside():
+            report_problem(MemoryLeft(allocated=seen.left_allocated, reserved=seen.left_reserved), verdict)
+    return None
+
+
+def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> None:
+    _check_copies(call, observation["transfers"], verdict)
+    if not verdict.mismatches:
+        judge_leaks(observation, verdict, "leak")
+
+
+def judge_transfer_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
     with verdict.aside():
-        returned = observation["returned"]
-        verdict.expect("returned", returned, message, at=("returned",), got=returned)
+        _check_copies(call, observation["transfers"], verdict)
     judge_leaks(observation, verdict, "leak")
 
 
 def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation, verdict)
+    prove_settings(call, observation["expandable"], verdict)
     entries = [entry for entry in call.get("before", ()) if entry["keep"]] + call["blocks"]
     verdict.count(len(entries), "steps")
+    flags = [READ_WRITE, READ_WRITE] if call["settings"]["expandable_segments"] else []
     for place, (entry, seen) in enumerate(zip(entries, observation["blocks"], strict=True)):
-        flags = [READ_WRITE] * 2 * call["settings"]["expandable_segments"]
         for key, right in ("access", flags), ("stretches", right_stretches(entry["size"], place + 1)):
             verdict.equal(key, seen[key], right, at=("blocks", place, key), context=f"block {place}")
         for at_home in seen["at home"]:
-            verdict.expect("placement", at_home, f"block {place} or its source lies on another card")
-
-
-def _prove_backend(call: Call, observation: Observation, verdict: Verdict) -> None:
-    with verdict.aside():
-        verdict.equal("backend", observation["backend"].replace("hip", "cuda"), call.get("backend", "native"))
-    if "backend" in call:
-        verdict.cover("async backend")
-    else:
-        prove_settings(call, observation, verdict)
+            verdict.expect("placement", at_home, f"block {place} or its source lies on another GPU")
 
 
 def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
-    _prove_backend(call, observation, verdict)
+    _prove_backend(call, observation["backend"], observation["expandable"], verdict)
     live, allocated = observation["live"], observation["allocated"]
     verdict.expect("statistics", allocated >= live, f"{live} bytes are live, and {allocated} are counted")
     if "history" in call:
@@ -102,7 +222,7 @@ def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
         right = {"entries": call["history"], "last": last}
         verdict.equal("history", observation["history"], right, context="a history that has overflowed")
     if "backend" in call:
-        context = "requests beyond the cap, within it, beyond it and without it"
+        context = "requests beyond the memory limit, within it, beyond it and without it"
         verdict.equal("cap", observation["granted"], [False, True, False, True], context=context)
     twice = first_overlap(observation["events"])
     verdict.expect("overlap", not twice, " and ".join(map(show, twice or ())) + " were live at once")
@@ -113,36 +233,6 @@ def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
     verdict.equal("untiled", observation["untiled"], 0, context="segments that their blocks do not fill")
     verdict.equal("left", observation["left"], [0, 0], context="bytes allocated and reserved at the end")
     verdict.count(len(observation["events"]), "concurrent steps")
-
-
-def _judge_copies(call: Call, observation: Observation, verdict: Verdict) -> None:
-    _prove_backend(call, observation, verdict)
-    for number, right in (readings := right_readings(call["steps"])).items():
-        got = observation[name := f"read{number}"]
-        at = int(np.argmax(got != right))
-        context = f"step {number}, byte {at} of buffer {call['steps'][number - 1]['buffer']}"
-        if not verdict.equal("contents", int(got[at]), int(right[at]), at=(name, at), context=context):
-            return
-    verdict.count(max(readings, default=0), "steps")  # nothing looks at those after the last read
-    with verdict.aside():
-        verdict.equal("left", observation["left"], [0, 0], context="bytes allocated and reserved at the end")
-
-
-def judge_transfers(call: Call, observation: Observation, verdict: Verdict) -> None:
-    _judge_copies(call, observation, verdict)
-    if not verdict.mismatches:
-        judge_leaks(observation, verdict, "leak")
-
-
-def judge_transfer_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
-    with verdict.aside():
-        _judge_copies(call, observation, verdict)
-    judge_leaks(observation, verdict, "leak")
-
-
-def judge_checkpoints(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation, verdict)
-    report_audit(checkpoints.audit(settings_of(call), observation), observation, verdict)
 
 
 def judge_streams(call: Call, observation: Observation, verdict: Verdict) -> None:
@@ -157,10 +247,14 @@ def judge_first_use(call: Call, observation: Observation, verdict: Verdict) -> N
 
 
 def judge_stream_after_capture(call: Call, observation: Observation, verdict: Verdict) -> None:
-    error = observation["stream error"]
-    message = f"a stream is unusable after its capture was invalidated and ended: {error}"
-    verdict.expect("stream", not error, message, at=("stream error",), got=error)
+    if error := observation["stream error"]:
+        report_problem(StreamUnusable(error=error), verdict)
+    else:
+        verdict.count(1, "checks")
 
 
 def judge_snapshot(call: Call, observation: Observation, verdict: Verdict) -> None:
-    verdict.equal("references lost", observation["lost"], 0, at=("lost",))
+    if lost := observation["lost"]:
+        report_problem(ReferencesLost(count=lost), verdict)
+    else:
+        verdict.count(1, "checks")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from packaging.version import Version
 
@@ -11,11 +12,15 @@ from gpucts.host import Call
 from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerFailure, WorkerSpec
 from gpucts_cases.allocator import calls, facts, judge, script, shrink
-from gpucts_cases.allocator.generate.steps import OPTIONS
-from gpucts_cases.allocator.worker.trap import REFUSABLE
-from gpucts_cases.kits.leaks import leak_worker
+from gpucts_cases.allocator.generate.blocks import OPTIONS
+from gpucts_cases.allocator.steps.pools import POOL_KINDS, DropPool
+from gpucts_cases.allocator.steps.process import DRIVER_FUNCTIONS, Refuse
+from gpucts_cases.allocator.steps.transfers import Grow, New, TransferStep
+from gpucts_cases.allocator.upgrade import UPGRADE
+from gpucts_cases.kits.leaks import LEAK_PROBLEMS, leak_worker
 from gpucts_cases.kits.segments import (
     MODES,
+    SegmentModeIgnored,
     environment_for,
     is_before,
     look_around,
@@ -23,14 +28,16 @@ from gpucts_cases.kits.segments import (
     worker_on_one_connection,
 )
 from gpucts_cases.kits.worker.options import LATER_OPTIONS
-from gpucts_reference.allocator import Model
-from gpucts_reference.allocator.audit import EXPANDABLE_REGIMES, POOL_REGIMES, PROGRAM_REGIMES, REGIMES
+from gpucts_reference.allocator.checkers.goals import BASIC_GOALS, EXPANDABLE_GOALS, POOL_GOALS, PROGRAM_GOALS
+from gpucts_reference.allocator.model import Model
+from gpucts_reference.allocator.problems import accounts, blocks, memory, process
+from gpucts_reference.problems import problems_in
 
 _PROGRAMS_SINCE = (2, 9)
 FEATURES = (
     *("classic", "expandable", "peer access", "pools", "expandable pools"),
     *("invalid captures", "driver call counts", *LATER_OPTIONS),
-    *("programs", "concurrency", *calls.POOL_KINDS, "pinned statistics", "refusals", "async backend"),
+    *("programs", "concurrency", *POOL_KINDS, "pinned statistics", "refusals", "async backend"),
     *("exhaustion", "second card", "orderly exits", *ALLOCATOR_VARIABLES),
 )
 _QUANTITIES = (
@@ -44,7 +51,7 @@ _QUANTITIES = (
 
 def _requests(call: Call) -> list[int]:
     model = Model()
-    return [block.size for step in call["steps"] for block in model.apply(step).allocated]
+    return [block.size for step in calls.steps_of(call) for block in step.take(model).allocated]
 
 
 def _plain_worker() -> WorkerSpec:
@@ -58,52 +65,62 @@ def _sequence_worker(call: Call) -> WorkerSpec:
 
 SEQUENCE = Property(
     "sequence",
-    "gpucts_cases.allocator.worker.rounds:play_and_follow_up",
+    "gpucts_cases.allocator.worker.programs:run_and_follow_up",
     judge.judge_sequence,
-    calls.describe_sequence,
+    calls.describe_program,
     shrink.simpler_sequences,
     facts.sequence_facts,
     _sequence_worker,
     stateful=True,
     shape=calls.SEQUENCE,
-    script=script.write_sequence,
+    script=script.write_program,
+    shrink_draws=False,
 )
 FAULTING_SEQUENCE = replace(SEQUENCE, name="faulting_sequence", marks=["faults_gpu"])
 REPEATS = replace(
     SEQUENCE,
     name="repeats",
-    run="gpucts_cases.allocator.worker.rounds:repeat_sequence",
+    run="gpucts_cases.allocator.worker.programs:run_repeatedly",
     judge=judge.judge_repeats,
-    describe=calls.describe_repeats,
+    describe=partial(calls.describe_program, what="steps, round after round,"),
     simpler=shrink.simpler_repeats,
     worker=lambda call: leak_worker(
         worker_on_one_connection(call, _requests(call), exclusive=bool(call.get("crowded")))
     ),
     shape=calls.REPEATS,
-    script=None,
 )
-
-CYCLE = Property(
-    "cycle",
-    "gpucts_cases.allocator.worker.rounds:repeat_cycle",
-    judge.judge_cycle,
-    calls.describe_cycle,
-    shrink.simpler_cycles,
-    facts.cycle_facts,
-    lambda call: worker_for(call, [entry["size"] for entry in call["cycle"]] * call["rounds"]),
-    stateful=True,
+CHECKPOINTS = replace(
+    SEQUENCE,
+    name="checkpoints",
+    run="gpucts_cases.allocator.worker.programs:run_once",
+    judge=judge.judge_checkpoints,
+    describe=partial(calls.describe_program, what="steps on checkpoints of a pool"),
+    simpler=shrink.simpler_checkpoints,
+    facts=facts.checkpoint_facts,
+    shape=calls.CHECKPOINTS,
+)
+CYCLE = replace(
+    SEQUENCE,
+    name="cycle",
+    run="gpucts_cases.allocator.worker.rounds:repeat_cycle",
+    judge=judge.judge_cycle,
+    describe=partial(calls.describe_program, what="steps, {rounds} rounds that keep what they do not free,"),
+    simpler=shrink.simpler_cycles,
+    facts=facts.cycle_facts,
+    worker=lambda call: worker_for(call, _requests(call) * call["rounds"]),
     shape=calls.CYCLE,
     script=script.write_cycle,
 )
-
-RELEASE = Property(
-    "release",
-    "gpucts_cases.allocator.worker.rounds:fill_and_release",
-    judge.judge_release,
-    calls.describe_release,
-    shrink.simpler_releases,
-    facts.option_facts,
-    lambda call: leak_worker(worker_on_one_connection(call, [*call["sizes"], 2**28])),
+RELEASE = replace(
+    SEQUENCE,
+    name="release",
+    run="gpucts_cases.allocator.worker.rounds:fill_and_release",
+    judge=judge.judge_release,
+    describe=partial(calls.describe_program, what="steps, at least {rounds} rounds,"),
+    simpler=shrink.simpler_releases,
+    facts=facts.option_facts,
+    worker=lambda call: leak_worker(worker_on_one_connection(call, [*_requests(call), 2**28])),
+    stateful=False,
     shape=calls.RELEASE,
 )
 
@@ -128,10 +145,16 @@ PEER = Property(
 
 
 def _backend_worker(call: Call, requests: list[int]) -> WorkerSpec:
-    """With as many connections to the card as programs have."""
+    """With as many connections to the GPU as programs have."""
     variables = environment_for(calls.environment_of(call))
-    spec = replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
-    return replace(spec, uses_peer=any(step.get("home") == "peer" for step in call.get("steps", ())))
+    return replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
+
+
+def _transfers_worker(call: Call) -> WorkerSpec:
+    steps = TransferStep.parse(call["steps"])
+    new = [step for step in steps if isinstance(step, New)]
+    requests = [step.size for step in new] + [step.by for step in steps if isinstance(step, Grow)]
+    return replace(_backend_worker(call, requests), uses_peer=any(step.home == "peer" for step in new))
 
 
 TRANSFERS = Property(
@@ -141,32 +164,19 @@ TRANSFERS = Property(
     calls.describe_transfers,
     shrink.simpler_transfers,
     facts.transfer_facts,
-    lambda call: _backend_worker(call, [step.get("size", step.get("by", 0)) for step in call["steps"]]),
+    _transfers_worker,
     stateful=True,
     shape=calls.TRANSFERS,
-    script=script.write_transfers,
+    script=script.write_program,
+    shrink_draws=False,
 )
 TRANSFER_REPEATS = replace(
     TRANSFERS,
     name="transfer_repeats",
     run="gpucts_cases.allocator.worker.transfers:repeat_transfers",
     judge=judge.judge_transfer_repeats,
-    describe=lambda call: calls.describe_transfers(call).replace("streams", "streams, round after round,", 1),
-    worker=lambda call: leak_worker(TRANSFERS.worker(call)),
-    script=None,
-)
-
-CHECKPOINTS = Property(
-    "checkpoints",
-    "gpucts_cases.allocator.worker.checkpoints:branch",
-    judge.judge_checkpoints,
-    calls.describe_checkpoints,
-    shrink.simpler_checkpoints,
-    facts.checkpoint_facts,
-    lambda call: worker_for(call, [step["size"] for step in call["steps"] if "size" in step]),
-    stateful=True,
-    shape=calls.CHECKPOINTS,
-    script=script.write_checkpoints,
+    describe=partial(calls.describe_transfers, what="streams, round after round,"),
+    worker=lambda call: leak_worker(_transfers_worker(call)),
 )
 
 SNAPSHOT = Property(
@@ -183,7 +193,7 @@ FIRST_USE = Property(
     "first_use",
     "gpucts_cases.allocator.worker.first_use:ask_and_fork",
     judge.judge_first_use,
-    lambda call: f"allocator, {', '.join(call['functions'])} and a fork before the card's first use",
+    lambda call: f"allocator, {', '.join(call['functions'])} and a fork before the GPU's first use",
     shrink.simpler_first_uses,
     worker=lambda call: worker_on_one_connection(call, [8]),
     shape=calls.FIRST_USE,
@@ -205,6 +215,7 @@ CHURN = Property(
     _churn_worker,
     stateful=True,
     shape=calls.CHURN,
+    shrink_draws=False,
 )
 
 STREAMS = Property(
@@ -237,9 +248,13 @@ def _lacking_in_the_driver(probe: Prober, has_expandable: bool) -> Iterator[tupl
         yield "invalid captures", f"a stream is unusable after one ({error})"
     seen = probe("gpucts_cases.allocator.worker.survey:ask_the_driver", {}, _plain_worker())
     if not seen["stream-ordered pools"]:
-        yield "async backend", "the card has no stream-ordered memory pools"
-    # Only one case refuses cudaHostAlloc, and skips by itself.
-    needed = {"cudaMalloc", "cudaFree", *(name for name in REFUSABLE if has_expandable and "cuMem" in name)}
+        yield "async backend", "the GPU has no stream-ordered memory pools"
+    # Only one case makes cudaHostAlloc fail, and skips by itself.
+    needed = {
+        "cudaMalloc",
+        "cudaFree",
+        *(name for name in DRIVER_FUNCTIONS if has_expandable and "cuMem" in name),
+    }
     if names := sorted(needed.intersection(seen["out of reach"])):
         yield "refusals", f"this build of torch does not call {names[0]} through a pointer of its own"
 
@@ -252,22 +267,31 @@ def survey(device: Device, probe: Prober) -> Support:
     if Version(device.environment["torch"]).release < _PROGRAMS_SINCE:
         lacking["programs"] = "the model of pools and captures across threads is that of torch 2.9 and later"
     if not device.stand_in:
-        lacking["exhaustion"] = "only a stand-in is filled to the brim, because a card may have other tenants"
+        lacking["exhaustion"] = "only a stand-in is filled to the brim, because other processes may use a GPU"
     if is_before(device, "2.10"):
         lacking["PYTORCH_ALLOC_CONF"] = "it takes the place of the vendors' variables from torch 2.10 on"
     if device.backend != "rocm":
         lacking["PYTORCH_HIP_ALLOC_CONF"] = "only a build for ROCm has to read it"
     elif is_before(device, "2.9"):
         lacking["async backend"] = "on ROCm it is checked from torch 2.9 on"
-    regimes = EXPANDABLE_REGIMES * ("expandable" not in lacking) + POOL_REGIMES * (
-        "pools" not in lacking | missing
-    )
-    regimes += PROGRAM_REGIMES * ("programs" not in lacking)
-    return Support(cannot=lacking, missing=missing, regimes=REGIMES + regimes)
+    return Support(cannot=lacking, missing=missing, regimes=[*_coverage_goals({*lacking, *missing})])
+
+
+def _coverage_goals(lacking: set[str]) -> Iterator[str]:
+    yield from BASIC_GOALS
+    for kind in calls.SEQUENCE_STEPS:
+        if kind.feature not in lacking and kind not in (DropPool, Refuse):
+            yield kind.op
+    if "expandable" not in lacking:
+        yield from EXPANDABLE_GOALS
+    if "pools" not in lacking:
+        yield from (*POOL_GOALS, DropPool.op)
+    if "programs" not in lacking:
+        yield from PROGRAM_GOALS
 
 
 def lane(case: str, profile: str) -> str:
-    """Most witnesses cost a context. One process takes them, or at the end all would queue for the driver."""
+    """One process takes the known defects, since most cost a context, and the driver makes one at a time."""
     if case.startswith(("release", "full_card")):
         return WHOLE_CARD
     kind, *choices = case.split(".")
@@ -279,5 +303,13 @@ def lane(case: str, profile: str) -> str:
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]
 _PROPERTIES += [REPEATS, TRANSFER_REPEATS, SNAPSHOT, FIRST_USE, CHURN, STREAMS, STREAM_AFTER_CAPTURE]
 SUBSYSTEM = Subsystem(
-    "allocator", _PROPERTIES, survey, facts.FACTS, features=FEATURES, quantities=_QUANTITIES, lane=lane
+    "allocator",
+    _PROPERTIES,
+    survey,
+    facts.FACTS,
+    features=FEATURES,
+    quantities=_QUANTITIES,
+    lane=lane,
+    problems=[*problems_in(accounts, blocks, memory, process), *LEAK_PROBLEMS, SegmentModeIgnored],
+    upgrade=UPGRADE,
 )

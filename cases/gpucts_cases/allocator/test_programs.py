@@ -9,11 +9,17 @@ from gpucts.check import Check, Examples
 from gpucts.host import Call
 from gpucts_cases.allocator.calls import IDLE_FUNCTIONS
 from gpucts_cases.allocator.generate.checkpoints import Branches
-from gpucts_cases.allocator.generate.programs import REGISTERING, THEMES, Programs
-from gpucts_cases.allocator.generate.refusals import FUNCTIONS, any_refusal, every_refusal
-from gpucts_cases.allocator.generate.special import Crowded, Long, Thorough, plain_program
+from gpucts_cases.allocator.generate.injected_errors import (
+    FUNCTIONS,
+    any_injected_error,
+    every_injected_error,
+)
+from gpucts_cases.allocator.generate.programs import HOST_REGISTER, THEMES, Programs
+from gpucts_cases.allocator.generate.rounds import release_steps
+from gpucts_cases.allocator.generate.saved import program
+from gpucts_cases.allocator.generate.special import LeakRound, Long, OnAFullGpu, plain_program
 from gpucts_cases.allocator.generate.transfers import (
-    BetweenCards,
+    BetweenGpus,
     Reuse,
     Transfers,
     deep_backlog,
@@ -32,7 +38,7 @@ from gpucts_cases.allocator.subsystem import (
     TRANSFERS,
 )
 from gpucts_cases.kits.segments import MODES
-from gpucts_cases.kits.sequences import SEEDS
+from gpucts_cases.kits.steps.planner import SEEDS
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
 from gpucts_reference.allocator import MIB
 
@@ -45,7 +51,7 @@ def test_programs(check: Check, mode: str, theme: str) -> None:
     """Pools, captures, shortage, threads, settings, pinned memory, fork and exit, in any mixture."""
     check.needs("programs")
     lacking = check.support.cannot
-    options = [{}, *[REGISTERING] * ((mode, theme) == ("classic", "pinned"))]
+    options = [{}, HOST_REGISTER] if (mode, theme) == ("classic", "pinned") else [{}]
     fixed = [plain_program(MODES[mode] | more, theme, lacking) for more in options]
     check(
         SEQUENCE,
@@ -64,22 +70,22 @@ def test_long_programs(check: Check, mode: str) -> None:
 
 @each_mode
 def test_full_card(check: Check, mode: str) -> None:
-    """When the card itself runs out, torch frees what it can, and all works again once there is room."""
+    """When the GPU itself runs out, torch frees what it can, and all works again once there is room."""
     check.needs("programs", "exhaustion")
-    calls = Crowded.calls(MODES[mode], 60, theme="shortage", lacking=check.support.cannot)
+    calls = OnAFullGpu.calls(MODES[mode], 60, theme="shortage", lacking=check.support.cannot)
     check(SEQUENCE, calls, Examples(4, 30))
 
 
 @each_mode
 def test_another_card(check: Check, mode: str) -> None:
-    """What names a card, or acts on a block, does so whichever card is current."""
+    """What names a GPU, or acts on a block, does so whichever GPU is current."""
     check.needs("programs", "second card")
     calls = Programs.calls(MODES[mode], 90, theme="everything", lacking=check.support.cannot, tame=True)
     check(SEQUENCE, calls.map({"other_card": True}.__or__), Examples(3, 20))
 
 
 def test_first_use(check: Check) -> None:
-    """Statistics and empty_cache do not start the card, so a child that is forked after them can use it."""
+    """Statistics and empty_cache do not initialise the GPU, so a child forked after them can use it."""
     pinned = "pinned statistics" in check.support.can
     functions = [name for name in IDLE_FUNCTIONS if pinned or not name.startswith("host_")]
     check(FIRST_USE, fixed=[{"settings": MODES["classic"], "functions": functions, "word": 7}])
@@ -87,10 +93,10 @@ def test_first_use(check: Check) -> None:
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_refused(check: Check, function: str) -> None:
-    """After the driver's refusal, live blocks are whole, nothing has leaked, and the next request works."""
+    """After a failed driver call, live blocks are whole, nothing has leaked, and the next request works."""
     check.needs("programs", "refusals")
-    fixed = every_refusal(FUNCTIONS[function], thorough=check.profile == "nightly")
-    check(SEQUENCE, SEEDS.map(partial(any_refusal, FUNCTIONS[function])), Examples(1, 30), fixed=fixed)
+    fixed = every_injected_error(FUNCTIONS[function], thorough=check.profile == "nightly")
+    check(SEQUENCE, SEEDS.map(partial(any_injected_error, FUNCTIONS[function])), Examples(1, 30), fixed=fixed)
 
 
 @each_mode
@@ -140,32 +146,32 @@ def test_large_model(check: Check, mode: str) -> None:
 
 @each_mode
 def test_release_by_another_thread(check: Check, mode: str) -> None:
-    """Dozens of segments return to the card in each round, although the thread that made them has ended."""
+    """Dozens of segments return to the GPU in each round, although the thread that made them has ended."""
     check.needs("concurrency")
-    call = {"settings": MODES[mode], "sizes": [MIB] * 40 + [3 * MIB], "thread": 1}
-    check(RELEASE, fixed=[call | {"rounds": LEAST_ROUNDS}])
+    steps = release_steps([MIB] * 40 + [3 * MIB], by_other_threads=True)
+    check(RELEASE, fixed=[program(MODES[mode], steps, rounds=LEAST_ROUNDS)])
 
 
 @each_mode
 def test_release_by_other_routes(check: Check, mode: str) -> None:
     """So does all that a program has taken: pinned, pooled, captured, regrown or under a shortage."""
     check.needs("programs")
-    plan = partial(Thorough.calls, MODES[mode], 74)
+    plan = partial(LeakRound.calls, MODES[mode], 74)
     check(REPEATS, plan(lacking=check.support.cannot), Examples(1, 12, 3))
-    manners = {"crowded": "exhaustion", "other_card": "second card"}
-    if more := {manner: True for manner, feature in manners.items() if feature in check.support.can}:
+    options = {"crowded": "exhaustion", "other_card": "second card"}
+    if more := {option: True for option, feature in options.items() if feature in check.support.can}:
         check(REPEATS, plan(lacking={*check.support.cannot, "refusals"}).map(more.__or__), Examples(1, 6))
 
 
 @each_mode
 def test_release_between_cards(check: Check, mode: str) -> None:
-    """And memory that a second card has been let into."""
+    """And memory that a second GPU has been let into."""
     check.needs("concurrency", "peer access")
-    check(TRANSFER_REPEATS, BetweenCards.calls(MODES[mode], 80, lacking=check.support.cannot), Examples(1, 6))
+    check(TRANSFER_REPEATS, BetweenGpus.calls(MODES[mode], 80, lacking=check.support.cannot), Examples(1, 6))
 
 
 def test_async_backend(check: Check) -> None:
-    """With backend:cudaMallocAsync too, blocks are apart, whole and capped, and all memory is given back."""
+    """With backend:cudaMallocAsync too, blocks are apart and whole, limits hold, and all is given back."""
     check.needs("concurrency", "async backend")
     sizes = {"threads": 3, "requests": 300, "live": 12, "largest": 5 * MIB}
     check(CHURN, _churns("classic", backend="cudaMallocAsync", **sizes), Examples(1, 10))

@@ -23,7 +23,7 @@ def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> No
 
 
 def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation, verdict)
+    prove_settings(call, observation["expandable"], verdict)
     fds = rounds.typical_rise(observation["importer"], "fds", "holding")
     chunks = sum(rounds.most_chunks(8 * words) for words in call["words"])
     message = f"the importer holds {fds} more while it has the tensors"
@@ -38,7 +38,7 @@ def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None
 
 
 def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation, verdict)
+    prove_settings(call, observation["expandable"], verdict)
     judge_leaks(observation, verdict, "leak")
 
 

@@ -5,8 +5,7 @@ import re
 from gpucts.listing import Listing, NoListing
 from gpucts_cases.ipc.calls import HABITS
 from gpucts_cases.kits.segments import begin_script, settings_of
-from gpucts_reference.allocator import Step
-from gpucts_reference.ipc import Model
+from gpucts_reference.ipc import Model, Step
 
 _OPENING = """\
 from multiprocessing.reduction import ForkingPickler

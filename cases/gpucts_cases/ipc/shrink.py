@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
 from gpucts_cases.ipc.calls import HABITS
-from gpucts_cases.kits.segments import rounder_sizes
-from gpucts_cases.kits.sequences import distinct, shorter, simpler_steps, with_plain_value
+from gpucts_cases.kits.sequences import distinct, simpler_steps
+from gpucts_cases.kits.shrinking import shorter, with_plain_value
+from gpucts_reference.allocator import rounder_sizes
 from gpucts_reference.ipc import Step, possible_steps
 
 _PLAIN = {

@@ -1,8 +1,8 @@
 """What the subsystems on top of torch's caching allocator share: its settings, its sizes and its survey."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Annotated
 
@@ -12,15 +12,17 @@ from packaging.version import Version
 
 from gpucts.devices import Device
 from gpucts.engine.machine import ALLOCATOR_VARIABLES
-from gpucts.host import Call, Observation
+from gpucts.host import Call
 from gpucts.listing import Listing
 from gpucts.subsystem import Prober
 from gpucts.verdict import Verdict
 from gpucts.workers import Run, WorkerFailure, WorkerSpec
 from gpucts_cases.driver import ONE_STREAM, THREE_STREAMS
 from gpucts_cases.kits.shapes import Positive, shape
+from gpucts_cases.kits.steps.report import report_problem
 from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
 from gpucts_reference.allocator import EDGES, MIB, QUANTUM, Settings
+from gpucts_reference.problems import Problem
 
 MAX_SPLIT_MB = 64
 MODES = {"expandable": {"expandable_segments": True}, "classic": {"expandable_segments": False}}
@@ -92,11 +94,11 @@ def environment_for(settings: str, variable: str | None = None) -> dict[str, str
     return unset | dict.fromkeys([variable] if variable else ALLOCATOR_VARIABLES, settings)
 
 
-def begin_script(listing: Listing, settings: str) -> None:
+def begin_script(listing: Listing, settings: str, variable: str | None = None) -> None:
     """The script gets the same environment as a worker, in the shell of this run."""
     for name in ALLOCATOR_VARIABLES:
-        if name == "PYTORCH_CUDA_ALLOC_CONF" or name in os.environ:
-            listing.environment[name] = settings
+        if name == (variable or "PYTORCH_CUDA_ALLOC_CONF") or name in os.environ:
+            listing.environment[name] = settings if variable in (None, name) else None
     listing.environment |= {name: None for name in UNSET_VARIABLES if name in os.environ}
 
 
@@ -118,15 +120,27 @@ def cover_settings(call: Call, verdict: Verdict) -> None:
     verdict.cover(mode_of(call["settings"]), *call["settings"].keys() & LATER_OPTIONS)
 
 
-def prove_settings(call: Call, observation: Observation, verdict: Verdict) -> None:
-    """torch may ignore the option with no more than a warning."""
+@dataclass(frozen=True, kw_only=True)
+class SegmentModeIgnored(Problem):
+    quantity = "expandable"
+    got: list[bool]
+    expected: bool
+
+    def sentence(self) -> str:
+        return f"expandable = {self.got}, expected {[self.expected]}"
+
+    def assertion(self) -> Iterator[str]:
+        yield 'block = torch.empty(1, device="cuda")'
+        yield 'kinds = {segment["is_expandable"] for segment in torch.cuda.memory._snapshot()["segments"]}'
+        yield f"assert kinds == {{{self.expected}}}, kinds"
+
+
+def prove_settings(call: Call, segment_kinds: list[bool], verdict: Verdict) -> None:
+    """torch may ignore expandable_segments with no more than a warning."""
     cover_settings(call, verdict)
-    with verdict.aside():
-        verdict.equal("expandable", observation["expandable"], [call["settings"]["expandable_segments"]])
-
-
-def rounder_sizes(size: int) -> list[int]:
-    return [other for other in (8, 2 * MIB, 20 * MIB, size // MIB * MIB) if 0 < other < size]
+    if segment_kinds != [expected := call["settings"]["expandable_segments"]]:
+        with verdict.aside():
+            report_problem(SegmentModeIgnored(got=segment_kinds, expected=expected), verdict)
 
 
 def _has_expandable(device: Device) -> bool:

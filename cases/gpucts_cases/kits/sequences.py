@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from gpucts.host import Call, Observation
 from gpucts.verdict import Mismatch, Path, Verdict
-from gpucts_reference.allocator import Step
-from gpucts_reference.allocator.ledger import Findings
+from gpucts_cases.kits.shrinking import simpler_lists
+from gpucts_reference.ipc import Step
+from gpucts_reference.ipc.audit import Findings
 
 _SHOWN_STEPS = 12
 SEEDS = st.integers(0, 2**64).filter(lambda seed: seed.bit_length() > 16)
@@ -86,28 +87,6 @@ def show_steps(title: str, call: Call) -> str:
     if len(lines) > _SHOWN_STEPS:
         lines[: -_SHOWN_STEPS + 1] = [f"{len(lines) - _SHOWN_STEPS + 1} steps, then:"]
     return "\n".join([title, *lines])
-
-
-def simpler_lists(items: list[Any], plainer: Callable[[Any], Iterable[Any]]) -> Iterator[list[Any]]:
-    """Without runs of items, the longest first; then with one item made plainer."""
-    length = len(items) // 2 or len(items)
-    while length:
-        # Pairs start anywhere: a map and its unmap, say, go together or not at all.
-        for start in range(0, len(items), 1 if length == 2 else length):
-            yield items[:start] + items[start + length :]
-        length //= 2
-    for place, item in enumerate(items):
-        for other in plainer(item):
-            yield [*items[:place], other, *items[place + 1 :]]
-
-
-def shorter(key: str, plainer: Callable[[Any], Iterable[Any]]) -> Callable[[Call, Mismatch], Iterator[Call]]:
-    """The `simpler` of a property whose calls hold, under `key`, a list that may not be empty."""
-    return lambda call, mismatch: (call | {key: less} for less in simpler_lists(call[key], plainer) if less)
-
-
-def with_plain_value(fields: Step, plain: Step) -> Iterator[Step]:
-    return (fields | {key: value} for key, value in plain.items() if fields.get(key, value) != value)
 
 
 def simpler_steps(

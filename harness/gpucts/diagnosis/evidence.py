@@ -103,7 +103,7 @@ def _empty_listing(checked: Property, failure: Failure, tester: Tester, with_che
         failure.observation,
         tester.host,
         ask=lambda call: tester.probe(checked.run, call),
-        run_again=lambda more: tester.probe(checked.run, failure.call | more, checked.worker(failure.call)),
+        run_again=lambda more: tester.run_unchecked(checked, failure.call | more),
         with_checks=with_checks,
     )
 

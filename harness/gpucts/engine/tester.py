@@ -224,6 +224,10 @@ class Tester:
             verdict.tally, Failure(call, kind, verdict.mismatches, output, observation, *defects)
         )
 
+    def run_unchecked(self, checked: Property, call: Call) -> Observation:
+        """Runs a call that has run before, in a new worker. It may raise WorkerFailure."""
+        return self._run(checked.run, call, self.host, replace(checked.worker(call), fresh=True), None)
+
     def probe(self, run: Run, call: Call, spec: WorkerSpec = _ANY_WORKER, /) -> Observation:
         seconds = max(LEAST_SECONDS, self.call_timeout)
         return self._run(run, call, self.device.host(), replace(spec, fresh=True), seconds)

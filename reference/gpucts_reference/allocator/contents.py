@@ -1,9 +1,13 @@
 """What a block must hold: word i of pattern p is p·2³² + i; bytes past the last word are p mod 255 + 1."""
 
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from gpucts_reference.allocator.observation import BlockSample
+from gpucts_reference.allocator.transfers import PERIOD, Change, Copied, Filled, Grown, ReadBack
 
 ROW = 1024
 
@@ -26,12 +30,30 @@ def end(size: int, pattern: int) -> list[int]:
     return [*last, *[pattern % 255 + 1] * (size % 8)][-8:]
 
 
-def right_reading(size: int, pattern: int, index: int) -> dict[str, Any]:
-    """The checksum by kernel, the last bytes by copy, and word `index` by copy and by item()."""
-    sampled = dict.fromkeys(("copy", "item"), word(pattern, index)) if size >= 8 else {}
-    return {"checksum": checksum(size, pattern), "end": end(size, pattern), **sampled}
+def right_sample(size: int, pattern: int, index: int) -> BlockSample:
+    sampled = word(pattern, index) if size >= 8 else None
+    return BlockSample(end(size, pattern), index, sampled, sampled)
 
 
 def right_stretches(size: int, pattern: int) -> list[list[int]]:
     """A whole copy comes as [word - index, length] for each stretch in which that difference is constant."""
     return [[word(pattern, 0), size // 8]] if size >= 8 else []
+
+
+def right_readings(changes: Iterable[Change]) -> Iterator[tuple[int, int, NDArray[np.uint8]]]:
+    """Copies that are properly ordered give what they give one after another.
+
+    For each step that reads a buffer back: its number, from 1, the buffer, and the bytes.
+    """
+    buffers = {}
+    for number, change in enumerate(changes, 1):
+        match change:
+            case Filled(name, size):
+                period = np.roll(np.arange(PERIOD, dtype=np.uint8), -number)
+                buffers[name] = np.tile(period, size // PERIOD + 1)[:size]
+            case Copied(source, start, target, at, count):
+                buffers[target][at:][:count] = buffers[source][start:][:count]
+            case Grown(name, by):
+                buffers[name] = np.pad(buffers[name], (0, by))
+            case ReadBack(name):
+                yield number, name, buffers[name].copy()

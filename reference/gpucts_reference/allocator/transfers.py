@@ -1,48 +1,144 @@
-"""Copies between buffers. Ordered as they are, they must give what they give one after another."""
+"""The model of copies between buffers: where each buffer is, and which waits a correct program needs."""
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gpucts_reference.allocator import Step
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
 
 PERIOD = 251
 """Byte i of the buffer that step n makes is (n + i) mod PERIOD."""
+_FOR_THE_HOST = {"wait_stream": "synchronize", "wait_event": "event_synchronize"}
+"""The waits that only a stream can do, and what the host does in their place."""
 
 
-def possible_steps(steps: list[Step]) -> list[Step]:
-    """Without those that name a buffer which is not there, leave it, or resize a pinned one."""
-    sizes: dict[int, int] = {}  # 0 once freed, since a name is used once
-    kept, pinned = [], set()
-    for step in steps:
-        op, name = step["op"], step.get("buffer", -1)
-        if op == "copy":
-            ends = (step["source"], step["start"]), (step["target"], step["at"])
-            inside = all(start + step["count"] <= sizes.get(name, 0) for name, start in ends)
-            kept += [step] * (inside and step["source"] != step["target"])
-        elif op == "new" and name not in sizes:
-            kept.append(step)
-            sizes[name] = step["size"]
-            pinned |= {name} if step["home"] == "pinned" else set()
-        elif op != "new" and sizes.get(name) and not (op == "grow" and name in pinned):
-            kept.append(step)
-            sizes[name] = 0 if op == "free" else sizes[name] + step.get("by", 0)
-        elif op in ("empty_cache", "pause"):
-            kept.append(step)
-    return kept
+class Stream(NamedTuple):
+    home: str
+    number: int
 
 
-def right_readings(steps: list[Step]) -> dict[int, NDArray[np.uint8]]:
-    """By the number of each step that reads, from 1."""
-    buffers, readings = {}, {}
-    for number, step in enumerate(steps, 1):
-        if step["op"] == "new":
-            period = np.roll(np.arange(PERIOD, dtype=np.uint8), -number)
-            buffers[step["buffer"]] = np.tile(period, step["size"] // PERIOD + 1)[: step["size"]]
-        elif step["op"] == "copy":
-            count, source = step["count"], buffers[step["source"]]
-            buffers[step["target"]][step["at"] :][:count] = source[step["start"] :][:count]
-        elif step["op"] == "grow":
-            buffers[step["buffer"]] = np.pad(buffers[step["buffer"]], (0, step["by"]))
-        elif step["op"] == "read":
-            readings[number] = buffers[step["buffer"]].copy()
-    return readings
+HOST = Stream("host", 0)
+
+
+@dataclass(frozen=True)
+class Access:
+    buffer: int
+    by: Stream
+    writes: bool
+    part: str = ""
+    """As a slice."""
+    recorded_on: Stream | None = None
+    """A stream that will wait for this one, and is recorded in its place."""
+
+
+class Wait(NamedTuple):
+    waiter: Stream
+    stream: Stream
+    way: str
+
+
+@dataclass(frozen=True)
+class Filled:
+    buffer: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Copied:
+    source: int
+    start: int
+    target: int
+    at: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Grown:
+    buffer: int
+    by: int
+
+
+@dataclass(frozen=True)
+class ReadBack:
+    buffer: int
+
+
+Change = Filled | Copied | Grown | ReadBack | None
+"""What a step does to the contents."""
+
+
+class Buffers:
+    def __init__(self) -> None:
+        self.number = 0
+        """Of the latest step, from 1."""
+        self.sizes: dict[int, int] = {}
+        """Of the live buffers."""
+        self.homes: dict[int, str] = {}
+        """Of all that there have been, since a name is used once."""
+        self.made_on: dict[int, Stream] = {}
+        self.graphs: dict[tuple[int, ...], int] = {}
+        """The step that captured each copy. A key is the source, the target and the copy's other numbers."""
+        self.captured: set[int] = set()
+        self.current_gpu = "card"
+        """The main thread's."""
+        self.records_a_stream = self.records_other_default_stream = self.unmaps_in_use_from_other_gpu = False
+        self._uses: defaultdict[int, list[tuple[Stream, int, bool]]] = defaultdict(list)
+        """By buffer: the stream, the step, and whether it wrote."""
+        self._awaited = Counter[tuple[Stream, Stream]]()
+        """By waiter and stream: the work of all steps before this one is done."""
+        self._last_use_of_freed: dict[Stream, int] = {}
+        """By stream: the last step in which it used a buffer of its own that is now freed."""
+
+    def stream_for(self, buffer: int, number: int) -> Stream:
+        return HOST if self.homes[buffer] == "pinned" else Stream(self.homes[buffer], number)
+
+    def waits_for(self, accesses: list[Access], way: str) -> list[list[Wait]]:
+        """For each of a step's accesses, the waits that must come before it."""
+        waits, done = [], set[tuple[Stream, Stream]]()
+        for access in accesses:
+            waits.append(own := list[Wait]())
+            for stream, number, wrote in self._uses[access.buffer]:
+                pairs = (access.by, stream), (HOST, stream)
+                pending = not any(pair in done or number < self._awaited[pair] for pair in pairs)
+                if pending and stream != access.by and (wrote or access.writes):
+                    own.append(
+                        Wait(access.by, stream, _FOR_THE_HOST.get(way, way) if access.by == HOST else way)
+                    )
+                    done.add(_settled_by(own[-1]))
+        return waits
+
+    def stream_to_record(self, access: Access) -> Stream | None:
+        """torch follows pinned memory by itself."""
+        if access.by == HOST or self.made_on.get(access.buffer, access.by) in (access.by, HOST):
+            return None
+        return access.recorded_on or access.by
+
+    def note(self, accesses: list[Access], way: str) -> None:
+        for wait in (wait for waits in self.waits_for(accesses, way) for wait in waits):
+            self._awaited[_settled_by(wait)] = self.number
+        for access in accesses:
+            if access.by != HOST:
+                self._uses[access.buffer].append((access.by, self.number, access.writes))
+            if self.stream_to_record(access):
+                self.records_a_stream = True
+                if (
+                    access.recorded_on
+                    and access.recorded_on.number == self.made_on[access.buffer].number == 0
+                ):
+                    self.records_other_default_stream = True
+
+    def note_host_wait(self, stream: Stream) -> None:
+        """For all of its work, that of the present step too."""
+        self._awaited[HOST, stream] = self.number + 1
+
+    def note_freed(self, buffer: int) -> None:
+        for stream, number, _ in self._uses[buffer]:
+            if stream == self.made_on[buffer]:
+                self._last_use_of_freed[stream] = max(number, self._last_use_of_freed.get(stream, 0))
+
+    def other_default_stream_is_busy(self) -> bool:
+        """Whether that of the GPU which is not current may still be using freed memory."""
+        other = Stream("peer" if self.current_gpu == "card" else "card", 0)
+        return self._last_use_of_freed.get(other, -1) >= self._awaited[HOST, other]
+
+
+def _settled_by(wait: Wait) -> tuple[Stream, Stream]:
+    return wait.waiter if wait.way in _FOR_THE_HOST else HOST, wait.stream

@@ -1,11 +1,12 @@
 """Replay the model of shared tensors over what each process saw after each step."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpucts_reference.allocator import LARGE_CHUNK
-from gpucts_reference.allocator.ledger import Findings, Problem, overlap, show
+from gpucts_reference.allocator.spans import overlap, show
 from gpucts_reference.ipc import SAMPLE_STRIDE, SIDES, Memory, Model, Step, View, right_arrival, right_reading
 
 REGIMES = (
@@ -25,6 +26,29 @@ GROUP_REGIMES = (
 READINGS = {"item": "the first word, by item(),", "copy": "the last word, by copy,", "sum": "the sum"}
 
 Seen = dict[str, Any]
+
+
+class Problem(NamedTuple):
+    """Where one value shows it, whatever the addresses, `at` leads to that `got` and `test` is true."""
+
+    kind: str
+    text: str
+    at: tuple[str | int, ...] = ()
+    test: str | None = None
+
+
+class Findings:
+    """What an audit of a sequence found."""
+
+    def __init__(self) -> None:
+        self.problems: list[tuple[int, Problem]] = []
+        """Each with the number of the step after which it showed. The opening is 0, the closing last."""
+        self.regimes: Counter[str] = Counter()
+        self.judged = 0
+        self.tainted = False
+        """A defect may have a hand in every step, also in those that show nothing wrong."""
+        self.facts: dict[int, dict[str, Any]] = {}
+        """By the number of a step, what the regions of known defects can ask of it."""
 
 
 def difference(key: str, got: Any, right: Any) -> str:

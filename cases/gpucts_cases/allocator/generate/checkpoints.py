@@ -2,31 +2,35 @@
 
 from typing import Any
 
+from gpucts_cases.allocator.steps import AllocatorStep
+from gpucts_cases.allocator.steps.blocks import Allocate, EmptyCache, Free
+from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
 from gpucts_cases.kits.segments import any_size
-from gpucts_cases.kits.sequences import Moves, StepPlanner
+from gpucts_cases.kits.steps.planner import Moves, StepPlanner
 from gpucts_reference.allocator import MIB
-from gpucts_reference.allocator.checkpoints import history
+from gpucts_reference.allocator.model import Model
 
 
-class Branches(StepPlanner):
+class Branches(StepPlanner[AllocatorStep]):
     def __init__(self, seed: int, settings: dict[str, Any]) -> None:
         super().__init__(seed, settings)
-        self.largest = self.pick([MIB, 12 * MIB, 45 * MIB])
+        self.model, self.largest = Model(), self.pick([MIB, 12 * MIB, 45 * MIB])
         self.allocate()
 
     def moves(self) -> Moves:
-        *_, (_, live) = history(self.steps)
-        saved = [step["checkpoint"] for step in self.steps if step["op"] == "checkpoint"]
-        return [
-            *[self.allocate] * 6 * (len(live) < 8),
-            *[lambda: self.take("free", block=self.pick(live))] * 3 * bool(live),
-            *[lambda: self.take("checkpoint", checkpoint=len(saved))] * 3,
-            *[lambda: self.take("restore", checkpoint=self.pick(saved))] * 2 * bool(saved),
-            lambda: self.take("empty_cache"),
-        ]
+        live, saved = self.model.blocks, self.model.checkpoints
+        moves: Moves = [self.allocate] * 6 if len(live) < 8 else []
+        if live:
+            moves += [lambda: self.take(Free(block=self.pick(live)))] * 3
+        moves += [lambda: self.take(Checkpoint(checkpoint=len(saved)))] * 3
+        if saved:
+            moves += [lambda: self.take(Restore(checkpoint=self.pick(saved)))] * 2
+        return [*moves, lambda: self.take(EmptyCache())]
 
     def allocate(self) -> None:
-        self.take("allocate", block=len(self.steps), size=any_size(self.random, self.largest))
+        size = any_size(self.random, self.largest)
+        self.take(Allocate(block=len(self.steps), size=size, pool=0, unwritten=True))
 
-    def take(self, op: str, **fields: int) -> None:
-        self.steps.append({"op": op, **fields})
+    def take(self, step: AllocatorStep) -> None:
+        self.steps.append(step)
+        step.take(self.model)

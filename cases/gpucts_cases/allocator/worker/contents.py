@@ -3,11 +3,10 @@
 Word i of a block with pattern p holds p·2³² + i, so a wrong word says where it came from.
 """
 
-from typing import Any
-
 import torch
 
 from gpucts_cases.kits.worker.kernels import Kernels
+from gpucts_reference.allocator.observation import BlockSample
 
 ROW = 1024  # words; so short a sum needs no workspace on the device
 
@@ -40,14 +39,13 @@ def checksum(sums: torch.Tensor) -> int:
     return int(torch.dot(sums, torch.arange(1, len(sums) + 1))) % 2**64
 
 
-def sample(block: torch.Tensor, turn: int) -> dict[str, Any]:
-    """One word, another at each turn, by copy and by item(); and the block's last bytes by copy."""
-    seen: dict[str, Any] = {"end": block[-8:].cpu().tolist()}
-    if count := len(block) // 8:
-        index = turn * 2654435761 % count
-        word = words(block)[index]
-        seen |= {"index": index, "copy": word.cpu().tolist(), "item": word.item()}
-    return seen
+def sample(block: torch.Tensor, index: int) -> BlockSample:
+    """The block's last bytes, and its word `index` if it has any."""
+    end = block[-8:].cpu().tolist()
+    if len(block) < 8:
+        return BlockSample(end, index, None, None)
+    word = words(block)[index]
+    return BlockSample(end, index, int(word.cpu()), int(word.item()))
 
 
 def stretches(block: torch.Tensor) -> list[list[int]]:

@@ -6,7 +6,7 @@ import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.contents import stretches, write
-from gpucts_cases.allocator.worker.snapshots import access
+from gpucts_cases.allocator.worker.mappings import access
 from gpucts_cases.driver import Driver
 from gpucts_cases.kits.worker.card import segment_kinds, select_card
 from gpucts_cases.kits.worker.kernels import kernels_of

@@ -1,189 +1,325 @@
-"""Worker side: play a sequence of steps on torch's allocator, and look at everything after each.
+"""Runs a program of allocator steps, and observes everything after each step."""
 
-A step that names something which is not there is skipped, as after a request that was refused.
-"""
-
-from functools import cache, partial
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from gpucts.host import Call, Host, Observation
-from gpucts_cases.allocator.worker.needs import sequence_needs
-from gpucts_cases.allocator.worker.pools import lender_of, listed_segments
-from gpucts_cases.allocator.worker.program import Program, is_capture_error
-from gpucts_cases.allocator.worker.readings import host_checksum, is_pinned, pinned_statistics
-from gpucts_cases.allocator.worker.snapshots import current_settings
-from gpucts_cases.allocator.worker.trap import Trap
-from gpucts_cases.kits.worker.card import select_card
-from gpucts_cases.kits.worker.remote import Remote
-
-_abandoned: list[object] = []
-"""After an error, freeing a sequence's pools and graphs in any order could add an abort of our making."""
-
-
-@cache
-def _out_of_memory_events() -> tuple[list[object], list[object]]:
-    """Of two observers, which cannot be detached, so a process keeps them."""
-    logs: tuple[list[object], list[object]] = [], []
-    for log in logs:
-        torch._C._cuda_attach_out_of_memory_observer(partial(_note, log))  # type: ignore[attr-defined]
-    return logs
-
-
-def _note(log: list[object], *event: object) -> None:
-    """An observer is there to look at the allocator, so no lock may keep it out."""
-    log.append((*event, torch.cuda.memory_allocated()))
+from gpucts.host import Call, Host
+from gpucts_cases.allocator.steps import AllocatorStep
+from gpucts_cases.allocator.steps.base import WAIT, on_stream
+from gpucts_cases.allocator.steps.graphs import BeginCapture, Capture, EndCapture, abort_capture_code
+from gpucts_cases.allocator.steps.pinned import Pin
+from gpucts_cases.allocator.steps.pools import LeavePool, NewPool
+from gpucts_cases.allocator.steps.process import Cap, Configure, Refuse
+from gpucts_cases.allocator.worker.captures import UserError, is_capture_error
+from gpucts_cases.allocator.worker.contents import row_count
+from gpucts_cases.allocator.worker.executor import TABLES, AllocatorExecutor
+from gpucts_cases.kits.steps.lines import for_the_checks, on_thread, within
+from gpucts_reference.allocator.model import STREAMS, Effects, Model
+from gpucts_reference.allocator.observation import (
+    Ending,
+    Holdings,
+    ProgramObservation,
+    Segment,
+    StepObservation,
+)
+from gpucts_reference.allocator.spans import covers
 
 
-def _times_observed() -> int:
-    """Since the last question, by the observer that has heard less."""
-    count = min(map(len, _out_of_memory_events()))
-    for log in _out_of_memory_events():
-        log.clear()
-    return count
+class SequenceExecutor(AllocatorExecutor):
+    """The GPU is waited for after each step, unless work is to stay queued or a capture is open."""
 
-
-class Observer:
-    def __init__(self, call: Call, host: Host, brief: bool = False) -> None:
-        select_card(call, host)
-        self.steps, self.settings, self.host = call["steps"], call["settings"], host
-        self.ops = {step["op"] for step in self.steps}
-        refused = {step["function"] for step in self.steps if "function" in step}
-        torch.cuda.synchronize()  # the trap needs a driver that has started
-        self.program = Program(call, host, Trap(refused, host) if refused else None, brief)
-        self.refusals = 0
-        _times_observed()
-
-    def play(self) -> Observation:
-        program = self.program
-        opening = program.seen | {"size": program.reader.sums.nbytes} | self._look()
-        seen: Observation = {"opening": opening, "steps": []}
-        for step in self.steps:
-            seen["steps"].append(after := self._take(step))
-            if "stopped" in after:
-                break
-        return seen
-
-    def finish(self) -> dict[str, Any]:
-        self.program.finish()
-        if self.ops & {"pin", "begin_capture"}:  # a capture leaves an empty pool in that cache
-            torch._C._host_emptyCache()
-        closing = self.program.seen | self._look()
-        if "configure" in self.ops:  # a new worker would cost a context
-            self.program.configure(self.settings)
-        closing["still pinned"] = sum(map(is_pinned, self.program.once_pinned))
-        torch.cuda.memory._record_memory_history(None)
-        return closing
-
-    def attempt(self, step: dict[str, Any]) -> None:
-        trap = self.program.trap
-        if trap:
-            self.refusals, trap.armed = trap.refusals, True
-        reserved = torch.cuda.memory_reserved() if self.program.limit and "size" in step else 0
-        try:
-            self.program.take(step)
-        except RuntimeError as error:
-            self._explain(step, error, reserved)
-        if trap:
-            trap.armed = False
-
-    def may_wait(self, step: dict[str, Any]) -> bool:
-        """Queued work must last into the next step, and a capture forbids waiting for the card."""
-        return not (step["op"].endswith("_busy") or self.program.capture or "stopped" in self.program.seen)
-
-    def _take(self, step: dict[str, Any]) -> dict[str, Any]:
-        self.attempt(step)
-        program, seen = self.program, self.program.seen
-        if self.may_wait(step):
-            seen["queued"] = seen.get("queued", []) + program.reader.read_queued()
-        if self.may_wait(step) and program.reads:
-            blocks = {name: block.data for name, block in program.blocks.items()}
-            seen["contents"] = program.reader.read_blocks(blocks, program.number, step.get("block"))
-            seen["pinned"] = {name: host_checksum(data) for name, data in program.pinned.items()}
-        return seen | self._look(totals=step["op"] == "empty_cache")
-
-    def _explain(self, step: dict[str, Any], error: RuntimeError, reserved_before: int) -> None:
-        """Notes an error that the sequence has asked for, and raises any other."""
-        program, out_of_memory = self.program, isinstance(error, torch.cuda.OutOfMemoryError)
-        capture, of_capture = program.capture, is_capture_error(error)
-        asserted = "INTERNAL ASSERT" in str(error)
-        needed = partial(program.snapshots.needed, reserved_before=reserved_before)
-        capped = program.limit and "size" in step and needed(step["size"]) >= program.limit
-        if program.trap and program.trap.refusals > self.refusals and not of_capture:
-            program.seen["outcome"] = "out of memory" if out_of_memory else "refused"
-            if asserted:
-                program.seen["refusal"] = str(error)
-        elif capped and (out_of_memory or asserted):
-            program.seen |= {"outcome": "out of memory"} | ({} if out_of_memory else {"refusal": str(error)})
-        elif capture and capture.disturbed and of_capture:
-            program.threads.run(capture.thread, partial(program.end_capture, failed=True))
-        else:
-            try:
-                if capture:  # which, left open, would pass for a dead context
-                    program.threads.run(capture.thread, partial(program.end_capture, failed=True))
-            finally:
-                raise error  # if it says out of memory, the harness finds out whether the card is full
-
-    def _look(self, totals: bool = True) -> dict[str, Any]:
-        program, host = self.program, self.host
-        seen = program.snapshots.read(totals)
-        seen["observed"], seen["holds"] = _times_observed(), {}
-        if totals and "programs" not in host.cannot:
-            seen["listed"] = listed_segments(host.index, program.pools.values())
-        if program.trap:
-            seen["holds"] = program.trap.holdings()
-            seen["refusals"] = program.trap.refusals - self.refusals
-        if program.has_lent:
-            lender = lender_of(host.backend, str(host.library), host.index)
-            seen["holds"]["the pluggable allocator's memory"] = sum(
-                size for size, _, _ in lender.lent.values()
-            )
-            if lender.complaints:
-                seen["side effect"] = lender.complaints.pop()
-        if "pin" in self.ops and "pinned statistics" not in host.cannot:
-            try:
-                seen |= pinned_statistics()
-            except KeyError:  # there are none before the first pinned block
-                if program.pinned:
-                    raise
-        if program.limit and not program.crowded and "programs" not in host.cannot:
-            seen["cap"] = round(
-                torch.cuda.get_per_process_memory_fraction(host.index) * program.snapshots.capacity
-            )
-        return seen
-
-
-def play(call: Call, host: Host) -> Observation:
-    host.need(*sequence_needs(call))
-    host.retire()  # unless all goes well
-    if call.get("exit"):
-        return _play_and_exit(call, host)
-    _abandoned.append(observer := Observer(call, host))
-    settings = current_settings() if "configure" in observer.ops else None
-    seen = observer.play()
-    if not any("stopped" in after for after in seen["steps"]):
-        seen["closing"] = observer.finish()
-        _abandoned.clear()
-        steps: list[dict[str, Any]] = [*call["steps"], {}]
-        outcomes = zip(steps, [*seen["steps"], seen["closing"]], strict=True)
-        failures = {step.get("failure") for step, after in outcomes if after["outcome"] == "capture failed"}
-        lent = any(step.get("kind") == "use_on_oom" for step in call["steps"])
-        host.retired = bool(
-            seen["closing"]["segments"]
-            or failures - {"exception"}
-            or (lent and "dropped lenders" in host.cannot)  # see the entry dropped-pool-still-lends
-            or (settings and current_settings() != settings)
+    def __init__(self, call: Call, host: Host) -> None:
+        host.need(*_needs(call))
+        super().__init__(call, host)
+        self.seen: list[StepObservation] = []
+        """After the start, each step and the cleanup."""
+        self._failing = sorted(
+            {step.function for step in self.steps if isinstance(step, Refuse) and step.function}
         )
-    return seen
+        self._is_pluggable = any(
+            isinstance(step, NewPool) and step.kind == "pluggable" for step in self.steps
+        )
+        self._has = {type(step) for step in self.steps}
+        self._segments: list[Segment] = []
+        self._addresses: list[int] = []
+        self._readings_seen = self._row_sums_size = 0
+        if self._is_pluggable:
+            self.set_up(
+                [f"pluggable_allocator = pluggable_allocator_of({host.backend!r}, {host.library!r}, gpu)"]
+            )
+
+    def observe_program(self) -> ProgramObservation:
+        self.play()
+        start, *steps = self.seen
+        cleanup = steps.pop() if len(steps) > len(self.steps) else None
+        return ProgramObservation(self._row_sums_size, start, steps, cleanup, exit_status=None)
+
+    def start(self) -> None:
+        super().start()
+        self._readings_seen = 0
+        self.run(self._start_lines())
+        self._note_addresses(Effects())
+        if self.observing:
+            self._row_sums_size = self.observe("sums.nbytes")
+            self._look(Ending(), Effects())
+
+    def take(self, step: AllocatorStep) -> None:
+        model = self.model
+        if not self.observing:
+            if (repeated := step.in_rounds()) is None:
+                model.number += 1
+                return
+            step = repeated
+        self.run([for_the_checks("row_sums.note_start()")])
+        if step.can_run(model):
+            ending, effects = self._attempt(step)
+        else:
+            ending, effects = Ending("skipped"), step.take(model)
+        self._note_addresses(effects)
+        waits = not (effects.queued or model.capture or ending.stopped)
+        if waits:
+            self.run(WAIT)
+        if self.observing:
+            self._look(ending, effects, waits, touched=getattr(step, "block", None))
+            self.stopped = ending.stopped
+        else:
+            self._fail_on_a_new_side_effect()
+
+    def clean_up(self) -> None:
+        if self.call.get("exit"):
+            return
+        ending, model = Ending(), self.model
+        if model.injection:
+            self.run(Refuse().code(model))
+            model.injection = None
+        if Cap in self._has:
+            self.run(Cap().code(model))
+            model.limit = None
+        if model.capture:
+            ending, _ = self._attempt(EndCapture(thread=model.capture.thread))
+        self.run([for_the_checks("row_sums.note_start()"), *WAIT])
+        self.run(self._cleanup_lines())
+        self.model = Model()
+        if self.observing:
+            self._look(ending, Effects(empties_cache=True, ends_program=True, waits_first=True))
+        if Configure in self._has:  # a new worker would cost a context
+            self.run(Configure(settings=self.call["settings"]).code(model))
+        self.run([for_the_checks("torch.cuda.memory._record_memory_history(None)")])
+        if not self.observing:
+            self.run(["gc.collect()"])  # or our own garbage would make the address space creep
+
+    @property
+    def _reads_contents(self) -> bool:
+        return self.observing and not self.call.get("untouched")
+
+    def _start_lines(self) -> Iterator[str]:
+        yield "torch.cuda.synchronize()"
+        if self._failing:
+            hip = ", driver_of(host), host.library" if self.host.backend == "rocm" else ""
+            yield f"injector = FaultInjector({self._failing}{hip})"
+        yield self.kernels_line(self._reads_contents)
+        if Cap in self._has:
+            limit = "FullGpu(driver_of(host))" if self.call.get("crowded") else "MemoryLimit(gpu)"
+            yield f"memory_limit = {limit}"
+        if self.other_gpu >= 0:  # statistics that a step could lose
+            yield "torch.empty(1, device=other_gpu)"
+            yield "torch.cuda.empty_cache()"
+        yield for_the_checks("observer = Observer(host, other_gpu)")
+        yield for_the_checks("restart_trace()")
+        sizes: dict[str, dict[int, int]] = {"blocks": {}, "pinned": {}}
+        for step in self.steps:
+            for kind, name in (each for each in step.created() if each[0] in sizes):
+                sizes[kind][name] = max(sizes[kind].get(name, 0), step.bytes_requested or 0)
+        rows = sum(row_count(size) for table in sizes.values() for size in table.values())
+        yield from on_stream(STREAMS, f"sums = empty({8 * rows + 8})  # where blocks are read to")
+        yield for_the_checks(f"row_sums = RowSums(kernels, sums, {sizes['blocks']}, {sizes['pinned']})")
+
+    def _cleanup_lines(self) -> Iterator[str]:
+        if self.model.entered_pools():
+            yield "left = [pool for stack in entered for _, pool in stack]  # none goes before all are left"
+            for thread, pools in self.model.entered.items():
+                for _ in pools:
+                    yield from on_thread(thread, LeavePool(thread=thread).code(self.model))
+        if self.has_threads and self.observing:  # rounds keep theirs, since new heaps would look like a leak
+            yield "threads.close()"
+        if self.model.entered_pools():
+            yield "del left"
+        yield for_the_checks("row_sums.sums = None")
+        yield "del sums"
+        for table in TABLES:
+            if table == "blocks" or (table != "entered" and self.observe(f"len({table})")):
+                yield f"{table}.clear()"
+        yield "torch.cuda.empty_cache()"
+        yield "torch.cuda.synchronize()"
+        if self._failing:
+            yield "injector.close()"
+        if self._has & {Pin, BeginCapture}:  # a capture leaves an empty pool in that cache
+            yield "torch._C._host_emptyCache()"
+
+    def _attempt(self, step: AllocatorStep) -> tuple[Ending, Effects]:
+        """Runs the step, and takes it on the model."""
+        model, capture = self.model, self.model.capture
+        if step.may_replay:
+            self._note_lost_graphs()
+        ending = self._run_step(step)
+        ruined = capture if ending.outcome == "capture failed" else None
+        if ending.outcome != "done" or (isinstance(step, Capture) and step.failure):
+            self.run(on_thread(step.thread, [*step.code_after_failure(model)] or ["pass"]))
+        if ruined and not isinstance(step, EndCapture):
+            self.run(on_thread(ruined.thread, abort_capture_code(model)))
+        effects = step.take(model, failed=ending.outcome != "done")
+        if ruined:
+            model.discard_capture()
+        if capture and not model.capture and self.observe(f"is_capturing(streams[{capture.streams[0]}])"):
+            ending.outcome, ending.stopped = "still capturing", True
+        ending.stopped |= bool(effects.replayed and effects.replayed.lost_its_memory)
+        if effects.forks and self.observe("results.child_status") == "a hang":
+            ending.stopped = True  # another would take the call past its time limit
+        return ending, effects
+
+    def _note_addresses(self, effects: Effects) -> None:
+        self._addresses = self.observe("observer.take_addresses()")
+        for block, address in zip(effects.allocated, self._addresses, strict=False):
+            block.address = address
+
+    def _run_step(self, step: AllocatorStep) -> Ending:
+        model = self.model
+        code = [
+            for_the_checks("stream_watch.begin()"),
+            *step.code(model),
+            for_the_checks("stream_watch.end()"),
+        ]
+        lines, guards = self.lines_of(step, code), []
+        injected_before = reserved_before = 0
+        if model.limit is not None and step.bytes_requested:
+            guards.append("contextlib.suppress(torch.cuda.OutOfMemoryError)")
+            reserved_before = torch.cuda.memory_reserved()
+        if model.injection:
+            guards.append("injector.expecting_an_error()")
+            lines, injected_before = within(["injector.armed()"], lines), self.observe("injector.injected")
+        if isinstance(step, Capture) and step.failure:
+            guards.append("contextlib.suppress(RuntimeError)")
+
+        def injected() -> int:
+            return int(self.observe("injector.injected")) - injected_before if model.injection else 0
+
+        try:
+            self.run(lines, guards)
+        except RuntimeError as error:
+            if ending := self._expected(step, error, injected(), reserved_before):
+                self.accept_error()
+                return ending
+            try:
+                if model.capture:  # which, left open, would pass for a dead context
+                    self.run(on_thread(model.capture.thread, abort_capture_code(model)))
+            finally:
+                raise error  # if it says out of memory, the harness finds out whether the GPU is full
+        return Ending(injected_errors=injected())
+
+    def _expected(
+        self, step: AllocatorStep, error: RuntimeError, injected: int, reserved: int
+    ) -> Ending | None:
+        """How the step has ended, if the program has asked for this error."""
+        capture, is_oom = self.model.capture, isinstance(error, torch.cuda.OutOfMemoryError)
+        internal_assert = str(error) if "INTERNAL ASSERT" in str(error) else ""
+        if isinstance(step, Capture) and step.failure:
+            asked_for = (
+                is_capture_error(error) if step.failure == "synchronize" else isinstance(error, UserError)
+            )
+            allocated_both = self.observe("len(addresses) - observer.addresses_seen") == 2
+            return Ending("capture failed") if asked_for and allocated_both else None
+        if injected and not is_capture_error(error):
+            return Ending("out of memory" if is_oom else "refused", internal_assert, injected)
+        if self.model.limit is not None and step.bytes_requested and (is_oom or internal_assert):
+            needed = self.observe(f"observer.needed_for({step.bytes_requested}, {reserved})")
+            if needed >= self.observe("memory_limit.bytes"):
+                return Ending("out of memory", "" if is_oom else internal_assert, injected)
+        disturbed = capture and (
+            capture.disturbed or (capture.mode == "global" and step.thread != capture.thread)
+        )
+        return Ending("capture failed", "", injected) if disturbed and is_capture_error(error) else None
+
+    def _note_lost_graphs(self) -> None:
+        """A graph is not replayed without its memory."""
+        model = self.model
+        if not self.observing:
+            self._segments = self.observe("read_segments()")
+        for graph in *model.graphs.values(), *([model.capture.graph] if model.capture else []):
+            in_pool = [each.span for each in self._segments if each.pool == graph.pool]
+            graph.lost_its_memory = not all(covers(in_pool, block.span) for block in graph.writes)
+
+    def _fail_on_a_new_side_effect(self) -> None:
+        """One that the observed pass had too was checked there, where a known defect may cover it."""
+        for effect in self.observe("observer.take_side_effects()"):
+            if effect not in self.call["checked side effects"]:
+                raise RuntimeError(f"a side effect that only a later round has: {effect}")
+        self.observe("observer.take_results()")
+
+    def _look(
+        self, ending: Ending, effects: Effects, waited: bool = False, touched: int | None = None
+    ) -> None:
+        contents = queued = None
+        if waited or effects.waits_first:
+            queued = self.observe(f"row_sums.readings[{self._readings_seen}:]")
+            self._readings_seen += len(queued)
+        if waited and self._reads_contents:
+            contents = self.observe(f"observer.contents(row_sums, blocks, pinned, {self.number}, {touched})")
+        snapshot = self.observe(
+            f"observer.snapshot(pools.values(), thorough={effects.empties_cache or not self.number})"
+        )
+        self._segments, addresses, self._addresses = snapshot.segments, self._addresses, []
+        side_effects, results = self.observe("observer.take_side_effects(), observer.take_results()")
+        reads_limit = self.model.limit is not None and not self.call.get("crowded")
+        self.seen.append(
+            StepObservation(
+                ending,
+                addresses,
+                snapshot,
+                side_effects,
+                pluggable_allocator_errors=self._if(self._is_pluggable, "pluggable_allocator.take_errors()")
+                or [],
+                oom_observer_calls=self.observe("take_oom_observer_calls()"),
+                holdings=Holdings(
+                    driver_bytes=self._if(self._failing, "injector.bytes_held()"),
+                    reservations=self._if(self._failing, "injector.reservations_held()"),
+                    pluggable_bytes=self._if(self._is_pluggable, "pluggable_allocator.bytes_held()"),
+                    pinned_blocks=self._if(effects.ends_program, "sum(map(is_pinned, pinned_addresses))")
+                    or 0,
+                ),
+                limit=self._if(reads_limit and "programs" not in self.host.cannot, "memory_limit.read()"),
+                options=self._if(effects.options is not None, "current_options()"),
+                queued=queued,
+                contents=contents,
+                pinned_statistics=self._pinned_statistics(),
+                copy=results.copy,
+                child_status=results.child_status,
+            )
+        )
+
+    def _if(self, wanted: object, expression: str) -> Any:
+        return self.observe(expression) if wanted else None
+
+    def _pinned_statistics(self) -> Any:
+        if Pin not in self._has or "pinned statistics" in self.host.cannot:
+            return None
+        return self.observe("pinned_statistics(required=bool(pinned))")
 
 
-def _play_and_exit(call: Call, host: Host) -> Observation:
-    """Another process takes the steps, and then ends as a script does, with everything still alive."""
-    other = Remote(host, Observer, call)
-    seen: Observation = other.play()
-    if "stopped" not in (last := [seen["opening"], *seen["steps"]][-1]):
-        last["final exit status"] = other.exit()
-    other.kill()
-    host.retired = False
-    return seen
+def _needs(call: Call) -> Iterator[str]:
+    """What the whole program needs. Each step names its own features."""
+    for option, feature in (
+        ("crowded", "exhaustion"),
+        ("other_card", "second card"),
+        ("exit", "orderly exits"),
+    ):
+        if call.get(option):
+            yield feature
+    if "variable" in call:
+        yield call["variable"]
+    model = Model()
+    for step in AllocatorStep.parse(call["steps"]):
+        step.take(model)
+        if model.capture and model.capture.disturbed:
+            yield "invalid captures"

@@ -3,12 +3,13 @@
 import torch
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.allocator.worker.program import is_capture_error
-from gpucts_cases.allocator.worker.trap import REFUSABLE, find_slots
+from gpucts_cases.allocator.steps.process import DRIVER_FUNCTIONS
+from gpucts_cases.allocator.worker.captures import is_capture_error
+from gpucts_cases.allocator.worker.fault_injector import find_slots
 from gpucts_cases.driver import MEMORY_POOLS_ATTRIBUTE, Driver
 
 _graphs: list[torch.cuda.CUDAGraph] = []
-"""Never freed: on ROCm a graph's destructor waits for the card, and may abort if it cannot."""
+"""Never freed: on ROCm a graph's destructor waits for the GPU, and may abort if it cannot."""
 
 
 def invalidate_a_capture(call: Call, host: Host) -> Observation:
@@ -32,5 +33,7 @@ def ask_the_driver(call: Call, host: Host) -> Observation:
     torch.cuda.init()
     return {
         "stream-ordered pools": bool(driver.attribute(MEMORY_POOLS_ATTRIBUTE[host.backend])),
-        "out of reach": [name for name in REFUSABLE if not find_slots(name, host.backend, str(host.library))],
+        "out of reach": [
+            name for name in DRIVER_FUNCTIONS if not find_slots(name, host.backend, str(host.library))
+        ],
     }

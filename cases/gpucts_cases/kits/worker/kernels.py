@@ -6,7 +6,6 @@ from collections.abc import Callable
 import torch
 
 from gpucts.host import Host
-from gpucts_cases.driver import Driver
 from gpucts_cases.kits.worker.slow_work import linger
 
 Reduction = Callable[[torch.Tensor, torch.Tensor], None]
@@ -15,6 +14,8 @@ Reduction = Callable[[torch.Tensor, torch.Tensor], None]
 
 class Kernels:
     """All work goes to the current stream, and takes no memory from the allocator."""
+
+    reads = True
 
     def count(self, target: torch.Tensor, first: int) -> None:
         torch.arange(first, first + len(target), out=target)
@@ -41,6 +42,8 @@ class Kernels:
 class Token(Kernels):
     """For rounds in which only the memory counts: one word is written, none is read, and work is short."""
 
+    reads = False
+
     def count(self, target: torch.Tensor, first: int) -> None:
         target[:1].fill_(first)
 
@@ -57,9 +60,10 @@ class Token(Kernels):
 class Copies(Kernels):
     """The host computes, and each access to the card is a copy at the kernel's place in the stream."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, library: str) -> None:
         torch.set_num_threads(1)
-        self._driver = driver
+        name = "hipMemcpyHtoDAsync" if torch.version.hip else "cuMemcpyHtoDAsync_v2"
+        self._copy = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 4)((name, ctypes.CDLL(library)))
         self._buffer = torch.empty(0, dtype=torch.int64)
         self._edition = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 3)(
             ("gpucts_stand_in_edition", ctypes.CDLL(None))
@@ -110,7 +114,8 @@ class Copies(Kernels):
     def _write(self, target: torch.Tensor, words: torch.Tensor) -> None:
         """Through the driver, because torch refuses to capture a copy from pageable memory."""
         stream = torch.cuda.current_stream().cuda_stream
-        self._driver.call("write_later", target.data_ptr(), words.data_ptr(), 8 * len(words), stream)
+        if status := self._copy(target.data_ptr(), words.data_ptr(), 8 * len(words), stream):
+            raise RuntimeError(f"the copy that stands in for a kernel returned {status}")
 
 
 def _on_host(reduction: Reduction, words: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
@@ -126,4 +131,4 @@ def _spanned(view: torch.Tensor) -> torch.Tensor:
 def kernels_of(host: Host) -> Kernels:
     if "kernels" not in host.cannot:
         return Kernels()
-    return Copies(Driver(host.backend, str(host.library), host.index, context=False))
+    return Copies(str(host.library))

@@ -1,4 +1,4 @@
-"""Stands between torch's allocator and the driver: it counts what torch holds, and refuses calls on demand.
+"""Stands between torch's allocator and the driver: it counts what torch holds, and injects errors.
 
 torch reaches CUDA's virtual memory calls through a table of pointers, and CUDA's runtime and all of HIP
 through its library's offset table. Each slot is found by the function's address, and pointed at a callback.
@@ -8,18 +8,14 @@ import ctypes
 import functools
 import mmap
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpucts.host import Host, Unsupported
-from gpucts_cases.driver import Driver
+from gpucts.host import Unsupported
 
-REFUSABLE = (
-    *("cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess", "cudaMalloc"),
-    *("cuMemAddressFree", "cuMemRelease", "cuMemUnmap", "cudaFree", "cudaHostAlloc"),
-)
-_MEMORY, _ADDRESS_SPACE = "the driver's memory", "reservations"
-_TAKES = {"cuMemCreate": _MEMORY, "cudaMalloc": _MEMORY, "cuMemAddressReserve": _ADDRESS_SPACE}
+_TAKES = ("cuMemCreate", "cudaMalloc", "cuMemAddressReserve")
 _GIVES_BACK = {
     "cuMemRelease": "cuMemCreate",
     "cudaFree": "cudaMalloc",
@@ -30,7 +26,6 @@ _TABLE_WORDS = 64
 
 
 def _hip_addresses_of(name: str, library: str) -> set[int]:
-    """Calls are named as in CUDA on either backend, so that a reproducer runs on both."""
     hip, own = ctypes.CDLL(library), re.sub("^cu(da)?", "hip", name)
     names = [own, "hipHostMalloc"] if name == "cudaHostAlloc" else [own]
     symbols = [
@@ -72,51 +67,69 @@ def find_slots(name: str, backend: str, library: str) -> list[ctypes.c_uint64]:
     return [ctypes.c_uint64.from_address(place) for place in places if not place % 8]
 
 
-class Trap:
-    def __init__(self, functions: set[str], host: Host) -> None:
-        """It must be able to refuse these."""
-        self._driver = Driver(host.backend, str(host.library), host.index, context=False)
-        slots_of = functools.partial(find_slots, backend=host.backend, library=str(host.library))
+class FaultInjector:
+    def __init__(self, functions: list[str], hip: Any = None, library: str = "") -> None:
+        """It must be able to make these functions fail. On ROCm it needs a `Driver`, and the path of HIP."""
+        self._hip = hip
+        slots_of = functools.partial(find_slots, backend="rocm" if hip else "cuda", library=library)
         if missing := [name for name in functions if not slots_of(name)]:
             raise Unsupported(f"this build of torch does not call {missing[0]} through a pointer of its own")
-        self.refusals = 0
-        self.armed = False
-        """Only during a step, since looking at a block takes pinned memory too."""
-        self._plan: dict[str, Any] = {}
+        self.injected = 0
+        """Errors so far."""
+        self._armed = False
+        self.fail(None)
         self._taken: dict[tuple[str, int], int] = {}
         self._replaced: list[tuple[ctypes.c_uint64, int, object]] = []
         for name in {*functions, *_TAKES, *_GIVES_BACK}:
             for slot in slots_of(name):
                 page = ctypes.c_void_p(ctypes.addressof(slot) & -mmap.PAGESIZE)
                 ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE)
-                callback = _SIGNATURE(functools.partial(self._call, name, _SIGNATURE(slot.value)))
+                callback = _SIGNATURE(functools.partial(self._intercept, name, _SIGNATURE(slot.value)))
                 self._replaced.append((slot, slot.value, callback))
                 slot.value = ctypes.cast(callback, ctypes.c_void_p).value or 0
 
-    def refuse(self, **plan: Any) -> None:
+    def fail(self, function: str | None, nth: int = 1, error: int = 0, lasting: bool = False) -> None:
         """The `nth` call of `function` from now gets `error`; if `lasting`, so do all later ones."""
-        self._plan = plan
+        self._function, self._countdown, self._error, self._lasting = function, nth, error, lasting
 
-    def holdings(self) -> dict[str, int]:
-        held = dict.fromkeys(_TAKES.values(), 0)
-        for (name, _), size in self._taken.items():
-            held[_TAKES[name]] += size if _TAKES[name] == _MEMORY else 1
-        return held
+    @contextmanager
+    def armed(self) -> Iterator[None]:
+        """Only a step's own calls fail, since reading a block takes pinned memory too."""
+        self._armed = True
+        try:
+            yield
+        finally:
+            self._armed = False
+
+    @contextmanager
+    def expecting_an_error(self) -> Iterator[None]:
+        """For scripts: swallows torch's report of an injected error, unless that is an internal assert."""
+        before = self.injected
+        try:
+            yield
+        except RuntimeError as error:
+            if self.injected == before or "INTERNAL ASSERT" in str(error):
+                raise
+
+    def bytes_held(self) -> int:
+        return sum(size for (name, _), size in self._taken.items() if name != "cuMemAddressReserve")
+
+    def reservations_held(self) -> int:
+        return sum(name == "cuMemAddressReserve" for name, _ in self._taken)
 
     def close(self) -> None:
         while self._replaced:
             slot, slot_value, _ = self._replaced.pop()
             slot.value = slot_value
 
-    def _call(self, name: str, real: Any, *arguments: int) -> int:
-        plan = self._plan
-        if self.armed and name == plan.get("function"):
-            plan["nth"] -= 1
-            if plan["nth"] == 0 or (plan["nth"] < 0 and plan["lasting"]):
-                self.refusals += 1
-                if self._driver.backend == "rocm":  # torch must clear it, or a later launch reports it
-                    self._driver.set_last_error(plan["error"])
-                return int(plan["error"])
+    def _intercept(self, name: str, real: Any, *arguments: int) -> int:
+        if self._armed and name == self._function:
+            self._countdown -= 1
+            if self._countdown == 0 or (self._countdown < 0 and self._lasting):
+                self.injected += 1
+                if self._hip:  # torch must clear it, or a later launch reports it
+                    self._hip.set_last_error(self._error)
+                return self._error
         status: int = real(*arguments)
         if name in _TAKES and not status:
             self._taken[name, ctypes.c_uint64.from_address(arguments[0]).value] = arguments[1]

@@ -1,0 +1,27 @@
+"""Runs lines of Python among the helpers that they call."""
+
+import functools
+import importlib
+import textwrap
+from types import CodeType
+from typing import Any
+
+from gpucts.host import Host
+
+
+@functools.lru_cache(maxsize=4096)
+def _compiled(code: str, mode: str) -> CodeType:
+    return compile(textwrap.dedent(code), "<steps>", mode)
+
+
+class Interpreter:
+    """Its variables begin as those of the module `helpers`, and `host`."""
+
+    def __init__(self, helpers: str, host: Host) -> None:
+        self.variables = vars(importlib.import_module(helpers)) | {"host": host}
+
+    def run(self, code: str) -> None:
+        exec(_compiled(code, "exec"), self.variables)
+
+    def evaluate(self, expression: str) -> Any:
+        return eval(_compiled(expression, "eval"), self.variables)
