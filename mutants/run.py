@@ -15,8 +15,9 @@ ROOT = Path(__file__).resolve().parent.parent
 SEARCH_PATH = [str(ROOT / folder) for folder in ("mutants/site", "harness", "reference", "cases")]
 sys.path[:0] = SEARCH_PATH
 
-from gpucts.diagnosis.evidence import DRIFTED  # noqa: E402
 from planting import Fault, faults_in  # noqa: E402
+
+from gpucts.diagnosis.evidence import DRIFTED  # noqa: E402
 
 SMOKE_TARGET = 0.95
 # An error in the harness or in a fault's own code does not count as a detection.
