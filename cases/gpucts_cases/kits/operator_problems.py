@@ -21,7 +21,10 @@ class UnexpectedSideEffect(Problem):
     quantity = "side effects"
     tensor: str
     """The name of the affected tensor, or empty if the effect concerns no single tensor."""
-    description: str
+    kind: str
+    """What happened, such as wrote_outside, reshaped, not_repeatable or wrong_device."""
+    description: object
+    """The sentence. It is not typed as `str`, so that known defects cannot come to depend on its wording."""
 
     def sentence(self) -> str:
         return f"side effects: {self.description}"

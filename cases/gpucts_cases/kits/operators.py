@@ -82,6 +82,7 @@ def judge_side_effects(seen: Observation, verdict: Verdict) -> None:
             verdict.count(1, "checks")
         for sentence in sentences:
             tensor, kind = details.get(sentence, ("", ""))
-            problem = _SIDE_EFFECTS.get(kind, UnexpectedSideEffect)(tensor=tensor, description=sentence)
+            problem_class = _SIDE_EFFECTS.get(kind, UnexpectedSideEffect)
+            problem = problem_class(tensor=tensor, kind=kind, description=sentence)
             fact, test = _PLACEHOLDER_TENSORS.get(kind, tensor), f"{sentence!r} in got"
             report(verdict, problem, tensor=fact, at=("side effects",), got=sentences, still_wrong=test)

@@ -96,6 +96,10 @@ def test_damage_to_an_input_becomes_problems_that_name_it():
     }
 
 
+def test_a_known_defect_can_name_the_kind_of_a_side_effect_but_not_its_sentence():
+    assert set(entries.fields_of(problems.UnexpectedSideEffect)) == {"tensor", "kind"}
+
+
 def script_for(call, seen):
     listing = Listing(call, mismatches(REDUCTION, call, seen)[0], "wrong", seen, Host("cpu"), ask=None)
     REDUCTION.script(listing)

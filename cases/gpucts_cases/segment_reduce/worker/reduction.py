@@ -99,7 +99,7 @@ def _faults_of_output(output: torch.Tensor, data: torch.Tensor) -> list[SideEffe
     """The output must be a new tensor, with the data's dtype and device."""
     found = []
     if (output.dtype, output.device) != (data.dtype, data.device):
-        found.append(SideEffect(f"output is {output.dtype} on {output.device}", "output"))
+        found.append(SideEffect(f"output is {output.dtype} on {output.device}", "output", "wrong_type"))
     if torch._C._is_alias_of(output, data):  # type: ignore[attr-defined]
-        found.append(SideEffect("output shares its memory with data", "output"))
+        found.append(SideEffect("output shares its memory with data", "output", "aliases_input"))
     return found
