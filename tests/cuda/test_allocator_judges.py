@@ -1,42 +1,79 @@
 """Faults in the allocator's own accounts, planted in what a worker saw of the real allocator."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 
+from gpucts.engine.tester import Tester
 from gpucts.known import entries
-from gpucts_cases.allocator.generate.fixed import (
-    CYCLES,
+from gpucts_cases.allocator.generate.rounds import PLAIN_CYCLES, release_steps
+from gpucts_cases.allocator.generate.saved import (
     EMPTY,
     INVALID_CAPTURE,
     OUTLIVING,
     SEQUENCES,
     allocate,
     capture,
-    on,
+    free,
+    program,
 )
+from gpucts_cases.allocator.steps.blocks import FreeBusy
+from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
+from gpucts_cases.allocator.steps.graphs import Capture, DropGraph
+from gpucts_cases.allocator.steps.pools import EnterPool, NewPool
+from gpucts_cases.allocator.steps.process import Cap, Configure, Fork, Refuse
 from gpucts_cases.allocator.subsystem import CHECKPOINTS, CYCLE, SEQUENCE, SUBSYSTEM
 from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.steps.step import to_data
 from gpucts_reference.allocator import LARGE_CHUNK, MIB
+from gpucts_reference.allocator.observation import Ending, Holdings, PinnedStatistics
 
-CALLS = {name: (SEQUENCE, {"steps": steps}) for name, steps in SEQUENCES.items()}
-CALLS["cycle"] = CYCLE, {"cycle": CYCLES[2], "rounds": 20}
+CALLS = {name: (SEQUENCE, {"steps": to_data(steps)}) for name, steps in SEQUENCES.items()}
+CALLS["cycle"] = CYCLE, {"steps": to_data(PLAIN_CYCLES[2]), "rounds": 20}
 _BRANCH = [
-    {"op": "allocate", "block": 0, "size": 1000},
-    {"op": "allocate", "block": 1, "size": 1000},
-    {"op": "checkpoint", "checkpoint": 0},
-    {"op": "free", "block": 0},
-    {"op": "restore", "checkpoint": 0},
+    allocate(0, 1000, pool=0),
+    allocate(1, 1000, pool=0),
+    Checkpoint(checkpoint=0),
+    *free(0),
+    Restore(checkpoint=0),
 ]
-CALLS["branch"] = CHECKPOINTS, {"steps": _BRANCH}
+CALLS["branch"] = CHECKPOINTS, {"steps": to_data(_BRANCH)}
+CALLS["fork"] = SEQUENCE, {"steps": to_data([Fork()])}
 
 
-def after(call, seen, op, nth=0):
-    return [record for step, record in zip(call["steps"], seen["steps"], strict=True) if step["op"] == op][
+def after(call, seen, op):
+    return seen["program"].steps[index_of(call, op)]
+
+
+def index_of(call, op):
+    return [step["op"] for step in call["steps"]].index(op)
+
+
+def step(seen, index):
+    return seen["program"].steps[index]
+
+
+def event(seen, action, nth=0):
+    return [each for record in seen["program"].steps for each in record.snapshot.trace if each[0] == action][
         nth
     ]
 
 
-def event(seen, action, nth=0):
-    return [entry for record in seen["steps"] for entry in record["trace"] if entry[0] == action][nth]
+def move_event(seen, action, nth, address):
+    old = event(seen, action, nth)
+    trace = next(record.snapshot.trace for record in seen["program"].steps if old in record.snapshot.trace)
+    trace[trace.index(old)] = action, address, old[2]
+
+
+def set_state(segment, place, state):
+    segment.blocks[place] = *segment.blocks[place][:3], state
+
+
+def as_before(seen, index):
+    """The step has changed nothing."""
+    before = step(seen, index - 1)
+    seen["program"].steps[index] = replace(before, snapshot=replace(before.snapshot, trace=[]))
 
 
 FAULTS = []
@@ -54,89 +91,102 @@ HOLES = "expandable large holes"
 
 @caught_as("trace", HOLES)
 def map_one_chunk_off(call, seen):
-    event(seen, "segment_map", 1)[1] += LARGE_CHUNK
+    move_event(seen, "segment_map", 1, event(seen, "segment_map", 1)[1] + LARGE_CHUNK)
 
 
 @caught_as("overlap", HOLES)
 def unmap_one_chunk_off(call, seen):
-    event(seen, "segment_unmap")[1] -= LARGE_CHUNK
+    move_event(seen, "segment_unmap", 0, event(seen, "segment_unmap")[1] - LARGE_CHUNK)
 
 
 @caught_as("driver", HOLES)
 def set_access_one_chunk_off(call, seen):
-    access = seen["steps"][1]["access"]
-    access[-2][1], access[-1][1] = 0, 3
+    access = step(seen, 1).snapshot.access
+    access.update(zip([*access][-2:], (0, 3), strict=True))
 
 
 @caught_as("driver", HOLES, "expandable small holes")
 def access_not_applied(call, seen):
-    seen["steps"][0]["access"][-2][1] = 0
+    access = step(seen, 0).snapshot.access
+    access[[*access][-2]] = 0
 
 
 @caught_as("driver", HOLES, "expandable small holes")
 def hole_still_mapped(call, seen):
-    access = after(call, seen, "empty_cache")["access"]
-    next(answer for answer in access[2:] if answer[1] is None)[1] = 3
+    access = after(call, seen, "empty_cache").snapshot.access
+    access[next(address for address in [*access][2:] if access[address] is None)] = 3
 
 
 @caught_as("contents", HOLES, "classic large holes")
 def live_block_turns_to_zeros(call, seen):
-    after(call, seen, "empty_cache")["contents"][0]["checksum"] = 0
+    after(call, seen, "empty_cache").contents.checksums[0] = 0
 
 
 @caught_as("contents", HOLES)
 def item_disagrees_with_copy(call, seen):
-    seen["steps"][2]["contents"][2]["item"] -= 1
+    step(seen, 2).contents.samples[2].item -= 1
 
 
 @caught_as("contents", HOLES)
 def last_byte_lost(call, seen):
-    seen["steps"][0]["contents"][0]["end"][-1] = 0
+    step(seen, 0).contents.samples[0].end[-1] = 0
 
 
 @caught_as("contents", HOLES)
 def copy_drops_first_writes(call, seen):
-    ((base, count),) = after(call, seen, "read")["stretches"]
-    after(call, seen, "read")["stretches"] = [[0, 1], [base, count - 1]]
+    ((base, count),) = after(call, seen, "read").copy
+    after(call, seen, "read").copy = [[0, 1], [base, count - 1]]
 
 
 @caught_as("contents", "expandable pools and graphs")
 def replay_does_nothing(call, seen):
-    number = seen["steps"].index(after(call, seen, "replay"))
-    seen["steps"][number]["contents"] = seen["steps"][number - 1]["contents"]
+    after(call, seen, "replay").contents = step(seen, index_of(call, "replay") - 1).contents
+
+
+@caught_as("outcome", HOLES)
+def contents_not_read(call, seen):
+    step(seen, 1).contents = None
+
+
+@caught_as("outcome", HOLES)
+def copy_not_made(call, seen):
+    after(call, seen, "read").copy = None
+
+
+@caught_as("outcome", "classic fork")
+def child_not_waited_for(call, seen):
+    step(seen, 0).child_status = None
 
 
 @caught_as("overlap", HOLES, "classic small holes")
 def one_block_handed_out_twice(call, seen):
-    seen["steps"][1]["addresses"][0] = event(seen, "alloc", 1)[1] = seen["steps"][0]["addresses"][0] + 512
+    step(seen, 1).addresses[0] = address = step(seen, 0).addresses[0] + 512
+    move_event(seen, "alloc", 1, address)
 
 
 @caught_as("statistics", HOLES, "classic large holes")
 def statistics_miss_a_free(call, seen):
-    after(call, seen, "free")["statistics"]["allocated_bytes.all.current"] += 512
+    after(call, seen, "free").snapshot.statistics["allocated_bytes.all.current"] += 512
 
 
 @caught_as("trace", HOLES)
 def trace_misses_an_unmap(call, seen):
-    after(call, seen, "empty_cache")["trace"] = []
+    after(call, seen, "empty_cache").snapshot.trace = []
 
 
 @caught_as("snapshot", HOLES)
 def snapshot_calls_a_live_block_free(call, seen):
-    next(each for each in seen["steps"][0]["segments"] if each["large"])["blocks"][0][3] = "inactive"
+    set_state(next(each for each in step(seen, 0).snapshot.segments if each.large), 0, "inactive")
 
 
 @caught_as("kept", HOLES, "classic large holes")
 def empty_cache_does_nothing(call, seen):
-    number = seen["steps"].index(after(call, seen, "empty_cache"))
-    seen["steps"][number] = seen["steps"][number - 1] | {"trace": []}
+    as_before(seen, index_of(call, "empty_cache"))
 
 
 @caught_as("release", HOLES)
 def a_write_unmaps(call, seen):
-    next(step for step in call["steps"] if step["op"] == "empty_cache").update(
-        op="record_stream", block=0, stream=0
-    )
+    call["steps"][index_of(call, "empty_cache")] = {"op": "record_stream", "block": 0}
 
 
 @caught_as("placement", HOLES)
@@ -146,8 +196,8 @@ def block_from_another_streams_segment(call, seen):
 
 @caught_as("placement", "expandable pools and graphs")
 def pool_ignored(call, seen):
-    for segment in seen["steps"][0]["segments"]:
-        segment["pool"] = None
+    for segment in step(seen, 0).snapshot.segments:
+        segment.pool = None
 
 
 @caught_as("placement", "expandable boundaries")
@@ -162,7 +212,7 @@ def expandable_segments_ignored(call, seen):
 
 @caught_as("early", "expandable queued work")
 def queued_work_reads_a_reused_block(call, seen):
-    seen["steps"][2]["queued"][0]["checksum"] += 1
+    step(seen, 2).queued[0].checksum += 1
 
 
 @caught_as("early", "expandable queued work", "classic queued work")
@@ -177,48 +227,52 @@ def cap_ignored(call, seen):
 
 @caught_as("driver", "classic large holes")
 def freed_segment_stays_with_the_driver(call, seen):
-    after(call, seen, "empty_cache")["access"].append([event(seen, "segment_free")[1], 3])
+    _, address, size = event(seen, "segment_free")
+    after(call, seen, "empty_cache").snapshot.not_freed.append((address, address + size))
 
 
 @caught_as("snapshot", "classic pools and graphs")
 def pool_lists_every_segment(call, seen):
-    everything, of_pool = after(call, seen, "empty_cache")["listed"]
-    of_pool[1] = everything[1]
+    listed = after(call, seen, "empty_cache").snapshot.listed
+    listed[1] = listed[None]
 
 
 @caught_as("reserved", "expandable cycle", "classic cycle")
 def freed_blocks_never_reused(call, seen):
-    seen["reserved"] = [size + 40 * MIB * number for number, size in enumerate(seen["reserved"])]
+    seen["cycle"].reserved = [size + 40 * MIB * number for number, size in enumerate(seen["cycle"].reserved)]
 
 
 @caught_as("placement", "classic branch", "expandable branch")
 def restored_block_stays_free(call, seen):
-    seen["steps"][4] |= {key: seen["steps"][3][key] for key in ("segments", "totals")}
+    as_before(seen, 4)
 
 
 @caught_as("statistics", "classic branch")
 def restored_block_not_counted(call, seen):
-    seen["steps"][4]["totals"] = seen["steps"][3]["totals"]
+    step(seen, 4).snapshot.statistics = step(seen, 3).snapshot.statistics
 
 
 @caught_as("overlap", "classic branch")
-def restored_blocks_share_an_address(call, seen):
-    seen["steps"][4]["live"][1] = seen["steps"][4]["live"][0]
+def blocks_share_an_address(call, seen):
+    step(seen, 1).addresses = step(seen, 0).addresses
 
 
 @caught_as("snapshot", "classic branch")
 def restore_loses_the_free_tail(call, seen):
-    seen["steps"][4]["segments"][0][2].pop()
+    next(each for each in step(seen, 4).snapshot.segments if each.pool).blocks.pop()
 
 
 @caught_as("snapshot", "classic branch")
 def freed_block_stays_in_use(call, seen):
-    seen["steps"][3] |= {key: seen["steps"][2][key] for key in ("segments", "totals")}
+    as_before(seen, 3)
 
 
 @caught_as("left", "expandable branch")
 def restored_pool_is_kept(call, seen):
-    seen["left"][1] = 2 * MIB
+    pooled = next(each for each in step(seen, 4).snapshot.segments if each.pool)
+    cleanup = seen["program"].cleanup.snapshot
+    cleanup.segments = [replace(pooled, blocks=[(pooled.address, pooled.size, 0, "inactive")])]
+    cleanup.statistics["reserved_bytes.all.current"] = pooled.size
 
 
 @pytest.mark.parametrize(("trace", "fault", "kind"), FAULTS)
@@ -230,76 +284,82 @@ def test_a_planted_fault_is_caught(judge, trace, fault, kind):
 
 def a_round_loses_one_more_block(call, seen):
     """Not in a free block that the option strands."""
-    seen["reserved"] = [size + 15 * MIB * number for number, size in enumerate(seen["reserved"], 1)]
+    seen["cycle"].reserved = [
+        size + 15 * MIB * number for number, size in enumerate(seen["cycle"].reserved, 1)
+    ]
 
 
 def an_earlier_empty_cache_keeps_memory(call, seen):
-    seen["steps"][2] = seen["steps"][1] | {"trace": []}
+    as_before(seen, 2)
 
 
 def another_assert(call, seen):
-    seen["steps"][1]["refusal"] = "!handles_.at(i) INTERNAL ASSERT FAILED"
+    step(seen, 1).ending.internal_assert = "!handles_.at(i) INTERNAL ASSERT FAILED"
 
 
-def changed(number, key, value):
-    return lambda call, seen: seen["steps"][number].update({key: value})
+def changed(index, **fields):
+    return lambda call, seen: vars(step(seen, index)).update(fields)
+
+
+def widen_the_limit(call, seen, index):
+    call["steps"][index]["spare"] = 100 * MIB
+    for record in seen["program"].steps[index:]:
+        record.limit += 100 * MIB
 
 
 def refused_under_a_wide_cap(call, seen):
-    call["steps"][4]["spare"] = 100 * MIB
-    for after in seen["steps"][4:]:
-        after["cap"] += 100 * MIB
+    widen_the_limit(call, seen, 4)
 
 
 def the_last_empty_cache_keeps_memory(call, seen):
     """After the pool was left."""
-    kept = seen["steps"][-1]
-    reader = next(each for each in kept["segments"] if not each["large"])
-    address, _, requested, _ = reader["blocks"][0]
-    reader = reader | {"blocks": [[address, reader["size"], 0, "inactive"]]}
-    segments = [reader, *(each for each in kept["segments"] if each["large"])]
-    seen["closing"] |= {
-        "segments": segments,
-        "listed": [[None, sorted(each["address"] for each in segments)]],
-        "trace": [[action, address, requested] for action in ("free_requested", "free_completed")],
-        "statistics": {},
-    }
+    kept, cleanup = step(seen, -1).snapshot, seen["program"].cleanup.snapshot
+    sums = next(each for each in kept.segments if not each.large)
+    address, _, requested, _ = sums.blocks[0]
+    sums = replace(sums, blocks=[(address, sums.size, 0, "inactive")])
+    cleanup.segments = [sums, *(each for each in kept.segments if each.large)]
+    cleanup.listed = {None: sorted(each.address for each in cleanup.segments)}
+    cleanup.trace = [(action, address, requested) for action in ("free_requested", "free_completed")]
+    cleanup.statistics, cleanup.not_freed = {}, []
 
 
 def one_more_reservation_is_kept(call, seen):
-    seen["closing"]["holds"]["reservations"] += 1
+    seen["program"].cleanup.holdings.reservations += 1
 
 
 def test_one_refusal_under_a_wide_cap_does_not_excuse_out_of_memory(judge):
-    refuse = {"op": "refuse", "function": "cudaMalloc", "nth": 1, "error": 2, "lasting": True}
-    steps = [{"op": "cap", "spare": 100 * MIB}, refuse, allocate(0, 30 * MIB)]
-    call = {"settings": MODES["classic"], "steps": steps}
+    steps = [Cap(spare=100 * MIB), Refuse(function="cudaMalloc", lasting=True), allocate(0, 30 * MIB)]
+    call = program(MODES["classic"], steps)
     only_once = lambda call, seen: call["steps"][1].update(lasting=False)  # noqa: E731
     assert judge(SUBSYSTEM, SEQUENCE, call, only_once) == "out of memory"
 
 
 def the_default_pool_is_classic(call, seen):
-    seen["opening"]["segments"][0]["expandable"] = False
-    seen["opening"] |= {"statistics": {}, "access": []}
+    start = seen["program"].start.snapshot
+    start.segments[0].expandable = False
+    start.statistics, start.access = {}, {}
 
 
 def the_default_pool_had_room_too(call, seen):
-    call["steps"][3]["spare"] = 100 * MIB
-    for after in seen["steps"][3:]:
-        after["cap"] += 100 * MIB
+    widen_the_limit(call, seen, 3)
 
 
 def the_program_itself_aborts(call, seen):
-    seen["steps"][2] |= {"exit status": 0, "final exit status": -6}
+    step(seen, 2).child_status, seen["program"].exit_status = 0, -6
 
 
 def freed_by_the_capturing_thread(call, seen):
     """Another thread's empty_cache comes later."""
-    seen["steps"][3]["trace"].append(["free_completed", *seen["steps"][3]["trace"][0][1:]])
-    for segment in seen["steps"][3]["segments"]:
-        for block in (block for block in segment["blocks"] if "free" in block[3]):
-            block[3] = "inactive"
-    seen["steps"][3] |= {"statistics": {}}
+    snapshot = step(seen, 3).snapshot
+    snapshot.trace.append(("free_completed", *snapshot.trace[0][1:]))
+    for segment in snapshot.segments:
+        for place in (place for place, block in enumerate(segment.blocks) if "free" in block[3]):
+            set_state(segment, place, "inactive")
+    snapshot.statistics = {}
+
+
+def nothing_pinned_is_counted(call, seen):
+    step(seen, 2).pinned_statistics = PinnedStatistics(0, step(seen, 2).pinned_statistics.held)
 
 
 @pytest.mark.parametrize(
@@ -309,37 +369,37 @@ def freed_by_the_capturing_thread(call, seen):
         ("max-split-rounding", {"rounds": 30}, a_round_loses_one_more_block, "reserved"),
         (
             "invalid-capture-keeps-memory",
-            {"steps": INVALID_CAPTURE},
+            {"steps": to_data(INVALID_CAPTURE)},
             an_earlier_empty_cache_keeps_memory,
             "kept",
         ),
         (
             "dropped-pool-keeps-memory",
-            {"steps": [*INVALID_CAPTURE[:3], *OUTLIVING]},
+            {"steps": to_data([*INVALID_CAPTURE[:3], *OUTLIVING])},
             an_earlier_empty_cache_keeps_memory,
             "kept",
         ),
         ("graphs-not-expandable", {}, the_default_pool_is_classic, "settings"),
         ("out-of-memory-asserts", {}, another_assert, "refusal"),
         ("pending-free-not-reused", {}, refused_under_a_wide_cap, "out of memory"),
-        ("pool-gives-up-at-once", {}, changed(3, "observed", 2), "observer"),
-        ("pool-defers-frees", {}, changed(3, "holds", {"the driver's memory": 1}), "holdings"),
+        ("pool-gives-up-at-once", {}, changed(3, oom_observer_calls=2), "observer"),
+        ("pool-defers-frees", {}, changed(3, holdings=Holdings(1, None, None, 0)), "holdings"),
         ("pool-stops-empty-cache", {}, the_last_empty_cache_keeps_memory, "kept"),
-        ("abandoned-capture-goes-on", {}, changed(2, "outcome", "capture failed"), "outcome"),
-        ("one-option-resets-the-rest", {}, changed(0, "settings", {"max_split_size_mb": 32}), "settings"),
-        ("forked-child-aborts", {}, changed(2, "exit status", -11), "exit"),
+        ("abandoned-capture-goes-on", {}, changed(2, ending=Ending("capture failed")), "outcome"),
+        ("one-option-resets-the-rest", {}, changed(0, options={"max_split_size_mb": 32}), "settings"),
+        ("forked-child-aborts", {}, changed(2, child_status=-11), "exit"),
         ("forked-child-aborts", {}, the_program_itself_aborts, "exit"),
         ("failed-request-keeps-address-space", {}, one_more_reservation_is_kept, "holdings"),
         ("expandable-pool-lends-nothing", {}, the_default_pool_had_room_too, "out of memory"),
-        ("cap-changes-the-card", {}, changed(0, "outcome", "skipped"), "outcome"),
+        ("cap-changes-the-card", {}, changed(0, ending=Ending("skipped")), "outcome"),
         (
             "cap-changes-the-card",
             {},
-            changed(0, "side effect", "another card or stream is left current (the stream)"),
+            changed(0, side_effects=["current_stream"]),
             "outcome",
         ),
         ("release-frees-a-captures-block", {}, freed_by_the_capturing_thread, "early"),
-        ("pinned-statistics-miss-frees", {}, changed(2, "pinned bytes", [0, 4096]), "pinned statistics"),
+        ("pinned-statistics-miss-frees", {}, nothing_pinned_is_counted, "pinned statistics"),
     ],
 )
 def test_a_fault_inside_a_known_region_still_fails(judge, entry, changes, fault, kind):
@@ -351,12 +411,15 @@ def test_a_fault_inside_a_known_region_still_fails(judge, entry, changes, fault,
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_graph_that_is_dropped_from_another_card_is_replayed_on_its_own(judge, mode):
-    capture = {"op": "capture", "graph": 0, "block": 0, "size": MIB, "extra": 0, "stream": 1, "pool": 0}
-    steps = [capture, allocate(1, MIB) | {"pool": 0}, {"op": "drop_graph", "graph": 0, "replaying": True}]
-    call = {"settings": MODES[mode], "steps": steps, "other_card": True}
+    steps = [
+        Capture(graph=0, block=0, size=MIB, pool=0),
+        allocate(1, MIB, pool=0),
+        DropGraph(graph=0, replaying=True),
+    ]
+    call = program(MODES[mode], steps, other_card=True)
 
     def lose_the_write(call, seen):
-        seen["steps"][2]["contents"][1] = seen["steps"][1]["contents"][1]
+        step(seen, 2).contents.checksums[1] = step(seen, 1).contents.checksums[1]
 
     assert judge(SUBSYSTEM, SEQUENCE, call, lose_the_write) == "contents"
 
@@ -371,9 +434,9 @@ def test_a_graph_that_is_dropped_from_another_card_is_replayed_on_its_own(judge,
     ids=str,
 )
 def test_what_an_option_releases_after_an_invalid_capture_is_not_taken_for_the_cache(judge, option, instead):
-    steps = [capture(0, 0, 8, failure="synchronize"), allocate(0, 40 * MIB), on(0, "free")]
-    steps += [{"op": "cap", "spare": 0}, allocate(0, 100 * MIB)]
-    call = {"settings": MODES["classic"] | option, "steps": steps}
+    steps = [capture(0, 0, 8, failure="synchronize"), allocate(0, 40 * MIB), *free(0)]
+    steps += [Cap(spare=0), allocate(0, 100 * MIB)]
+    call = program(MODES["classic"] | option, steps)
 
     def released_without_the_option(call, seen):
         call["settings"] = MODES["classic"] | instead
@@ -386,38 +449,39 @@ def test_what_an_option_releases_after_an_invalid_capture_is_not_taken_for_the_c
 )
 def test_no_option_excuses_an_empty_cache_that_frees_one_segment_and_keeps_another(judge, option):
     steps = [capture(0, 0, 8, failure="synchronize"), allocate(0, 40 * MIB), allocate(1, MIB)]
-    steps += [on(0, "free"), on(1, "free"), {"op": "cap", "spare": 0}, allocate(0, 100 * MIB)]
-    call = {"settings": MODES["classic"] | option, "steps": steps}
+    steps += [*free(0), *free(1), Cap(spare=0), allocate(0, 100 * MIB)]
+    call = program(MODES["classic"] | option, steps)
 
     def released_by_empty_cache(call, seen):
         call["steps"][-1] = {"op": "empty_cache"}
-        seen["steps"][-1] |= {"outcome": "done", "observed": 0, "trace": [event(seen, "segment_free")]}
-        del seen["steps"][-1]["statistics"]["num_ooms"]
+        last = step(seen, -1)
+        last.ending, last.oom_observer_calls, last.snapshot.trace = Ending(), 0, [event(seen, "segment_free")]
+        del last.snapshot.statistics["num_ooms"]
 
     assert judge(SUBSYSTEM, SEQUENCE, call, released_by_empty_cache) == "kept"
 
 
 def test_a_pending_free_does_not_excuse_a_pool_that_lends_nothing(judge):
     """A classic use_on_oom pool does lend, so the refusal is taken from a pool of another kind."""
-    steps = [{"op": "new_pool", "pool": 0, "kind": "no_split"}, allocate(0, 30 * MIB, pool=0), on(0, "free")]
-    steps += [allocate(1, 8), {"op": "cap", "spare": 0}, on(1, "free_busy", stream=1), allocate(0, 30 * MIB)]
+    steps = [NewPool(pool=0, kind="no_split"), allocate(0, 30 * MIB, pool=0), *free(0)]
+    steps += [allocate(1, 8), Cap(spare=0), FreeBusy(block=1, stream=1), allocate(0, 30 * MIB)]
 
     def it_was_to_lend(call, seen):
         call["steps"][0] |= {"kind": "use_on_oom", "no_split": True}
 
-    call = {"settings": MODES["classic"], "steps": steps}
+    call = program(MODES["classic"], steps)
     assert judge(SUBSYSTEM, SEQUENCE, call, it_was_to_lend) == "out of memory"
 
 
 def test_nor_do_expandable_segments_that_have_been_switched_off(judge):
-    steps = [{"op": "new_pool", "pool": 0, "kind": "no_split"}, allocate(0, 30 * MIB, pool=0), on(0, "free")]
-    steps += [{"op": "cap", "spare": 0}, allocate(0, 30 * MIB)]
-    switch = {"op": "configure", "settings": MODES["classic"]}
+    steps = [NewPool(pool=0, kind="no_split"), allocate(0, 30 * MIB, pool=0), *free(0)]
+    steps += [Cap(spare=0), allocate(0, 30 * MIB)]
+    switch = Configure(settings=MODES["classic"])
 
     def it_was_to_lend(call, seen):
         call["steps"][1] |= {"kind": "use_on_oom", "no_split": True}
 
-    call = {"settings": MODES["expandable"], "steps": [switch, *steps]}
+    call = program(MODES["expandable"], [switch, *steps])
     assert judge(SUBSYSTEM, SEQUENCE, call, it_was_to_lend) == "out of memory"
 
 
@@ -427,19 +491,19 @@ def _a_dropped_graph_keeps_its_memory(call, seen):
 
 
 def test_an_entered_pool_does_not_excuse_the_memory_of_a_dropped_graph(judge):
-    steps = [capture(0, 0, 30 * MIB), on(0, "free"), {"op": "enter_pool", "pool": 0}, {"op": "cap"}, EMPTY]
-    call = {"settings": MODES["classic"], "steps": steps}
+    steps = [capture(0, 0, 30 * MIB), *free(0), EnterPool(pool=0), Cap(), EMPTY]
+    call = program(MODES["classic"], steps)
     assert judge(SUBSYSTEM, SEQUENCE, call, _a_dropped_graph_keeps_its_memory) == "kept"
 
 
 def test_nor_does_the_invalid_capture_of_another_graph(judge):
-    steps = [capture(0, 0, 30 * MIB), on(0, "free"), {"op": "cap"}, EMPTY]
+    steps = [capture(0, 0, 30 * MIB), *free(0), Cap(), EMPTY]
 
     def and_later_a_capture_fails(call, seen):
         _a_dropped_graph_keeps_its_memory(call, seen)
-        call["steps"].append(capture(1, 1, 8, failure="synchronize"))
+        call["steps"].append(capture(1, 1, 8, failure="synchronize").to_data())
 
-    call = {"settings": MODES["classic"], "steps": steps}
+    call = program(MODES["classic"], steps)
     assert judge(SUBSYSTEM, SEQUENCE, call, and_later_a_capture_fails) == "kept"
 
 
@@ -447,15 +511,16 @@ def it_returns_nothing_and_leaks(call, seen):
     found = {
         "outcome": "leak",
         "rises": [MIB] * 16,
+        "rounds": 20,
         "confirming rounds": 16,
         "last levels": [0, MIB, 2 * MIB],
     }
-    seen |= {"returned": False, "leaks": {"device memory": found}}
+    seen["release"].returned, seen["leaks"] = False, {"device memory": found}
 
 
 def five_fds_for_four_chunks(call, seen):
-    for each in seen["process"]:
-        each["holding"]["fds"] += 5
+    for counts in seen["release"].fd_counts:
+        counts[1] += 5
 
 
 @pytest.mark.parametrize(
@@ -464,7 +529,7 @@ def five_fds_for_four_chunks(call, seen):
         ("forked-child-crashes-in-hip", the_program_itself_aborts, "exit"),
         (
             "graph-destructor-changes-the-card",
-            changed(1, "side effect", "is left current (the stream)"),
+            changed(1, side_effects=["current_stream"]),
             "outcome",
         ),
         ("one-fd-for-each-handle", five_fds_for_four_chunks, "fds"),
@@ -477,6 +542,23 @@ def test_a_fault_inside_a_region_of_rocm_still_fails(judge, entry, fault, kind):
 
 
 def test_memory_that_hip_keeps_with_its_address_range_excuses_no_leak(judge):
-    call = {"settings": MODES["expandable"], "sizes": [2**21], "rounds": 1}
+    call = program(MODES["expandable"], release_steps([2**21]), rounds=1)
     checked = SUBSYSTEM.property_named("release")
     assert judge(SUBSYSTEM, checked, call, it_returns_nothing_and_leaks, backend="rocm") == "leak"
+
+
+def test_known_defects_of_version_1_still_cover_their_failures(tester_of):
+    """Their ceilings match sentences, and their regions use the earlier names of facts."""
+    tester = tester_of(SUBSYSTEM)
+    stored = entries.load(Path(__file__).parents[1] / "stored/b92b7c4/allocator.toml", "allocator")
+    chosen = {
+        "pool-gives-up-at-once",
+        "expandable-pool-lends-nothing",
+        "max-split-growth",
+        "forked-child-aborts",
+    }
+    chosen |= {"invalid-capture-keeps-pool", "failed-request-keeps-address-space"}
+    tester = Tester(tester.workers, tester.device, SUBSYSTEM, stored, 60)
+    for defect in (each for each in stored if each.id in chosen):
+        result = tester.attempt(SUBSYSTEM.property_named(defect.witness_property), defect.witness)
+        assert (result.failure, defect.id in result.tally.excused) == (None, True), defect.id

@@ -1,24 +1,29 @@
 """Faults that once hid behind an `except` or a skip, and variables that once turned a healthy torch red."""
 
 import pytest
-from gpucts_cases.allocator.generate.fixed import EMPTY, SEQUENCES, allocate, capture, on
 
 from gpucts.diagnosis.evidence import short_script
 from gpucts.known import entries
 from gpucts_cases.allocator import subsystem as allocator
+from gpucts_cases.allocator.generate.saved import EMPTY, SEQUENCES, allocate, capture, free
+from gpucts_cases.allocator.steps.blocks import Allocate, RecordStream
+from gpucts_cases.allocator.steps.graphs import BeginCapture, EndCapture
+from gpucts_cases.allocator.steps.pinned import Pin
+from gpucts_cases.allocator.steps.pools import DropPool, NewPool
+from gpucts_cases.allocator.steps.process import Cap, Refuse
 from gpucts_cases.ipc import generate
 from gpucts_cases.ipc import subsystem as ipc
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.worker.options import LATER_OPTIONS
 
 ONE_SHARE = [generate.allocate(0, 0, 8), generate.send("share", 0, 1)]
-PIN = {"op": "pin", "pinned": 0, "size": 8}
-REFUSE = {"op": "refuse", "function": "cudaMalloc", "nth": 1, "error": 1, "lasting": False}
+PIN = Pin(pinned=0, size=8)
+REFUSE = Refuse(function="cudaMalloc", error=1)
 DISTURBED = [
-    {"op": "begin_capture", "graph": 0, "streams": [1], "mode": "global"},
-    {"op": "cap"},
-    allocate(0, 8) | {"thread": 1},
-    {"op": "end_capture"},
+    BeginCapture(graph=0, streams=[1], mode="global"),
+    Cap(),
+    Allocate(block=0, size=8, thread=1),
+    EndCapture(),
 ]
 
 BREAKS_WHEN_REPEATED = """
@@ -62,7 +67,7 @@ def share(real, storage):
         raise RuntimeError("INTERNAL ASSERT planted") from None
 """
 HIDDEN = {
-    "in a follow-up round": (BREAKS_WHEN_REPEATED, [allocate(0, 8), on(0, "record_stream", stream=1)]),
+    "in a follow-up round": (BREAKS_WHEN_REPEATED, [allocate(0, 8), RecordStream(block=0, stream=1)]),
     "in a capture that raises": (CAPTURE_END_ASSERTS, [capture(0, 0, 8, failure="exception")]),
     "in an invalid capture": (CAPTURE_END_ASSERTS, [capture(0, 0, 8, failure="synchronize")]),
     "in a disturbed capture": (CAPTURE_END_ASSERTS, DISTURBED),
@@ -72,6 +77,7 @@ HIDDEN = {
 
 def complaint(tester, steps, mode="classic"):
     checked = tester.subsystem.property_named("sequence")
+    steps = [step if isinstance(step, dict) else step.to_data() for step in steps]
     failure = tester.attempt(checked, {"settings": MODES[mode], "steps": steps}).failure
     return failure.mismatches[0].message if failure else ""
 
@@ -87,8 +93,7 @@ def test_nor_for_the_refusal_to_send_an_import_on(tester_of):
 
 
 def test_a_pluggable_allocator_that_gets_memory_back_twice_fails(tester_of):
-    steps = [{"op": "new_pool", "pool": 0, "kind": "pluggable"}, allocate(0, 8, pool=0), on(0, "free")]
-    steps += [{"op": "drop_pool", "pool": 0}, EMPTY]
+    steps = [NewPool(pool=0, kind="pluggable"), allocate(0, 8, pool=0), *free(0), DropPool(pool=0), EMPTY]
     assert "has not lent" in complaint(tester_of(allocator.SUBSYSTEM, FREES_TWICE), steps)
 
 

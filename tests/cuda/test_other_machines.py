@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from gpucts_cases.allocator import subsystem as allocator
+from gpucts_cases.allocator.generate.rounds import release_steps
+from gpucts_cases.allocator.generate.saved import program
 from gpucts_cases.allocator.generate.special import Long
 from gpucts_cases.ipc import generate
 from gpucts_cases.ipc import subsystem as ipc
@@ -49,7 +51,7 @@ def test_a_stream_that_an_invalid_capture_ruins_is_planned_around_and_fails_by_i
 
 def test_memory_that_returns_only_with_its_address_range_fails(tester_of):
     tester = tester_of(allocator.SUBSYSTEM, GPUCTS_STAND_IN_HOST="late-release")
-    call = {"settings": MODES["expandable"], "sizes": [2**21], "rounds": 1}
+    call = program(MODES["expandable"], release_steps([2**21]), rounds=1)
     assert quantities(tester.attempt(allocator.RELEASE, call)) == ["returned"]
     assert quantities(tester.attempt(allocator.RELEASE, call | {"settings": MODES["classic"]})) == []
 

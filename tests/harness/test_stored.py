@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpucts.known import entries
+from gpucts.registry import subsystem_named
 from gpucts.reports import loading
 from gpucts.repro import codec, reproducer
 
@@ -20,7 +21,10 @@ def each(pattern):
 def test_a_reproducer_opens_whole(path):
     stored = json.loads(path.read_text())
     loaded = reproducer.load(path)
-    assert codec.encode(loaded.call) == stored["call"]
+    upgrade = subsystem_named(loaded.subsystem).upgrade  # each subsystem tests its own
+    assert codec.encode(loaded.call) == codec.encode(
+        upgrade.call(loaded.property, codec.decode(stored["call"]))
+    )
     assert (loaded.case, loaded.message) == (stored["case"], stored["message"])
 
 

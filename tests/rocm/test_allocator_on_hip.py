@@ -20,14 +20,16 @@ from gpucts_cases.kits.segments import MODES
 ROOT = Path(__file__).parents[2]
 REFUSING = """
 import ctypes, os, sys, torch
-from gpucts.host import Host
-from gpucts_cases.allocator.worker.trap import Trap
+from gpucts_cases.allocator.worker.fault_injector import FaultInjector
+from gpucts_cases.driver import Driver
 torch.cuda.synchronize()
-hip, trap = ctypes.CDLL(sys.argv[1]), Trap({"cudaMalloc"}, Host("rocm", library=sys.argv[1]))
+hip = ctypes.CDLL(sys.argv[1])
+injector = FaultInjector(["cudaMalloc"], Driver("rocm", sys.argv[1]), sys.argv[1])
 for error in 2, 1:
-    trap.refuse(function="cudaMalloc", nth=1, error=error, lasting=False)
-    trap.armed = True
-    print(ctypes.CDLL(None).cudaMalloc(ctypes.byref(ctypes.c_void_p()), 8), hip.hipGetLastError(), flush=True)
+    injector.fail("cudaMalloc", error=error)
+    with injector.armed():
+        status = ctypes.CDLL(None).cudaMalloc(ctypes.byref(ctypes.c_void_p()), 8)
+    print(status, hip.hipGetLastError(), flush=True)
 os._exit(0)
 """
 DESTRUCTOR_OF_A_ROCM_BUILD = """

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -5,18 +7,26 @@ from gpucts.errors import BadInput
 from gpucts.known import entries
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Mismatch
-from gpucts_cases.allocator.facts import Tracker
-from gpucts_cases.allocator.generate import fixed, refusals
-from gpucts_cases.allocator.generate import steps as generate
+from gpucts_cases.allocator.calls import SEQUENCE_STEPS
+from gpucts_cases.allocator.generate import blocks as generate
+from gpucts_cases.allocator.generate import injected_errors, saved
 from gpucts_cases.allocator.generate.programs import THEMES, Programs
-from gpucts_cases.allocator.generate.special import Thorough, plain_program
+from gpucts_cases.allocator.generate.special import LeakRound, plain_program
+from gpucts_cases.allocator.steps.blocks import EmptyCache, Read
+from gpucts_cases.allocator.steps.graphs import BeginCapture
+from gpucts_cases.allocator.steps.pools import DropPool
+from gpucts_cases.allocator.steps.process import Refuse
 from gpucts_cases.allocator.subsystem import SEQUENCE
+from gpucts_cases.allocator.triggers import Tracker
 from gpucts_cases.allocator.worker import contents
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.worker.kernels import Kernels
-from gpucts_reference.allocator import MIB, PROGRAM_STEP_KINDS, STEP_KINDS, Settings
+from gpucts_reference.allocator import MIB, Settings
 from gpucts_reference.allocator import contents as allocator_contents
-from gpucts_reference.allocator.ledger import first_overlap
+from gpucts_reference.allocator.spans import first_overlap
+
+STEP_KINDS = {kind.op for kind in SEQUENCE_STEPS if kind.feature is None}
+PROGRAM_STEP_KINDS = {kind.op for kind in SEQUENCE_STEPS} - STEP_KINDS - {"refuse"}
 
 
 @pytest.mark.parametrize(
@@ -35,17 +45,18 @@ def test_rounding(divisions, size, rounded):
     assert Settings(True, roundup_power2_divisions=divisions).rounded(size) == rounded
 
 
-def reading(block):
+def checksum(block):
     sums = torch.zeros(contents.row_count(len(block)), dtype=torch.int64)
     contents.sum_rows(contents.words(block), sums)
-    return {"checksum": contents.checksum(sums), **contents.sample(block, 5)}
+    return contents.checksum(sums)
 
 
 @pytest.mark.parametrize("size", [1, 7, 8, 9, 8191, 8192, 8200, 3 * MIB + 5])
 def test_the_worker_reads_what_the_reference_expects(size):
     contents.write(Kernels(), block := torch.zeros(size, dtype=torch.uint8), 2**20 + 77)
-    seen = reading(block)
-    assert allocator_contents.right_reading(size, 2**20 + 77, seen.pop("index", 0)) == seen
+    index = size // 16
+    assert checksum(block) == allocator_contents.checksum(size, 2**20 + 77)
+    assert contents.sample(block, index) == allocator_contents.right_sample(size, 2**20 + 77, index)
     assert contents.stretches(block) == allocator_contents.right_stretches(size, 2**20 + 77)
 
 
@@ -53,7 +64,7 @@ def test_the_checksum_sees_one_wrong_bit_and_pages_that_changed_places():
     contents.write(Kernels(), block := torch.zeros(4 * MIB, dtype=torch.uint8), 3)
     flipped = block.clone()
     flipped[12345] ^= 1
-    assert len({reading(each)["checksum"] for each in (block, flipped, block.roll(2 * MIB))}) == 3
+    assert len({checksum(each) for each in (block, flipped, block.roll(2 * MIB))}) == 3
 
 
 def planned(machine, **options):
@@ -88,43 +99,41 @@ def test_programs_hold_every_kind_of_step_and_habit_and_are_valid_calls():
 @pytest.mark.parametrize("lacking", [(), ("refusals", "invalid captures", "use_on_oom", "no_split")])
 def test_the_fixed_programs_alone_hold_every_kind_of_step(lacking):
     plans = [plain_program(MODES["classic"], theme, lacking) for theme in (*THEMES, "everything")]
-    assert not any(Tracker(call).risks() for call in plans)
+    assert not any(Tracker(call).triggers() for call in plans)
     assert {step["op"] for call in plans for step in call["steps"]} >= set(PROGRAM_STEP_KINDS)
 
 
 @pytest.mark.parametrize("missing", ["enter_pool", "record_stream", "drop_graph", "empty_cache"])
 def test_a_pending_free_is_a_risk_only_in_a_dropped_pool_that_is_emptied_without_waiting(missing):
     call = next(e.witness for e in entries.load_all([]) if e.id == "pool-deleted-under-a-pending-free")
-    assert Tracker(call).risks() == {"empties_under_pending_free"}
-    assert not Tracker(call | {"steps": [step for step in call["steps"] if step["op"] != missing]}).risks()
+    assert Tracker(call).triggers() == {"empties_under_pending_free"}
+    assert not Tracker(call | {"steps": [step for step in call["steps"] if step["op"] != missing]}).triggers()
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_rounds_of_a_leak_case_are_never_steered_away(seed):
-    call = Thorough(seed, MODES["expandable"], ()).plan(70)
-    assert not Tracker(call | {"other_card": True}).risks()
+    call = LeakRound(seed, MODES["expandable"], ()).plan(70)
+    assert not Tracker(call | {"other_card": True}).triggers()
     assert {"allocate", "pin", "begin_capture"} <= {step["op"] for step in call["steps"]}
 
 
 @pytest.mark.parametrize(
     ("step", "reason"),
     [
-        (fixed.on(0, "read"), "cannot be done in a capture"),
-        (fixed.allocate(1, 8, stream=1) | {"thread": 1}, "streams are for its thread"),
-        ({"op": "drop_pool", "pool": 0, "thread": 1}, "must outlive its graphs"),
+        (Read(block=0), "cannot be done in a capture"),
+        (replace(saved.allocate(1, 8, stream=1), thread=1), "streams are for its thread"),
+        (DropPool(pool=0, thread=1), "must outlive its graphs"),
     ],
 )
 def test_a_stored_call_outside_the_contract_is_refused(step, reason):
-    begin = {"op": "begin_capture", "graph": 0, "streams": [1], "mode": "relaxed", "pool": 0}
+    begin = BeginCapture(graph=0, streams=[1], mode="relaxed", pool=0)
     with pytest.raises(BadInput, match=f"step 3, .*{reason}"):
-        read_call(SEQUENCE, {"settings": MODES["classic"], "steps": [fixed.allocate(0, 8), begin, step]})
+        read_call(SEQUENCE, saved.program(MODES["classic"], [saved.allocate(0, 8), begin, step]))
 
 
 def test_a_thorough_sweep_refuses_each_call_in_each_way():
-    plans = [
-        read_call(SEQUENCE, call)["steps"][0] for call in refusals.every_refusal("cuMemMap", thorough=True)
-    ]
-    assert len({(plan["nth"], plan["error"], plan["lasting"]) for plan in plans}) == 6 * 2 * 2
+    calls = injected_errors.every_injected_error("cuMemMap", thorough=True)
+    assert len({Refuse.parse(read_call(SEQUENCE, call)["steps"])[0] for call in calls}) == 6 * 2 * 2
 
 
 def test_blocks_overlap_only_while_both_are_live():
@@ -132,14 +141,16 @@ def test_blocks_overlap_only_while_both_are_live():
     assert first_overlap([(0, 8), (16, 8), (0, 0), (4, 13)]) == ((4, 17), (16, 24))
 
 
-@pytest.mark.parametrize("step", [{"op": "explode"}, fixed.allocate(0, -1), fixed.allocate(0, 1, stream=7)])
+@pytest.mark.parametrize(
+    "step", [{"op": "explode"}, saved.allocate(0, -1).to_data(), saved.allocate(0, 1, stream=7).to_data()]
+)
 def test_a_stored_call_with_a_senseless_step_is_refused(step):
     with pytest.raises(BadInput, match=r"call.steps\[0\].(op|size|stream)"):
         read_call(SEQUENCE, {"settings": MODES["classic"], "steps": [step]})
 
 
 def test_a_call_above_4_gib_has_the_card_to_itself():
-    assert SEQUENCE.worker({"settings": MODES["classic"], "steps": fixed.BEYOND_32_BITS}).is_large
+    assert SEQUENCE.worker(saved.program(MODES["classic"], saved.BEYOND_32_BITS)).is_large
 
 
 def test_a_sequence_shrinks_to_the_steps_that_matter():
@@ -147,10 +158,7 @@ def test_a_sequence_shrinks_to_the_steps_that_matter():
         kinds = {step["op"] for step in call["steps"] if step.get("size", 3 * MIB) > MIB}
         return {"capture", "replay"} <= kinds
 
-    call = {
-        "settings": MODES["classic"] | generate.OPTIONS["combined"],
-        "steps": fixed.SEQUENCES["pools and graphs"],
-    }
+    call = saved.program(MODES["classic"] | generate.OPTIONS["combined"], saved.SEQUENCES["pools and graphs"])
     while simpler := next(filter(fails, SEQUENCE.simpler(call, Mismatch("contents", ""))), None):
         call = simpler
     assert call["settings"] == MODES["classic"]
@@ -162,7 +170,7 @@ def test_a_sequence_shrinks_to_the_steps_that_matter():
 
 @pytest.mark.parametrize(("failure", "gone"), [("exception", True), (None, False)])
 def test_the_pool_of_a_failed_capture_has_gone(failure, gone):
-    begin = {"op": "begin_capture", "graph": 1, "streams": [1], "mode": "relaxed"}
-    steps = [fixed.capture(0, 0, 8, failure=failure), begin, {"op": "empty_cache", "thread": 1}]
-    risks = Tracker({"settings": MODES["expandable"], "steps": steps}).risks()
+    begin = BeginCapture(graph=1, streams=[1], mode="relaxed")
+    steps = [saved.capture(0, 0, 8, failure=failure), begin, EmptyCache(thread=1)]
+    risks = Tracker(saved.program(MODES["expandable"], steps)).triggers()
     assert ("releases_pool_beside_capture" in risks) is gone

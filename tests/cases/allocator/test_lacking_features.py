@@ -10,8 +10,8 @@ import pytest
 from gpucts.subsystem import Support
 from gpucts_cases.allocator import test_peer, test_programs, test_rounds, test_steps
 from gpucts_cases.allocator.generate.programs import Programs
+from gpucts_cases.allocator.steps.needs import program_needs, transfer_needs
 from gpucts_cases.allocator.subsystem import FEATURES, SEQUENCE
-from gpucts_cases.allocator.worker.needs import sequence_needs, transfer_needs
 from gpucts_cases.kits.segments import MODES
 
 SUBJECTS = {
@@ -56,9 +56,9 @@ def cases():
 
 
 def needs_of(call):
-    steps = call.get("steps", [])
-    needs = transfer_needs if any("buffer" in step for step in steps) else sequence_needs
-    return {*call.get("settings", ()), *(needs(call) if steps and "checkpoint" not in str(steps) else ())}
+    if "steps" not in call:
+        return {*call.get("settings", ())}
+    return {*(transfer_needs if any("buffer" in step for step in call["steps"]) else program_needs)(call)}
 
 
 @pytest.mark.parametrize("feature", [name for name in FEATURES if name not in NEVER_ALONE])

@@ -4,11 +4,13 @@ import pytest
 from gpucts.errors import BadInput
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Verdict
-from gpucts_cases.allocator.generate.transfers import BetweenCards, Reuse, Transfers, deep_backlog
+from gpucts_cases.allocator.generate.transfers import BetweenGpus, Reuse, Transfers, deep_backlog
+from gpucts_cases.allocator.steps.transfers import HOMES, WAYS, New, TransferStep
 from gpucts_cases.allocator.subsystem import TRANSFER_REPEATS, TRANSFERS
-from gpucts_cases.allocator.worker.transfer_lines import HOMES, WAITS, Lines
 from gpucts_cases.kits.segments import MODES
-from gpucts_reference.allocator.transfers import right_readings
+from gpucts_reference.allocator.contents import right_readings
+from gpucts_reference.allocator.observation import TransfersObservation
+from gpucts_reference.allocator.transfers import Buffers
 
 
 def step(op, stream=0, **fields):
@@ -30,17 +32,17 @@ def planned(lacking):
 def test_plans_are_valid_and_hold_every_home_and_way_to_wait():
     calls = planned(())
     assert [read_call(TRANSFERS, call) for call in calls] == calls
-    steps = [each for call in calls for each in call["steps"]]
-    assert {each.get("wait") for each in steps} == {*WAITS, None}
-    assert {each.get("home") for each in steps} == {*HOMES, None}
+    steps = [each for call in calls for each in TransferStep.parse(call["steps"])]
+    assert {each.way_to_wait for each in steps} == {*WAYS}
+    assert {each.home for each in steps if isinstance(each, New)} == {*HOMES}
     assert not any(each.get("home") == "peer" for call in planned(["peer access"]) for each in call["steps"])
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_plans_between_cards_are_valid_and_copy_each_way(seed):
-    call = BetweenCards(seed, MODES["classic"], ()).plan(20)
+    call = BetweenGpus(seed, MODES["classic"], ()).plan(20)
     assert read_call(TRANSFER_REPEATS, call) == call
-    homes = {each["buffer"]: each["home"] for each in call["steps"] if each["op"] == "new"}
+    homes = {each["buffer"]: each.get("home", "card") for each in call["steps"] if each["op"] == "new"}
     ways = {(homes[each["source"]], homes[each["target"]]) for each in call["steps"] if each["op"] == "copy"}
     assert {("card", "peer"), ("peer", "card")} <= ways
 
@@ -53,7 +55,7 @@ def test_plans_of_reuse_are_valid():
 
 
 @pytest.mark.parametrize(
-    ("stream", "between", "busy_from_afar"),
+    ("stream", "between", "is_unmapped_in_use"),
     [
         (0, [new(1, "peer")], True),
         (0, [new(1)], False),
@@ -61,21 +63,28 @@ def test_plans_of_reuse_are_valid():
         (0, [step("read", buffer=0), new(1, "peer")], False),
     ],
 )
-def test_only_queued_work_of_another_cards_default_stream_is_busy_from_afar(stream, between, busy_from_afar):
+def test_only_memory_of_the_other_gpus_default_stream_is_unmapped_in_use(stream, between, is_unmapped_in_use):
     steps = [new(0) | {"stream": stream}, *between, {"op": "free", "buffer": 0}, {"op": "empty_cache"}]
-    assert Lines(steps, {}).unmaps_busy_from_afar is busy_from_afar
+    assert (
+        TRANSFERS.facts({"settings": MODES["classic"], "steps": steps})["unmaps_in_use_from_other_gpu"]
+        is is_unmapped_in_use
+    )
 
 
 def test_the_reference_takes_the_steps_one_after_another():
     steps = [new(0), new(1), copy(0, 1, 1), step("grow", buffer=1, by=1), step("read", buffer=1)]
-    assert {number: got.tolist() for number, got in right_readings(steps).items()} == {5: [2, 3, 2, 3, 0]}
+    model = Buffers()
+    ((number, buffer, got),) = right_readings(each.take(model) for each in TransferStep.parse(steps))
+    assert (number, buffer, got.tolist()) == (5, 1, [2, 3, 2, 3, 0])
 
 
 @pytest.mark.parametrize(("expandable", "wrong"), [(False, []), (True, ["expandable"])])
 def test_the_mode_is_proven_and_only_steps_up_to_a_read_count(expandable, wrong):
     call = {"settings": MODES["classic"], "steps": [new(0), step("read", buffer=0), new(1)]}
-    seen = {"read2": np.arange(1, 5), "expandable": [expandable], "backend": "native"}
-    seen |= {"left": [0, 0], "leaks": {}}
+    seen = {
+        "transfers": TransfersObservation("native", [expandable], {2: np.arange(1, 5)}, 0, 0),
+        "leaks": {},
+    }
     TRANSFERS.judge(call, seen, verdict := Verdict({}, []))
     assert [mismatch.quantity for mismatch in verdict.mismatches] == wrong
     assert verdict.tally.judged["steps"] == 2
@@ -83,17 +92,20 @@ def test_the_mode_is_proven_and_only_steps_up_to_a_read_count(expandable, wrong)
 
 def test_a_stream_waits_for_what_conflicts_and_for_nothing_else():
     steps = [new(0), new(1, "pinned"), new(2, "pinned"), copy(0, 1, 1), copy(0, 2, 2), copy(0, 1, 1)]
-    lines = Lines([*steps, step("read", buffer=2)], {"card": 0}).lines
-    waits = [line for line in lines if line.startswith("card") and "=" not in line]
-    assert waits == ["card1.wait_stream(card0)", "card2.wait_stream(card0)", "card2.synchronize()"]
+    model, waits = Buffers(), []
+    for each in TransferStep.parse([*steps, step("read", buffer=2)]):
+        waits += [line.replace("card_streams", "s") for line in each.code(model) if line.startswith("card")]
+        each.take(model)
+    assert waits == ["s[1].wait_stream(s[0])", "s[2].wait_stream(s[0])", "s[2].synchronize()"]
 
 
 @pytest.mark.parametrize(
     ("last", "reason"),
     [
-        (copy(0, 1, 0, count=3), "step 3 needs other buffers"),
-        (copy(0, 0, 0), "step 3 needs other buffers"),
-        (step("grow", buffer=1, by=1), "step 3 needs other buffers"),
+        (copy(0, 1, 0, count=3), "step 3, copy: it reaches past the end"),
+        (copy(0, 0, 0), "step 3, copy: a buffer cannot be copied to itself"),
+        (copy(0, 5, 0), "step 3, copy: what it uses is not there"),
+        (step("grow", buffer=1, by=1), "step 3, grow: a pinned buffer"),
         (step("read", buffer="0; import os"), "buffer"),
         (step("read", buffer=0) | {"wait": "{stream.__class__}"}, "wait"),
     ],

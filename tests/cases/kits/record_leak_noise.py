@@ -18,14 +18,16 @@ from gpucts.engine.inventory import Request, take_inventory
 from gpucts.engine.pool import Workers
 from gpucts.registry import subsystem_named
 from gpucts.workers import WorkerSpec
+from gpucts_cases.allocator.generate.rounds import release_steps
 from gpucts_cases.driver import Driver
+from gpucts_cases.kits.steps.step import to_data
 from gpucts_cases.vmm.generate import scenarios
 
 SAMPLE = Path(__file__).with_name("leak_noise.json.xz")
 MIB = 2**20
 ROUNDS = {
     "vmm": "gpucts_cases.vmm.worker.sequences:SequenceRounds",
-    "allocator": "gpucts_cases.allocator.worker.rounds:ReleaseRounds",
+    "allocator": "gpucts_cases.allocator.worker.rounds:ReleaseExecutor",
     "ipc": "gpucts_cases.ipc.worker.pair:SharingRounds",
 }
 
@@ -67,7 +69,12 @@ def leak_calls():
         yield "vmm", "leaks", name, scenarios.call_of(*parts, least_chunk=2 * MIB, gauges=gauges)
     for mode in "expandable", "classic":
         given = {"settings": {"expandable_segments": mode == "expandable"}, "rounds": 24}
-        yield "allocator", "release", mode, given | {"sizes": [1000, MIB, MIB, 3 * MIB, 50 * MIB]}
+        yield (
+            "allocator",
+            "release",
+            mode,
+            given | {"steps": to_data(release_steps([1000, MIB, MIB, 3 * MIB, 50 * MIB]))},
+        )
         yield "ipc", "rounds", mode, given | {"words": [100, 3 * MIB], "owner": 0, "whole_card": True}
 
 

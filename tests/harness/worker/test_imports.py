@@ -21,8 +21,10 @@ SOURCES = {
 ON_THE_WAY = {"gpucts.host", "gpucts_cases.driver", "gpucts_cases.tensors"}
 ON_THE_WAY |= {name for name in SOURCES if any(o.startswith(f"{name}.") and ".worker" in o for o in SOURCES)}
 IN_WORKERS = ON_THE_WAY | {name for name in SOURCES if "worker" in name.split(".")}
-# Worker code may also import parts of the reference, which must then obey the same rule.
-IN_WORKERS |= {name for name in bundle.sources(IN_WORKERS) if name.partition(".")[0] == "gpucts_reference"}
+# Worker code may also import steps and parts of the reference, which must then obey the same rule.
+IN_WORKERS |= {
+    name for name in bundle.sources(IN_WORKERS) if {"gpucts_reference", "steps"} & {*name.split(".")}
+}
 
 
 def forbidden_imports(source):

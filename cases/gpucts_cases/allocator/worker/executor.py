@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from gpucts.host import Call, Host
 from gpucts_cases.allocator.steps import AllocatorStep
+from gpucts_cases.allocator.steps.needs import program_needs
 from gpucts_cases.allocator.worker import helpers
 from gpucts_cases.kits.steps.executor import Executor
 from gpucts_cases.kits.steps.lines import for_the_checks, on_thread, within
 from gpucts_cases.kits.worker.card import other_card
-from gpucts_cases.kits.worker.options import mode_of
 from gpucts_reference.allocator.model import Model
 
 # An exit frees these in this order, and torch requires a pool's graphs to go first.
@@ -33,8 +33,7 @@ class AllocatorExecutor(Executor[AllocatorStep]):
 
     def __init__(self, call: Call, host: Host) -> None:
         super().__init__(AllocatorStep.parse(call["steps"]), call, host)
-        host.need(mode_of(call["settings"]), *call["settings"])
-        host.need(*(feature for step in self.steps for feature in step.needs(call["settings"])))
+        host.need(*program_needs(call))
         warnings.filterwarnings("ignore", ".*Graph is empty")
         self.model, self.other_gpu = Model(), other_card(call, host)
         self.set_up(self._setup_lines())

@@ -12,7 +12,6 @@ from gpucts_cases.allocator.worker.mappings import Mappings, driver_of
 from gpucts_cases.allocator.worker.pinned import host_checksum, pinned_addresses
 from gpucts_cases.allocator.worker.pools import listed_segments, pool_numbers
 from gpucts_cases.allocator.worker.results import Results, results, stream_watch
-from gpucts_cases.allocator.worker.row_sums import RowSums
 from gpucts_cases.allocator.worker.snapshots import (
     allocation_counts,
     read_segments,
@@ -78,14 +77,14 @@ class Observer:
 
     def contents(
         self,
-        row_sums: RowSums,
+        checksums: dict[int, int],
         blocks: dict[int, torch.Tensor],
         pinned: dict[int, torch.Tensor],
         step: int,
         touched: int | None,
     ) -> Contents:
-        """All by kernel. The block that the step touched, or else each in turn, is sampled by copies too."""
-        checksums, samples = row_sums.checksums(blocks), {}
+        """The block that the step touched, or else each in turn, is sampled by copies too."""
+        samples = {}
         if blocks:
             name = touched if touched is not None and touched in blocks else [*blocks][step % len(blocks)]
             samples[name] = sample(blocks[name], (step + name) * 2654435761 % max(1, len(blocks[name]) // 8))

@@ -8,6 +8,7 @@ import torch
 from gpucts.host import Call, Host
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.base import WAIT, on_stream
+from gpucts_cases.allocator.steps.blocks import FreeBusy
 from gpucts_cases.allocator.steps.graphs import BeginCapture, Capture, EndCapture, abort_capture_code
 from gpucts_cases.allocator.steps.pinned import Pin
 from gpucts_cases.allocator.steps.pools import LeavePool, NewPool
@@ -31,7 +32,6 @@ class SequenceExecutor(AllocatorExecutor):
     """The GPU is waited for after each step, unless work is to stay queued or a capture is open."""
 
     def __init__(self, call: Call, host: Host) -> None:
-        host.need(*_needs(call))
         super().__init__(call, host)
         self.seen: list[StepObservation] = []
         """After the start, each step and the cleanup."""
@@ -265,7 +265,10 @@ class SequenceExecutor(AllocatorExecutor):
             queued = self.observe(f"row_sums.readings[{self._readings_seen}:]")
             self._readings_seen += len(queued)
         if waited and self._reads_contents:
-            contents = self.observe(f"observer.contents(row_sums, blocks, pinned, {self.number}, {touched})")
+            line = "checksums = row_sums.checksums(blocks)"
+            # Loading its kernels waits for the GPU, so a script must not first do that behind queued work.
+            self.run([line if FreeBusy in self._has else for_the_checks(line)])
+            contents = self.observe(f"observer.contents(checksums, blocks, pinned, {self.number}, {touched})")
         snapshot = self.observe(
             f"observer.snapshot(pools.values(), thorough={effects.empties_cache or not self.number})"
         )
@@ -305,21 +308,3 @@ class SequenceExecutor(AllocatorExecutor):
         if Pin not in self._has or "pinned statistics" in self.host.cannot:
             return None
         return self.observe("pinned_statistics(required=bool(pinned))")
-
-
-def _needs(call: Call) -> Iterator[str]:
-    """What the whole program needs. Each step names its own features."""
-    for option, feature in (
-        ("crowded", "exhaustion"),
-        ("other_card", "second card"),
-        ("exit", "orderly exits"),
-    ):
-        if call.get(option):
-            yield feature
-    if "variable" in call:
-        yield call["variable"]
-    model = Model()
-    for step in AllocatorStep.parse(call["steps"]):
-        step.take(model)
-        if model.capture and model.capture.disturbed:
-            yield "invalid captures"

@@ -6,12 +6,12 @@ from contextlib import closing
 from dataclasses import replace
 
 from gpucts.host import Call, Host, Observation
+from gpucts_cases.allocator.steps.needs import transfer_needs
 from gpucts_cases.allocator.steps.transfers import New, TransferStep
 from gpucts_cases.allocator.worker import helpers
 from gpucts_cases.kits.steps.executor import Executor
 from gpucts_cases.kits.steps.lines import on_thread
 from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
-from gpucts_cases.kits.worker.options import mode_of
 from gpucts_reference.allocator.observation import TransfersObservation
 from gpucts_reference.allocator.transfers import PERIOD, Buffers
 
@@ -29,13 +29,10 @@ class TransferExecutor(Executor[TransferStep]):
     def __init__(self, call: Call, host: Host) -> None:
         super().__init__(TransferStep.parse(call["steps"]), call, host)
         self.new_buffers = [step for step in self.steps if isinstance(step, New)]
+        host.need(*transfer_needs(call))
         self._gpus = {"card": host.index}
-        if any(step.home == "peer" for step in self.new_buffers):
-            host.need("peer access")
-            self._gpus["peer"] = int(str(host.peer))
-        if "backend" in call:
-            host.need("async backend")
-        host.need(mode_of(call["settings"]), *call["settings"])
+        if host.peer is not None and any(step.home == "peer" for step in self.new_buffers):
+            self._gpus["peer"] = host.peer
         self._has_threads = any(step.thread for step in self.steps)
         self.set_up([f"torch.cuda.set_device({host.index})", "torch.cuda.empty_cache()"])
         if self._has_threads:

@@ -1,0 +1,32 @@
+"""The features that a program cannot run without."""
+
+from collections.abc import Iterator
+
+from gpucts.host import Call
+from gpucts_cases.allocator.steps import AllocatorStep
+from gpucts_cases.allocator.steps.transfers import New, TransferStep
+from gpucts_cases.kits.worker.options import mode_of
+from gpucts_reference.allocator.model import Model
+
+_OF_OPTIONS = {"crowded": "exhaustion", "other_card": "second card", "exit": "orderly exits"}
+
+
+def program_needs(call: Call) -> Iterator[str]:
+    yield from (feature for option, feature in _OF_OPTIONS.items() if call.get(option))
+    if "variable" in call:
+        yield call["variable"]
+    model = Model()
+    for step in AllocatorStep.parse(call["steps"]):
+        yield from step.needs(call["settings"])
+        step.take(model)
+        if model.capture and model.capture.disturbed:
+            yield "invalid captures"
+    yield from (mode_of(call["settings"]), *call["settings"])
+
+
+def transfer_needs(call: Call) -> Iterator[str]:
+    if any(isinstance(step, New) and step.home == "peer" for step in TransferStep.parse(call["steps"])):
+        yield "peer access"
+    if "backend" in call:
+        yield "async backend"
+    yield from (mode_of(call["settings"]), *call["settings"])
