@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from gpucts.engine.tester import Tester
 from gpucts.known import entries
 from gpucts_cases.allocator.generate.rounds import PLAIN_CYCLES, release_steps
 from gpucts_cases.allocator.generate.saved import (
@@ -558,7 +557,7 @@ def test_known_defects_of_version_1_still_cover_their_failures(tester_of):
         "forked-child-aborts",
     }
     chosen |= {"invalid-capture-keeps-pool", "failed-request-keeps-address-space"}
-    tester = Tester(tester.workers, tester.device, SUBSYSTEM, stored, 60)
+    tester = replace(tester, known=stored)
     for defect in (each for each in stored if each.id in chosen):
-        result = tester.attempt(SUBSYSTEM.property_named(defect.witness_property), defect.witness)
+        result = tester.reproducers.result(defect)
         assert (result.failure, defect.id in result.tally.excused) == (None, True), defect.id

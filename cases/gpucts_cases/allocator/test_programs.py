@@ -94,7 +94,7 @@ def test_first_use(check: Check) -> None:
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_refused(check: Check, function: str) -> None:
     """After a failed driver call, live blocks are whole, nothing has leaked, and the next request works."""
-    check.needs("programs", "refusals")
+    check.needs("programs", "refusals", mode_for(FUNCTIONS[function]))
     fixed = every_injected_error(FUNCTIONS[function], thorough=check.profile == "nightly")
     check(SEQUENCE, SEEDS.map(partial(any_injected_error, FUNCTIONS[function])), Examples(1, 30), fixed=fixed)
 
@@ -117,7 +117,7 @@ def test_reuse(check: Check, mode: str) -> None:
 @each_mode
 def test_checkpoints(check: Check, mode: str) -> None:
     """A pool goes back to any of its checkpoints, as it does between the graphs of a compiled model."""
-    check.needs("programs")
+    check.needs("programs", pools_for(MODES[mode]))
     check(CHECKPOINTS, Branches.calls(MODES[mode], 40), Examples(6, 100))
 
 

@@ -93,7 +93,7 @@ def test_programs_hold_every_kind_of_step_and_habit_and_are_valid_calls():
     assert [read_call(SEQUENCE, call) for call in calls] == calls
     assert {step["op"] for call in calls for step in call["steps"]} >= {*PROGRAM_STEP_KINDS, "refuse", "cap"}
     reached = {name for call in calls for name, holds in SEQUENCE.facts(call).items() if holds}
-    assert reached >= {"reenters_pool", "abandons_capture", "short_in_capture", "releases_beside_capture"}
+    assert reached >= {"reenters_pool", "abandons_capture", "oom_in_capture", "releases_beside_capture"}
 
 
 @pytest.mark.parametrize("lacking", [(), ("refusals", "invalid captures", "use_on_oom", "no_split")])

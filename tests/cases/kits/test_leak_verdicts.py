@@ -101,7 +101,7 @@ def test_a_card_that_tenants_move_costs_few_rounds(rises, rounds):
 def loss_in(mebibytes):
     """What the region of a known leak is told, in MiB a round."""
     levels, told = [level * 2**20 for level in mebibytes], []
-    found = {"outcome": "leak", "rises": [2**30], "confirming rounds": 1, "last levels": levels}
+    found = {"outcome": "leak", "rises": [2**30], "rounds": 1, "confirming rounds": 1, "last levels": levels}
     judge_leaks({"leaks": {"address space": found}}, Verdict(), facts=lambda _, loss: told.append(loss) or {})
     return told[0] / 2**20
 

@@ -8,6 +8,7 @@ from gpucts.workers import WorkerFailure
 from gpucts_cases.allocator import subsystem as allocator
 from gpucts_cases.ipc import subsystem as ipc
 from gpucts_cases.kits.segments import MODES
+from gpucts_reference.allocator.observation import CycleObservation
 
 
 def survey(subsystem, torch="2.13.0", hip="7.1.25424", error=lambda spec: None, kernel="6.8.0", **answers):
@@ -41,11 +42,12 @@ def test_ignored_expandable_segments_skip_only_where_torch_cannot_have_them(subs
 
 
 def test_ignored_expandable_segments_fail_a_call():
-    cycle = [{"size": 8, "span": 0, "stream": 0, "recorded": False}]
-    seen = {"expandable": [False], "reserved": [2 << 20], "free": [[]]}
-    allocator.CYCLE.judge(
-        {"settings": MODES["expandable"], "cycle": cycle, "rounds": 1}, seen, verdict := Verdict()
-    )
+    call = {
+        "settings": MODES["expandable"],
+        "steps": [{"op": "allocate", "block": 0, "size": 8}],
+        "rounds": 1,
+    }
+    allocator.CYCLE.judge(call, {"cycle": CycleObservation([2 << 20], [[]], [False])}, verdict := Verdict())
     assert [mismatch.quantity for mismatch in verdict.mismatches] == ["expandable"]
 
 
