@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,7 @@ sys.path[:0] = SEARCH_PATH
 
 from planting import Fault, faults_in  # noqa: E402
 
-from gpucts.diagnosis.evidence import DRIFTED  # noqa: E402
+from gpucts.diagnosis.evidence import DRIFTED, NOT_REPEATED  # noqa: E402
 
 SMOKE_TARGET = 0.95
 # An error in the harness or in a fault's own code does not count as a detection.
@@ -48,7 +49,8 @@ class Catch:
     seconds: float
     reproducer_bytes: int
     script: str
-    """short, full, none, or drifted if the short script did not reproduce the failure."""
+    """short, full or none. A short one is drifted if it did not reproduce the failure, and unsound if it
+    fails without the fault too."""
 
 
 def run_with_fault(chosen: Chosen, profile: str, options: argparse.Namespace) -> Catch | None:
@@ -75,17 +77,21 @@ def run_with_fault(chosen: Chosen, profile: str, options: argparse.Namespace) ->
         run = subprocess.run(command, env=environment, capture_output=True, text=True)
         if options.verbose or run.returncode not in (0, 1) or "Error in sitecustomize" in run.stderr:
             print(run.stdout, run.stderr)
-        return first_catch(Path(folder), chosen, profile)
+        return first_catch(Path(folder), chosen, profile, options)
 
 
-def first_catch(reports: Path, chosen: Chosen, profile: str) -> Catch | None:
+def first_catch(reports: Path, chosen: Chosen, profile: str, options: argparse.Namespace) -> Catch | None:
     for path in reports.glob("run-*.json"):
         record = json.loads(path.read_text())
         for case in record["cases"]:
             if case["outcome"] in DETECTIONS and case["reproducer"]:
                 reproducer = reports / case["reproducer"]
                 size = len(json.dumps(json.loads(reproducer.read_text())["call"]))
-                script = kind_of_script(reproducer.with_suffix(".py"), case["message"])
+                script = kind_of_script(saved := reproducer.with_suffix(".py"), case["message"])
+                if script == "short" and options.scripts and not passes_unplanted(saved, options):
+                    script = "unsound"
+                if options.keep:
+                    shutil.copy(saved, options.keep / f"{chosen.title}.py")
                 return Catch(profile, case["id"], record["seconds"], size, script)
             if case["id"].startswith("run.missing."):  # a lost feature has no input to save
                 return Catch(profile, case["id"], record["seconds"], 0, "none")
@@ -95,9 +101,13 @@ def first_catch(reports: Path, chosen: Chosen, profile: str) -> Catch | None:
 
 
 def kind_of_script(script: Path, message: str) -> str:
-    if DRIFTED in message:
+    if DRIFTED in message or NOT_REPEATED in message:
         return "drifted"
     return "full" if script.read_text().startswith("# A gpucts reproducer") else "short"
+
+
+def passes_unplanted(script: Path, options: argparse.Namespace) -> bool:
+    return subprocess.run([options.scripts, script], capture_output=True, timeout=300).returncode == 0
 
 
 def hunt(chosen: Chosen, options: argparse.Namespace) -> Catch | None:
@@ -147,6 +157,8 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--smoke-only", action="store_true", help="never use the nightly profile")
     parser.add_argument("--verbose", action="store_true", help="show each run's output")
+    parser.add_argument("--scripts", metavar="PYTHON", help="run each short script there without its fault")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="copy each script to this folder")
     parser.add_argument("--extra", action="append", default=[], metavar="OPTION", help="passed to gpucts run")
     options = parser.parse_args()
     chosen = choose(prepare_device(options), options)
@@ -156,7 +168,8 @@ def main() -> int:
         catches = [catch for catch in pool.map(partial(hunt, options=options), chosen) if catch]
     by_smoke = sum(catch.profile == "smoke" for catch in catches)
     print(f"{len(chosen)} faults: smoke caught {by_smoke}, nightly {len(catches) - by_smoke} more")
-    return 0 if len(catches) == len(chosen) and by_smoke >= SMOKE_TARGET * len(chosen) else 1
+    all_sound = all(catch.script != "unsound" for catch in catches)
+    return 0 if all_sound and len(catches) == len(chosen) and by_smoke >= SMOKE_TARGET * len(chosen) else 1
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from gpucts_cases.allocator.generate.injected_errors import (
     FUNCTIONS,
     any_injected_error,
     every_injected_error,
+    mode_for,
 )
 from gpucts_cases.allocator.generate.programs import HOST_REGISTER, THEMES, Programs
 from gpucts_cases.allocator.generate.rounds import release_steps
@@ -40,6 +41,7 @@ from gpucts_cases.allocator.subsystem import (
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.steps.planner import SEEDS
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
+from gpucts_cases.kits.worker.options import pools_for
 from gpucts_reference.allocator import MIB
 
 each_mode = pytest.mark.parametrize("mode", MODES)

@@ -19,6 +19,9 @@ SUBJECTS = {
     "second card": {"another_card"},
     "invalid captures": {"invalid_capture"},
     "refusals": {"refused"},
+    "expandable": {"refused"},
+    "pools": {"checkpoints"},
+    "expandable pools": {"checkpoints"},
     "async backend": {"async_backend"},
     "exhaustion": {"full_card"},
     "programs": {"programs", "long_programs", "full_card", "another_card", "refused", "checkpoints"}

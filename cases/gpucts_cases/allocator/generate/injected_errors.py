@@ -36,6 +36,11 @@ class _Pinning(Programs):
         return [*moves, self.upload, self.unpin, self.unpin_busy] if self.model.pinned else moves
 
 
+def mode_for(function: DriverFunction | None) -> str:
+    """The kind of segment for which torch calls the function."""
+    return "classic" if function in ("cudaMalloc", "cudaFree", "cudaHostAlloc") else "expandable"
+
+
 def _most_calls(function: DriverFunction, steps: Steps) -> int:
     sizes = [step.bytes_requested for step in steps if step.bytes_requested]
     return (
@@ -51,8 +56,7 @@ def _under(injection: Refuse, steps: Steps) -> Call:
             again.append(replace(step, block=name))
         elif isinstance(step, Pin):
             again.append(replace(step, pinned=name))
-    mode = "classic" if injection.function in ("cudaMalloc", "cudaFree", "cudaHostAlloc") else "expandable"
-    return program(MODES[mode], [injection, *steps, Refuse(), *again])
+    return program(MODES[mode_for(injection.function)], [injection, *steps, Refuse(), *again])
 
 
 def every_injected_error(function: DriverFunction, thorough: bool) -> Iterator[Call]:
