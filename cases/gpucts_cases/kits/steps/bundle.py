@@ -149,7 +149,10 @@ def _parsed(home: str) -> _Module:
                     )
             case ast.FunctionDef() | ast.ClassDef():
                 module.definitions[statement.name] = statement
-            case ast.Assign(targets=[target]) | ast.AnnAssign(target=target):
-                names = (node.id for node in ast.walk(target) if isinstance(node, ast.Name))
+            case ast.Assign() | ast.AnnAssign():
+                targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+                names = (
+                    node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)
+                )
                 module.definitions.update(dict.fromkeys(names, statement))
     return module
