@@ -238,10 +238,12 @@ class Programs(Everything):
         self.request(self.size(), self.stream(), self.some_pool())
 
     def run_out_while_growing(self) -> None:
-        """The first chunk of a request is there, and a later one is not."""
+        """The first chunks of a request are there, and a later one is not."""
+        granted = self.details.randint(1, 3)
+        size = self.details.randint((granted + 2) * LARGE_CHUNK, 6 * LARGE_CHUNK)
         self.empty_cache()
-        with self.shortage(spare=LARGE_CHUNK + 2 * MIB, nth=2):
-            self.take(Allocate(block=(name := self.unused_name()), size=5 * LARGE_CHUNK))
+        with self.shortage(spare=granted * LARGE_CHUNK + 2 * MIB, nth=granted + 1):
+            self.take(Allocate(block=(name := self.unused_name()), size=size))
         self.take(Free(block=name))
 
     def meet_the_limit(self) -> None:
@@ -307,7 +309,7 @@ class Programs(Everything):
 
     def leave_pool(self) -> None:
         if self.model.entered[self.thread]:
-            self.take(LeavePool(raising=bool(len(self.steps) % 2)))
+            self.take(LeavePool(raising=self.other_spelling()))
             self.allocate()
 
     def drop_some_pool(self) -> None:

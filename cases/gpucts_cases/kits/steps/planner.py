@@ -23,7 +23,8 @@ class StepPlanner(Generic[AnyStep]):
     def __init__(self, seed: int, settings: dict[str, Any]) -> None:
         self.random, self.settings = Random(seed), settings
         self.steps: list[AnyStep] = []
-        self._spellings = Random(f"spellings of {seed}")
+        self.details = Random(f"details of {seed}")
+        """For choices that leave the rest of a seed's program as it is."""
 
     @classmethod
     def calls(cls, settings: dict[str, Any], length: int, **options: Any) -> st.SearchStrategy[Call]:
@@ -48,5 +49,5 @@ class StepPlanner(Generic[AnyStep]):
         return self.random.random() < probability
 
     def other_spelling(self) -> bool:
-        """Chooses between two APIs that do the same. It does not change the rest of a seed's program."""
-        return self._spellings.random() < 0.5
+        """Chooses between two APIs that do the same."""
+        return self.details.random() < 0.5
