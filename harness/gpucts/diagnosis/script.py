@@ -45,8 +45,9 @@ def library_of(backend):
 
 
 if __name__ == "__main__":
-    import faulthandler, pprint, sys
+    import faulthandler, pprint, sys, traceback
 
+    sys.excepthook = traceback.print_exception  # the default hook cannot show the lines of embedded modules
     sys.stdout.reconfigure(errors="backslashreplace")
 {guard}    host = {host}
     if len(sys.argv) > 1:

@@ -84,6 +84,11 @@ def test_one_that_cannot_judge_knows_the_failing_results_and_promises_no_more(wr
         assert "exits 0" not in text
 
 
+def test_a_traceback_shows_the_line_of_the_worker_code(written, run):
+    written("exception", Mismatch("exception", ""))
+    assert 'raise RuntimeError("planted")' in run("exception").stderr
+
+
 def test_hip_is_found_under_a_versioned_name(written, run, tmp_path):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")
