@@ -84,11 +84,15 @@ class Sampling(Verdict):
 
     def fail(self, mismatch: Mismatch, facts: Facts | None = None) -> bool:
         stands = super().fail(mismatch, facts)
-        if stands and mismatch.quantity == self.samples.quantity and not self.wrong:
+        # A problem can recur at later steps, whose facts the region must cover too. Of plain messages only
+        # the first is kept, since later ones would leave no common words for the ceiling.
+        if stands and mismatch.quantity == self.samples.quantity and (mismatch.problem or not self.wrong):
             rows = self._rows(mismatch.quantity, facts, (), np.zeros(1, int))
             self.wrong.append(rows | {".mismatch": np.array([mismatch], object)})
             if sum(bool(verdict.wrong) for verdict in self.samples.verdicts) < _MOST_FAILURES:
                 self.mismatches.pop()
+            if mismatch.problem:
+                return False  # as with the entry in place, so that the later steps are checked too
         return stands
 
     @np.errstate(all="ignore")

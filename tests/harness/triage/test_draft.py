@@ -165,6 +165,15 @@ def test_a_drafted_ceiling_names_a_problem_by_its_code_and_not_by_our_sentence(t
         assert Verdict({}, known).fail(Mismatch("kept", "reworded", problem=problem)) is is_new
 
 
+def test_a_problem_is_sampled_at_every_step_where_it_shows():
+    samples = probing.Samples({"in_cleanup": Fact(bool, "")}, "kept")
+    verdict = samples.verdict_type()()
+    for in_cleanup in False, True:
+        # A sequence's checks stop at the first problem for which this returns True.
+        assert not verdict.fail(Mismatch("kept", "", problem=StrayFree()), {"in_cleanup": in_cleanup})
+    assert samples.tables()[0]["in_cleanup"].tolist() == [0, 1]
+
+
 def test_doctor_lists_each_problem_with_its_fields():
     subsystem = replace(subsystem_named("igamma"), problems=[MemoryKept])
     row = " ".join(vocabulary.lines([subsystem])[-1].split())
