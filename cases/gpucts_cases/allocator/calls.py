@@ -1,7 +1,7 @@
 """The shape of each kind of call, and how it is shown. The shapes of steps follow from their classes."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -10,6 +10,7 @@ from gpucts.host import Call
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate, EmptyCache, Free, Read, RecordStream
 from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
+from gpucts_cases.allocator.steps.peer import PassThroughPeer
 from gpucts_cases.allocator.steps.process import Cap
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.kits.segments import OPTION_KEYS, SETTINGS, settings_of
@@ -24,7 +25,9 @@ PROGRAM_OPTIONS = {
     "other_card": "while another GPU is current",
     "exit": "then exit",
 }
-SEQUENCE_STEPS = [kind for kind in AllocatorStep.kinds.values() if kind not in (Checkpoint, Restore)]
+SEQUENCE_STEPS = [
+    kind for kind in AllocatorStep.kinds.values() if kind not in (Checkpoint, Restore, PassThroughPeer)
+]
 _SOME_OPTIONS = shape({f"{key.rstrip('?')}?": kind for key, kind in OPTION_KEYS.items()})
 _COUNT = Annotated[int, Meta(ge=1, le=10**6)]
 
@@ -48,7 +51,7 @@ def check_sequence(call: Call) -> None:
     require(not (call.get("exit") and model.capture), "a capture must end before the process does")
 
 
-def _check_checkpoints(call: Call) -> None:
+def _check_all_can_run(call: Call) -> None:
     require_allowed(steps_of(call), Model())
 
 
@@ -72,7 +75,8 @@ def _check_transfers(call: Call) -> None:
 _SEQUENCE = {**_program(SEQUENCE_STEPS, 0), **{f"{name}?": bool for name in PROGRAM_OPTIONS}}
 SEQUENCE = shape(_SEQUENCE | {"variable?": one_of(ALLOCATOR_VARIABLES)}, check_sequence)
 REPEATS = shape({key: kind for key, kind in _SEQUENCE.items() if key != "exit?"}, check_sequence)
-CHECKPOINTS = shape(_program([Allocate, Free, EmptyCache, Checkpoint, Restore]), _check_checkpoints)
+CHECKPOINTS = shape(_program([Allocate, Free, EmptyCache, Checkpoint, Restore]), _check_all_can_run)
+PEER = shape(_program([Allocate, Free, EmptyCache, PassThroughPeer]), _check_all_can_run)
 CYCLE = shape({**_program([Allocate, Free, RecordStream]), "rounds": Positive}, check_rounds)
 RELEASE = shape({**_program([Allocate, Free, EmptyCache]), "rounds": Positive}, check_release)
 _BACKEND = {"backend?": one_of(["cudaMallocAsync"])}
@@ -103,8 +107,6 @@ def _check_churn(call: Call) -> None:
 
 
 CHURN = shape(SETTINGS | _CHURN | _BACKEND, _check_churn)
-_KEPT = shape({"size": Positive, "keep": bool})
-PEER = shape(SETTINGS | {"blocks": list_of(_KEPT), "before?": list_of(_KEPT, 0)})
 
 
 def describe_program(call: Call, what: str = "steps") -> str:
@@ -133,13 +135,3 @@ def describe_churn(call: Call) -> str:
 
 def environment_of(call: Call) -> str:
     return f"backend:{call['backend']}" if "backend" in call else str(settings_of(call))
-
-
-def describe_peer(call: Call) -> str:
-    def show(block: dict[str, Any]) -> str:
-        return f"{block['size']} bytes, {'kept' if block['keep'] else 'freed'}"
-
-    before = [f"before the first access: {show(block)}" for block in call.get("before", ())]
-    return "\n".join(
-        [f"allocator, peer access with {settings_of(call)}", *before, *map(show, call["blocks"])]
-    )

@@ -23,12 +23,13 @@ from gpucts_reference.allocator.checkers import (
     checkers_without_the_trace,
     run_checkers,
 )
-from gpucts_reference.allocator.contents import right_readings, right_stretches
+from gpucts_reference.allocator.checkers.peer import check_pass_through
+from gpucts_reference.allocator.contents import right_readings
 from gpucts_reference.allocator.history import History, Moment
 from gpucts_reference.allocator.model import STREAMS, Block, Effects, Model
 from gpucts_reference.allocator.observation import (
-    READ_WRITE,
     CycleObservation,
+    PeerObservation,
     ProgramObservation,
     ReleaseObservation,
     TransfersObservation,
@@ -44,6 +45,7 @@ from gpucts_reference.allocator.problems.process import (
 from gpucts_reference.allocator.spans import first_overlap, show
 from gpucts_reference.allocator.transfers import Buffers
 from gpucts_reference.interval import Interval
+from gpucts_reference.problems import Findings
 
 
 def _moments(steps: list[AllocatorStep], program: ProgramObservation, model: Model) -> Iterator[Moment]:
@@ -200,15 +202,16 @@ def judge_transfer_repeats(call: Call, observation: Observation, verdict: Verdic
 
 
 def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation["expandable"], verdict)
-    entries = [entry for entry in call.get("before", ()) if entry["keep"]] + call["blocks"]
-    verdict.count(len(entries), "steps")
-    flags = [READ_WRITE, READ_WRITE] if call["settings"]["expandable_segments"] else []
-    for place, (entry, seen) in enumerate(zip(entries, observation["blocks"], strict=True)):
-        for key, right in ("access", flags), ("stretches", right_stretches(entry["size"], place + 1)):
-            verdict.equal(key, seen[key], right, at=("blocks", place, key), context=f"block {place}")
-        for at_home in seen["at home"]:
-            verdict.expect("placement", at_home, f"block {place} or its source lies on another GPU")
+    seen: dict[int, PeerObservation] = observation["steps"]
+    model, findings, expandable = Model(), Findings(), call["settings"]["expandable_segments"]
+    for number, step in enumerate(steps_of(call), 1):
+        if block := step.take(model).passed_through_peer:
+            prove_settings(call, seen[number].view.segment_kinds, verdict)
+            findings.problems += [
+                (number, each) for each in check_pass_through(block, seen[number], expandable)
+            ]
+            findings.steps_checked += 1
+    report_findings(findings, call, verdict)
 
 
 def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
@@ -14,7 +13,6 @@ from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.triggers import Tracker
 from gpucts_cases.kits.shrinking import shorter, with_plain_value
 from gpucts_cases.kits.steps.shrink import simpler_programs
-from gpucts_reference.allocator import rounder_sizes
 from gpucts_reference.allocator.model import Model
 from gpucts_reference.allocator.transfers import Buffers
 
@@ -23,7 +21,7 @@ def _without_writes(steps: list[AllocatorStep]) -> list[list[AllocatorStep]]:
     return [[replace(step, unwritten=True) if isinstance(step, Allocate) else step for step in steps]]
 
 
-def _simpler(
+def simpler_steps(
     call: Call, mismatch: Mismatch, check: Callable[[Call], None] = lambda call: None
 ) -> Iterator[Call]:
     """`check` raises ValueError for a program that its property cannot take."""
@@ -37,7 +35,7 @@ def _simpler(
 
 
 def simpler_sequences(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    return _simpler(call, mismatch, check_sequence)
+    return simpler_steps(call, mismatch, check_sequence)
 
 
 def simpler_repeats(call: Call, mismatch: Mismatch) -> Iterator[Call]:
@@ -45,16 +43,12 @@ def simpler_repeats(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     return (other for other in simpler_sequences(call, mismatch) if not Tracker(other).triggers())
 
 
-def simpler_checkpoints(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    return _simpler(call, mismatch)
-
-
 def simpler_cycles(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    return _simpler(call, mismatch, check_rounds)
+    return simpler_steps(call, mismatch, check_rounds)
 
 
 def simpler_releases(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    return _simpler(call, mismatch, check_release)
+    return simpler_steps(call, mismatch, check_release)
 
 
 def simpler_transfers(call: Call, mismatch: Mismatch) -> Iterator[Call]:
@@ -66,9 +60,4 @@ def simpler_churns(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     return (call | {key: call[key] // 2} for key in least if call[key] // 2 >= least[key])
 
 
-def _smaller_blocks(block: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    return (block | {"size": size} for size in rounder_sizes(block["size"]))
-
-
 simpler_first_uses = shorter("functions", lambda name: ())
-simpler_peer_calls = shorter("blocks", _smaller_blocks)

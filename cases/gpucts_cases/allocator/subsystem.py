@@ -95,7 +95,7 @@ CHECKPOINTS = replace(
     run="gpucts_cases.allocator.worker.programs:run_once",
     judge=judge.judge_checkpoints,
     describe=partial(calls.describe_program, what="steps on checkpoints of a pool"),
-    simpler=shrink.simpler_checkpoints,
+    simpler=shrink.simpler_steps,
     facts=facts.checkpoint_facts,
     shape=calls.CHECKPOINTS,
 )
@@ -123,23 +123,16 @@ RELEASE = replace(
     stateful=False,
     shape=calls.RELEASE,
 )
-
-
-def _peer_worker(call: Call) -> WorkerSpec:
-    """A process lets a peer in once."""
-    spec = worker_for(call, [block["size"] for block in (*call.get("before", ()), *call["blocks"])])
-    return replace(spec, fresh=True, uses_peer=True)
-
-
-PEER = Property(
-    "peer",
-    "gpucts_cases.allocator.worker.peer:pass_through",
-    judge.judge_peer,
-    calls.describe_peer,
-    shrink.simpler_peer_calls,
-    facts.option_facts,
-    _peer_worker,
-    stateful=True,
+PEER = replace(
+    SEQUENCE,
+    name="peer",
+    run="gpucts_cases.allocator.worker.peer:pass_through",
+    judge=judge.judge_peer,
+    describe=partial(calls.describe_program, what="steps with peer access"),
+    simpler=shrink.simpler_steps,
+    facts=facts.option_facts,
+    # A process lets a peer in only once.
+    worker=lambda call: replace(worker_for(call, _requests(call)), fresh=True, uses_peer=True),
     shape=calls.PEER,
 )
 

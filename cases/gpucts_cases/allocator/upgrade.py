@@ -4,6 +4,7 @@ from typing import Any
 
 from gpucts.host import Call
 from gpucts.upgrades import Upgrade
+from gpucts_cases.allocator.generate.peer import peer_program
 from gpucts_cases.allocator.generate.rounds import Request, cycle_steps, release_steps
 from gpucts_cases.kits.steps.step import to_data
 
@@ -46,6 +47,10 @@ def _upgrade_call(property_name: str, call: Call) -> Call:
             return call | {"steps": [s | in_the_pool if s["op"] == "allocate" else s for s in call["steps"]]}
         case "transfers" | "transfer_repeats":
             return call | {"steps": [*map(_transfer_step, call["steps"])]}
+        case "peer":
+            return _without(call, "before", "blocks") | peer_program(
+                call["settings"], call.get("before", ()), call["blocks"]
+            )
         case "cycle":
             steps = cycle_steps([Request(**entry) for entry in call["cycle"]])
             return _without(call, "cycle") | {"steps": to_data(steps)}

@@ -89,6 +89,7 @@ class Effects:
     queued: QueuedWork | None = None
     copied_block: int | None = None
     """The name of a block that it copies to the host in full."""
+    passed_through_peer: Block | None = None
     replayed: Graph | None = None
     resets: str | None = None
     """Which statistics."""

@@ -176,3 +176,21 @@ class TransfersObservation:
     """By the number of each step that reads a buffer: its bytes, as an array."""
     left_allocated: int
     left_reserved: int
+
+
+@dataclass
+class PeerView:
+    """What the driver says of a block that a second GPU is using. It is asked only of expandable segments."""
+
+    segment_kinds: list[bool]
+    access: list[int | None]
+    """The second GPU's flags at the block's first and last byte."""
+    on_own_gpus: bool
+    """The block lies on the GPU under test, and the second GPU's source on that GPU."""
+
+
+@dataclass
+class PeerObservation:
+    view: PeerView
+    copy: list[list[int]]
+    """What came back, as contents.right_stretches describes it."""

@@ -8,6 +8,7 @@ from gpucts.known import entries
 from gpucts.repro import reproducer
 from gpucts_cases.allocator.calls import steps_of
 from gpucts_cases.allocator.steps.blocks import Allocate, EmptyCache, Free, FreeBusy, RecordStream
+from gpucts_cases.allocator.steps.peer import PassThroughPeer
 from gpucts_cases.allocator.steps.pinned import Pin
 from gpucts_cases.allocator.steps.transfers import Copy, TransferStep
 from gpucts_cases.allocator.subsystem import SUBSYSTEM
@@ -47,6 +48,15 @@ def test_a_release_is_made_on_both_streams_and_by_the_same_threads():
             Free(block=0, thread=1),
             EmptyCache(thread=1),
         )
+    ]
+
+
+def test_blocks_for_a_peer_become_steps():
+    before = [{"size": 8, "keep": False}, {"size": 9, "keep": True}]
+    assert upgraded("peer", before=before, blocks=[{"size": 10, "keep": False}]) == [
+        *(Allocate(block=0, size=8, unwritten=True), Allocate(block=1, size=9, unwritten=True)),
+        *(Free(block=0), EmptyCache(), PassThroughPeer(block=1)),
+        *(Allocate(block=2, size=10, unwritten=True), PassThroughPeer(block=2, free=True)),
     ]
 
 

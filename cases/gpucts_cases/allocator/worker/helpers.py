@@ -11,7 +11,7 @@ from gpucts_cases.allocator.worker.contents import sample, stretches, write
 from gpucts_cases.allocator.worker.fault_injector import FaultInjector
 from gpucts_cases.allocator.worker.forking import fork_and_drop
 from gpucts_cases.allocator.worker.limits import FullGpu, MemoryLimit
-from gpucts_cases.allocator.worker.mappings import chunk_access, driver_of
+from gpucts_cases.allocator.worker.mappings import chunk_access, driver_of, view_from_peer
 from gpucts_cases.allocator.worker.observer import Observer
 from gpucts_cases.allocator.worker.pinned import host_checksum, is_pinned, pinned_addresses, pinned_statistics
 from gpucts_cases.allocator.worker.pluggable import pluggable_allocator_of

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from gpucts.host import Host
 from gpucts_cases.driver import Driver, DriverError
+from gpucts_cases.kits.worker.card import segment_kinds
 from gpucts_reference.allocator import LARGE_CHUNK, SMALL_CHUNK
-from gpucts_reference.allocator.observation import Segment, TraceEvent
+from gpucts_reference.allocator.observation import PeerView, Segment, TraceEvent
 from gpucts_reference.allocator.spans import Span
 
 
@@ -24,6 +27,16 @@ def access(driver: Driver, address: int, gpu: int | None = None) -> int | None:
 def chunk_access(driver: Driver, start: int) -> int | None:
     """AMD's HSA layer counts the first byte past a mapping as mapped, so there we ask about the second."""
     return access(driver, start + 1 if driver.backend == "rocm" else start)
+
+
+def view_from_peer(driver: Driver, block: torch.Tensor, source: torch.Tensor) -> PeerView:
+    """`source` lies on the second GPU."""
+    if (kinds := segment_kinds()) != [True]:
+        return PeerView(kinds, [], on_own_gpus=True)
+    flags = [access(driver, block.data_ptr() + offset, source.device.index) for offset in (0, len(block) - 1)]
+    # The handles are not released: some HIP releases take no reference, and would free the memory.
+    homes = [driver.properties(driver.retain(each.data_ptr())).location.id for each in (block, source)]
+    return PeerView(kinds, flags, on_own_gpus=homes == [block.device.index, source.device.index])
 
 
 @dataclass

@@ -5,13 +5,14 @@ from typing import Literal
 
 import torch
 
-from gpucts_reference.allocator.observation import SideEffectKind
+from gpucts_reference.allocator.observation import PeerView, SideEffectKind
 
 
 @dataclass
 class Results:
     copy: list[list[int]] | None = None
     child_status: int | Literal["a hang"] | None = None
+    peer_view: PeerView | None = None
     pageable: bool = False
     invalid_capture_succeeded: bool = False
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpucts_reference.allocator import QUANTUM
+from gpucts_reference.allocator.observation import READ_WRITE
 from gpucts_reference.allocator.problems import Place
 from gpucts_reference.allocator.spans import Span, show
 from gpucts_reference.problems import Problem
@@ -235,3 +236,38 @@ class WrongByte(Problem):
 
     def assertion(self) -> Iterator[str]:
         yield f"assert (got := readings[{self.step}][{self.index}].item()) == {self.expected}, got"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeerHasNoAccess(Problem):
+    quantity = "access"
+    flags: list[int | None]
+
+    def sentence(self) -> str:
+        return f"the second GPU's access = {self.flags}, expected {[READ_WRITE] * 2}"
+
+    def assertion(self) -> Iterator[str]:
+        yield f"assert results.peer_view.access == {[READ_WRITE] * 2}, results.peer_view"
+
+
+class OnAnotherGpu(Problem):
+    quantity = "placement"
+
+    def sentence(self) -> str:
+        return "the block or its source lies on another GPU"
+
+    def assertion(self) -> Iterator[str]:
+        yield "assert results.peer_view.on_own_gpus"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrongCopyFromPeer(Problem):
+    quantity = "stretches"
+    got: list[list[int]]
+    expected: list[list[int]]
+
+    def sentence(self) -> str:
+        return f"what the second GPU read back has stretches = {self.got}, expected {self.expected}"
+
+    def assertion(self) -> Iterator[str]:
+        yield f"assert results.copy == {self.expected}, results.copy"
