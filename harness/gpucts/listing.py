@@ -108,7 +108,7 @@ class Listing:
             before_torch.append(f"faulthandler.dump_traceback_later({hang_seconds:g}, exit=True)")
         body = [_READ_INPUTS, *self.lines] if self.inputs else [*self.lines]
         code = "\n".join([*before_torch, *body])
-        used = [name for name in IMPORTED if re.search(rf"(?<![\w.]){name}\.", code)]
+        used = [name for name in IMPORTED if re.search(rf"(?<![\w.]){name}\.\w", code)]
         lines = [comment(title[:_LONGEST_TITLE])]
         if standard := [name for name in used if name != "torch"]:
             lines.append(f"import {', '.join(standard)}")

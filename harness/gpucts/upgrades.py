@@ -17,6 +17,16 @@ class Upgrade:
     """The present name of each fact that was renamed."""
     phrases: Mapping[str, str] = field(default_factory=dict)
     """The present wording of each part of a failure's message that was reworded."""
+    fact_values: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By the present name of a fact, the present spelling of each of its values that was renamed."""
+
+    def condition_on(self, fact: str, condition: object) -> object:
+        """Returns a region's condition on this fact, with the values that it names brought up to date."""
+        if isinstance(condition, list):
+            return [self.condition_on(fact, each) for each in condition]
+        if isinstance(condition, str):
+            return self.fact_values.get(fact, {}).get(condition.strip().casefold(), condition)
+        return condition
 
     def wordings_of(self, text: str) -> tuple[str, ...]:
         """`text` is any part of an earlier message. Returns what that part may read like now."""

@@ -218,13 +218,14 @@ def _upgrade(subsystem: Subsystem, version: float) -> Upgrade:
 
 
 def _region(value: object, subsystem: Subsystem, dtypes: tuple[str, ...], version: float) -> Region:
-    renamed = _upgrade(subsystem, version).facts
+    upgrade = _upgrade(subsystem, version)
     facts = {name: fact for name, fact in subsystem.facts.items() if fact.kind is not Interval}
     facts["quantity"] = Fact(str, "what was compared")
     boxes = []
     for box in _listed(value):
         table = _folded({box: True} if isinstance(box, str) else box, "region")
-        table = {renamed.get(name, name): test for name, test in table.items()}
+        table = {upgrade.facts.get(name, name): test for name, test in table.items()}
+        table = {name: upgrade.condition_on(name, test) for name, test in table.items()}
         problem = _problem(table.pop("problem"), subsystem, "region") if "problem" in table else {}
         for name in table.keys() - facts.keys():
             raise BadInput(f"unknown key {name!r} in region; expected one of {', '.join(facts)}")

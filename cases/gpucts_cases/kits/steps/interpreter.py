@@ -23,5 +23,9 @@ class Interpreter:
     def run(self, code: str) -> None:
         exec(_compiled(code, "exec"), self.variables)
 
+    def assign(self, name: str, value: object) -> None:
+        """Sets a variable to a value that no line can spell, such as an `Fd` from another process."""
+        self.variables[name] = value
+
     def evaluate(self, expression: str) -> Any:
         return eval(_compiled(expression, "eval"), self.variables)

@@ -1,4 +1,4 @@
-"""Helpers for a step's `code`, which nest lines of Python. Only checked numbers and names go into them."""
+"""Helpers for a step's `code`, which nest lines of Python. Outside text must go in by `repr`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -33,7 +33,7 @@ def in_process(name: str, lines: Iterable[str]) -> Iterator[str]:
     first, *more = lines
     if more or first.endswith(FOR_THE_CHECKS):
         yield f"{name}.run('''"
-        yield from indented([first, *more])
+        yield from indented(line.replace("\\", "\\\\").replace("'''", r"\'\'\'") for line in [first, *more])
         yield "''')"
     else:
         yield f"{name}.run({first!r})"
