@@ -11,12 +11,13 @@ from gpucts_cases.allocator.steps.graphs import BeginCapture, EndCapture
 from gpucts_cases.allocator.steps.pinned import Pin
 from gpucts_cases.allocator.steps.pools import DropPool, NewPool
 from gpucts_cases.allocator.steps.process import Cap, Refuse
-from gpucts_cases.ipc import generate
 from gpucts_cases.ipc import subsystem as ipc
+from gpucts_cases.ipc.saved import share_each
 from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.steps.step import to_data
 from gpucts_cases.kits.worker.options import LATER_OPTIONS
 
-ONE_SHARE = [generate.allocate(0, 0, 8), generate.send("share", 0, 1)]
+ONE_SHARE = to_data(share_each([8], owner=0))
 PIN = Pin(pinned=0, size=8)
 REFUSE = Refuse(function="cudaMalloc", error=1)
 DISTURBED = [
@@ -148,7 +149,7 @@ def test_just_the_witnesses_that_fault_the_card_are_marked(tester_of, tmp_path, 
     for defect in entries.load(subsystem.folder / entries.FILE_NAME, subsystem.name):
         checked = subsystem.property_named(defect.witness_property)
         if defect.ceiling.steer and defect.covers(tester.device):
-            tester.witnesses.result(defect)
+            tester.reproducers.result(defect)
             faulting += [defect.id] * log.exists()
             marked += [defect.id] * ("faults_gpu" in checked.marks)
             log.unlink(missing_ok=True)

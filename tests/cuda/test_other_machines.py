@@ -8,11 +8,12 @@ from gpucts_cases.allocator import subsystem as allocator
 from gpucts_cases.allocator.generate.rounds import release_steps
 from gpucts_cases.allocator.generate.saved import program
 from gpucts_cases.allocator.generate.special import Long
-from gpucts_cases.ipc import generate
 from gpucts_cases.ipc import subsystem as ipc
+from gpucts_cases.ipc.saved import share_each
 from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.steps.step import to_data
 
-ONE_SHARE = [generate.allocate(0, 0, 8), generate.send("share", 0, 1)]
+ONE_SHARE = to_data(share_each([8], owner=0))
 NO_PIDFD = """
 import gpucts.worker.linux as linux
 def refuse(*arguments):
@@ -102,7 +103,7 @@ def test_fabric_handles_need_no_descriptors_and_show_their_own_defects(tester_of
     tester = tester_of(ipc.SUBSYSTEM, NO_PIDFD, GPUCTS_STAND_IN_HOST="fabric")
     assert "expandable" not in tester.support.cannot
     for defect in (each for each in tester.known if each.id.startswith("fabric")):
-        assert defect.id in tester.witnesses.result(defect).tally.excused
+        assert defect.id in tester.reproducers.result(defect).tally.excused
 
 
 def test_without_them_a_host_that_forbids_descriptors_skips(tester_of):

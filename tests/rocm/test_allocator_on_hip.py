@@ -13,9 +13,12 @@ from gpucts.engine.inventory import Request, take_inventory
 from gpucts.engine.pool import Workers
 from gpucts.known import entries
 from gpucts_cases.allocator import subsystem as allocator
-from gpucts_cases.ipc import generate
+from gpucts_cases.ipc import saved as ipc_saved
 from gpucts_cases.ipc import subsystem as ipc
+from gpucts_cases.ipc.steps.processes import Kill
+from gpucts_cases.ipc.steps.tensors import Add
 from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.steps.step import to_data
 
 ROOT = Path(__file__).parents[2]
 REFUSING = """
@@ -85,8 +88,8 @@ def test_the_graph_destructor_of_a_rocm_build_is_known_and_reddens_no_witness(te
 
 def test_a_killed_process_leaves_no_file_of_a_shared_event(tester_of):
     tester, before = tester_of(ipc.SUBSYSTEM), {*Path("/dev/shm").glob("hip_*")}
-    steps = [generate.allocate(0, 1, 8), generate.send("share", 0, 1, to=2)]
-    steps += [generate.on(0, "add") | {"signal": 2}, *({"op": "kill", "side": side} for side in (1, 2))]
+    steps = [ipc_saved.allocate(0, 1, 8), ipc_saved.share(0, 1, to=2), Add(tensor=0, waiter=2)]
+    steps = to_data([*steps, Kill(process=1), Kill(process=2)])
     assert not tester.attempt(ipc.SEQUENCE, {"settings": MODES["classic"], "steps": steps}).failure
     left = {*Path("/dev/shm").glob("hip_*")} - before
     assert [path for path in left if not Path("/proc", path.name.split("_")[1]).exists()] == []

@@ -1,67 +1,64 @@
-"""The shape of each kind of call, and how it is shown."""
+"""The shape of each kind of call, and how it is shown. The shapes of steps follow from their classes."""
 
-from typing import Annotated, Literal
-
-from msgspec import Meta
+from collections.abc import Iterable
 
 from gpucts.host import Call
+from gpucts_cases.ipc.steps import IpcStep
+from gpucts_cases.ipc.steps.messages import Export, Receive, Share
+from gpucts_cases.ipc.steps.processes import Collect
+from gpucts_cases.ipc.steps.tensors import Allocate, Drop
 from gpucts_cases.kits.segments import SETTINGS, settings_of
-from gpucts_cases.kits.sequences import show_steps
-from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, shape, step_shape
-from gpucts_reference.ipc import KINDS, LAYOUTS, PER_WORD
+from gpucts_cases.kits.shapes import Keys, Positive, list_of, require, shape
+from gpucts_cases.kits.steps.calls import require_allowed, shape_of_steps, show_steps
+from gpucts_reference.ipc.model import Model
 
-Side = Literal[0, 1, 2]
-WAITS = ("wait", "synchronize", "query")
-_VIEW = {"start": Whole, "count": Positive, "stride": Positive, "dtype": one_of(PER_WORD), "to?": Side}
-_VIEW |= {"kind?": one_of(KINDS), "layout?": one_of(LAYOUTS), "times?": Annotated[int, Meta(ge=1, le=2000)]}
-_VIEW["empty_view?"] = bool
-_LATE = {"late_write?": bool, "delay?": Literal[1, 10], "elsewhere?": bool}
-_COMPANY = {"company?": Annotated[int, Meta(ge=0, le=2000)]}
-_AROUND = {"margin?": Whole, "tail?": Annotated[int, Meta(ge=0, le=7)]}
-_STEPS: dict[str, Keys] = {
-    **{op: {"tensor": Whole} for op in ("receive", "discard")},
-    "drop": {"tensor": Whole, "late_write?": bool},
-    **{op: {"side": Side} for op in ("fork", "exit", "kill")},
-    "collect": {"side": Side, "short?": bool},
-    "add": {"tensor": Whole, "signal?": Side, "wait?": one_of(WAITS), "borrowed?": bool, "new_events?": bool},
-    "forward": {"tensor": Whole, "as": Whole, "to": Side},
-    "allocate": {"tensor": Whole, "side": Side, "words": Positive, "untouched?": bool, **_AROUND},
-    "export": {"tensor": Whole, "as": Whole, **_VIEW},
-    "share": {"tensor": Whole, "as": Whole, **_VIEW, **_LATE, **_COMPANY},
-}
-
-HABITS = {
+PROGRAM_OPTIONS = {
     "side_streams": "on side streams",
     "receiving_streams": "receiving, and sending events, on other streams",
     "resizing_storages": "resizing storages in place of freeing them",
     "dropping_threads": "dropping on other threads",
     "messaging_threads": "sending and receiving on other threads",
-    "pooling": "with every other tensor in a pool of its own",
     "high_descriptors": "with descriptors from 1,100 up",
-    "other_card": "sending and receiving while another card is current",
+    "other_card": "sending and receiving while another GPU is current",
 }
-"""How each process may differ from the plainest program."""
-_SETTINGS = SETTINGS | {f"{habit}?": bool for habit in HABITS}
-
-SEQUENCE = shape(_SETTINGS | {"steps": list_of(step_shape(_STEPS), 0)})
-_ROUNDS = {"words": list_of(Positive), "owner": Literal[0, 1], "rounds": Positive, "whole_card": bool}
-ROUNDS = shape(_SETTINGS | _ROUNDS)
-REPEATABLE = ("allocate", "export", "share", "receive", "drop", "collect")
+"""The keys of a call that set the model's `Options`, each with the words that show it."""
+REPEATED_STEPS = (Allocate, Export, Share, Receive, Drop, Collect)
 """The others write, or may leave memory behind for good."""
-_REPEATED = step_shape({op: _STEPS[op] for op in REPEATABLE})
-REPEATS = shape(_SETTINGS | {"steps": list_of(_REPEATED), "rounds": Positive})
 
 
-def _manner(call: Call) -> str:
-    return ", ".join([str(settings_of(call)), *(HABITS[habit] for habit in HABITS if call.get(habit))])
+def steps_of(call: Call) -> list[IpcStep]:
+    return IpcStep.parse(call["steps"])
 
 
-def describe_sequence(call: Call) -> str:
-    return show_steps(f"ipc steps{', round after round,' * ('rounds' in call)} with {_manner(call)}", call)
+def final_model(call: Call) -> Model:
+    """The model after the call's steps. Raises ValueError if one of them is not possible."""
+    require_allowed(steps_of(call), model := Model())
+    return model
 
 
-def describe_rounds(call: Call) -> str:
-    return (
-        f"ipc, at least {call['rounds']} rounds with {_manner(call)}\n"
-        f"process {call['owner']} shares new tensors of {call['words']} words, then both drop them"
-    )
+def _check_sequence(call: Call) -> None:
+    final_model(call)
+
+
+def check_rounds(call: Call) -> None:
+    model = final_model(call)
+    owners = {memory.owner for memory in model.memories}
+    require(len(owners) == 1 and sorted(model.running) == [0, 1], "process 0 or 1 must share with the other")
+    shared = [view.memory for view in model.views.values() if not view.is_own]
+    require(shared == model.memories, "each tensor must be shared once, in order")
+
+
+def _program(kinds: Iterable[type[IpcStep]], least: int = 1) -> Keys:
+    options = {f"{name}?": bool for name in PROGRAM_OPTIONS}
+    return SETTINGS | options | {"steps": list_of(shape_of_steps(kinds), least)}
+
+
+SEQUENCE = shape(_program(IpcStep.kinds.values(), 0), _check_sequence)
+REPEATS = shape({**_program(REPEATED_STEPS), "rounds": Positive}, _check_sequence)
+ROUNDS = shape({**_program([Allocate, Share]), "rounds": Positive, "whole_card": bool}, check_rounds)
+
+
+def describe_program(call: Call) -> str:
+    details = [str(settings_of(call)), *(text for name, text in PROGRAM_OPTIONS.items() if call.get(name))]
+    what = f"steps, for at least {call['rounds']} rounds," if "rounds" in call else "steps"
+    return show_steps(f"ipc {what} with {', '.join(details)}", steps_of(call))

@@ -1,48 +1,76 @@
-"""How each kind of call is judged."""
+"""How each kind of call is checked."""
+
+from collections.abc import Iterator
+from statistics import median_low
 
 from gpucts.host import Call, Observation
-from gpucts.verdict import Verdict
+from gpucts.verdict import Mismatch, Verdict
+from gpucts_cases.ipc.calls import final_model, steps_of
+from gpucts_cases.ipc.steps import IpcStep
+from gpucts_cases.ipc.steps.cleanup import cleanup_steps
 from gpucts_cases.kits.leaks import judge_leaks
 from gpucts_cases.kits.segments import cover_settings, prove_settings, settings_of
-from gpucts_cases.kits.sequences import report_audit
-from gpucts_reference.allocator import rounds
+from gpucts_cases.kits.steps.report import report_findings, report_problem
+from gpucts_reference.allocator.rounds import WARM_UP, most_chunks
 from gpucts_reference.interval import Interval
-from gpucts_reference.ipc import import_space, whole_card_space
-from gpucts_reference.ipc.audit import Audit
+from gpucts_reference.ipc import import_space, whole_gpu_space
+from gpucts_reference.ipc.checkers import run_checkers
+from gpucts_reference.ipc.history import History
+from gpucts_reference.ipc.model import Effects, Model, Options
+from gpucts_reference.ipc.observation import ProgramObservation, RoundsObservation, StepObservation
+from gpucts_reference.ipc.problems import DriverHandleChanged, FdsHeld
+
+
+def _moments(
+    steps: list[IpcStep], program: ProgramObservation, model: Model
+) -> Iterator[tuple[str, Effects, StepObservation]]:
+    for step, seen in zip(steps, program.steps, strict=True):
+        yield step.op, step.take(model), seen
+    for step in cleanup_steps(model):
+        step.take(model)
+    yield "cleanup", Effects(collected_in=frozenset(model.running), ends_program=True), program.cleanup
 
 
 def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> None:
+    program: ProgramObservation = observation["program"]
+    steps, model = steps_of(call), Model(Options(sends_empty_tensors=program.sends_empty_tensors))
+    history = History(model, settings_of(call).expandable_segments)
+    report_findings(run_checkers(history, _moments(steps, program, model)), call, verdict)
     cover_settings(call, verdict)
-    verdict.cover(*("empty tensors" for seen in observation["steps"] if "empty companion" in seen))
-    audit = Audit(settings_of(call).expandable_segments, call["steps"], observation)
-    report_audit(audit, observation, verdict)
-    verdict.cover(*("orderly exits" for step in call["steps"] if step["op"] == "exit"))
-    verdict.cover(*["pools"] * call.get("pooling", False))
-    if observation["leaks"] and not verdict.mismatches:
+    verdict.cover(*(feature for step in steps for feature in step.needs()))
+    if program.sends_empty_tensors and any(seen.imported for seen in program.steps):
+        verdict.cover("empty tensors")
+    if not verdict.mismatches:
         judge_leaks(observation, verdict, "leak")
 
 
 def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation["expandable"], verdict)
-    fds = rounds.typical_rise(observation["importer"], "fds", "holding")
-    chunks = sum(rounds.most_chunks(8 * words) for words in call["words"])
-    message = f"the importer holds {fds} more while it has the tensors"
-    verdict.expect("fds", fds <= 0, message + (", at most one for each chunk" if fds <= chunks else ""))
-    taken = rounds.typical_rise(observation["importer"], "address space", "holding")
-    sizes = [8 * words for words in call["words"]]
-    facts = {"whole_card_each": Interval.between(0, 0, whole_card_space(sizes, observation["capacity"]))}
+    """The medians leave out what happens only once, or now and then."""
+    seen: RoundsObservation = observation["rounds"]
+    prove_settings(call, seen.segment_kinds, verdict)
+    sizes = [memory.size for memory in final_model(call).memories]
+    if (fds := median_low(seen.extra_fds[WARM_UP:])) > 0:
+        report_problem(FdsHeld(count=fds, at_most_one_per_chunk=fds <= sum(map(most_chunks, sizes))), verdict)
+    else:
+        verdict.count(1, "checks")
+    taken = max(0, median_low(seen.extra_address_space[WARM_UP:]))
+    facts = {"whole_card_each": Interval.between(0, 0, whole_gpu_space(sizes, seen.capacity))}
     allowed = Interval.between(sum(sizes), 0, import_space(sizes))
-    verdict.within("address space of the imports", max(0, taken), allowed, facts, unit=None, in_bytes=True)
+    verdict.within("address space of the imports", taken, allowed, facts, unit=None, in_bytes=True)
     exported = sum(map(settings_of(call).footprint, sizes))
-    judge_leaks(observation, verdict, "leak", lambda gauge, loss: {"share_of_exports": loss / exported})
+    judge_leaks(observation, verdict, "leak", lambda counter, loss: {"share_of_exports": loss / exported})
 
 
 def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation["expandable"], verdict)
+    prove_settings(call, observation["segment_kinds"], verdict)
     judge_leaks(observation, verdict, "leak")
 
 
 def judge_handles(call: Call, observation: Observation, verdict: Verdict) -> None:
-    count = observation["differing bytes"]
-    message = f"the same memory is exported with another handle: {count} bytes differ"
-    verdict.expect("handle", not count, message, at=("differing bytes",), got=count)
+    if count := observation["differing bytes"]:
+        problem = DriverHandleChanged(differing_bytes=count)
+        at = ("differing bytes",)  # for the full script, since this call has no steps
+        mismatch = Mismatch(problem.quantity, problem.sentence(), at, (), count, "got > 0", problem=problem)
+        verdict.count(verdict.fail(mismatch), "checks")
+    else:
+        verdict.count(1, "checks")

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 from packaging.version import Version
 
@@ -10,11 +11,21 @@ from gpucts.host import Call
 from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerSpec
 from gpucts_cases.ipc import calls, facts, judge, script, shrink
-from gpucts_cases.ipc.generate import allocate, send
-from gpucts_cases.kits.leaks import leak_worker
-from gpucts_cases.kits.segments import MODES, failure_of, look_around, refusal_of, worker_on_one_connection
-from gpucts_reference.ipc import Model
-from gpucts_reference.ipc.audit import GROUP_REGIMES, REGIMES
+from gpucts_cases.ipc.saved import allocate, share
+from gpucts_cases.ipc.upgrade import UPGRADE
+from gpucts_cases.kits.leaks import LEAK_PROBLEMS, leak_worker
+from gpucts_cases.kits.segments import (
+    MODES,
+    SegmentModeIgnored,
+    failure_of,
+    look_around,
+    refusal_of,
+    worker_on_one_connection,
+)
+from gpucts_cases.kits.steps.step import to_data
+from gpucts_reference.ipc import problems
+from gpucts_reference.ipc.goals import GOALS
+from gpucts_reference.problems import problems_in
 
 FEATURES = (
     "classic",
@@ -36,40 +47,8 @@ REMEDY = (
 )
 
 
-def _fresh_worker(call: Call, words: list[int]) -> WorkerSpec:
-    return worker_on_one_connection(call, [8 * count for count in words])
-
-
 def _sequence_worker(call: Call) -> WorkerSpec:
-    model = Model()
-    for step in call["steps"]:
-        model.apply(step)  # refuses a stored call whose steps make no sense
-    return _fresh_worker(call, [memory.words for memory in model.memories])
-
-
-SEQUENCE = Property(
-    "sequence",
-    "gpucts_cases.ipc.worker.group:play",
-    judge.judge_sequence,
-    calls.describe_sequence,
-    shrink.simpler_sequences,
-    facts.call_facts,
-    _sequence_worker,
-    shape=calls.SEQUENCE,
-    script=script.write_sequence,
-)
-
-ROUNDS = Property(
-    "rounds",
-    "gpucts_cases.ipc.worker.group:share_and_release",
-    judge.judge_rounds,
-    calls.describe_rounds,
-    shrink.simpler_rounds,
-    facts.call_facts,
-    lambda call: leak_worker(_fresh_worker(call, call["words"]), reads_card=call["whole_card"]),
-    shape=calls.ROUNDS,
-    script=script.write_rounds,
-)
+    return worker_on_one_connection(call, [8 * memory.words for memory in calls.final_model(call).memories])
 
 
 def _repeats_worker(call: Call) -> WorkerSpec:
@@ -78,16 +57,38 @@ def _repeats_worker(call: Call) -> WorkerSpec:
     return leak_worker(replace(once, memory=2 * once.memory))
 
 
+SEQUENCE = Property(
+    "sequence",
+    "gpucts_cases.ipc.worker.programs:play",
+    judge.judge_sequence,
+    calls.describe_program,
+    shrink.simpler_sequences,
+    facts.call_facts,
+    _sequence_worker,
+    shape=calls.SEQUENCE,
+    script=script.write_program,
+    shrink_draws=False,
+)
+
+ROUNDS = replace(
+    SEQUENCE,
+    name="rounds",
+    run="gpucts_cases.ipc.worker.rounds:share_and_release",
+    judge=judge.judge_rounds,
+    simpler=shrink.simpler_rounds,
+    worker=lambda call: leak_worker(_sequence_worker(call), reads_card=call["whole_card"]),
+    shape=calls.ROUNDS,
+)
+
 REPEATS = replace(
     SEQUENCE,
     name="repeats",
-    run="gpucts_cases.ipc.worker.group:repeat_sequence",
+    run="gpucts_cases.ipc.worker.rounds:repeat_sequence",
     judge=judge.judge_repeats,
+    facts=partial(facts.call_facts, repeats_steps=True),
     worker=_repeats_worker,
     shape=calls.REPEATS,
-    script=None,
 )
-
 
 HANDLES = Property(
     "handles",
@@ -95,22 +96,22 @@ HANDLES = Property(
     judge.judge_handles,
     lambda call: "ipc, two classic handles of one allocation, from the driver",
     facts=lambda call: {"expandable": False},
-    worker=lambda call: _fresh_worker({"settings": MODES["classic"]}, []),
+    worker=lambda call: worker_on_one_connection({"settings": MODES["classic"]}, []),
     shape=Shape,
 )
 
 
 def _one_share(mode: str, lacking: dict[str, str], **variables: str) -> tuple[str, Call, WorkerSpec]:
-    """The reader allocates first: see the entry fabric-handle-read-as-fd."""
-    steps = [allocate(0, 0, 1), allocate(2, 1, 1), send("share", 0, 1)]
+    """The reader allocates first: see the known defect fabric-handle-read-as-fd."""
+    steps = to_data([allocate(0, 0, 1), allocate(2, 1, 1), share(0, 1)])
     call = {"settings": MODES[mode], "steps": steps, "cannot": lacking}
     spec = SEQUENCE.worker(call)
     spec = replace(spec, environment={**spec.environment, **variables})
-    return "gpucts_cases.ipc.worker.group:play_in_a_survey", call, spec
+    return "gpucts_cases.ipc.worker.programs:play_in_a_probe", call, spec
 
 
 def _why_not_shared(device: Device, probe: Prober, mode: str, lacking: dict[str, str]) -> str | None:
-    """A refusal is a failure unless the host or the release explains it, so only then is it looked for."""
+    """An error from sharing is a failure, unless the host or the release explains it. So only then try it."""
     release = device.environment["torch"]
     under_wsl = "microsoft" in device.environment.get("kernel", "").lower()
     too_old = mode == "expandable" and Version(release).release < (2, 6)
@@ -131,7 +132,7 @@ def survey(device: Device, probe: Prober) -> Support:
     if device.backend == "cpu":
         return Support("torch shares device memory only on a GPU")
     lacking, missing = look_around(device, probe)
-    if "NUMPY" in refusal_of(probe, "gpucts_cases.ipc.worker.side:make_empty_storage", {}, WorkerSpec()):
+    if "NUMPY" in refusal_of(probe, "gpucts_cases.ipc.worker.tensors:make_empty_storage", {}, WorkerSpec()):
         lacking["empty tensors"] = "this torch cannot receive one unless NumPy is installed beside it"
     if Version(device.environment["torch"]).release < (2, 9):
         lacking["pools"] = "tensors that outlive a MemPool are shared from torch 2.9 on"
@@ -148,13 +149,13 @@ def survey(device: Device, probe: Prober) -> Support:
             lacking[mode] = reason
     cannot = {feature: lacking[feature] for feature in (*FEATURES, "kernels") if feature in lacking}
     findings = {"fabric_handles": "yes"} if seen["fabric handles"] else {}
-    regimes = [name for name in REGIMES + GROUP_REGIMES if name != "exit" or "orderly exits" not in lacking]
+    goals = [name for name in GOALS if name != "exit" or "orderly exits" not in lacking]
     missing = {feature: missing[feature] for feature in FEATURES if feature in missing}
-    return Support(cannot=cannot, missing=missing, findings=findings, regimes=regimes)
+    return Support(cannot=cannot, missing=missing, findings=findings, regimes=goals)
 
 
 def lane(case: str, profile: str) -> str:
-    return WHOLE_CARD * case.startswith("release")
+    return WHOLE_CARD if case.startswith("release") else ""
 
 
 SUBSYSTEM = Subsystem(
@@ -165,4 +166,6 @@ SUBSYSTEM = Subsystem(
     features=FEATURES,
     quantities=_QUANTITIES,
     lane=lane,
+    problems=[*problems_in(problems), *LEAK_PROBLEMS, SegmentModeIgnored],
+    upgrade=UPGRADE,
 )

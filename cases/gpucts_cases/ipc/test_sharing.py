@@ -1,25 +1,12 @@
 import pytest
-from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
-from gpucts_cases.ipc.generate import (
-    GROUP_TOUR,
-    TOUR,
-    Group,
-    Repeatable,
-    Sharing,
-    behind_a_margin,
-    far_into_a_segment,
-    flat_buffer,
-    large_tensor,
-    many_tensors,
-    turnover,
-    words,
-)
+from gpucts_cases.ipc import saved
+from gpucts_cases.ipc.generate import Group, Repeatable, Sharing, footprint_calls
 from gpucts_cases.ipc.subsystem import REPEATS, ROUNDS, SEQUENCE
 from gpucts_cases.kits.leaks import quiet_rounds
 from gpucts_cases.kits.segments import MODES
-from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
+from gpucts_cases.kits.steps.step import to_data
 from gpucts_reference.allocator import MIB
 
 each_mode = pytest.mark.parametrize("mode", MODES)
@@ -28,7 +15,7 @@ each_mode = pytest.mark.parametrize("mode", MODES)
 @each_mode
 def test_steps(check: Check, mode: str) -> None:
     """Both processes read what either has written, and memory lasts as long as either may use it."""
-    fixed = [{"settings": MODES[mode], "steps": TOUR}]
+    fixed = [{"settings": MODES[mode], "steps": to_data(saved.tour())}]
     check(
         SEQUENCE, Sharing.calls(MODES[mode], 140, lacking=check.support.cannot), Examples(1, 16), fixed=fixed
     )
@@ -36,22 +23,21 @@ def test_steps(check: Check, mode: str) -> None:
 
 @each_mode
 def test_group(check: Check, mode: str) -> None:
-    """So it is among three, and a lost message or a process that ends harms nothing that others hold."""
+    """Three processes share tensors and events. A lost message or an ended process harms no other tensor."""
     check.needs("groups")
-    habits = dict.fromkeys(
+    options = dict.fromkeys(
         ["side_streams", "receiving_streams", "resizing_storages", "messaging_threads"], True
     )
-    once = check.profile == "smoke" and mode == "classic" and "expandable" in check.support.can
-    tour = GROUP_TOUR
-    if "orderly exits" in check.support.cannot:
-        tour = [step | {"op": "kill"} if step["op"] == "exit" else step for step in tour]
-    fixed = [] if once else [{"settings": MODES[mode], "steps": tour, **habits}]
+    # Smoke saves time by taking the tour in one mode only.
+    skips_tour = check.profile == "smoke" and mode == "classic" and "expandable" in check.support.can
+    tour = to_data(saved.group_tour(can_exit="orderly exits" not in check.support.cannot))
+    fixed = [] if skips_tour else [{"settings": MODES[mode], "steps": tour, **options}]
     check(SEQUENCE, Group.calls(MODES[mode], 220, lacking=check.support.cannot), Examples(1, 12), fixed=fixed)
 
 
 @each_mode
 def test_another_card(check: Check, mode: str) -> None:
-    """A tensor arrives on its own card, whichever is current in the reader."""
+    """A tensor arrives on its own GPU, whichever is current in the reader."""
     check.needs("groups", "second card")
     if "peer access" in check.support.can:  # for --require; the case runs without it too
         check.needs("peer access")
@@ -62,24 +48,23 @@ def test_another_card(check: Check, mode: str) -> None:
 @each_mode
 def test_footprint(check: Check, mode: str) -> None:
     """An import takes about its own size in address space and no fd, and sharing leaves neither behind."""
-    fields = {
-        "words": st.lists(st.just(5 * MIB) | words, min_size=2, max_size=5),
-        "owner": st.sampled_from([1, 0]),
-    }
-    given = {"settings": MODES[mode], "rounds": LEAST_ROUNDS, "whole_card": False}
-    check(ROUNDS, st.fixed_dictionaries(fields).map(given.__or__), Examples(1, 6))
+    check(ROUNDS, footprint_calls(MODES[mode]), Examples(1, 6))
 
 
 @each_mode
 def test_release(check: Check, mode: str) -> None:
-    """Once both processes have dropped a shared tensor, its memory returns to the card."""
-    call = {"settings": MODES[mode], "words": [100, 8 * MIB, MIB], "owner": 0, "whole_card": True}
+    """Once both processes have dropped a shared tensor, its memory returns to the GPU."""
+    call = {
+        "settings": MODES[mode],
+        "steps": to_data(saved.share_each([100, 8 * MIB, MIB], owner=0)),
+        "whole_card": True,
+    }
     check(ROUNDS, fixed=[call | {"rounds": quiet_rounds(check)}])
 
 
 @each_mode
 def test_release_by_another_thread(check: Check, mode: str) -> None:
-    """So it does after any sequence, if other threads drop the tensors, as a data loader's do."""
+    """Shared memory returns to the GPU after any sequence in which other threads drop the tensors."""
     check.needs("groups")
     check(REPEATS, Repeatable.calls(MODES[mode], 26, lacking=check.support.cannot), Examples(1, 8, 3))
 
@@ -90,20 +75,21 @@ def test_large_model(check: Check, mode: str) -> None:
     check.needs("groups")
     nightly = check.profile == "nightly"
     sequences = [
-        large_tensor((22 if nightly else 6) * MIB + 3)
-        + behind_a_margin(330 * MIB)
-        + flat_buffer(1100)
-        + turnover(6 if nightly else 3),
-        far_into_a_segment(2**29),
-        *[many_tensors(140)] * nightly,
+        saved.large_tensor((22 if nightly else 6) * MIB + 3)
+        + saved.behind_a_margin(330 * MIB)
+        + saved.flat_buffer(1100)
+        + saved.many_messages(6 if nightly else 3),
+        saved.far_into_a_segment(2**29),
     ]
-    manner = {"settings": MODES[mode], "side_streams": True, "high_descriptors": True}
-    check(SEQUENCE, fixed=[manner | {"steps": steps} for steps in sequences])
+    if nightly:
+        sequences.append(saved.many_tensors(140))
+    given = {"settings": MODES[mode], "side_streams": True, "high_descriptors": True}
+    check(SEQUENCE, fixed=[given | {"steps": to_data(steps)} for steps in sequences])
 
 
 @each_mode
 def test_beyond_32_bits(check: Check, mode: str) -> None:
     """A tensor of more than 4 GiB, and a view of its far end, are shared like any other."""
     if check.profile != "nightly":
-        pytest.skip("it takes over 4 GiB and the card to itself, so it runs in the nightly profile")
-    check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": large_tensor(2**29 + 3)}])
+        pytest.skip("it takes over 4 GiB and the GPU to itself, so it runs in the nightly profile")
+    check(SEQUENCE, fixed=[{"settings": MODES[mode], "steps": to_data(saved.large_tensor(2**29 + 3))}])

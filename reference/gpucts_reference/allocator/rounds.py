@@ -1,8 +1,6 @@
 """How much a process may hold after it has repeated the same steps many times."""
 
 from dataclasses import dataclass
-from statistics import median_low
-from typing import Any
 
 from gpucts_reference.allocator import LARGE_CHUNK, MIB, SMALL_CHUNK, Settings, round_up
 from gpucts_reference.allocator.model import Block
@@ -69,8 +67,3 @@ def stranded(settings: Settings, cycle: Cycle, rounds: int, free: list[int]) -> 
 def most_chunks(size: int) -> int:
     """That a block of this size may touch, wherever it starts."""
     return -(-size // LARGE_CHUNK) + 1
-
-
-def typical_rise(rounds: list[dict[str, Any]], measure: str, moment: str) -> int:
-    """From the start of a round to that moment in it. What happens once, or now and then, does not count."""
-    return int(median_low(each[moment][measure] - each["before"][measure] for each in rounds[WARM_UP:]))

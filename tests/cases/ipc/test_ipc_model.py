@@ -1,19 +1,24 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from gpucts.devices import Device
+from gpucts.errors import BadInput
 from gpucts.host import Host, Unsupported
 from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Mismatch
-from gpucts_cases.ipc import generate
-from gpucts_cases.ipc.subsystem import SEQUENCE, survey
+from gpucts_cases.ipc import generate, saved
+from gpucts_cases.ipc.steps.processes import Exit, Kill
+from gpucts_cases.ipc.steps.tensors import Add
+from gpucts_cases.ipc.subsystem import ROUNDS, SEQUENCE, survey
 from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.steps.step import to_data
 from gpucts_cases.kits.worker.card import select_card
-from gpucts_reference.ipc import Memory, Model
+from gpucts_reference.ipc.model import Memory
 
 
 def test_sums_over_ranges_agree_with_an_array():
@@ -32,7 +37,7 @@ def test_sums_over_ranges_agree_with_an_array():
     ("planner", "more"),
     [(generate.Sharing, ()), (generate.Group, ("discard", "forward", "fork", "exit", "kill"))],
 )
-def test_plans_hold_every_kind_of_step_and_share_the_card(planner, more):
+def test_plans_hold_every_kind_of_step_and_share_the_gpu(planner, more):
     calls = [read_call(SEQUENCE, planner(seed, MODES["classic"]).plan(90)) for seed in range(20)]
     assert not any(SEQUENCE.worker(call).is_large for call in calls)
     kinds = {step["op"] for call in calls for step in call["steps"]}
@@ -43,15 +48,22 @@ def test_a_sequence_shrinks_to_a_few_possible_steps():
     def fails(call):
         return any(step["op"] == "receive" for step in call["steps"])
 
-    call = {"settings": MODES["classic"], "steps": generate.TOUR}
+    call = {"settings": MODES["classic"], "steps": to_data(saved.tour())}
     while simpler := next(filter(fails, SEQUENCE.simpler(call, Mismatch("contents", ""))), None):
         call = simpler
     assert [step["op"] for step in call["steps"]] == ["allocate", "export", "receive"]
 
 
-def test_an_impossible_step_is_refused():
-    with pytest.raises(ValueError, match="step 1 is not possible"):
-        Model().apply(generate.on(0, "receive"))
+def test_an_impossible_step_is_rejected():
+    with pytest.raises(BadInput, match="step 1, receive"):
+        read_call(SEQUENCE, {"settings": MODES["classic"], "steps": [{"op": "receive", "tensor": 0}]})
+
+
+def test_rounds_shrink_only_to_programs_that_share_each_tensor():
+    call = {"settings": MODES["classic"], "rounds": 1, "whole_card": False}
+    call["steps"] = to_data(saved.share_each([100, 200], owner=1))
+    simpler = [read_call(ROUNDS, other) for other in ROUNDS.simpler(call, Mismatch("leak", ""))]
+    assert {len(other["steps"]) for other in simpler} == {2, 4}
 
 
 # A seccomp filter on the test's own child that answers pidfd_getfd with EPERM, as a container's would.
@@ -90,8 +102,8 @@ def test_a_host_that_forbids_pidfd_getfd_gets_a_skip_with_the_remedy():
         select_card({"settings": MODES["expandable"]}, Host("cuda", cannot=dict(support.cannot)))
 
 
-WAIT_IN_2, WAIT_IN_1 = ({"op": "add", "tensor": 0, "signal": side} for side in (2, 1))
-EXIT, KILL = ({"op": op, "side": 2} for op in ("exit", "kill"))
+WAIT_IN_2, WAIT_IN_1 = (Add(tensor=0, waiter=process) for process in (2, 1))
+EXIT, KILL = Exit(process=2), Kill(process=2)
 
 
 @pytest.mark.parametrize(
@@ -101,10 +113,10 @@ EXIT, KILL = ({"op": op, "side": 2} for op in ("exit", "kill"))
         ([WAIT_IN_2, EXIT, WAIT_IN_2], True),
         ([WAIT_IN_2, KILL, WAIT_IN_1], False),
         ([WAIT_IN_1, WAIT_IN_2, EXIT, WAIT_IN_1], False),
-        ([WAIT_IN_2, EXIT, WAIT_IN_1 | {"new_events": True}], False),
-        ([WAIT_IN_2, EXIT, WAIT_IN_1 | {"borrowed": True}], False),
+        ([WAIT_IN_2, EXIT, replace(WAIT_IN_1, new_events=True)], False),
+        ([WAIT_IN_2, EXIT, replace(WAIT_IN_1, waiters_event=True)], False),
     ],
 )
-def test_only_an_event_that_is_opened_after_another_closed_it_is_steered_around(steps, reopens):
-    call = {"settings": MODES["classic"], "steps": [generate.allocate(0, 0, 1000), *steps]}
+def test_only_an_event_that_is_opened_after_another_closed_it_is_avoided(steps, reopens):
+    call = {"settings": MODES["classic"], "steps": to_data([saved.allocate(0, 0, 1000), *steps])}
     assert SEQUENCE.facts(call)["reopens_event"]() == reopens

@@ -20,6 +20,7 @@ from gpucts.registry import subsystem_named
 from gpucts.workers import WorkerSpec
 from gpucts_cases.allocator.generate.rounds import release_steps
 from gpucts_cases.driver import Driver
+from gpucts_cases.ipc.saved import share_each
 from gpucts_cases.kits.steps.step import to_data
 from gpucts_cases.vmm.generate import scenarios
 
@@ -28,7 +29,7 @@ MIB = 2**20
 ROUNDS = {
     "vmm": "gpucts_cases.vmm.worker.sequences:SequenceRounds",
     "allocator": "gpucts_cases.allocator.worker.rounds:ReleaseExecutor",
-    "ipc": "gpucts_cases.ipc.worker.pair:SharingRounds",
+    "ipc": "gpucts_cases.ipc.worker.rounds:FootprintExecutor",
 }
 
 
@@ -75,7 +76,12 @@ def leak_calls():
             mode,
             given | {"steps": to_data(release_steps([1000, MIB, MIB, 3 * MIB, 50 * MIB]))},
         )
-        yield "ipc", "rounds", mode, given | {"words": [100, 3 * MIB], "owner": 0, "whole_card": True}
+        yield (
+            "ipc",
+            "rounds",
+            mode,
+            given | {"steps": to_data(share_each([100, 3 * MIB], 0)), "whole_card": True},
+        )
 
 
 def main(path=SAMPLE):

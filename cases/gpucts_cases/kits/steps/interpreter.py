@@ -18,7 +18,7 @@ class Interpreter:
     """Its variables begin as those of the module `helpers`, and `host`."""
 
     def __init__(self, helpers: str, host: Host) -> None:
-        self.variables = vars(importlib.import_module(helpers)) | {"host": host}
+        self.variables: dict[str, Any] = vars(importlib.import_module(helpers)) | {"host": host}
 
     def run(self, code: str) -> None:
         exec(_compiled(code, "exec"), self.variables)
