@@ -44,7 +44,7 @@ def test_a_release_is_made_on_both_streams_and_by_the_same_threads():
         step
         for stream in (0, 1)
         for step in (
-            Allocate(block=0, size=8, stream=stream, thread=3),
+            Allocate(block=0, size=8, stream=stream, thread=3, ones=True, unwritten=True),
             Free(block=0, thread=1),
             EmptyCache(thread=1),
         )

@@ -79,7 +79,8 @@ def release_steps(sizes: Sequence[int], by_other_threads: bool = False) -> Steps
     steps: Steps = []
     for stream in 0, 1:
         steps += [
-            Allocate(block=name, size=size, stream=stream, thread=maker) for name, size in enumerate(sizes)
+            Allocate(block=name, size=size, stream=stream, thread=maker, ones=True, unwritten=True)
+            for name, size in enumerate(sizes)
         ]
         steps += [
             *(Free(block=name, thread=freer) for name in reversed(range(len(sizes)))),

@@ -33,6 +33,8 @@ class Allocate(AllocatorStep):
     """By caching_allocator_alloc, as another library would ask."""
     stream_as_int: bool = False
     """A raw request names its stream by the handle, and not by the object."""
+    ones: bool = False
+    """By torch.ones, which touches all of it, and not by torch.empty."""
     unwritten: bool = False
 
     def take(self, model: Model, failed: bool = False) -> Effects:
@@ -60,11 +62,9 @@ class Allocate(AllocatorStep):
         return Effects(request=request, request_names_a_pool=self.pool is not None, may_release=True)
 
     def code(self, model: Model) -> Iterator[str]:
-        request = (
-            f"raw_block({self.size}, streams[-1], {self.stream_as_int})"
-            if self.raw
-            else f"empty({self.size})"
-        )
+        request = f"ones({self.size})" if self.ones else f"empty({self.size})"
+        if self.raw:
+            request = f"raw_block({self.size}, streams[-1], {self.stream_as_int})"
         lines = [f"blocks[{self.block}] = {request}"]
         if self.pool is not None:
             yield from new_pool(model, self.pool)

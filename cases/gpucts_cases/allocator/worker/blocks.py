@@ -1,4 +1,4 @@
-"""Streams, and the two ways to ask the allocator for a block."""
+"""Streams, and the ways to ask the allocator for a block."""
 
 import functools
 import weakref
@@ -17,6 +17,12 @@ def streams_of(gpu: int) -> list[torch.cuda.Stream]:
 
 def empty(size: int) -> torch.Tensor:
     block = torch.empty(size, dtype=torch.uint8, device="cuda")
+    addresses.append(block.data_ptr())
+    return block
+
+
+def ones(size: int) -> torch.Tensor:
+    block = torch.ones(size, dtype=torch.uint8, device="cuda")
     addresses.append(block.data_ptr())
     return block
 

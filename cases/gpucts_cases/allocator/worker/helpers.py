@@ -5,7 +5,7 @@ import gc
 
 import torch
 
-from gpucts_cases.allocator.worker.blocks import addresses, empty, raw_block, streams_of
+from gpucts_cases.allocator.worker.blocks import addresses, empty, ones, raw_block, streams_of
 from gpucts_cases.allocator.worker.captures import UserError, ignoring_capture_errors, is_capturing
 from gpucts_cases.allocator.worker.contents import sample, stretches, write
 from gpucts_cases.allocator.worker.fault_injector import FaultInjector

@@ -51,8 +51,6 @@ class Observer:
         self.take_side_effects()
         self.take_results()
         take_oom_observer_calls()
-        torch.cuda.reset_accumulated_memory_stats()
-        torch.cuda.reset_peak_memory_stats()
 
     def snapshot(self, pools: Iterable[Any], thorough: bool) -> Snapshot:
         """The totals and the listings are read only if `thorough`: each costs as much as all statistics."""
@@ -106,6 +104,11 @@ class Observer:
         if self._other_counts and allocation_counts(self._other_gpu) != self._other_counts:
             effects.append("other_gpu_statistics")
         return effects
+
+    def fail_on_side_effects(self, other_than: list[SideEffectKind]) -> None:
+        if new := [effect for effect in self.take_side_effects() if effect not in other_than]:
+            raise RuntimeError(f"a side effect that only a later round has: {new[0]}")
+        self.take_results()
 
     def needed_for(self, request: int, reserved_before: int) -> int:
         """What would be reserved, in whole chunks, had the request that has just failed been granted."""

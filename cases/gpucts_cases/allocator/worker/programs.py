@@ -80,7 +80,7 @@ def _observe(executor: SequenceExecutor) -> ProgramObservation:
             program.cleanup.snapshot.segments or had_invalid_capture or has_stale_pool or changed
         )
     side_effects = {effect for seen in program.steps for effect in seen.side_effects}
-    executor.call = executor.call | {"checked side effects": side_effects}
+    executor.call = executor.call | {"checked side effects": sorted(side_effects)}
     return program
 
 

@@ -41,7 +41,7 @@ class ReleaseExecutor(AllocatorExecutor):
 
     def __init__(self, call: Call, host: Host) -> None:
         super().__init__(call, host)
-        self.set_up([self.kernels_line(reads_contents="kernels" not in host.cannot)])
+        self.set_up([self.kernels_line(reads_contents=False)])
         self.segment_kinds: set[bool] = set()
         self._allocating = False
 

@@ -45,6 +45,8 @@ class SequenceExecutor(AllocatorExecutor):
         self._segments: list[Segment] = []
         self._addresses: list[int] = []
         self._readings_seen = self._row_sums_size = 0
+        if self.other_gpu >= 0:  # statistics that a step could lose
+            self.set_up(["torch.empty(1, device=other_gpu)", "torch.cuda.empty_cache()"])
         if self._is_pluggable:
             self.set_up(
                 [f"pluggable_allocator = pluggable_allocator_of({host.backend!r}, {host.library!r}, gpu)"]
@@ -85,7 +87,8 @@ class SequenceExecutor(AllocatorExecutor):
             self._look(ending, effects, waits, touched=getattr(step, "block", None))
             self.stopped = ending.stopped
         else:
-            self._fail_on_a_new_side_effect()
+            # Those of the observed pass were checked there, where a known defect may cover them.
+            self.observe(f"observer.fail_on_side_effects(other_than={self.call['checked side effects']})")
 
     def clean_up(self) -> None:
         if self.call.get("exit"):
@@ -123,10 +126,10 @@ class SequenceExecutor(AllocatorExecutor):
         if Cap in self._has:
             limit = "FullGpu(driver_of(host))" if self.call.get("crowded") else "MemoryLimit(gpu)"
             yield f"memory_limit = {limit}"
-        if self.other_gpu >= 0:  # statistics that a step could lose
-            yield "torch.empty(1, device=other_gpu)"
-            yield "torch.cuda.empty_cache()"
         yield for_the_checks("observer = Observer(host, other_gpu)")
+        for kind in "accumulated", "peak":  # which must leave the other GPU's statistics alone
+            line = f"torch.cuda.reset_{kind}_memory_stats()"
+            yield line if self.other_gpu >= 0 else for_the_checks(line)
         yield for_the_checks("restart_trace()")
         sizes: dict[str, dict[int, int]] = {"blocks": {}, "pinned": {}}
         for step in self.steps:
@@ -249,13 +252,6 @@ class SequenceExecutor(AllocatorExecutor):
         for graph in *model.graphs.values(), *([model.capture.graph] if model.capture else []):
             in_pool = [each.span for each in self._segments if each.pool == graph.pool]
             graph.lost_its_memory = not all(covers(in_pool, block.span) for block in graph.writes)
-
-    def _fail_on_a_new_side_effect(self) -> None:
-        """One that the observed pass had too was checked there, where a known defect may cover it."""
-        for effect in self.observe("observer.take_side_effects()"):
-            if effect not in self.call["checked side effects"]:
-                raise RuntimeError(f"a side effect that only a later round has: {effect}")
-        self.observe("observer.take_results()")
 
     def _look(
         self, ending: Ending, effects: Effects, waited: bool = False, touched: int | None = None

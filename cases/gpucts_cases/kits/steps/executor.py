@@ -10,8 +10,6 @@ from gpucts_cases.kits.steps.journal import Entry, Part
 from gpucts_cases.kits.steps.lines import for_the_checks
 from gpucts_cases.kits.steps.step import AnyStep
 
-_JOURNAL_IS_COMPLETE = "the journal has all that the script needs"
-
 
 class Executor(Generic[AnyStep]):
     """Whatever touches the thing under test goes through `run`, `set_up` or `observe`, as lines of Python.
@@ -71,12 +69,16 @@ class Executor(Generic[AnyStep]):
     def play_round(self, part: Part) -> None:
         """A subclass that can do the same with twice the memory calls this from `run_doubled_round`."""
         if self._journal.get("until") == Part.STEPS:
-            raise Unsupported(_JOURNAL_IS_COMPLETE)
+            self._end_the_journal()
         self.part, self._rounds = part, self._rounds + 1
         self.play()
         if self._journal.get("until") == part:
             self._note(Part.COUNTERS, self.counters)
-            raise Unsupported(_JOURNAL_IS_COMPLETE)
+            self._end_the_journal()
+
+    def _end_the_journal(self) -> None:
+        self._journal = {}
+        raise Unsupported("the journal has all that the script needs")
 
     def read_gauges(self) -> Mapping[str, int]:
         levels: Mapping[str, int] = self._interpreter.evaluate(self.counters)
