@@ -1,4 +1,4 @@
-# The suite on releases of torch, each in an environment of its own. See docs/releases.md.
+# The suite on releases of torch, each in an environment of its own. See docs/platforms.md.
 RELEASES ?=
 ENVIRONMENTS ?= build/versions
 

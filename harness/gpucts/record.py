@@ -1,4 +1,4 @@
-"""The run record: everything about one run on one device. docs/reports.md describes each field."""
+"""The run record: everything about one run on one device. docs/failures.md describes each field."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-# Stock CUDA builds of torch under the suite, without a card. See docs/cuda-stand-in.md.
+# Stock CUDA builds of torch under the suite, without a card. See docs/platforms.md.
 CUDA := build/cuda
 CUDA_TORCH ?= 2.11.0 2.16.0
 FAULTS ?= allocator ipc.

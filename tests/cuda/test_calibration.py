@@ -1,4 +1,4 @@
-"""The stand-in answers as a card did. docs/cuda-stand-in.md says how to take the samples again."""
+"""The stand-in answers as a card did. docs/platforms.md says how to take the samples again."""
 
 import json
 import os

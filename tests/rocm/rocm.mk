@@ -1,4 +1,4 @@
-# AMD's real runtime under the suite, without a card. See docs/rocm.md.
+# AMD's real runtime under the suite, without a card. See docs/platforms.md.
 ROCM := build/rocm
 HIP_RELEASES := 7.2 6.4
 DEBIAN_SUITE_7.2 := experimental

@@ -18,10 +18,9 @@ def test_the_table_joins_neighbouring_releases_and_shows_a_red_witness():
     assert rows == ["| 2.3.0 to 2.10.0, 2.12.0 (failed) | op | `one` |", "| none | op | `two` |"]
 
 
-def test_the_ranges_of_the_entries_agree_with_the_manual():
-    rows = re.findall(
-        r"^\| (\S+) to (\S+) \| (\w+) \| (.*) \|", (ROOT / "docs/releases.md").read_text(), re.MULTILINE
-    )
+def test_the_ranges_of_the_entries_agree_with_what_each_release_showed():
+    observed = Path(__file__).with_name("defects_by_release.md").read_text()
+    rows = re.findall(r"^\| (\S+) to (\S+) \| (\w+) \| (.*) \|", observed, re.MULTILINE)
     seen = {(name, id): (first, last) for first, last, name, ids in rows for id in re.findall("`(.*?)`", ids)}
     on_cpu = {(d.subsystem, d.id): d for d in entries.load_all([]) if "cpu" in d.backends}
     assert seen.keys() == on_cpu.keys()

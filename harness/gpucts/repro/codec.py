@@ -1,4 +1,4 @@
-"""Calls as strict JSON or TOML data. docs/reports.md gives the format."""
+"""Calls as strict JSON or TOML data. docs/failures.md gives the format."""
 
 import base64
 import math

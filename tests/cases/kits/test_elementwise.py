@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs/adding-an-operator.md").read_text()
+PAGE = (ROOT / "docs/extending.md").read_text()
 DIGAMMA = dict(re.findall(r"^`(\S+)`\n```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
 
 BLEND = {

@@ -1,6 +1,23 @@
 /* A stand-in for CUDA's driver and runtime, so that a stock torch runs its real allocator without a card.
  *
- * docs/cuda-stand-in.md says what it does and where it differs from a card. One mutex guards everything. */
+ * docs/platforms.md says how to use it. One mutex guards everything. It differs from a GPU in these ways:
+ * - Work with nothing ahead of it is done when its call returns, so a missing wait shows only behind a sleep.
+ *   A sleep takes 3 ns a cycle, several times as long as on a GPU.
+ * - An unknown kernel or function aborts the process with its name. With CUDA_DISABLE_PTX_JIT set, no PTX loads.
+ * - A graph replays in the order of capture, as one chain.
+ * - Each plain allocation takes whole 2 MiB. A context lasts as long as its process, and its size is fixed.
+ * - The pool of stream-ordered allocations keeps nothing back.
+ * - There are no blocking or per-thread default streams, event timings or managed memory.
+ * - Nothing that involves two GPUs has been compared with hardware.
+ *
+ * The hosts of GPUCTS_STAND_IN_HOST follow NVIDIA's documentation and public reports, not a comparison:
+ *   exclusive     a second process's context is rejected with error 46
+ *   mps           the attribute says that MPS is on, but a fault still ends only its own process
+ *   mig           one slice without peers, whose processes NVML will not list
+ *   no-kernels    every launch fails with error 209, as with a torch that was not built for the GPU
+ *   no-peers      neither GPU reaches the other
+ *   fabric        memory can be shared by fabric handles, as on a GB200
+ *   late-release  a defect: unmapped memory returns only when its address range is freed or mapped again */
 #pragma once
 #include "../../stand_in/common.h"
 #include <cuda.h>

@@ -74,9 +74,7 @@ def test_the_workflows_actions_run_on_node_24():
 
 def test_the_manuals_commands_that_need_torch_name_its_interpreter():
     """After the README's install, gpucts's own interpreter has no torch."""
-    pages = "".join(
-        (TEMPLATES.parents[1] / f"docs/{page}.md").read_text() for page in ("ci", "fleet", "triage")
-    )
+    pages = "".join(page.read_text() for page in sorted(TEMPLATES.parents[1].glob("docs/*.md")))
     commands = re.findall(r"gpucts (?:run|replay|draft known) [^`\n#]+", pages)
     assert len(commands) >= 3
     assert [command for command in commands if "--python" not in command] == []

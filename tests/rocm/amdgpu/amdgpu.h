@@ -1,6 +1,11 @@
 /* A stand-in for the amdgpu kernel driver and its cards, beneath AMD's real HIP, HSA runtime and libdrm.
  *
- * docs/rocm.md says what it does and where it differs from a card. One mutex guards everything. */
+ * docs/platforms.md says how to use it. One mutex guards everything.
+ * - It has two gfx90a of 16 GiB, joined by XGMI. GPUCTS_STAND_IN_CARDS gives up to four, and GPUCTS_STAND_IN_MIB
+ *   their capacity.
+ * - Work waits behind a barrier or a sleep, and is otherwise done when its call returns.
+ * - An unknown kernel, packet or ioctl aborts the process with its name.
+ * - Classic IPC works by dma-buf only, as with HSA_ENABLE_IPC_MODE_LEGACY=0. */
 #pragma once
 #include "../../stand_in/common.h"
 #include <errno.h>

@@ -1,6 +1,9 @@
 /* CUDA's driver and runtime as a thin layer over AMD's real HIP, so that a stock CUDA build of torch runs on that.
  *
- * It keeps no state of memory, streams or graphs. The two interfaces number their errors alike. */
+ * It keeps no state of memory, streams or graphs. The two interfaces number their errors alike.
+ * It differs from plain forwarding in four ways. It answers for contexts, NVIDIA's attributes and NVML itself.
+ * It clears HIP's last error after a failed virtual memory call, because CUDA's driver would have set none.
+ * It drops the flag for node priorities when a graph is instantiated. It launches its own sleep and fill kernels. */
 #pragma once
 #include "../../stand_in/common.h"
 #include <cuda.h>
