@@ -1,9 +1,12 @@
 """The scripts for failures. That of a program is the lines that it ran."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gpucts.listing import Listing
-from gpucts_cases.allocator.calls import environment_of
+from gpucts_cases.allocator.calls import environment_of, steps_of
+from gpucts_cases.allocator.steps.graphs import BeginCapture
+from gpucts_cases.allocator.steps.pools import EnterPool
 from gpucts_cases.kits.segments import MODES, begin_script
 from gpucts_cases.kits.steps.script import write_script
 from gpucts_reference.allocator.problems.memory import GrowsWithoutBound
@@ -19,7 +22,22 @@ def _begin(listing: Listing) -> None:
 
 def write_program(listing: Listing) -> None:
     _begin(listing)
+    write_script(listing, HELPERS, _ending(listing))
+
+
+def write_transfers(listing: Listing) -> None:
+    _begin(listing)
     write_script(listing, HELPERS)
+
+
+def _ending(listing: Listing) -> Iterator[str]:
+    """The script stops where the program failed, which may be inside a capture or a pool."""
+    if listing.kind == "crash":
+        yield "if not any(map(is_capturing, streams[1:])):"
+        yield "    torch.cuda.synchronize()  # a GPU reports a fault late"
+    kinds = {type(step) for step in steps_of(listing.call)}
+    if kinds & {BeginCapture, EnterPool} and not listing.call.get("exit"):
+        yield "os._exit(0)  # torch may abort as it frees what is left"
 
 
 def write_cycle(listing: Listing) -> None:

@@ -160,7 +160,7 @@ TRANSFERS = Property(
     _transfers_worker,
     stateful=True,
     shape=calls.TRANSFERS,
-    script=script.write_program,
+    script=script.write_transfers,
     shrink_draws=False,
 )
 TRANSFER_REPEATS = replace(

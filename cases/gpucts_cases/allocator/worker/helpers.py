@@ -48,8 +48,8 @@ from gpucts_cases.kits.steps.threads import Threads
 from gpucts_cases.kits.worker.card import card_gauge, segment_kinds
 from gpucts_cases.kits.worker.kernels import Copies, Kernels, Token
 from gpucts_cases.kits.worker.slow_work import linger
+from gpucts_reference.allocator.figures import wrong_pinned_figures
 from gpucts_reference.allocator.ledger import check_tiling
-from gpucts_reference.allocator.observation import FIGURES
 from gpucts_reference.allocator.problems.accounts import (
     BlockOnlyInOneAccount,
     FreeNotRequested,

@@ -20,12 +20,12 @@ from gpucts_reference.problems import Problem, ProblemOfRounds
 _ASSIGNED = re.compile(r"\s*([\w, ]+)(?:\.\w+)? = ")
 
 
-def write_script(listing: Listing, helpers: str) -> None:
-    """`helpers` is the module of the program's `Executor`."""
+def write_script(listing: Listing, helpers: str, ending: Iterable[str] = ()) -> None:
+    """`helpers` is the module of the program's `Executor`. The `ending` follows the lines that ran."""
     problem = listing.mismatch.problem
     if listing.kind == "wrong" and problem is None:
         raise NoListing
-    lines = _Printer(listing, _journal_of(listing)).lines()
+    lines = [*_Printer(listing, _journal_of(listing)).lines(), *ending]
     if "host" in names_in("\n".join(lines)):
         lines.insert(0, _host_line(listing.host))
     definitions = helpers_for("\n".join(lines), helpers)

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from gpucts_reference.allocator.figures import wrong_figures, wrong_pinned_figures
 from gpucts_reference.allocator.history import History
-from gpucts_reference.allocator.observation import FIGURES, GROWS, SHRINKS, Figures, Segment
+from gpucts_reference.allocator.observation import GROWS, SHRINKS, Segment
 from gpucts_reference.allocator.problems.accounts import (
     PinnedBytesMiscounted,
     StillPinned,
@@ -82,19 +83,8 @@ def peaks_and_totals(history: History) -> Iterator[Problem]:
         peak = max(old[1], new[0])
         if (frees_again or not name.startswith(_OF_BLOCKS)) and peak < new[1] <= old[0] + rise:
             peak = new[1]
-        for figure, got, expected in _differences(old, new, rise, peak, history.effects.resets):
+        for figure, got, expected in wrong_figures(old, new, rise, peak, history.effects.resets):
             yield WrongStatistic(name=f"{name}.{figure}", got=got, expected=expected)
-
-
-def _differences(
-    old: Figures, new: Figures, rise: int, peak: int, resets: str | None
-) -> Iterator[tuple[str, int, int]]:
-    """The name of each wrong figure, with its value and the right one."""
-    (was, _, allocated, freed), current = old, new[0]
-    running_totals = (0, 0) if resets == "accumulated" else (allocated + rise, freed + rise + was - current)
-    expected = current, current if resets == "peak" else peak, *running_totals
-    if new != expected:
-        yield from (each for each in zip(FIGURES, new, expected, strict=True) if each[1] != each[2])
 
 
 class PinnedStatistics:
@@ -117,13 +107,7 @@ class PinnedStatistics:
             yield PinnedBytesMiscounted(error=error, live=live, in_use=found.in_use, held=held)
         if history.seen.holdings.pinned_blocks and not held:
             yield StillPinned(count=history.seen.holdings.pinned_blocks)
-        if history.previous and history.previous.pinned_statistics:
-            yield from self._peak_and_totals(history.previous.pinned_statistics.held, found.held, history)
-
-    def _peak_and_totals(self, old: Figures, new: Figures, history: History) -> Iterator[Problem]:
-        """The peak is the sum of those of the size classes, and so is only bounded."""
-        rise = max(new[2] - old[2], 0)
-        peak = max(old[1], new[0], min(new[1], old[1] + rise))
-        resets = {"peak_host": "peak", "accumulated_host": "accumulated"}.get(history.effects.resets or "")
-        for figure, got, expected in _differences(old, new, rise, peak, resets):
-            yield WrongPinnedStatistic(figure=figure, got=got, expected=expected)
+        if history.previous and (before := history.previous.pinned_statistics):
+            resets = history.effects.resets
+            for figure, got, expected in wrong_pinned_figures(before.held, found.held, resets):
+                yield WrongPinnedStatistic(figure=figure, got=got, expected=expected, resets=resets)

@@ -135,13 +135,18 @@ class WrongPinnedStatistic(Problem):
     figure: str
     got: int
     expected: int
+    resets: str | None
 
     def sentence(self) -> str:
         return f"pinned bytes.{self.figure} is {self.got}, not {self.expected}"
 
+    def before_step(self) -> Iterator[str]:
+        """The checks take pinned memory too, so a script's figures are not the worker's."""
+        yield "before = pinned_statistics().held"
+
     def assertion(self) -> Iterator[str]:
-        yield f"got = pinned_statistics().held[FIGURES.index({self.figure!r})]"
-        yield f"assert got == {self.expected}, got"
+        yield f"wrong = [*wrong_pinned_figures(before, pinned_statistics().held, {self.resets!r})]"
+        yield "assert not wrong, wrong"
 
 
 @dataclass(frozen=True, kw_only=True)
