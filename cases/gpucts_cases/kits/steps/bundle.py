@@ -25,7 +25,8 @@ class _Module:
 
 def names_in(code: str) -> set[str]:
     """Also those inside strings, which another process may run. Comments and attributes are left out."""
-    return set(re.findall(r"(?<![\w.])\w+", re.sub("(?m)#.*$", "", code)))
+    without_comments = re.sub("(?m)#[^'\"\n]*$", "", code)  # before a quote, a # may be part of a string
+    return set(re.findall(r"(?<![\w.])\w+", without_comments))
 
 
 def helpers_for(code: str, module: str) -> list[str]:
