@@ -1,4 +1,4 @@
-"""The `vmm` steps that a run judges in a second, beside the same driver calls in a bare loop."""
+"""The `vmm` steps that a run checks in a second, beside the same driver calls in a bare loop."""
 
 import argparse
 import time
@@ -10,6 +10,7 @@ from gpucts.engine.pool import Workers
 from gpucts.engine.search import Search
 from gpucts.engine.tester import Tester
 from gpucts.tally import Tally
+from gpucts_cases.kits.steps.lines import indented
 from gpucts_cases.vmm.generate.machine import planner
 from gpucts_cases.vmm.subsystem import SEQUENCE, SUBSYSTEM
 
@@ -17,16 +18,17 @@ SEQUENCES, RULES = 100, 25
 
 
 def bare_loop(call, host):
-    """Runs in a worker. Nothing is planned, inspected between steps or judged."""
-    from gpucts_cases.vmm.worker.process import Process
+    """Runs in a worker. Nothing is planned, inspected between steps or checked."""
+    from gpucts_cases.vmm.worker.executor import VmmExecutor
 
-    started = time.perf_counter()
+    seconds = 0
     for sequence in call["sequences"]:
-        process = Process(sequence, host)
-        for step in sequence["steps"]:
-            assert not process.take(step)["refused"]
-        process.tidy()
-    return {"seconds": time.perf_counter() - started}
+        with closing(VmmExecutor(sequence, host)) as executor:
+            executor.run(["def steps():", *indented(executor.lines_of_a_pass(executor.steps)), "    pass"])
+            started = time.perf_counter()
+            executor.run(["steps()"])
+            seconds += time.perf_counter() - started
+    return {"seconds": seconds}
 
 
 def main():
@@ -50,8 +52,8 @@ def main():
         bare_seconds = tester.probe("vmm_steps:bare_loop", {"sequences": sequences})["seconds"]
     steps = tally.judged["steps"]
     print(device, f"on a stand-in: {stand_in}" if stand_in else "")
-    print(f"steps a second: {steps / seconds:,.0f} judged, {steps / bare_seconds:,.0f} in a bare loop")
-    print(f"a judged step takes {seconds / bare_seconds:.1f} times as long")
+    print(f"steps a second: {steps / seconds:,.0f} checked, {steps / bare_seconds:,.0f} in a bare loop")
+    print(f"a checked step takes {seconds / bare_seconds:.1f} times as long")
 
 
 if __name__ == "__main__":

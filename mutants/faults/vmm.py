@@ -359,12 +359,12 @@ def address_space_leaked(linux):
         remap(linux, address, size, -1, flags=linux.EMPTY_SPACE)
 
 
-# On a card
+# On a GPU
 
 
 @on_cuda
 def card_memory_leaked(driver):
-    """Imported handles are never released, so the card's free memory falls."""
+    """Imported handles are never released, so the GPU's free memory falls."""
     imported = set()
 
     @around(driver.Driver, "import_fd")
@@ -602,8 +602,8 @@ def create_returns_the_latest_handle(linux):
     """Its result passes through a variable that all threads share."""
 
     @around(linux.LinuxStandIn, "create")
-    def _(self, real, *rest):
-        self.latest = real(*rest)
+    def _(self, real, *rest, **named):
+        self.latest = real(*rest, **named)
         os.sched_yield()
         return self.latest
 

@@ -6,12 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from gpucts.host import Host
 from gpucts.listing import Listing
 from gpucts.verdict import Mismatch
-from gpucts_cases.vmm import script
+from gpucts_cases.vmm.generate.builder import Builder
+from gpucts_cases.vmm.script import write_program
+from gpucts_cases.vmm.worker.programs import run_sequence
+from gpucts_reference.vmm.problems import WrongContents
 
 ROOT = Path(__file__).parents[2]
 # One for each kind of script. GPUCTS_ALL_WITNESSES=1 takes them all, which needs minutes.
@@ -50,44 +51,27 @@ def test_a_graph_is_replayed_and_a_ruined_capture_is_seen(python):
     assert run.stdout.splitlines() == ["[0, 1, 2, 3, 4] False", "[0, 1] True"], run.stderr
 
 
-@pytest.mark.parametrize(
-    "at", [("ended by",), ("steps", 15, "state", "r", 0, "head"), ("steps", 15, "state", "r", 1, "mapped")]
-)
 def test_a_vmm_script_with_two_processes_passes_on_a_sound_driver_and_fails_on_a_wrong_import(
-    python, tmp_path, at
+    python, tmp_path
 ):
     """The second process imports what the first has written."""
-    steps = [
-        *(
-            {"op": "reserve", "process": p, "reservation": name, "chunks": 2}
-            for p, name in enumerate(["own", "r"])
-        ),
-        *(
-            {"op": "create", "process": 0, "handle": name, "chunks": 1, "shareable": True}
-            for name in ("h", "other")
-        ),
-        *mapped(0, "own", "h"),
-        {"op": "write", "process": 0, "reservation": "own", "at": 0, "chunks": 1, "pattern": 7, "by": "copy"},
-        *({"op": "export", "process": 0, "handle": name, "fd": name} for name in ("h", "other")),
-        {"op": "send", "process": 0, "fd": "h", "copy": "\n)"},
-        {"op": "import", "process": 1, "fd": "\n)", "handle": "imported"},
-        *mapped(1, "r", "imported"),
-        {"op": "get_access", "process": 1, "reservation": "r", "at": 0},
-        {"op": "trespass", "process": 1, "reservation": "r", "at": 1, "to": "write"},
-        {"op": "read", "process": 1, "reservation": "r", "at": 0, "chunks": 1, "by": "copy"},
-    ]
-    listing = Listing(
-        {"least_chunk": 1, "steps": steps}, Mismatch("", "", at), "wrong", None, Host("cuda"), dict
-    )
-    script.write(listing)
-    for source, status in (right := listing.source("", 60), 0), (right.replace("[fd0]", "[fd1]"), 1):
+    s = Builder()
+    own = s.reserve(2)
+    fd, other = (s.export(s.filled(own, at, shareable=True)) for at in range(2))
+    s.attach(theirs := s.reserve(2, process=1), 0, s.import_(s.send(fd)))
+    s.expect_access_denied(theirs, 1, "write")
+    s.read(theirs, 0)
+    call, host = s.call(), Host("cuda", library="libcuda.so.1")
+    problem = WrongContents(process=1, reservation=theirs, at=0, got=2, expected=1)
+    mismatch = Mismatch("pattern", "", ("steps", len(s.steps) - 1), problem=problem)
+    listing = Listing(call, mismatch, "wrong", None, host, dict)
+    listing.run_again = lambda more: run_sequence(call | more, host)
+    write_program(listing)
+    right = listing.source("", 60)
+    assert "import torch" not in right
+    for source, status in (right, 0), (right.replace(f"Fd(fds[{fd!r}])", f"Fd(fds[{other!r}])"), 1):
         (tmp_path / "script.py").write_text(source)
         run = subprocess.run(
             [sys.executable, "-I", "-S", tmp_path / "script.py"], capture_output=True, text=True, timeout=120
         )
-        assert run.returncode == status, run.stderr
-
-
-def mapped(process, reservation, handle):
-    place = {"process": process, "reservation": reservation, "at": 0, "chunks": 1}
-    return {"op": "map", "handle": handle, **place}, {"op": "set_access", "access": "read-write", **place}
+        assert (run.returncode, "AssertionError" in run.stderr) == (status, bool(status)), run.stderr

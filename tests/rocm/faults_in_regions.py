@@ -48,13 +48,13 @@ def refusal_records_the_access(driver):
     recorded = {}
 
     @around(driver.Driver, "set_access")
-    def _(self, real, address, size, access, card):
+    def _(self, real, address, size, access, *gpu):
         recorded[address] = access
-        real(address, size, access, card)
+        real(address, size, access, *gpu)
         del recorded[address]
 
     around(driver.Driver, "get_access")(
-        lambda _, real, address, card: recorded.get(address, real(address, card))
+        lambda _, real, address, *gpu: recorded.get(address, real(address, *gpu))
     )
 
 
@@ -77,7 +77,7 @@ def aligned_reservation_overlaps(driver):
     given = []
 
     @around(driver.Driver, "reserve")
-    def _(self, real, size, alignment, hint):
+    def _(self, real, size, alignment=0, hint=0):
         given.append(given[-1] if given and alignment else real(size, alignment, hint))
         return given[-1]
 
@@ -116,7 +116,9 @@ def refused_free_hangs(driver):
 @on_hip
 def release_fails_while_a_range_is_reserved(driver):
     reserved = set()
-    around(driver.Driver, "reserve")(lambda _, real, *rest: reserved.add(start := real(*rest)) or start)
+    around(driver.Driver, "reserve")(
+        lambda _, real, *rest, **named: reserved.add(start := real(*rest, **named)) or start
+    )
     around(driver.Driver, "address_free")(lambda _, real, at, size: reserved.discard(at) or real(at, size))
 
     @around(driver.Driver, "release")

@@ -11,7 +11,7 @@ import pytest
         ("refuses_several_equal_mappings", "ranges", "returned 1"),
         ("refuses_all_of_unequal_mappings", "ranges", "returned 1"),
         ("refuses_with_another_status", "ranges", "returned 999"),
-        ("refusal_records_the_access", "ranges", "reading the chunks' edges"),
+        ("refusal_records_the_access", "ranges", "reading the chunk's edges"),
         ("forbidden_write_lands_in_part", "enforced.copy.write.read_only", "pattern = "),
         ("forbidden_read_gives_other_memory", "enforced.copy.read.no_access", "pattern = "),
         ("aligned_reservation_overlaps", "known.alignment-ignored", "overlaps"),

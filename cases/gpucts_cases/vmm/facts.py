@@ -4,7 +4,14 @@ from gpucts.host import Call
 from gpucts.regions import Fact, Facts
 from gpucts_cases.driver import ACCESS
 from gpucts_cases.kits.worker.gauges import FDS
-from gpucts_reference.vmm import Model, Step
+from gpucts_cases.vmm.calls import steps_of
+from gpucts_cases.vmm.steps import VmmStep
+from gpucts_cases.vmm.steps.base import AtAddress
+from gpucts_cases.vmm.steps.contents import Transfer
+from gpucts_cases.vmm.steps.handles import Create, Retain
+from gpucts_cases.vmm.steps.ranges import AddressFree
+from gpucts_cases.vmm.steps.sharing import Import
+from gpucts_reference.vmm.model import Model
 
 FACTS = {
     "retains": Fact(bool, "the sequence keeps, and in the end releases, a handle from Retain"),
@@ -24,48 +31,52 @@ FACTS = {
 
 
 def of_call(call: Call) -> Facts:
-    ops = {step["op"] for step in call["steps"] if "handle" in step}
+    steps = steps_of(call)
+    valid = [step for step in steps if not step.invalid]
     return {
-        "retains": "retain" in ops,
-        "imports": "import" in ops,
-        "reuses_addresses": "reuse" in call or "rivals" in call,
+        "retains": any(isinstance(step, Retain) and step.handle is not None for step in valid),
+        "imports": any(isinstance(step, Import) for step in valid),
+        "reuses_addresses": "reuse" in call or "concurrent_threads" in call,
         "keeps_reservations": call.get("keeps_reservations", False),
-        "frees_mapped": any(_frees_mapped(call["steps"], step) for step in call.get("misuse", ())),
+        "frees_mapped": "gauges" in call and _frees_mapped(steps),
     }
 
 
-def _frees_mapped(steps: list[Step], misuse: Step) -> bool:
-    if misuse["op"] != "address_free":
-        return False
+def _frees_mapped(steps: list[VmmStep]) -> bool:
+    frees = [step for step in steps if step.invalid and isinstance(step, AddressFree)]
     model = Model()
-    for step in steps:
-        model.apply(step)
-    return bool(model.reservations[misuse["reservation"]].mappings)
+    for step in steps if frees else ():
+        step.take(model)
+    return any(model.reservations[step.reservation].mappings for step in frees)
 
 
-def of_step(model: Model, step: Step) -> Facts:
-    if "at" not in step:
-        return {"op": step["op"]}
-    reservation = model.reservations[step["reservation"]]
-    sizes, mapping = [each.chunks for each in reservation.mappings], reservation.mapping_at(step["at"])
-    within = reservation.within(step["at"], step["chunks"]) if mapping and "by" in step else [mapping]
-    rights = {each.access[step.get("card", 0)] for each in within if each}
+def of_step(model: Model, step: VmmStep) -> Facts:
+    """The model is as it was before the step."""
+    if not isinstance(step, AtAddress):
+        return {"op": step.op}
+    reservation, transfer = step.reserved(model), step if isinstance(step, Transfer) else None
+    sizes, mapping = [each.chunks for each in reservation.mappings], reservation.mapping_at(step.at)
+    within = reservation.within(step.at, step.length) if mapping and transfer else [mapping]
+    rights = {each.access[getattr(step, "peer", False)] for each in within if each}
     return {
-        "op": step["op"],
+        "op": step.op,
         "unequal_sizes": len(set(sizes)) > 1,
-        "all_mappings": step.get("chunks") == sum(sizes),
-        "by": step.get("by"),
+        "all_mappings": getattr(step, "chunks", None) == sum(sizes),
+        "by": transfer.by if transfer else None,
         "mapped": bool(mapping),
         "granted": min(rights, key=ACCESS.__getitem__, default=None),
     }
 
 
-def of_leak(call: Call, chunk: int, gauge: str, loss_per_round: float) -> Facts:
+def of_leak(call: Call, chunk: int, counter: str, loss_per_round: float) -> Facts:
     model, imported = Model(), 0
-    for step in call["steps"]:
-        model.apply(step)
-        if step["op"] == "import":
-            imported += 1 if gauge == FDS else model.handles[step["handle"]].memory.chunks * chunk
-    created = chunk * sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
-    totals = {"share_of_imports": imported, "share_of_created": created}
+    for step in steps_of(call):
+        step.take(model)
+        if isinstance(step, Import) and not step.invalid:
+            imported += 1 if counter == FDS else model.handles[step.handle].memory.chunks * chunk
+    totals = {"share_of_imports": imported, "share_of_created": chunk * chunks_created(steps_of(call))}
     return {name: loss_per_round / total for name, total in totals.items() if total}
+
+
+def chunks_created(steps: list[VmmStep]) -> int:
+    return int(sum(step.chunks for step in steps if isinstance(step, Create) and not step.invalid))

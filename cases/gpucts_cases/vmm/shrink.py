@@ -1,54 +1,55 @@
-"""Simpler sequences. Leaving out a step also leaves out all that depended on it."""
+"""Simpler programs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
-from gpucts_cases.kits.sequences import distinct, simpler_steps
-from gpucts_cases.vmm.calls import GRANULE
-from gpucts_reference.vmm import Step
-from gpucts_reference.vmm.contract import allowed_steps
-
-_LONGEST_CUT = 5
+from gpucts_cases.kits.shapes import without
+from gpucts_cases.kits.steps.shrink import simpler_programs
+from gpucts_cases.kits.steps.step import to_data
+from gpucts_cases.vmm.calls import GRANULE, steps_of
+from gpucts_cases.vmm.steps import VmmStep
+from gpucts_cases.vmm.steps.contents import Transfer
+from gpucts_cases.vmm.steps.ranges import AddressFree, Reserve
+from gpucts_cases.vmm.steps.sharing import Close, Exit, Import, Send
+from gpucts_reference.vmm.model import Model
 
 
 def simpler_sequences(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    if misuse := call.get("misuse"):  # each needs the state that the steps leave
-        yield from (call | {"misuse": [step]} for step in misuse if len(misuse) > 1)
+    steps = steps_of(call)
+    if invalid := [step for step in steps if step.invalid]:  # each needs the state that the valid steps leave
+        valid = steps[: -len(invalid)]
+        if len(invalid) > 1:
+            yield from (call | {"steps": to_data([*valid, step])} for step in invalid)
         return
-    if "rivals" in call:
-        yield {key: value for key, value in call.items() if key != "rivals"}
-    candidates = map(allowed_steps, _candidates(call, mismatch))
-    yield from (call | {"steps": steps} for steps in distinct(candidates, call["steps"]))
+    if "concurrent_threads" in call:
+        yield without(call, "concurrent_threads")
+    yield from simpler_programs(call, mismatch, VmmStep, Model, _rewrites)
     if call["least_chunk"] != GRANULE and "gauges" not in call:
         yield call | {"least_chunk": GRANULE}
 
 
-def _candidates(call: Call, mismatch: Mismatch) -> Iterator[list[Step]]:
-    steps = call["steps"]
+def _rewrites(steps: list[VmmStep]) -> Iterator[list[VmmStep]]:
+    """Changes that work only on all steps at once, or that save many tries."""
     yield _in_one_process(steps)
-    yield from simpler_steps(call, mismatch, _narrowed)
-    yield [step | {"by": "copy"} if "by" in step and "card" not in step else step for step in steps]
-    for extras in ("alignment", "after", "back"), ("thread",), ("cut",):
-        yield [{key: step[key] for key in step if key not in extras} for step in steps]
-    yield [
-        step | {"chunks": 1} if "chunks" in step and step["op"] not in ("reserve", "address_free") else step
-        for step in steps
-    ]
+    yield [replace(step, thread=0) for step in steps]
+    yield [replace(s, by="copy") if isinstance(s, Transfer) and not s.peer else s for s in steps]
+    yield [*map(_with_one_chunk, steps)]
 
 
-def _narrowed(step: Step) -> Iterator[Step]:
-    """A range that no longer covers some mapping lets that mapping go next."""
-    if step["op"] in ("set_access", "read", "write"):
-        for cut in range(min(step["chunks"] - 1, _LONGEST_CUT), 0, -1):
-            yield step | {"chunks": step["chunks"] - cut}
-            yield step | {"chunks": step["chunks"] - cut, "at": step["at"] + cut}
+def _with_one_chunk(step: Any) -> Any:
+    is_sized = hasattr(step, "chunks") and not isinstance(step, Reserve | AddressFree)
+    return replace(step, chunks=1) if is_sized else step
 
 
-def _in_one_process(steps: list[Step]) -> list[Step]:
-    sent = {step["copy"]: step["fd"] for step in steps if step["op"] == "send"}
-    return [
-        step | {"process": 0} | ({"fd": sent[step["fd"]]} if step.get("fd") in sent else {})
-        for step in steps
-        if step["op"] not in ("send", "exit") and (step["op"] != "close" or not sent)
-    ]
+def _in_one_process(steps: list[VmmStep]) -> list[VmmStep]:
+    originals = {step.copy: step.fd for step in steps if isinstance(step, Send)}
+    kept: list[VmmStep] = []
+    for step in steps:
+        if isinstance(step, Import) and step.fd in originals:
+            kept.append(replace(step, process=0, fd=originals[step.fd]))
+        elif not isinstance(step, Send | Exit) and not (isinstance(step, Close) and originals):
+            kept.append(replace(step, process=0))
+    return kept

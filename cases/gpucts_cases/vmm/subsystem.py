@@ -7,24 +7,27 @@ from gpucts.host import Call
 from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Support
 from gpucts.workers import WorkerSpec
 from gpucts_cases.driver import ONE_STREAM
-from gpucts_cases.kits.leaks import leak_worker
+from gpucts_cases.kits.leaks import LEAK_PROBLEMS, leak_worker
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
-from gpucts_cases.vmm import facts, script
+from gpucts_cases.vmm import facts, judge
 from gpucts_cases.vmm.calls import (
-    LAST_STEP_CALL,
     LEAKS_CALL,
+    OUTSIDE_CONTRACT_CALL,
     SEQUENCE_CALL,
     TORCH_CHUNK,
     describe,
-    last_objection,
+    invalid_steps_of,
+    steps_of,
 )
-from gpucts_cases.vmm.judge.fd_convention import judge_convention
-from gpucts_cases.vmm.judge.last_step import judge_last_step
-from gpucts_cases.vmm.judge.sequence import judge_repeats, judge_sequence
-from gpucts_cases.vmm.regimes import BY_FEATURE
+from gpucts_cases.vmm.goals import BY_FEATURE
+from gpucts_cases.vmm.script import write_program
 from gpucts_cases.vmm.shrink import simpler_sequences
-from gpucts_cases.vmm.worker import sequences
+from gpucts_cases.vmm.steps.ranges import Unmap
+from gpucts_cases.vmm.upgrade import UPGRADE
+from gpucts_cases.vmm.worker import programs
 from gpucts_cases.vmm.worker.probe import CALLS_SINCE, ask_support, try_conventions
+from gpucts_reference.problems import problems_in
+from gpucts_reference.vmm import problems
 from gpucts_reference.vmm.contract import Kind
 
 _FEATURES = (*BY_FEATURE, "fd export", "enforcement", "concurrency")
@@ -40,49 +43,54 @@ _HIP_SHARES_SINCE = (6, 2)
 
 
 def _worker(call: Call) -> WorkerSpec:
-    chunks = sum(step["chunks"] for step in call["steps"] if step["op"] == "create")
-    reads_card = DEVICE_MEMORY in call.get("gauges", ())
-    times = 1 + reads_card + call.get("rivals", 0)  # the card's gauge brings a doubled round
-    memory = int(chunks * max(call["least_chunk"], TORCH_CHUNK)) * times
-    spec = WorkerSpec(ONE_STREAM, memory=memory, uses_peer=any(step.get("card") for step in call["steps"]))
-    return leak_worker(spec, reads_card) if "gauges" in call else spec
+    steps, reads_gpu = steps_of(call), DEVICE_MEMORY in call.get("gauges", ())
+    copies = 1 + call.get("concurrent_threads", 0)
+    if reads_gpu:  # some rounds then take twice the memory
+        copies += 1
+    memory = facts.chunks_created(steps) * max(call["least_chunk"], TORCH_CHUNK) * copies
+    uses_peer = any("peer access" in step.needs() for step in steps)
+    spec = WorkerSpec(ONE_STREAM, memory=memory, uses_peer=uses_peer)
+    return leak_worker(spec, reads_gpu) if "gauges" in call else spec
 
 
-def _last_step_faults(call: Call, backend: str) -> bool:
+def _invalid_step_may_fault(call: Call, backend: str) -> bool:
     """CUDA checks a copy before it starts. HIP may copy by kernel, and a kernel's access is a fault."""
-    if call["last"]["op"] == "unmap":  # what is left mapped is then read, and nobody promises that it can be
+    ((step, violation),) = invalid_steps_of(call)
+    if isinstance(step, Unmap):  # what is left mapped is then read, and nobody promises that it can be
         return True
-    forbidden = last_objection(call)[0] is Kind.FORBIDDEN
-    return forbidden and (call["last"].get("by") == "kernel" or backend == "rocm")
+    return violation.kind is Kind.FORBIDDEN and ("kernels" in step.needs() or backend == "rocm")
 
 
 SEQUENCE = Property(
     name="sequence",
-    run=sequences.run_sequence,
-    judge=judge_sequence,
+    run=programs.run_sequence,
+    judge=judge.judge_sequence,
     describe=describe,
     simpler=simpler_sequences,
     facts=facts.of_call,
     worker=_worker,
     stateful=True,
     shape=SEQUENCE_CALL,
-    script=script.write,
+    script=write_program,
+    shrink_draws=False,
 )
-LEAKS = replace(SEQUENCE, name="leaks", run=sequences.run_repeatedly, judge=judge_repeats, shape=LEAKS_CALL)
+LEAKS = replace(
+    SEQUENCE, name="leaks", run=programs.run_repeatedly, judge=judge.judge_repeats, shape=LEAKS_CALL
+)
 OUTSIDE_CONTRACT = replace(
     SEQUENCE,
     name="outside_contract",
-    run=sequences.run_outside_contract,
-    judge=judge_last_step,
+    run=programs.run_outside_contract,
+    judge=judge.judge_outside_contract,
     simpler=lambda call, mismatch: (),
-    shape=LAST_STEP_CALL,
-    faulting=_last_step_faults,
+    shape=OUTSIDE_CONTRACT_CALL,
+    faulting=_invalid_step_may_fault,
 )
-ENFORCEMENT = replace(OUTSIDE_CONTRACT, name="enforcement", run=sequences.run_forbidden)
+ENFORCEMENT = replace(OUTSIDE_CONTRACT, name="enforcement", run=programs.run_forbidden)
 FD_CONVENTION = Property(
     name="fd_convention",
     run=try_conventions,
-    judge=judge_convention,
+    judge=judge.judge_convention,
     shape=Shape,
     worker=lambda call: WorkerSpec(ONE_STREAM),
     describe=lambda call: (
@@ -100,7 +108,7 @@ def survey(device: Device, probe: Prober) -> Support:
     if version < since:
         return Support(_too_old("the virtual memory calls need", device, version, since))
     if not found["supported"]:
-        return Support("the driver says that this card has no virtual memory management")
+        return Support("the driver says that this GPU has no virtual memory management")
     cannot, findings = {}, {}
     if device.backend == "rocm":
         cannot["refused copies"] = "HIP may copy by kernel, so even asking could fault the GPU"
@@ -119,7 +127,7 @@ def survey(device: Device, probe: Prober) -> Support:
     if found["peer access"]:
         findings["peer_card"] = str(device.peer)
     else:
-        cannot["peer access"] = "not covered: there is no next card that can reach this one's memory"
+        cannot["peer access"] = "not covered: there is no next GPU that can reach this one's memory"
     return _support(cannot, findings)
 
 
@@ -129,15 +137,15 @@ def _too_old(subject: str, device: Device, version: tuple[int, ...], needed: tup
 
 
 def _support(cannot: dict[str, str], findings: dict[str, str], stand_in: str | None = None) -> Support:
-    regimes = [regime for feature in BY_FEATURE if feature not in cannot for regime in BY_FEATURE[feature]]
-    return Support(cannot=cannot, stand_in=stand_in, findings=findings, regimes=regimes)
+    goals = [goal for feature in BY_FEATURE if feature not in cannot for goal in BY_FEATURE[feature]]
+    return Support(cannot=cannot, stand_in=stand_in, findings=findings, regimes=goals)
 
 
-def lane(case: str, profile: str) -> str:
+def worker_group(case: str, profile: str) -> str:
     if case.startswith(("misuse", "enforced", "unspecified")):
         return "misuse"  # they can share a second process
     in_the_nightly = profile == "nightly" and case in ("rare_leaks", "thread_leaks", "refusal_leaks")
-    return WHOLE_CARD * (in_the_nightly or case.startswith("card_leaks"))
+    return WHOLE_CARD if in_the_nightly or case.startswith("card_leaks") else ""
 
 
 _PROPERTIES = [SEQUENCE, LEAKS, OUTSIDE_CONTRACT, ENFORCEMENT, FD_CONVENTION]
@@ -149,5 +157,7 @@ SUBSYSTEM = Subsystem(
     needs_torch=False,
     features=_FEATURES,
     quantities=_QUANTITIES,
-    lane=lane,
+    lane=worker_group,
+    problems=[*problems_in(problems), *LEAK_PROBLEMS],
+    upgrade=UPGRADE,
 )

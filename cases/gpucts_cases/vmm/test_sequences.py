@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from gpucts.check import Check, Examples
-from gpucts_cases.kits.sequences import SEEDS
+from gpucts_cases.kits.steps.planner import SEEDS
 from gpucts_cases.vmm.calls import GRANULE, TORCH_CHUNK
 from gpucts_cases.vmm.generate import scenarios
 from gpucts_cases.vmm.generate.histories import histories
@@ -65,7 +65,7 @@ def test_one_process(check: Check) -> None:
 
 
 def test_two_processes(check: Check) -> None:
-    """So it is between two processes, in both directions, and after the exporter's exit."""
+    """Sharing works between two processes, in both directions, and after the exporter's exit."""
     check.needs("fd sharing")
     fixed = [call_of(scenarios.shared_both_ways), call_of(scenarios.exporter_exits)]
     machine = planner("sharing", "two processes", "exit")
@@ -80,12 +80,12 @@ def test_everything(check: Check) -> None:
 
 
 def test_refused_copies(check: Check) -> None:
-    """After any history, a copy without the right is refused, changes nothing, and costs no context."""
+    """After any history, a copy without access fails, changes nothing, and costs no context."""
     check.needs("refused copies", "fd sharing")
-    machine = planner("trespass", "retain", "sharing", "threads")
-    check(SEQUENCE, machine, Examples(8, 80, 120), fixed=[call_of(scenarios.trespasses)], steps=RULES)
+    machine = planner("denials", "retain", "sharing", "threads")
+    check(SEQUENCE, machine, Examples(8, 80, 120), fixed=[call_of(scenarios.denied_copies)], steps=RULES)
     check(SEQUENCE, SEEDS.map(histories), Examples(1, 3))
-    check(SEQUENCE, planner("trespass", "sharing", "two processes"), Examples(2, 10, 20), steps=2 * RULES)
+    check(SEQUENCE, planner("denials", "sharing", "two processes"), Examples(2, 10, 20), steps=2 * RULES)
 
 
 def test_threads(check: Check) -> None:
@@ -100,8 +100,8 @@ def test_large_model(check: Check, handles: int) -> None:
     """Hundreds of adjacent chunks, thousands of live handles, and descriptors past 1024."""
     check.needs("large models")
     if handles > 2000 and check.profile == "smoke":
-        pytest.skip("it takes 6 GiB and the card to itself, so it runs in the nightly profile")
-    features = {name: name in _features(check) for name in ("sharing", "trespass", "retain")}
+        pytest.skip("it takes 6 GiB and the GPU to itself, so it runs in the nightly profile")
+    features = {name: name in _features(check) for name in ("sharing", "denials", "retain")}
     plan = partial(large_model, handles=handles, **features)
     check(SEQUENCE, SEEDS.map(plan), Examples(1, 2, 12 if handles < 2000 else 1))
 
@@ -110,15 +110,15 @@ def test_crowds(check: Check) -> None:
     """One memory has hundreds of mappings, handles and fds, which outlast thousands of others."""
     check.needs("large models")
     plan = partial(crowd, count=270, **{name: name in _features(check) for name in ("sharing", "retain")})
-    check(SEQUENCE, SEEDS.map(partial(plan, turnover=2**12)), Examples(1, 12, 16))
+    check(SEQUENCE, SEEDS.map(partial(plan, churn=2**12)), Examples(1, 12, 16))
     if check.profile == "nightly":
-        check(SEQUENCE, SEEDS.map(partial(plan, turnover=2**16)), Examples(0, 1))
+        check(SEQUENCE, SEEDS.map(partial(plan, churn=2**16)), Examples(0, 1))
 
 
 def test_wide(check: Check) -> None:
     """Mappings of tens of MiB, and of sizes that are no multiple of a large page."""
     check.needs("large models")
-    features = _features(check) & {"retain", "trespass"}
+    features = _features(check) & {"retain", "denials"}
     check(SEQUENCE, planner("wide", *features), Examples(8, 60, 120), steps=RULES)
 
 
@@ -152,27 +152,31 @@ def test_lives(check: Check) -> None:
 
 
 def test_concurrent(check: Check) -> None:
-    """Nor does it matter what other threads do at the same moment, on memory of their own."""
+    """It makes no difference what other threads do at the same moment, on memory of their own."""
     check.needs("concurrency")
     features = _features(check) - {"threads"}
-    check(SEQUENCE, SEEDS.map(lambda seed: Lives(seed, features).plan(150) | {"rivals": 2}), Examples(2, 20))
+    check(
+        SEQUENCE,
+        SEEDS.map(lambda seed: Lives(seed, features).plan(150) | {"concurrent_threads": 2}),
+        Examples(2, 20),
+    )
 
 
 def _features(check: Check) -> set[str]:
-    """All that one process can do here. A step that is steered around would cost the whole sequence."""
-    needs = {"sharing": "fd sharing", "trespass": "refused copies", "threads": "threads", "retain": "retain"}
-    steered = {"retain"} if check.is_steered(SEQUENCE, call_of(scenarios.retained_handles)) else set()
-    return {name for name in needs if needs[name] in check.support.can} - steered
+    """Returns all that one process can do here without triggering a known defect."""
+    needs = {"sharing": "fd sharing", "denials": "refused copies", "threads": "threads", "retain": "retain"}
+    avoided = {"retain"} if check.is_steered(SEQUENCE, call_of(scenarios.retained_handles)) else set()
+    return {name for name in needs if needs[name] in check.support.can} - avoided
 
 
 def test_peer_flags(check: Check) -> None:
-    """Each card's access to a mapping is set and read back by itself."""
+    """Each GPU's access to a mapping is set and read back by itself."""
     check.needs("peer access")
     check(SEQUENCE, fixed=[call_of(scenarios.peer_flags)])
 
 
 def test_peer_kernels(check: Check) -> None:
-    """A second card that was granted access sees the contents, also of later growth."""
+    """A second GPU that was granted access sees the contents, also of later growth."""
     check.needs("peer access", "kernels")
     fixed = [call_of(scenarios.peer_growth)]
     check(SEQUENCE, planner("peer", "kernels"), Examples(5, 60, 150), fixed=fixed, steps=RULES)

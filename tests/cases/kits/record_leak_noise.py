@@ -27,7 +27,7 @@ from gpucts_cases.vmm.generate import scenarios
 SAMPLE = Path(__file__).with_name("leak_noise.json.xz")
 MIB = 2**20
 ROUNDS = {
-    "vmm": "gpucts_cases.vmm.worker.sequences:SequenceRounds",
+    "vmm": "gpucts_cases.vmm.worker.sequence:SequenceExecutor",
     "allocator": "gpucts_cases.allocator.worker.rounds:ReleaseExecutor",
     "ipc": "gpucts_cases.ipc.worker.rounds:FootprintExecutor",
 }

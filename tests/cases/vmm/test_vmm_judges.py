@@ -14,20 +14,25 @@ from gpucts.verdict import Verdict
 from gpucts_cases.driver import OUT_OF_MEMORY, DriverError
 from gpucts_cases.kits.leaks import judge_leaks
 from gpucts_cases.vmm import facts
-from gpucts_cases.vmm.calls import TORCH_CHUNK, describe
+from gpucts_cases.vmm.calls import TORCH_CHUNK, steps_of
 from gpucts_cases.vmm.generate import scenarios
+from gpucts_cases.vmm.generate.invalid_steps import (
+    MISUSE,
+    MISUSE_OF_FDS,
+    after_setup,
+    forbidden,
+    rounds_of_misuse,
+)
 from gpucts_cases.vmm.generate.large import large_model
-from gpucts_cases.vmm.generate.last_steps import MISUSE, MISUSE_OF_FDS, after_setup, forbidden
 from gpucts_cases.vmm.generate.scenarios import call_of
-from gpucts_cases.vmm.judge.fd_convention import judge_convention
-from gpucts_cases.vmm.judge.last_step import judge_last_step
-from gpucts_cases.vmm.judge.sequence import judge_sequence
-from gpucts_cases.vmm.regimes import BY_FEATURE, reached
-from gpucts_cases.vmm.subsystem import OUTSIDE_CONTRACT, SEQUENCE, SUBSYSTEM
-from gpucts_cases.vmm.worker import sequences
+from gpucts_cases.vmm.goals import BY_FEATURE, goals_of
+from gpucts_cases.vmm.judge import judge_convention, judge_outside_contract, judge_sequence
+from gpucts_cases.vmm.subsystem import LEAKS, OUTSIDE_CONTRACT, SEQUENCE, SUBSYSTEM
+from gpucts_cases.vmm.worker import programs
 from gpucts_cases.vmm.worker.linux import LinuxStandIn
 from gpucts_cases.vmm.worker.patterns import identify, pattern_bytes
-from gpucts_reference.vmm import Model
+from gpucts_reference.vmm.model import Model
+from gpucts_reference.vmm.observation import StepObservation
 
 KNOWN = entries.load(SUBSYSTEM.folder / entries.FILE_NAME, "vmm")
 SCENARIOS = [
@@ -45,7 +50,7 @@ def wrong(judge, call, observation):
 @pytest.fixture(scope="module")
 def sequence():
     call = call_of(scenarios.aliases, scenarios.retained_handles, scenarios.shared_in_one_process)
-    observation = sequences.run_sequence(call, Host("cpu"))
+    observation = programs.run_sequence(call, Host("cpu"))
     assert not wrong(judge_sequence, call, observation)
     return call, observation
 
@@ -56,29 +61,39 @@ def sequence():
         ("reserve", lambda address: address + 4096, "alignment"),
         ("retain", lambda handle: handle + 1, "retained handle"),
         ("read", lambda patterns: patterns[::-1], "pattern"),
-        ("properties", lambda found: found | {"card": 1}, "property card"),
+        ("properties", lambda found: found | {"GPU": 1}, "property card"),
         ("properties", lambda found: found | {"handle types": 1}, "property handle types"),
     ],
 )
 def test_a_wrong_result_is_found(sequence, op, falsify, quantity):
     call, observation = copy.deepcopy(sequence)
-    outcome = observation["steps"][[step["op"] for step in call["steps"]].index(op)]
-    outcome["result"] = falsify(outcome["result"])
+    outcome = observation["program"].steps[[step["op"] for step in call["steps"]].index(op)]
+    outcome.result = falsify(outcome.result)
     assert wrong(judge_sequence, call, observation) == [quantity]
 
 
 @pytest.mark.parametrize(("op", "quantity"), [("reserve", "overlap"), ("export", "new value")])
 def test_a_value_that_is_still_in_use_is_found(sequence, op, quantity):
     call, observation = copy.deepcopy(sequence)
-    first, second, *_ = (o for s, o in zip(call["steps"], observation["steps"], strict=True) if s["op"] == op)
-    second["result"] = first["result"]
+    first, second, *_ = (
+        o for s, o in zip(call["steps"], observation["program"].steps, strict=True) if s["op"] == op
+    )
+    second.result = first.result
     assert wrong(judge_sequence, call, observation) == [quantity]
 
 
 def test_a_state_that_omits_a_mapping_is_no_pass(sequence):
     call, observation = copy.deepcopy(sequence)
-    observation["steps"][5]["state"]["r0"].clear()
+    observation["program"].steps[5].state["r0"].clear()
     with pytest.raises(KeyError):
+        wrong(judge_sequence, call, observation)
+
+
+@pytest.mark.parametrize("reading", ["result", "state"])
+def test_an_absent_reading_is_no_pass(sequence, reading):
+    call, observation = copy.deepcopy(sequence)
+    setattr(observation["program"].steps[0], reading, None)
+    with pytest.raises(TypeError, match="the worker"):
         wrong(judge_sequence, call, observation)
 
 
@@ -91,7 +106,7 @@ def test_patterns_tell_their_number_or_where_they_break():
     )
 
 
-def test_fixed_scenarios_reach_every_regime():
+def test_fixed_scenarios_reach_every_coverage_goal():
     found = set()
     calls = [call_of(scenario, by=by) for scenario, by in itertools.product(SCENARIOS, ("copy", "kernel"))]
     calls += [
@@ -99,60 +114,70 @@ def test_fixed_scenarios_reach_every_regime():
         large_model(0, 400, False, False),
     ]
     for call in calls:
-        model, steps = Model(), call["steps"]
-        for number, step in enumerate(steps):
-            found.update(reached(model, step, steps[:number], TORCH_CHUNK))
-            model.apply(step)
+        model = Model()
+        for step in steps_of(call):
+            found.update(goals_of(step, model, TORCH_CHUNK))
+            step.apply(model)
     assert found >= set(itertools.chain(*BY_FEATURE.values()))
 
 
 @pytest.fixture(scope="module")
 def refused_misuse():
     call = after_setup(MISUSE["access_half"])
-    return call, sequences.run_outside_contract(call, Host("cpu"))
+    return call, programs.run_outside_contract(call, Host("cpu"))
 
 
-def test_misuse_may_be_refused_accepted_or_fatal(refused_misuse):
+def with_invalid_step(observation, seen):
+    changed = copy.deepcopy(observation)
+    changed["program"].steps[-2] = seen
+    return changed
+
+
+def test_misuse_may_fail_succeed_or_be_fatal(refused_misuse):
     call, observation = refused_misuse
     answers = []
-    for last in (observation["last"], {"refused": None}, {"died": True}):
-        judge_last_step(call, observation | {"last": last}, verdict := Verdict())
+    for seen in (observation["program"].steps[-2], StepObservation(), StepObservation(died=True)):
+        judge_outside_contract(call, with_invalid_step(observation, seen), verdict := Verdict())
         assert not verdict.mismatches
-        answers += verdict.tally.behaviour.popitem()[1]
-    assert [answer.partition(":")[0] for answer in answers] == ["refused", "accepted", "the process died"]
+        question, (answer,) = verdict.tally.behaviour.popitem()
+        assert question == "set_access r0[0:1] read (second process), where the range holds part of a mapping"
+        answers.append(answer.partition(":")[0])
+    assert answers == ["refused", "accepted", "the process died"]
 
 
-def test_a_refusal_that_changed_the_state_fails(refused_misuse):
+def test_a_failed_misuse_must_change_nothing_and_be_survived(refused_misuse):
     call, observation = copy.deepcopy(refused_misuse)
-    observation["last"]["state"]["r0"][0]["access"] = ["read"]
-    assert wrong(judge_last_step, call, observation) == ["access"]
+    observation["program"].steps[-2].state["r0"][0].access = ["read"]
+    assert wrong(judge_outside_contract, call, observation) == ["access"]
+    died = with_invalid_step(observation, StepObservation(error="invalid value", died=True))
+    assert wrong(judge_outside_contract, call, died) == ["survival"]
 
 
 def test_a_forbidden_store_must_be_stopped_and_change_nothing():
     call = forbidden("write", "read_only", "copy", watched=True)
-    observation = sequences.run_outside_contract(call, Host("cpu"))
-    assert not wrong(judge_last_step, call, observation)
-    assert wrong(judge_last_step, call, observation | {"last": {"refused": None}}) == ["enforcement"]
-    next(iter(observation["survivor"].values()))[0]["head"] = 99
-    assert wrong(judge_last_step, call, observation) == ["pattern"]
+    observation = programs.run_outside_contract(call, Host("cpu"))
+    assert not wrong(judge_outside_contract, call, observation)
+    succeeded = with_invalid_step(observation, StepObservation())
+    assert wrong(judge_outside_contract, call, succeeded) == ["enforcement"]
+    next(iter(observation["program"].steps[-1].state.values()))[0].head = 99
+    assert wrong(judge_outside_contract, call, observation) == ["pattern"]
 
 
 @pytest.mark.parametrize("by", ["copy", "kernel"])
 @pytest.mark.parametrize("state", ["read_only", "no_access", "unmapped"])
-def test_an_excused_store_is_no_result_and_must_act_as_a_granted_one(by, state):
-    call = forbidden("write", state, "copy", watched=True)
-    observation = sequences.run_outside_contract(call, Host("cpu"))
-    for step in (*call["steps"], call["last"]):
-        step.update({"by": by} if "by" in step else {})
-    dropped = observation["steps"][-1]["state"]
+def test_a_store_that_a_known_defect_covers_is_no_result_and_must_act_as_a_granted_one(by, state):
+    observation = programs.run_outside_contract(forbidden("write", state, "copy", watched=True), Host("cpu"))
+    call = forbidden("write", state, by, watched=True)
+    dropped = observation["program"].steps[-3].state
     landed = copy.deepcopy(dropped)
     for chunks in landed.values():
         for found in chunks.values():
-            found.update({"head": 99, "tail": 99} if "head" in found else {})
+            if found.head is not None:
+                found.head = found.tail = 99
 
     def verdict_on(state):
-        last = {"refused": None, "result": None, "state": state}
-        judge_last_step(call, observation | {"last": last}, verdict := Verdict({}, KNOWN))
+        changed = with_invalid_step(observation, StepObservation(state=state))
+        judge_outside_contract(call, changed, verdict := Verdict({}, KNOWN))
         return [mismatch.quantity for mismatch in verdict.mismatches], verdict.tally
 
     if state == "unmapped":
@@ -169,7 +194,7 @@ def test_out_of_memory_is_left_to_the_harness(monkeypatch):
 
     monkeypatch.setattr(LinuxStandIn, "create", full)
     with pytest.raises(DriverError, match="OUT_OF_MEMORY"):
-        sequences.run_sequence(call_of(scenarios.short_lived), Host("cpu"))
+        programs.run_sequence(call_of(scenarios.short_lived), Host("cpu"))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +205,7 @@ def test_out_of_memory_is_left_to_the_harness(monkeypatch):
         ({"op": "create", "handle": "h", "chunks": 1, "shareable": "false"}, "true or false"),
         ({"op": "create", "handle": "h", "chunks": 2**80, "shareable": False}, "chunks"),
         ({"op": "import", "handle": "h"}, "either fd or instead"),
-        ({"op": "release", "handle": "h"}, "unknown or reused name"),
+        ({"op": "release", "handle": "h"}, "what it uses is not there"),
     ],
 )
 def test_a_stored_call_is_refused_with_the_cause(step, cause):
@@ -193,13 +218,15 @@ def test_every_call_that_the_cases_make_has_its_shape():
         assert read_call(SEQUENCE, call_of(scenario))
     for last in (MISUSE | MISUSE_OF_FDS).values():
         assert read_call(OUTSIDE_CONTRACT, after_setup(last, sharing=True))
+    for call in rounds_of_misuse(sharing=True):
+        assert read_call(LEAKS, call | {"gauges": ["fds"]})
 
 
 def test_a_forbidden_step_without_a_control_is_refused():
     call = forbidden("read", "no_access", "copy", watched=False)
-    call["steps"] = [step for step in call["steps"] if step["op"] != "read"]
-    with pytest.raises(ValueError, match="needs a control"):
-        describe(call)
+    call["steps"] = [step for step in call["steps"] if step["op"] != "read" or step.get("invalid")]
+    with pytest.raises(BadInput, match="needs a control"):
+        read_call(OUTSIDE_CONTRACT, call)
 
 
 @pytest.mark.parametrize(
@@ -221,10 +248,10 @@ def test_the_fd_convention_must_agree_with_the_version(backend, version, found, 
 
 @pytest.mark.parametrize("entry", ["release-frees-nothing", "unmapped-memory-kept"])
 @pytest.mark.parametrize(("chunks_lost", "failures"), [(1, 0), (2, 1)])
-def test_a_known_leak_excuses_no_more_than_was_created(entry, chunks_lost, failures):
+def test_a_known_leak_covers_no_more_than_was_created(entry, chunks_lost, failures):
     (defect,) = (each for each in entries.load_all([]) if each.id == entry)
     lost, call = chunks_lost * TORCH_CHUNK, defect.witness
-    found = {"outcome": "leak", "rises": [lost] * 16, "confirming rounds": 16}
+    found = {"outcome": "leak", "rises": [lost] * 16, "confirming rounds": 16, "rounds": 20}
     seen = {"leaks": {"device memory": found | {"last levels": [lost * number for number in range(16)]}}}
     verdict = Verdict(facts.of_call(call), [defect])
     judge_leaks(seen, verdict, facts=partial(facts.of_leak, call, TORCH_CHUNK))

@@ -25,4 +25,4 @@ def test_a_failing_sequence_shrinks_replays_and_stands_alone(tmp_path):
     # The script holds its own copy of the stand-in, which is sound.
     alone = python("-I", "-S", saved.with_suffix(".py"))
     assert alone.returncode == 0, alone.stderr
-    assert "This value is right here." in alone.stdout
+    assert "driver.import_fd(" in saved.with_suffix(".py").read_text()

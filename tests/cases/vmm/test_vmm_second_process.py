@@ -5,10 +5,9 @@ import pytest
 from gpucts.host import Host
 from gpucts.verdict import Verdict
 from gpucts_cases.vmm.generate import scenarios
-from gpucts_cases.vmm.generate.last_steps import MISUSE, after_setup, read_of_new_memory
-from gpucts_cases.vmm.judge.last_step import judge_last_step
-from gpucts_cases.vmm.judge.sequence import judge_sequence
-from gpucts_cases.vmm.worker import processes, sequences
+from gpucts_cases.vmm.generate.invalid_steps import MISUSE, after_setup, read_of_new_memory
+from gpucts_cases.vmm.judge import judge_outside_contract, judge_sequence
+from gpucts_cases.vmm.worker import programs, spare
 
 CALLS = {
     "valid": scenarios.call_of(scenarios.shared_both_ways),
@@ -29,7 +28,7 @@ class Counting(Host):
 
 @pytest.fixture
 def host(monkeypatch):
-    monkeypatch.setattr(processes, "_spares", [])
+    monkeypatch.setattr(spare, "_spares", [])
     yield (host := Counting())
     for peer in host.peers:
         peer.kill()
@@ -38,10 +37,10 @@ def host(monkeypatch):
 def run(kind, host):
     call, verdict = CALLS[kind], Verdict()
     if kind == "valid":
-        judge_sequence(call, sequences.run_sequence(call, host), verdict)
+        judge_sequence(call, programs.run_sequence(call, host), verdict)
     else:
-        judge_last_step(call, seen := sequences.run_outside_contract(call, host), verdict)
-        assert bool(seen["last"]["refused"]) == (kind == "refused")
+        judge_outside_contract(call, seen := programs.run_outside_contract(call, host), verdict)
+        assert bool(seen["program"].steps[-2].error) == (kind == "refused")
     assert not verdict.mismatches
 
 

@@ -11,7 +11,7 @@ from gpucts.known import entries
 from gpucts.registry import subsystem_named
 from gpucts.subsystem import Support
 from gpucts_cases.segment_reduce.generate import special
-from gpucts_cases.vmm.generate.last_steps import MISUSE, after_setup, forbidden
+from gpucts_cases.vmm.generate.invalid_steps import MISUSE, after_setup, forbidden
 
 MISALIGNED = next(defect for defect in entries.load_all([]) if defect.id == "misaligned-upstream-crashes")
 BY_COPY, BY_KERNEL = (forbidden("write", "read_only", by, watched=False) for by in ("copy", "kernel"))

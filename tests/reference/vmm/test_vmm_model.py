@@ -2,16 +2,19 @@
 
 import pytest
 
+from gpucts_cases.kits.steps.step import runnable
 from gpucts_cases.vmm.generate.builder import Builder
-from gpucts_cases.vmm.generate.last_steps import MISUSE, MISUSE_OF_FDS, after_setup, on_range, step
-from gpucts_reference.vmm import Model
-from gpucts_reference.vmm.contract import Kind, allowed_steps, objection
+from gpucts_cases.vmm.generate.invalid_steps import MISUSE, MISUSE_OF_FDS, setup
+from gpucts_cases.vmm.steps.contents import ExpectAccessDenied, Read, Write
+from gpucts_cases.vmm.steps.handles import Create, Release, Retain
+from gpucts_cases.vmm.steps.ranges import Map, SetAccess, Unmap
+from gpucts_reference.vmm.contract import Kind
+from gpucts_reference.vmm.model import Model
 
 
-def kind_of(last):
-    allowed_steps(after_setup(last, sharing=True)["steps"], model := Model())
-    objected = objection(model, last)
-    return objected and objected.kind
+def kind_of(step):
+    violation = step.violation(setup(sharing=True).model)
+    return violation and violation.kind
 
 
 @pytest.mark.parametrize("name", MISUSE | MISUSE_OF_FDS)
@@ -22,21 +25,34 @@ def test_each_listed_misuse_is_one(name):
 @pytest.mark.parametrize(
     ("last", "kind"),
     [
-        (on_range("map", 6, 2, handle="h3"), None),
-        (on_range("set_access", 0, 4, access="none"), None),
-        (on_range("read", 1, 2, by="copy"), None),
-        (step("retain", reservation="r0", at=3.5, handle="new"), None),
-        (step("retain", reservation="r0", at=4, handle="new"), Kind.FORBIDDEN),
-        (on_range("read", 3, 2, by="copy"), Kind.FORBIDDEN),
-        (on_range("write", 0, 1, by="kernel", card=1, pattern=1), Kind.FORBIDDEN),
-        (on_range("unmap", 0, 4), Kind.UNSPECIFIED),
-        (step("release", handle="unknown"), Kind.MEANINGLESS),
-        (step("release", handle="h1") | {"process": 0}, Kind.MEANINGLESS),
-        (step("create", handle="h1", chunks=1, shareable=False), Kind.MEANINGLESS),
+        (Map(reservation="r0", at=6, chunks=2, handle="h3"), None),
+        (SetAccess(reservation="r0", at=0, chunks=4, access="none"), None),
+        (Read(reservation="r0", at=1, chunks=2, by="copy"), None),
+        (Retain(reservation="r0", at=3.5, handle="new"), None),
+        (Retain(reservation="r0", at=4, handle="new"), Kind.FORBIDDEN),
+        (Read(reservation="r0", at=3, chunks=2, by="copy"), Kind.FORBIDDEN),
+        (Write(reservation="r0", at=0, chunks=1, by="kernel", peer=True, pattern=1), Kind.FORBIDDEN),
+        (Unmap(reservation="r0", at=0, chunks=4), Kind.UNSPECIFIED),
+        (ExpectAccessDenied(reservation="r0", at=4, to="read"), None),
+        (ExpectAccessDenied(reservation="r0", at=0, to="read"), Kind.MEANINGLESS),
     ],
 )
 def test_kinds_of_statement_are_kept_apart(last, kind):
     assert kind_of(last) is kind
+
+
+@pytest.mark.parametrize(
+    ("step", "can_run"),
+    [
+        (Release(handle="h1", process=1), True),
+        (Release(handle="unknown", process=1), False),
+        (Release(handle="h1", process=0), False),
+        (Create(handle="h1", chunks=1, shareable=False, process=1), False),
+        (Create(handle="h1", chunks=1, shareable=False, process=0), False),
+    ],
+)
+def test_a_name_belongs_to_one_process(step, can_run):
+    assert step.can_run(setup(sharing=True).model) is can_run
 
 
 def test_a_remap_keeps_the_contents_but_not_the_access():
@@ -54,8 +70,8 @@ def test_aliases_share_contents_so_one_write_over_both_is_unspecified():
     s.attach(r, 1, handle)
     s.write(r, 1)
     assert s.model.reservations[r].pattern_at(0) == 11
-    both = on_range("write", 0, 2, by="copy", pattern=1) | {"process": 0}
-    assert objection(s.model, both).kind is Kind.UNSPECIFIED
+    both = Write(reservation="r0", at=0, chunks=2, by="copy", pattern=1)
+    assert both.violation(s.model).kind is Kind.UNSPECIFIED
 
 
 def test_an_fd_keeps_memory_alive_past_its_creator():
@@ -70,5 +86,5 @@ def test_an_fd_keeps_memory_alive_past_its_creator():
 def test_leaving_out_a_step_leaves_out_what_depended_on_it():
     s = Builder()
     s.filled(s.reserve(1), 0)
-    without_create = [taken for taken in s.steps if taken["op"] != "create"]
-    assert [taken["op"] for taken in allowed_steps(without_create)] == ["reserve"]
+    without_create = [taken for taken in s.steps if taken.op != "create"]
+    assert [taken.op for taken in runnable(without_create, Model())] == ["reserve"]

@@ -22,7 +22,10 @@ def _every_history(random: Random) -> list[str]:
 
 
 def histories(seed: int) -> Call:
-    """Of an own mapping and an imported one. After each change, just what was granted can be done."""
+    """Walks through them with an own mapping and an imported one.
+
+    After each change, just what was granted can be done.
+    """
     random, s = Random(seed), Builder()
     for imported in False, True:
         r, handles = s.reserve(1), []
@@ -42,5 +45,5 @@ def histories(seed: int) -> Call:
             if change == "read-write":
                 s.write(r, 0)
             for to in "read", "write":
-                s.trespass(r, 0, to)
+                s.expect_access_denied(r, 0, to)
     return s.call()

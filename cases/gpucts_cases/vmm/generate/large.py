@@ -7,9 +7,10 @@ from typing import Any
 
 from gpucts.host import Call
 from gpucts_cases.vmm.generate.builder import Builder
+from gpucts_cases.vmm.steps.handles import Churn
 
 
-def large_model(seed: int, handles: int, sharing: bool, trespass: bool, retain: bool = False) -> Call:
+def large_model(seed: int, handles: int, sharing: bool, denials: bool, retain: bool = False) -> Call:
     """A reservation grows in runs, as an expandable segment does. Then parts change, and it shrinks."""
     random, s = Random(seed), Builder()
     r, mapped, retained = s.reserve(handles + 1), list[str](), list[str]()
@@ -41,8 +42,8 @@ def large_model(seed: int, handles: int, sharing: bool, trespass: bool, retain: 
     for access in "read", "none", "read-write":
         first = random.randrange(handles // 8)
         s.set_access(r, first, chunks := handles - first - random.randrange(handles // 8), access)
-        for at in (first, first + chunks - 1, *random.sample(range(handles), 8)) if trespass else ():
-            s.trespass(r, at, random.choice(["read", "write"]))
+        for at in (first, first + chunks - 1, *random.sample(range(handles), 8)) if denials else ():
+            s.expect_access_denied(r, at, random.choice(["read", "write"]))
     s.set_access(r, 0, handles, "read-write")
     for at in (holes := random.sample(range(handles), handles // 5)):
         s.unmap(r, at)
@@ -60,7 +61,7 @@ def large_model(seed: int, handles: int, sharing: bool, trespass: bool, retain: 
     return s.call(**({"first_fd": 1100} if sharing else {}))
 
 
-def crowd(seed: int, count: int, sharing: bool, retain: bool, turnover: int = 0) -> Call:
+def crowd(seed: int, count: int, sharing: bool, retain: bool, churn: int = 0) -> Call:
     """Each step that can pile up on one memory is taken `count` times, on an own handle and an imported one.
 
     The piles then go in any order, and the memory must last until the last of them has gone.
@@ -93,14 +94,18 @@ def crowd(seed: int, count: int, sharing: bool, retain: bool, turnover: int = 0)
         return lambda: _each(end, random.sample(names, count))
 
     piles: list[Callable[[], Callable[[], None]]] = [partial(aliases, at) for at in range(len(handles))]
-    piles += [partial(pile, partial(s.retain, home, at), s.release) for at in range(len(handles) * retain)]
-    piles += [partial(pile, partial(s.export, handles[0]), s.close)] * sharing
-    piles += [partial(pile, partial(s.import_, fd), s.release)] * sharing
+    if retain:
+        piles += [partial(pile, partial(s.retain, home, at), s.release) for at in range(len(handles))]
+    if sharing:
+        piles.append(partial(pile, partial(s.export, handles[0]), s.close))
+        piles.append(partial(pile, partial(s.import_, fd), s.release))
     random.shuffle(piles)
     endings = [build() for build in piles]
-    if turnover:  # so that whatever the driver numbers in turn comes round to them
-        s.add("turn_over", 0, times=turnover)
-    endings += [partial(s.release, handle) for handle in handles] + [partial(s.close, fd)] * sharing
+    if churn:  # so that whatever the driver numbers in turn comes round to them
+        s.add(Churn, 0, times=churn)
+    endings += [partial(s.release, handle) for handle in handles]
+    if sharing:
+        endings.append(partial(s.close, fd))
     for end in random.sample(endings, len(endings)):
         end()
         s.read(home, 0)

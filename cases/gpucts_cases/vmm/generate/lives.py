@@ -5,9 +5,9 @@ from random import Random
 
 from gpucts.host import Call
 from gpucts_cases.driver import ACCESS
+from gpucts_cases.kits.steps.threads import NEW_THREAD
 from gpucts_cases.vmm.generate.builder import Builder
-from gpucts_cases.vmm.worker.process import PASSING_THREAD
-from gpucts_reference.vmm import Mapping
+from gpucts_reference.vmm.model import Mapping
 
 _PLACES = 6
 
@@ -16,10 +16,10 @@ class Lives:
     """The memory is looked at through whatever is left of it, and a leak shows once all has gone."""
 
     def __init__(self, seed: int, features: Collection[str]) -> None:
-        """Any of: retain, sharing, two processes, threads, trespass."""
+        """Any of: retain, sharing, two processes, threads, denials."""
         self.random, self.features, self.s = Random(seed), features, Builder()
         self.chunks = self.random.choice([1, 1, 2, 3])
-        processes = range(1 + ("two processes" in features))
+        processes = range(2 if "two processes" in features else 1)
         self.homes = [self.s.reserve(_PLACES * self.chunks, process) for process in processes]
 
     def plan(self, length: int) -> Call:
@@ -32,14 +32,19 @@ class Lives:
         shareable = "sharing" in self.features and random.random() < 0.85
         handle = s.create(self.chunks, random.randrange(len(self.homes)), shareable)
         self.memory = s.model.handles[handle].memory
-        restless = "threads" in self.features and random.random() < 0.4
+        switches_threads = "threads" in self.features and random.random() < 0.4
         # A few kinds of move, each taken often, reach further than all kinds taken once.
-        gains = [self.map, *random.sample([self.map, self.retain, self.share, self.use, self.pass_by], 3)]
-        gains += [self.share, self.import_] * shareable
+        gains = [
+            self.map,
+            *random.sample([self.map, self.retain, self.share, self.use, self.other_memory], 3),
+        ]
+        if shareable:
+            gains += [self.share, self.import_]
         growth = random.randint(2, 10)
         while losses := self.losses():
             growth -= 1
-            s.thread = random.randint(0, PASSING_THREAD) * restless
+            thread = random.randint(0, NEW_THREAD)
+            s.thread = thread if switches_threads else 0
             if growth < 0 and not self.mappings() and random.random() < 0.4:
                 self.revive()
             else:
@@ -73,7 +78,7 @@ class Lives:
         handle = self.random.choice(self.handles() or [""])
         if handle and (place := self.free_place(self.s.model.handles[handle].process)):
             self.s.map(*place, handle)
-            self.trespass(*place)
+            self.expect_access_denied(*place)
             if not self.memory.patterns or self.random.random() < 0.6:
                 self.s.set_access(*place, self.chunks, "read-write")
                 if not self.memory.patterns or self.random.random() < 0.3:
@@ -86,11 +91,11 @@ class Lives:
             self.s.set_access(home, mapping.at, self.chunks, access := self.random.choice(list(ACCESS)))
             if access == "read-write":
                 self.s.write(home, mapping.at, self.chunks)
-            self.trespass(home, mapping.at)
+            self.expect_access_denied(home, mapping.at)
 
-    def trespass(self, home: str, at: int) -> None:
-        if "trespass" in self.features and self.random.random() < 0.4:
-            self.s.trespass(home, at, self.random.choice(["read", "write"]))
+    def expect_access_denied(self, home: str, at: int) -> None:
+        if "denials" in self.features and self.random.random() < 0.4:
+            self.s.expect_access_denied(home, at, self.random.choice(["read", "write"]))
 
     def some_mapping(self) -> list[tuple[str, Mapping]]:
         return self.random.sample(mappings := self.mappings(), min(len(mappings), 1))
@@ -117,7 +122,7 @@ class Lives:
             self.import_()
         self.map()
 
-    def pass_by(self) -> None:
+    def other_memory(self) -> None:
         """Other memory of the same size comes and goes, and must not be this one's."""
         process = self.random.randrange(len(self.homes))
         if place := self.free_place(process):

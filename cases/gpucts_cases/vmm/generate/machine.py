@@ -10,11 +10,13 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 from gpucts.host import Call
 from gpucts.search import Planner
 from gpucts_cases.driver import ACCESS
+from gpucts_cases.kits.steps.threads import NEW_THREAD
 from gpucts_cases.vmm.calls import GRANULE, TORCH_CHUNK
 from gpucts_cases.vmm.generate.builder import Builder
+from gpucts_cases.vmm.steps.handles import Granularity
+from gpucts_cases.vmm.steps.sharing import Exit
 from gpucts_cases.vmm.worker.patterns import PATTERNS
-from gpucts_cases.vmm.worker.process import PASSING_THREAD
-from gpucts_reference.vmm import Mapping, Memory
+from gpucts_reference.vmm.model import Mapping, Memory
 
 _SIZES: tuple[int, ...] = (1, 1, 1, 2, 2, 3, 5)
 _WIDE_SIZES = (1, 1, 2, 3, 9, 17, 33)
@@ -34,7 +36,7 @@ class SequencePlanner(Planner):
     """A rule that finds nothing to act on does nothing, or first makes what it needs."""
 
     features: ClassVar[set[str]]
-    """Any of: retain, sharing, two processes, exit, kernels, peer, threads, trespass, wide, revisits."""
+    """Any of: retain, sharing, two processes, exit, kernels, peer, threads, denials, wide, revisits."""
     gauges: ClassVar[list[str]]
 
     def __init__(self) -> None:
@@ -45,7 +47,7 @@ class SequencePlanner(Planner):
         for name, mapping in list(self.builder.model.mappings()):  # between steps, only the edges are read
             written = len(mapping.handle.memory.patterns) == mapping.chunks <= _LONGEST_TRANSFER
             if mapping.access[0] != "none" and written:
-                self.builder.read(name, mapping.at, mapping.chunks, self.means(0))
+                self.builder.read(name, mapping.at, mapping.chunks, self.means())
         if self.gauges:  # small chunks would drown in the heap's own growth
             return self.builder.call(gauges=self.gauges) | {"least_chunk": TORCH_CHUNK}
         return self.builder.call()
@@ -67,7 +69,7 @@ class SequencePlanner(Planner):
 
     def chance(self, probability: float) -> bool:
         if "threads" in self.features and self.random.random() < 0.2:  # so, also between two steps of a rule
-            self.builder.thread = self.random.randint(0, PASSING_THREAD)
+            self.builder.thread = self.random.randint(0, NEW_THREAD)
         return self.random.random() < probability
 
     def some(self, names: Iterable[str]) -> str | None:
@@ -77,12 +79,12 @@ class SequencePlanner(Planner):
     def process(self) -> int:
         return self.random.randrange(2) if "two processes" in self.features else 0
 
-    def card(self) -> int:
-        return self.random.randrange(2) if "peer" in self.features else 0
+    def peer(self) -> bool:
+        return "peer" in self.features and self.random.randrange(2) == 1
 
-    def means(self, card: int) -> str:
-        # The driver may give a copy to either card, so only a kernel surely acts for the peer.
-        return "kernel" if card or ("kernels" in self.features and self.chance(0.7)) else "copy"
+    def means(self, peer: bool = False) -> str:
+        # The driver may give a copy to either GPU, so only a kernel surely acts for the peer.
+        return "kernel" if peer or ("kernels" in self.features and self.chance(0.7)) else "copy"
 
     def mapping(self) -> tuple[str, Mapping]:
         if not any(self.builder.model.mappings()):
@@ -120,7 +122,7 @@ class SequencePlanner(Planner):
         self.builder.address_free(reservation)
 
     def free_places(self, process: int, chunks: int) -> list[tuple[str, int]]:
-        """Beside a mapping, a chunk away from one, where one was, at either end, and across 4 GiB."""
+        """Returns places beside or near a mapping, where one was, at either end and across 4 GiB."""
         places = []
         for name in self.own_reservations(process):
             held = self.builder.model.reservations[name]
@@ -145,10 +147,10 @@ class SequencePlanner(Planner):
             read_only = held.memory.patterns and self.chance(0.3)
             builder.set_access(name, at, chunks, "read" if read_only else "read-write")
             if not held.memory.patterns and chunks <= _LONGEST_TRANSFER:
-                builder.write(name, at, chunks, self.means(0))
+                builder.write(name, at, chunks, self.means())
             elif not held.memory.patterns:
                 for end in at, at + chunks - 1:
-                    builder.write(name, end, 1, self.means(0))
+                    builder.write(name, end, 1, self.means())
 
     def drop_references(self, memory: Memory, process: int) -> None:
         for name, mapping in list(self.builder.model.mappings()):
@@ -160,15 +162,16 @@ class SequencePlanner(Planner):
 
     def transfer(self, op: str) -> None:
         """Reads or writes a range that starts in some mapping and may run on into its neighbours."""
-        (name, mapping), card = self.mapping(), self.card()
+        (name, mapping), peer = self.mapping(), self.peer()
         at = self.random.randrange(mapping.at, mapping.end)
-        step = {"op": op, "process": mapping.handle.process, "reservation": name, "at": at, "card": card}
-        if mapping.access[card] == "none":
-            self.builder.set_access(name, mapping.at, mapping.chunks, "read-write", card)
-        if sizes := [n for n in range(1, _LONGEST_TRANSFER + 1) if self.builder.allows(step | {"chunks": n})]:
+        if mapping.access[peer] == "none":
+            self.builder.set_access(name, mapping.at, mapping.chunks, "read-write", peer)
+        if sizes := [
+            n for n in range(1, _LONGEST_TRANSFER + 1) if self.builder.can_transfer(op, name, at, n, peer)
+        ]:
             take = self.builder.read if op == "read" else self.builder.write
             self.builder.cut = self.random.choice([0, 0, *map(self.random.randint, (1, 1), (64, 4095))])
-            take(name, at, max(self.random.choices(sizes, k=2)), self.means(card), card)
+            take(name, at, max(self.random.choices(sizes, k=2)), self.means(peer), peer)
             self.builder.cut = 0
 
     # Rules
@@ -205,7 +208,7 @@ class SequencePlanner(Planner):
             while (following := held.mapping_at(end)) and self.chance(0.6):
                 end = following.end
             access = self.random.choice(list(ACCESS))
-            self.builder.set_access(name, first.at, end - first.at, access, self.card())
+            self.builder.set_access(name, first.at, end - first.at, access, self.peer())
 
     @rule()
     def write(self) -> None:
@@ -221,21 +224,21 @@ class SequencePlanner(Planner):
         if handle := self.some(self.builder.model.handles):
             self.builder.properties(handle)
         else:
-            self.builder.add("granularity", self.process(), shareable="sharing" in self.features)
+            self.builder.add(Granularity, self.process(), shareable="sharing" in self.features)
 
     @invariant()
-    def trespass(self) -> None:
-        """After each rule: a few of the chunks that are mapped or were, at either end or inside."""
+    def expect_access_denied(self) -> None:
+        """After each rule, tries a few of the chunks that are mapped or were, at either end or inside."""
         held = self.builder.model.reservations
         places = [(name, each) for name in held for each in (*held[name].mappings, *held[name].former[-2:])]
         for name, mapping in (
-            self.random.sample(places, min(len(places), 4)) if "trespass" in self.features else ()
+            self.random.sample(places, min(len(places), 4)) if "denials" in self.features else ()
         ):
             at = self.random.choice(
                 [mapping.at, mapping.end - 1, self.random.randrange(mapping.at, mapping.end)]
             )
             for to in "read", "write":
-                self.builder.trespass(name, at, to)
+                self.builder.expect_access_denied(name, at, to)
 
     @precondition(_allowed("threads"))
     @rule()
@@ -250,7 +253,7 @@ class SequencePlanner(Planner):
     @precondition(lambda machine: bool({"revisits", "threads"} & machine.features))
     @rule()
     def ask_again(self) -> None:
-        """The same questions and copies before and after a change of rights or of memory, by any thread."""
+        """Repeats queries and copies before and after a change of access or of memory, on any thread."""
         (name, mapping), builder = self.mapping(), self.builder
         at = self.random.randrange(mapping.at, mapping.end)
         asking, changing = self.random.sample(range(3), 2) if "threads" in self.features else (0, 0)
@@ -273,7 +276,7 @@ class SequencePlanner(Planner):
     @precondition(_allowed("revisits"))
     @rule()
     def grant_again(self) -> None:
-        """The same grant over a run of mappings, before and after one of them has changed."""
+        """Sets the same access over a run of mappings, before and after one of them has changed."""
         builder, process, chunks = self.builder, self.process(), self.random.choice(self.sizes)
         name = self.new_reservation(process, 3 * chunks)
         for place in range(3):
@@ -292,14 +295,13 @@ class SequencePlanner(Planner):
         self.vacate(name)
 
     def ask(self, reservation: str, at: int) -> None:
-        """However a handle was come by, it does what the first one did."""
+        """Queries and copies at one chunk. A retained handle must do all that the first one did."""
         self.builder.get_access(reservation, at)
-        step = {"process": self.builder.model.reservations[reservation].process, "reservation": reservation}
         for op, copy in ("read", self.builder.read), ("write", self.builder.write):
-            if self.builder.allows(step | {"op": op, "at": at, "chunks": 1}):
+            if self.builder.can_transfer(op, reservation, at):
                 copy(reservation, at)
-            elif "trespass" in self.features:
-                self.builder.trespass(reservation, at, op)
+            elif "denials" in self.features:
+                self.builder.expect_access_denied(reservation, at, op)
         if "retain" in self.features:
             held = self.builder.model.handles[handle := self.builder.retain(reservation, at)]
             self.builder.properties(handle)
@@ -332,7 +334,7 @@ class SequencePlanner(Planner):
     @precondition(_allowed("sharing"))
     @rule()
     def export(self) -> None:
-        """One handle, or a run of equal ones as torch shares them. Imports follow in any order."""
+        """Exports one handle, or a run of equal ones as torch shares them. Imports follow in any order."""
         held = self.builder.model.handles
         shareable = [name for name in held if held[name].memory.shareable and not held[name].imported]
         if shareable and self.chance(0.7):
@@ -375,8 +377,10 @@ class SequencePlanner(Planner):
     @precondition(_allowed("exit"))
     @rule()
     def exit(self) -> None:
-        # Once at most, since another second process is dear.
-        if self.builder.model.created_by_second and all(step["op"] != "exit" for step in self.builder.steps):
+        # Once at most, since another second process costs a context.
+        if self.builder.model.created_by_second and not any(
+            isinstance(step, Exit) for step in self.builder.steps
+        ):
             self.builder.exit()
 
 

@@ -1,4 +1,4 @@
-"""Fixed sequences. Between them they reach every regime. Each adds its steps to a builder."""
+"""Fixed sequences. Between them they reach every coverage goal. Each adds its steps to a builder."""
 
 from collections.abc import Callable
 from itertools import product
@@ -7,6 +7,7 @@ from typing import Any
 from gpucts.host import Call
 from gpucts_cases.vmm.calls import GRANULE, TORCH_CHUNK
 from gpucts_cases.vmm.generate.builder import Builder
+from gpucts_cases.vmm.steps.handles import Granularity
 
 Scenario = Callable[[Builder], None]
 
@@ -19,7 +20,7 @@ def call_of(*scenarios: Scenario, least_chunk: int = GRANULE, by: str = "copy", 
 
 
 def grow_and_remap(s: Builder) -> None:
-    s.add("granularity", 0, shareable=False)
+    s.add(Granularity, 0, shareable=False)
     r = s.reserve(8)
     first, middle, last = s.filled(r, 0, 2), s.filled(r, 2, 1), s.filled(r, 3, 3)
     s.write(r, 1, 3)
@@ -179,26 +180,26 @@ def exporter_exits(s: Builder) -> None:
     s.read(ours, 0, 3)
 
 
-def trespasses(s: Builder) -> None:
-    """On own and on imported memory, in each state that forbids a copy."""
+def denied_copies(s: Builder) -> None:
+    """Tries them on own and on imported memory, in each state that forbids a copy."""
     r = s.reserve(5)
     s.attach(r, 2, s.import_(s.export(s.filled(r, 0, 2, shareable=True))))
     for at in 0, 2:
         for access in "read", "none":
             s.set_access(r, at, 2, access)
             for chunk, to in product((at, at + 1, 4), ("read", "write")):
-                s.trespass(r, chunk, to)
+                s.expect_access_denied(r, chunk, to)
         s.set_access(r, at, 2, "read")
         s.read(r, at, 2)
 
 
 def peer_flags(s: Builder) -> None:
-    """A grant to one card is none to the other, nor to a later mapping."""
+    """A grant to one GPU is none to the other, nor to a later mapping."""
     r = s.reserve(4)
     s.filled(r, 0, 2)
-    s.set_access(r, 0, 2, "read", card=1)
+    s.set_access(r, 0, 2, "read", peer=True)
     s.filled(r, 2, 2)
-    s.set_access(r, 0, 4, "read-write", card=1)
+    s.set_access(r, 0, 4, "read-write", peer=True)
     s.set_access(r, 2, 2, "none")
 
 
@@ -206,6 +207,6 @@ def peer_growth(s: Builder) -> None:
     r = s.reserve(4)
     for at in (0, 2):
         s.filled(r, at, 2)
-        s.set_access(r, at, 2, "read-write", card=1)
-        s.read(r, 0, at + 2, "kernel", card=1)
-        s.write(r, at + 1, 1, "kernel", card=1)
+        s.set_access(r, at, 2, "read-write", peer=True)
+        s.read(r, 0, at + 2, "kernel", peer=True)
+        s.write(r, at + 1, 1, "kernel", peer=True)

@@ -10,7 +10,7 @@ _THREADS = 256
 _WORD = 16
 """Each thread copies one word. Every granularity is a multiple of a block's 4096 bytes."""
 
-_PTX = b"""
+COPY_KERNEL_PTX = b"""
 .version 6.0
 .target sm_50
 .address_size 64
@@ -41,14 +41,14 @@ extern "C" __global__ void copy_words(Word *target, const Word *source) {
 """
 
 
-def kernel_image(backend: str, library: str, architecture: str) -> bytes:
-    if backend == "cuda":
-        return _PTX
-    return Compiler(backend, str(find_compiler(backend, library))).compile(_HIP, architecture)
+@functools.cache
+def compile_copy_kernel(library: str, architecture: str) -> bytes:
+    """Compiles the kernel for HIP. CUDA's driver takes the PTX as it is."""
+    return Compiler("rocm", str(find_compiler("rocm", library))).compile(_HIP, architecture)
 
 
 class KernelCopier:
-    """Reads and writes like a Driver, through a kernel and a buffer of plain memory on the driver's card."""
+    """Reads and writes like a Driver, through a kernel and a buffer of plain memory on the driver's GPU."""
 
     def __init__(self, driver: Driver, image: bytes) -> None:
         self._driver, self._image = driver, image
@@ -77,3 +77,6 @@ class KernelCopier:
         blocks = size // (_THREADS * _WORD)
         self._driver.launch(self._function, blocks, _THREADS, [c_uint64(target), c_uint64(source)])
         self._driver.synchronize()
+
+
+open_kernel = functools.cache(KernelCopier)

@@ -18,13 +18,23 @@ from typing import Any, ParamSpec, TypeVar
 from gpucts.worker.linux import memfd_create
 from gpucts_cases.driver import ACCESS, MINIMUM, NOT_SUPPORTED, Driver, DriverError, Properties
 
-LIBC = ctypes.CDLL(None, use_errno=True)
-LIBC.mmap.restype = ctypes.c_ssize_t
-LIBC.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
-LIBC.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
-LIBC.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-LIBC.pread.argtypes = LIBC.pwrite.argtypes = (ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_long)
 
+def _open_libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
+    libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+    libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    libc.pread.argtypes = libc.pwrite.argtypes = (
+        ctypes.c_int,
+        ctypes.c_void_p,
+        ctypes.c_size_t,
+        ctypes.c_long,
+    )
+    return libc
+
+
+LIBC = _open_libc()
 _MAP_FIXED = 0x10
 EMPTY_SPACE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 _NAME = "gpucts-stand-in"
@@ -200,3 +210,6 @@ class LinuxStandIn(Driver):
         fits = starts and (starts[0], starts[-1] + sizes[-1], sum(sizes)) == (address, address + size, size)
         _require(fits, "not a run of whole mappings")
         return starts
+
+
+open_stand_in = functools.cache(LinuxStandIn)

@@ -4,6 +4,7 @@ import functools
 import random
 
 PATTERNS = 4096
+PAGE = 4096
 SAMPLE = 16
 """Enough bytes to tell the patterns apart."""
 
@@ -19,7 +20,7 @@ def pattern_bytes(first: int, chunks: int, chunk: int) -> bytes:
 
 
 def identify(data: bytes, offset: int, chunk: int) -> int | str:
-    """The number of the pattern that has `data` at this offset in a chunk, or else what the bytes are."""
+    """Returns the number of the pattern that has `data` at this offset in a chunk, or describes the bytes."""
     noise = _noise(chunk)
     start = noise.find(data[:SAMPLE], offset, offset + PATTERNS + SAMPLE)
     if start < 0:
@@ -30,3 +31,7 @@ def identify(data: bytes, offset: int, chunk: int) -> int | str:
         )
         return f"pattern {start - offset} up to byte {offset + wrong} only"
     return start - offset
+
+
+def patterns_in(data: bytes, chunk: int) -> list[int | str]:
+    return [identify(data[at : at + chunk], 0, chunk) for at in range(0, len(data), chunk)]

@@ -1,30 +1,35 @@
 """Asks a driver what it supports, and finds out by trial how its import takes an fd."""
 
-from typing import Any
-
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.driver import VIRTUAL_MEMORY_ATTRIBUTE, Driver
+from gpucts_cases.kits.steps.step import to_data
 from gpucts_cases.kits.worker.remote import Died, Remote
 from gpucts_cases.kits.worker.rtc import find_compiler
-from gpucts_cases.vmm.worker.process import Process
+from gpucts_cases.vmm.steps.base import RESULT
+from gpucts_cases.vmm.steps.contents import Read, Write
+from gpucts_cases.vmm.steps.handles import Create
+from gpucts_cases.vmm.steps.ranges import Map, Reserve, SetAccess
+from gpucts_cases.vmm.steps.sharing import Export, Import
+from gpucts_cases.vmm.worker.executor import CALL_ERRORS, VmmExecutor
+from gpucts_cases.vmm.worker.readings import error_text
+from gpucts_reference.vmm.observation import FdConvention
 
 WORKS = "works"
 CALLS_SINCE = {"cuda": (11, 0), "rocm": (6, 1)}
 
 _PATTERN = 7
-_ONE_CHUNK = {"reservation": "r", "chunks": 1}
-_WRITE_AND_READ_BACK: list[dict[str, Any]] = [
-    {"op": "reserve", "reservation": "r", "chunks": 2},
-    {"op": "create", "handle": "own", "chunks": 1, "shareable": True},
-    {"op": "map", **_ONE_CHUNK, "at": 0, "handle": "own"},
-    {"op": "set_access", **_ONE_CHUNK, "at": 0, "access": "read-write"},
-    {"op": "write", **_ONE_CHUNK, "at": 0, "pattern": _PATTERN, "by": "copy"},
-    {"op": "export", "handle": "own", "fd": "fd"},
-    {"op": "import", "fd": "fd", "handle": "imported"},
-    {"op": "map", **_ONE_CHUNK, "at": 1, "handle": "imported"},
-    {"op": "set_access", **_ONE_CHUNK, "at": 1, "access": "read-write"},
-    {"op": "read", **_ONE_CHUNK, "at": 1, "by": "copy"},
-]
+_WRITE_AND_READ_BACK = (
+    Reserve(reservation="r", chunks=2),
+    Create(handle="own", chunks=1, shareable=True),
+    Map(reservation="r", at=0, chunks=1, handle="own"),
+    SetAccess(reservation="r", at=0, chunks=1, access="read-write"),
+    Write(reservation="r", at=0, chunks=1, pattern=_PATTERN, by="copy"),
+    Export(handle="own", fd="fd"),
+    Import(fd="fd", handle="imported"),
+    Map(reservation="r", at=1, chunks=1, handle="imported"),
+    SetAccess(reservation="r", at=1, chunks=1, access="read-write"),
+    Read(reservation="r", at=1, chunks=1, by="copy"),
+)
 
 
 def ask_support(call: Call, host: Host) -> Observation:
@@ -41,34 +46,36 @@ def ask_support(call: Call, host: Host) -> Observation:
 
 
 def try_conventions(call: Call, host: Host) -> Observation:
-    """The first convention under which an import gives the exported contents. A wrong one may crash."""
+    """Finds the first convention under which an import gives the exported contents. A wrong one may crash."""
     attempts: dict[str, str] = {}
-    observation = {"convention": "none", "attempts": attempts, "backend": host.backend, "version": None}
+    seen = FdConvention(convention="none", attempts=attempts, backend=host.backend, version=None)
     for convention in ("pointer", "value"):  # a runtime that wants a value merely refuses a pointer
         importer = Remote(host, _Importer, convention)
         try:
-            observation["version"] = importer.version()
+            seen["version"] = importer.version()
             attempts[convention] = importer.attempt()
         except Died:
             attempts[convention] = "the process died"
         finally:
             importer.kill()
         if attempts[convention] == WORKS:
-            return observation | {"convention": convention}
-    return observation
+            seen["convention"] = convention
+            break
+    return {**seen}
 
 
-class _Importer(Process):
+class _Importer(VmmExecutor):
     def __init__(self, convention: str, host: Host) -> None:
         host.findings["fd_convention"] = convention
-        super().__init__({"least_chunk": 1, "steps": _WRITE_AND_READ_BACK}, host)
+        super().__init__({"least_chunk": 1, "steps": to_data(_WRITE_AND_READ_BACK)}, host)
 
     def version(self) -> tuple[int, int] | None:
-        return None if self.host.backend == "cpu" else self.driver.version()
+        return None if self.host.backend == "cpu" else self.observe("driver.version()")
 
     def attempt(self) -> str:
-        for step in _WRITE_AND_READ_BACK:
-            outcome = self.take(step)
-            if outcome["refused"]:
-                return f"{step['op']}: {outcome['refused']}"
-        return WORKS if outcome["result"] == [_PATTERN] else "the import gave other contents"
+        for step in self.steps:
+            try:
+                self.take(step)
+            except CALL_ERRORS as error:
+                return f"{step.op}: {error_text(error)}"
+        return WORKS if self.observe(RESULT) == [_PATTERN] else "the import gave other contents"

@@ -1,4 +1,4 @@
-"""The plans, device code and judge of the peer-access cases, on a fake pair of cards."""
+"""The plans, device code and judge of the peer-access cases, on a fake pair of GPUs."""
 
 import pytest
 from hypothesis import settings
@@ -10,15 +10,15 @@ from gpucts.verdict import Verdict
 from gpucts_cases.driver import NO_ACCESS, READ, READ_WRITE, DriverError
 from gpucts_cases.vmm.generate import scenarios
 from gpucts_cases.vmm.generate.machine import planner
-from gpucts_cases.vmm.judge.sequence import judge_sequence
+from gpucts_cases.vmm.judge import judge_sequence
 from gpucts_cases.vmm.subsystem import SEQUENCE
-from gpucts_cases.vmm.worker import process
+from gpucts_cases.vmm.worker import helpers
 from gpucts_cases.vmm.worker.linux import LinuxStandIn
-from gpucts_cases.vmm.worker.sequences import run_sequence
+from gpucts_cases.vmm.worker.programs import run_sequence
 
 
-class TwoCards(LinuxStandIn):
-    """Pages are always writable; each card's rights are kept and enforced here."""
+class TwoGpus(LinuxStandIn):
+    """Pages are always writable; each GPU's rights are kept and enforced here."""
 
     def __init__(self):
         super().__init__()
@@ -31,13 +31,13 @@ class TwoCards(LinuxStandIn):
 
     def set_access(self, address, size, access, device=None):
         for start in self._whole_mappings(address, size):
-            self.rights[start][device] = access
+            self.rights[start][device or 0] = access
 
     def get_access(self, address, device=None):
-        return self.rights[self._overlapping(address, 1)[0]][device]
+        return self.rights[self._overlapping(address, 1)[0]][device or 0]
 
 
-class Card:
+class Gpu:
     def __init__(self, memory, index):
         self.memory, self.index = memory, index
 
@@ -56,17 +56,18 @@ class Card:
         return self.memory.read(address, size)
 
     def demand(self, address, size, access):
-        assert self.memory.index == self.index, "another card is current"
+        assert self.memory.index == self.index, "another GPU is current"
         if any(self.rights[start][self.index] < access for start in self._overlapping(address, size)):
             raise DriverError("illegal address")
 
 
 @pytest.fixture
 def wrong(monkeypatch):
-    memory = TwoCards()
-    cards = [Card(memory, index) for index in range(2)]
-    monkeypatch.setattr(process, "open_driver", lambda backend, library, index: cards[index])
-    monkeypatch.setattr(process, "_copier", lambda card, *_: card)
+    memory = TwoGpus()
+    gpus = [Gpu(memory, index) for index in range(2)]
+    monkeypatch.setattr(helpers, "open_stand_in", lambda: gpus[0])
+    monkeypatch.setattr(helpers, "open_driver", lambda backend, library, index: gpus[index])
+    monkeypatch.setattr(helpers, "open_kernel", lambda gpu, image: gpu)
 
     def wrong(call):
         host = Host("cpu", findings={"peer_card": "1", "kernel_target": "fake"})
@@ -83,11 +84,11 @@ def test_a_sound_pair_passes(wrong):
     )
     run_state_machine_as_test(machine, settings=settings(max_examples=10, stateful_step_count=20))
     assert all(read_call(SEQUENCE, call) for call in calls)
-    assert any(step.get("card") and "by" in step for call in calls[2:] for step in call["steps"])
+    assert any(step.get("peer") and "by" in step for call in calls[2:] for step in call["steps"])
     assert [wrong(call) for call in calls] == [[]] * len(calls)
 
 
-def test_a_grant_to_the_wrong_card_is_found(wrong, monkeypatch):
-    real = TwoCards.set_access
-    monkeypatch.setattr(TwoCards, "set_access", lambda self, *arguments: real(self, *arguments[:3], 0))
+def test_a_grant_to_the_wrong_gpu_is_found(wrong, monkeypatch):
+    real = TwoGpus.set_access
+    monkeypatch.setattr(TwoGpus, "set_access", lambda self, *arguments: real(self, *arguments[:3], 0))
     assert wrong(scenarios.call_of(scenarios.peer_flags)) == ["access"]
