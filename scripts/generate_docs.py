@@ -17,12 +17,14 @@ from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.ipc.steps import IpcStep
 from gpucts_cases.kits.steps.step import Step
+from gpucts_cases.vmm.steps import VmmStep
 
 DOCS = Path(__file__).parents[1] / "docs"
 LANGUAGES: dict[str, type[Step[Any, Any]]] = {
     "allocator": AllocatorStep,
     "transfer": TransferStep,
     "ipc": IpcStep,
+    "vmm": VmmStep,
 }
 _BLOCK = re.compile(r"(<!-- generated: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 _BACKENDS = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm"}
