@@ -190,7 +190,6 @@ class Group(Sharing):
         super().__init__(seed, settings, lacking)
         self.main_reader = self.pick(range(PROCESSES))
         self.copies_messages = self.chance(0.2)  # a known defect keeps such a program from running
-        self.alternations = 0
         self.endings: list[type[Exit | Kill]] = [Kill] if "orderly exits" in lacking else [Exit, Kill]
 
     def words(self) -> int:
@@ -207,8 +206,6 @@ class Group(Sharing):
             moves += [self.send] * 2 + [self.send_again] * 3
         if self.chance(0.1):
             moves.append(lambda: self.take(Fork(process=self.pick(range(PROCESSES)))))
-        if self.alternations <= len(self.steps) // 150:
-            moves.append(self.send_from_two_owners)
         endings = sum(isinstance(step, Exit | Kill) for step in self.steps)  # each costs a new context
         if endings < min(2, len(self.steps) // 70) and self.imports():
             moves.append(self.end)
@@ -238,21 +235,6 @@ class Group(Sharing):
             self.take(Share(tensor=tensor, name=(name := self.unused_name()), to=reader))
             if self.chance(0.7):
                 self.take(Drop(tensor=name))
-
-    def send_from_two_owners(self) -> None:
-        """Two owners take turns to send to one reader, as actors send to a learner. Then all is dropped."""
-        self.alternations += 1
-        owners, names = [process for process in range(PROCESSES) if process != self.main_reader], []
-        for owner in owners:
-            names.append(self.unused_name())
-            self.take(Allocate(tensor=names[-1], process=owner, words=self.words()))
-        for tensor in names * 2:
-            names.append(self.unused_name())
-            self.take(Share(tensor=tensor, name=names[-1], to=self.main_reader))
-        for tensor in self.random.sample(names, len(names)):
-            self.take(Drop(tensor=tensor))
-        for owner in owners:
-            self.collect(owner)
 
     def forward(self) -> None:
         view = self.model.views[message := self.any_message()]

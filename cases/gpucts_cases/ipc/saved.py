@@ -74,10 +74,23 @@ def tour() -> list[IpcStep]:
     ]
 
 
+def _two_owners_in_turn() -> list[IpcStep]:
+    """Two owners send to one reader, each twice, as actors send to a learner. It ends with nothing held."""
+    return [
+        allocate(0, 1, 1000),
+        allocate(1, 2, 1000),
+        *(share(tensor, name, to=0) for name, tensor in enumerate([0, 1, 0, 1], 2)),
+        *drops(*range(6)),
+        Collect(process=1),
+        Collect(process=2),
+    ]
+
+
 def group_tour(can_exit: bool = True) -> list[IpcStep]:
     """Reaches the coverage goals of three processes."""
     waits: tuple[Wait, ...] = get_args(Wait)
     return [
+        *_two_owners_in_turn(),
         allocate(0, 1, 1000),
         share(0, 1, count=1000, to=2),
         share(0, 2, count=1000, to=0, queued_write=True, other_stream=True),
