@@ -122,16 +122,20 @@ class Add(IpcStep):
             yield from self.call(writer, [addition(model, self.tensor), "torch.cuda.synchronize()"])
             return
         yield from wait_in(self.waiter)  # its start would outlast the write
-        for process in model.running if self.new_events else ():
-            yield from call_in(process, ["events.clear()"])
+        creator, clear = self.waiter if self.waiters_event else writer, []
+        if self.new_events:
+            clear = ["events.clear()"]
+            # The creator goes last, so that its new event is likely to get the address of the old one.
+            for process in (other for other in model.running if other != creator):
+                yield from call_in(process, clear)
         write = addition(model, self.tensor, delay=1)
         export = f"return events.export({'receiving_stream' if model.options.receiving_streams else ''})"
         if self.waiters_event:
-            yield from self.call(self.waiter, [export], result="event")
+            yield from self.call(self.waiter, [*clear, export], result="event")
             yield from self.call(writer, [write, "events.opened(message).record()"], message="event")
             yield from self.call(self.waiter, [self._waiting("events.own()")])
         else:
-            yield from self.call(writer, [write, "events.own().record()", export], result="event")
+            yield from self.call(writer, [*clear, write, "events.own().record()", export], result="event")
             yield from self.call(self.waiter, [self._waiting("events.opened(message)")], message="event")
 
     def _waiting(self, event: str) -> str:
