@@ -35,12 +35,19 @@ def helpers_for(code: str, module: str) -> list[str]:
     for name in sorted(names_in(code)):
         bundle.add("gpucts.host" if name == "Host" else module, name)
     bundle.add_used_methods()
-    lines = sorted(
-        bundle.imports - {f"import {name}" for name in IMPORTED}, key=lambda line: (line[0] == "f", line)
-    )
+    lines = _merged(bundle.imports - {f"import {name}" for name in IMPORTED})
     for home in dict.fromkeys([*_in_import_order("gpucts.host"), *_in_import_order(module)]):
         lines += bundle.source_from(home)
     return lines
+
+
+def _merged(imports: Iterable[str]) -> list[str]:
+    """Puts the plain imports on one line, and the names from each module on another."""
+    names: dict[str, list[str]] = {}
+    for line in sorted(imports, key=lambda line: (line.startswith("from "), line)):
+        source, _, name = line.rpartition("import ")
+        names.setdefault(source, []).append(name)
+    return [f"{source}import {', '.join(each)}" for source, each in names.items()]
 
 
 class _Bundle:
@@ -71,10 +78,13 @@ class _Bundle:
     def source_from(self, home: str) -> Iterator[str]:
         module = _parsed(home)
         unused = {number for at, each in self._unused_methods if at == home for number in _line_numbers(each)}
+        after_assignment = False
         for statement in (each for each in dict.fromkeys(module.definitions.values()) if each in self._kept):
             left_out = unused | _docstrings_of_attributes(statement)
             lines = [module.lines[number] for number in _line_numbers(statement) if number not in left_out]
-            yield ""
+            if isinstance(statement, ast.FunctionDef | ast.ClassDef) or not after_assignment:
+                yield ""
+            after_assignment = isinstance(statement, ast.Assign | ast.AnnAssign)
             yield from (lines := [*filter(None, lines)])
             if lines[-1].endswith(":"):
                 yield "    pass"
