@@ -120,9 +120,9 @@ def _problem_of_chunk(name: str, reservation: Reservation, at: int, seen: ChunkS
             process=process, reservation=name, at=at, error=seen.error, in_copy=bool(seen.access)
         )
     access = mapping.access[: max(len(seen.access), 1)]
-    if seen.access != access:
+    if [*seen.access] != access:
         return problems.WrongAccess(
-            process=process, reservation=name, at=at, got=seen.access, expected=access
+            process=process, reservation=name, at=at, got=[*seen.access], expected=access
         )
     pattern = mapping.handle.memory.patterns.get(at - mapping.at)
     if access[0] != "none" and pattern is not None:

@@ -12,12 +12,12 @@ Contents = int | str
 """The number of a pattern, or else a description of the bytes."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class ChunkState:
     """What the driver says about one chunk of a reservation."""
 
     mapped: bool
-    access: list[str] = field(default_factory=list)
+    access: tuple[str, ...] = ()
     """For the GPU under test and, if the program uses one, for its peer."""
     head: Contents | None = None
     """Its first bytes, if it can be read."""

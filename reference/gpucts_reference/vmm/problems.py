@@ -239,7 +239,8 @@ class _ProblemOfChunk(ProblemInProcess):
 
     @property
     def address(self) -> str:
-        return f"reservations[{self.reservation!r}] + {self.at} * chunk"
+        start = f"reservations[{self.reservation!r}]"
+        return f"{start} + {self.at} * chunk" if self.at else start
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -147,7 +148,8 @@ def test_misuse_may_fail_succeed_or_be_fatal(refused_misuse):
 
 def test_a_failed_misuse_must_change_nothing_and_be_survived(refused_misuse):
     call, observation = copy.deepcopy(refused_misuse)
-    observation["program"].steps[-2].state["r0"][0].access = ["read"]
+    chunks = observation["program"].steps[-2].state["r0"]
+    chunks[0] = replace(chunks[0], access=("read",))
     assert wrong(judge_outside_contract, call, observation) == ["access"]
     died = with_invalid_step(observation, StepObservation(error="invalid value", died=True))
     assert wrong(judge_outside_contract, call, died) == ["survival"]
@@ -159,7 +161,8 @@ def test_a_forbidden_store_must_be_stopped_and_change_nothing():
     assert not wrong(judge_outside_contract, call, observation)
     succeeded = with_invalid_step(observation, StepObservation())
     assert wrong(judge_outside_contract, call, succeeded) == ["enforcement"]
-    next(iter(observation["program"].steps[-1].state.values()))[0].head = 99
+    (chunks,) = observation["program"].steps[-1].state.values()
+    chunks[0] = replace(chunks[0], head=99)
     assert wrong(judge_outside_contract, call, observation) == ["pattern"]
 
 
@@ -171,9 +174,9 @@ def test_a_store_that_a_known_defect_covers_is_no_result_and_must_act_as_a_grant
     dropped = observation["program"].steps[-3].state
     landed = copy.deepcopy(dropped)
     for chunks in landed.values():
-        for found in chunks.values():
+        for at, found in chunks.items():
             if found.head is not None:
-                found.head = found.tail = 99
+                chunks[at] = replace(found, head=99, tail=99)
 
     def verdict_on(state):
         changed = with_invalid_step(observation, StepObservation(state=state))

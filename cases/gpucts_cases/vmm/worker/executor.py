@@ -77,6 +77,11 @@ class VmmExecutor(Executor[VmmStep]):
         """Those that are running."""
         return range(2 if self.has_second else 1)
 
+    def start_process_for(self, step: VmmStep) -> None:
+        needs_second = (step.process or step.controls_second_process) and not isinstance(step, Exit)
+        if needs_second and not self.has_second:
+            self._start_second()
+
     def run_step(self, step: VmmStep, guards: Sequence[str] = ()) -> None:
         """Runs the step's lines, and leaves the model as it is."""
         if isinstance(step, Exit):
@@ -84,8 +89,7 @@ class VmmExecutor(Executor[VmmStep]):
                 self.run(step.code(self.model))
                 self._set_has_second(False)
             return
-        if (step.process or step.controls_second_process) and not self.has_second:
-            self._start_second()
+        self.start_process_for(step)
         if isinstance(step, Retain) and step.handle is None:
             self.host.retire()  # that reference is never released
         lines = self.lines_of(step, self.model)

@@ -1,5 +1,6 @@
 """What the checks, and scripts' assertions, ask the driver."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from gpucts_cases.driver import ACCESS, OUT_OF_MEMORY, Driver, DriverError
@@ -8,6 +9,10 @@ from gpucts_cases.vmm.worker.patterns import SAMPLE, identify
 from gpucts_reference.vmm.observation import ChunkState, Contents, State
 
 _ACCESS_NAMES = {flags: name for name, flags in ACCESS.items()}
+_Edges = tuple[Contents | None, Contents | None, str | None]
+"""A chunk's head and tail, or else the error of reading them."""
+_chunk_state = functools.lru_cache(maxsize=1024)(ChunkState)
+"""Most chunks are as they were a step before, and pickle sends the same object only once."""
 
 
 def access_at(driver: Driver, address: int, gpu: int | None = None) -> str:
@@ -66,33 +71,39 @@ def inspect_chunks(
     readable = {}
     for name, (mapped, holes) in wanted.items():
         start = reservations[name]
-        chunks = state[name] = {at: ChunkState(is_mapped(driver, start + at * chunk)) for at in holes}
+        chunks = state[name] = {at: _chunk_state(is_mapped(driver, start + at * chunk)) for at in holes}
         for at in mapped:
             address = start + at * chunk
             try:
-                chunks[at] = ChunkState(True, [access_at(driver, address, gpu) for gpu in gpus])
+                access = tuple([access_at(driver, address, gpu) for gpu in gpus])
             except DriverError as error:
                 chunks[at] = ChunkState(True, error=error_text(error))
                 continue
-            if chunks[at].access[0] != "none":
-                readable[address] = chunks[at]
-    _add_edges(driver, chunk, readable)
+            chunks[at] = _chunk_state(True, access)
+            if access[0] != "none":
+                readable[address] = chunks, at
+    for (chunks, at), edges in zip(
+        readable.values(), _edges_of_each(driver, [*readable], chunk), strict=True
+    ):
+        chunks[at] = _chunk_state(True, chunks[at].access, *edges)
     return state
 
 
-def _add_edges(driver: Driver, chunk: int, readable: Mapping[int, ChunkState]) -> None:
+def _edges_of_each(driver: Driver, addresses: Sequence[int], chunk: int) -> list[_Edges]:
     tail = chunk - SAMPLE
     try:
-        samples = iter(driver.read_each([start + at for start in readable for at in (0, tail)], SAMPLE))
+        samples = iter(driver.read_each([start + at for start in addresses for at in (0, tail)], SAMPLE))
     except DriverError as error:
-        text = error_text(error)
-        for address, found in readable.items():  # one by one, to find those that are to blame
-            try:
-                found.head, found.tail = edges_of(driver, address, chunk)
-            except DriverError:
-                found.error = text
-        if not any(found.error for found in readable.values()):
-            next(iter(readable.values())).error = text
-        return
-    for found in readable.values():
-        found.head, found.tail = identify(next(samples), 0, chunk), identify(next(samples), tail, chunk)
+        failed = None, None, error_text(error)
+    else:
+        return [
+            (identify(next(samples), 0, chunk), identify(next(samples), tail, chunk), None) for _ in addresses
+        ]
+    found: list[_Edges] = []
+    for address in addresses:  # one by one, to find those that are to blame
+        try:
+            first, last = edges_of(driver, address, chunk)
+            found.append((first, last, None))
+        except DriverError:
+            found.append(failed)
+    return found if failed in found else [failed] * len(addresses)

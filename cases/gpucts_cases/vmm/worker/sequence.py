@@ -47,6 +47,7 @@ class SequenceExecutor(VmmExecutor):
             self.run(self._lines_of_concurrent_threads())
 
     def take(self, step: VmmStep) -> None:
+        self.start_process_for(step)  # an error in that is not the step's
         if self.observing:
             self.seen.steps.append(self._take_observed(step))
         elif step.invalid:
