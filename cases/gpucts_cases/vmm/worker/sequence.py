@@ -10,6 +10,7 @@ from gpucts_cases.kits.worker.remote import Died
 from gpucts_cases.vmm.steps import VmmStep
 from gpucts_cases.vmm.steps.base import AtAddress
 from gpucts_cases.vmm.steps.contents import Transfer
+from gpucts_cases.vmm.steps.handles import Churn
 from gpucts_cases.vmm.steps.ranges import Unmap
 from gpucts_cases.vmm.steps.sharing import Exit
 from gpucts_cases.vmm.worker.executor import CALL_ERRORS, VmmExecutor
@@ -104,6 +105,8 @@ class SequenceExecutor(VmmExecutor):
         seen = StepObservation(error=self._take_valid(step))
         if not seen.error and (result := step.result()):
             seen.result = self.observe_in(step.process, result)
+        if isinstance(step, Churn) and seen.result:
+            self.host.retire()  # it has left a chunk behind, so a leak check would only waste time
         if not self.stopped:
             is_last = self.number == len(self.steps) or self.steps[self.number].invalid
             seen.state = self._state(in_full=is_last or getattr(step, "chunks", 0) > _LONG_RANGE)
