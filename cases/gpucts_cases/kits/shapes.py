@@ -1,8 +1,6 @@
 """Builds the schemas against which stored calls are validated, from tables of keys and their types."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
-from operator import or_
 from types import GenericAlias
 from typing import Annotated, Any, Literal
 
@@ -39,10 +37,6 @@ def shape(keys: Keys, *checks: Callable[[Call], None], op: str | None = None) ->
     tag: Keys = {"tag_field": "op", "tag": op} if op else {}
     methods = {"__post_init__": run_checks}
     return msgspec.defstruct(op or "Call", fields, bases=(Shape,), namespace=methods, kw_only=True, **tag)
-
-
-def step_shape(by_op: Mapping[str, Keys], *checks: Callable[[Call], None]) -> Any:
-    return reduce(or_, (shape(keys, *checks, op=op) for op, keys in by_op.items()))
 
 
 def list_of(kind: Any, least: int = 1) -> Any:
