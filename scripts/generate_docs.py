@@ -15,6 +15,7 @@ from gpucts.known import entries
 from gpucts.known.entries import KnownDefect
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.transfers import TransferStep
+from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.ipc.steps import IpcStep
 from gpucts_cases.kits.steps.step import Step
 from gpucts_cases.vmm.steps import VmmStep
@@ -23,6 +24,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 LANGUAGES: dict[str, type[Step[Any, Any]]] = {
     "allocator": AllocatorStep,
     "transfer": TransferStep,
+    "workload": WorkloadStep,
     "ipc": IpcStep,
     "vmm": VmmStep,
 }

@@ -8,7 +8,14 @@ from pathlib import Path
 import pytest
 from sample import sample_of
 
+from gpucts.known import entries
+
 HERE = Path(__file__).parent
+
+
+def runs_kernels(case):
+    workloads = {f"allocator.known.{e.id}" for e in entries.load_all([]) if e.witness_property == "workload"}
+    return case in workloads or any(word in case for word in ("kernel", "workloads", "graph_trees"))
 
 
 def test_the_probe_gets_the_cards_answers(python):
@@ -24,7 +31,7 @@ def test_the_suite_has_the_cards_outcomes_known_defects_and_recorded_behaviour(p
     here = sample_of(HERE.parents[1] / f"reports/cuda-{release}/run-cuda-0.json")["cases"]
     # What the card's host skipped, for want of a second card or a permission, says nothing.
     expected = {
-        case: {"outcome": "skipped"} if "kernel" in case else result
+        case: {"outcome": "skipped"} if runs_kernels(case) else result
         for case, result in card["cases"].items()
         if result["outcome"] != "skipped"
     }

@@ -13,11 +13,13 @@ from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
 from gpucts_cases.allocator.steps.peer import PassThroughPeer
 from gpucts_cases.allocator.steps.process import Cap
 from gpucts_cases.allocator.steps.transfers import TransferStep
+from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.kits.segments import OPTION_KEYS, SETTINGS, settings_of
 from gpucts_cases.kits.shapes import Keys, Positive, Whole, list_of, one_of, require, shape
 from gpucts_cases.kits.steps.calls import require_allowed, shape_of_steps, show_steps
 from gpucts_reference.allocator.model import Model
 from gpucts_reference.allocator.transfers import Buffers
+from gpucts_reference.allocator.workloads import Workload
 
 PROGRAM_OPTIONS = {
     "crowded": "each memory limit made by filling the GPU",
@@ -83,6 +85,16 @@ _BACKEND = {"backend?": one_of(["cudaMallocAsync"])}
 TRANSFERS = shape(
     SETTINGS | _BACKEND | {"steps": list_of(shape_of_steps(TransferStep.kinds.values()))}, _check_transfers
 )
+
+
+def _check_workload(call: Call) -> None:
+    require_allowed(steps := WorkloadStep.parse(call["steps"]), Workload())
+    for step in steps if "backend" in call else ():
+        require(not step.needs_native_backend, f"{step.op} needs torch's own allocator")
+
+
+_WORKLOAD_STEPS = list_of(shape_of_steps(WorkloadStep.kinds.values(), {"settings": _SOME_OPTIONS}))
+WORKLOAD = shape(SETTINGS | _BACKEND | {"seed": Whole, "steps": _WORKLOAD_STEPS}, _check_workload)
 STREAMS = shape(SETTINGS)
 IDLE_FUNCTIONS = (
     *("empty_cache", "memory_stats", "memory_stats_as_nested_dict", "host_memory_stats"),
@@ -120,6 +132,10 @@ def describe_program(call: Call, what: str = "steps") -> str:
 def describe_transfers(call: Call, what: str = "streams") -> str:
     title = f"allocator, copies on several {what} with {environment_of(call)}"
     return show_steps(title, TransferStep.parse(call["steps"]))
+
+
+def describe_workload(call: Call) -> str:
+    return show_steps(f"allocator, a workload with {environment_of(call)}", WorkloadStep.parse(call["steps"]))
 
 
 def describe_churn(call: Call) -> str:

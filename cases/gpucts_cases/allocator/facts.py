@@ -9,15 +9,27 @@ from gpucts_cases.allocator.calls import steps_of
 from gpucts_cases.allocator.steps.blocks import Allocate
 from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
 from gpucts_cases.allocator.steps.transfers import TransferStep
+from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.allocator.triggers import TRIGGERS, Tracker
 from gpucts_cases.kits.segments import settings_of
 from gpucts_cases.kits.steps.step import runnable
 from gpucts_reference.allocator import rounds
 from gpucts_reference.allocator.model import Model
 from gpucts_reference.allocator.transfers import Buffers
+from gpucts_reference.allocator.workloads import Workload
 from gpucts_reference.interval import Interval
 
+_OF_WORKLOADS = {
+    "checkpoints_under_history": "non-reentrant checkpointing runs while the history has the context all",
+    "fails_to_resize": "a tensor's resize_, or an operator's resizing of its out=, runs out of memory",
+    "replays_a_graph": "a workload replays a graph",
+    "frees_unreplayed_output": "a workload frees the output of a graph that has never been replayed",
+    "forks_a_capture": "a workload's capture frees tensors that two of its streams have used",
+    "compiles": "a workload uses torch.compile",
+}
 FACTS = {
+    **{name: Fact(bool, meaning) for name, meaning in _OF_WORKLOADS.items()},
+    "async_backend": Fact(bool, "a workload runs with backend:cudaMallocAsync"),
     "max_split_size_mb": Fact(float, "that option, where it is set"),
     "garbage_collection_threshold": Fact(float, "likewise"),
     "spans_max_split": Fact(bool, "a cycle's large blocks, in whole chunks, add up to max_split_size_mb"),
@@ -70,6 +82,14 @@ def transfer_facts(call: Call) -> Facts:
         "records_other_default_stream": model.records_other_default_stream,
         "async_records": "backend" in call and model.records_a_stream,
     }
+
+
+def workload_facts(call: Call) -> Facts:
+    runnable(WorkloadStep.parse(call["steps"]), model := Workload())
+    if model.graphs.keys() - model.replayed:  # in the cleanup
+        model.situations.add("frees_unreplayed_output")
+    found = {name: name in model.situations for name in (*_OF_WORKLOADS, "invalid_capture")}
+    return option_facts(call) | found | {"async_backend": "backend" in call}
 
 
 def churn_facts(call: Call) -> Facts:

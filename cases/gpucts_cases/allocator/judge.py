@@ -12,6 +12,7 @@ from gpucts_cases.allocator.facts import cycle_of
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.pools import NewPool
 from gpucts_cases.allocator.steps.transfers import TransferStep
+from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.kits.leaks import judge_leaks
 from gpucts_cases.kits.segments import cover_settings, prove_settings, settings_of
 from gpucts_cases.kits.steps.report import report_findings, report_problem
@@ -44,6 +45,7 @@ from gpucts_reference.allocator.problems.process import (
 )
 from gpucts_reference.allocator.spans import first_overlap, show
 from gpucts_reference.allocator.transfers import Buffers
+from gpucts_reference.allocator.workloads import Workload, WorkloadObservation, check_cleanup, check_step
 from gpucts_reference.interval import Interval
 from gpucts_reference.problems import Findings
 
@@ -212,6 +214,20 @@ def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
             ]
             findings.steps_checked += 1
     report_findings(findings, call, verdict)
+
+
+def judge_workload(call: Call, observation: Observation, verdict: Verdict) -> None:
+    seen: WorkloadObservation = observation["workload"]
+    model, findings = Workload(), Findings(steps_checked=len(seen.steps))
+    for number, (step, after) in enumerate(
+        zip(WorkloadStep.parse(call["steps"]), seen.steps, strict=False), 1
+    ):
+        findings.problems += [(number, each) for each in check_step(step.take(model), step.neutral, after)]
+        findings.facts[number] = {"op": step.op}
+    if seen.left:
+        findings.problems += [(len(seen.steps) + 1, problem) for problem in check_cleanup(model, seen.left)]
+    report_findings(findings, call, verdict)
+    verdict.cover("workloads")
 
 
 def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:

@@ -12,6 +12,7 @@ from gpucts_cases.kits.steps.script import write_script
 from gpucts_reference.allocator.problems.memory import GrowsWithoutBound
 
 HELPERS = "gpucts_cases.allocator.worker.helpers"
+TRAINING = "gpucts_cases.allocator.worker.training"
 
 
 def _begin(listing: Listing) -> None:
@@ -38,6 +39,11 @@ def _ending(listing: Listing) -> Iterator[str]:
     kinds = {type(step) for step in steps_of(listing.call)}
     if kinds & {BeginCapture, EnterPool} and not listing.call.get("exit"):
         yield "os._exit(0)  # torch may abort as it frees what is left"
+
+
+def write_workload(listing: Listing) -> None:
+    _begin(listing)
+    write_script(listing, TRAINING)
 
 
 def write_cycle(listing: Listing) -> None:

@@ -10,11 +10,13 @@ from gpucts_cases.allocator.calls import check_release, check_rounds, check_sequ
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate
 from gpucts_cases.allocator.steps.transfers import TransferStep
+from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.allocator.triggers import Tracker
 from gpucts_cases.kits.shrinking import shorter, with_plain_value
 from gpucts_cases.kits.steps.shrink import simpler_programs
 from gpucts_reference.allocator.model import Model
 from gpucts_reference.allocator.transfers import Buffers
+from gpucts_reference.allocator.workloads import Workload
 
 
 def _without_writes(steps: list[AllocatorStep]) -> list[list[AllocatorStep]]:
@@ -53,6 +55,10 @@ def simpler_releases(call: Call, mismatch: Mismatch) -> Iterator[Call]:
 
 def simpler_transfers(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     return simpler_programs(call, mismatch, TransferStep, Buffers)
+
+
+def simpler_workloads(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    return simpler_programs(call, mismatch, WorkloadStep, Workload)
 
 
 def simpler_churns(call: Call, mismatch: Mismatch) -> Iterator[Call]:

@@ -30,7 +30,7 @@ from gpucts_cases.kits.segments import (
 from gpucts_cases.kits.worker.options import LATER_OPTIONS
 from gpucts_reference.allocator.checkers.goals import BASIC_GOALS, EXPANDABLE_GOALS, POOL_GOALS, PROGRAM_GOALS
 from gpucts_reference.allocator.model import Model
-from gpucts_reference.allocator.problems import accounts, blocks, memory, process
+from gpucts_reference.allocator.problems import accounts, blocks, memory, process, workloads
 from gpucts_reference.problems import problems_in
 
 _PROGRAMS_SINCE = (2, 9)
@@ -38,14 +38,14 @@ FEATURES = (
     *("classic", "expandable", "peer access", "pools", "expandable pools"),
     *("invalid captures", "driver call counts", *LATER_OPTIONS),
     *("programs", "concurrency", *POOL_KINDS, "pinned statistics", "refusals", "async backend"),
-    *("exhaustion", "second card", "orderly exits", *ALLOCATOR_VARIABLES),
+    *("exhaustion", "workloads", "second card", "orderly exits", *ALLOCATOR_VARIABLES),
 )
 _QUANTITIES = (
     *("outcome", "refusal", "exit", "observer", "trace", "snapshot", "statistics", "driver", "holdings"),
     *("settings", "expandable", "placement", "overlap", "contents", "early", "growth", "cap", "reuse"),
     *("out of memory", "release", "kept", "pinned statistics", "reserved", "fds", "leak", "access"),
     *("stretches", "backend", "ends", "untiled", "left", "references lost", "held back", "history"),
-    *("returned", "stream"),
+    *("returned", "stream", "result", "state"),
 )
 
 
@@ -172,6 +172,27 @@ TRANSFER_REPEATS = replace(
     worker=lambda call: leak_worker(_transfers_worker(call)),
 )
 
+
+def _workload_worker(call: Call) -> WorkerSpec:
+    """It is left with deterministic algorithms on, so this variable keeps other calls out of it."""
+    spec = _backend_worker(call, [2 * 2**30])
+    return replace(spec, environment={**spec.environment, "CUBLAS_WORKSPACE_CONFIG": ":4096:8"})
+
+
+WORKLOAD = Property(
+    "workload",
+    "gpucts_cases.allocator.worker.workloads:run_workload",
+    judge.judge_workload,
+    calls.describe_workload,
+    shrink.simpler_workloads,
+    facts.workload_facts,
+    _workload_worker,
+    stateful=True,
+    shape=calls.WORKLOAD,
+    script=script.write_workload,
+    shrink_draws=False,
+)
+
 SNAPSHOT = Property(
     "snapshot",
     "gpucts_cases.allocator.worker.references:snapshot_a_pool",
@@ -259,6 +280,10 @@ def survey(device: Device, probe: Prober) -> Support:
     lacking.update(_lacking_in_the_driver(probe, "expandable" not in lacking))
     if Version(device.environment["torch"]).release < _PROGRAMS_SINCE:
         lacking["programs"] = "the model of pools and captures across threads is that of torch 2.9 and later"
+    if reason := lacking.get("programs"):
+        lacking["workloads"] = reason
+    elif "kernels" in lacking:
+        lacking["workloads"] = "they run kernels, and a stand-in has none"
     if not device.stand_in:
         lacking["exhaustion"] = "only a stand-in is filled to the brim, because other processes may use a GPU"
     if is_before(device, "2.10"):
@@ -290,11 +315,22 @@ def lane(case: str, profile: str) -> str:
     kind, *choices = case.split(".")
     if kind == "known":
         return kind
+    if kind in ("workloads", "graph_trees"):
+        return f"workloads {choices[0]}"
     return " ".join(name for name in choices if name in (*MODES, *OPTIONS) and name != "plain")
 
 
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]
-_PROPERTIES += [REPEATS, TRANSFER_REPEATS, SNAPSHOT, FIRST_USE, CHURN, STREAMS, STREAM_AFTER_CAPTURE]
+_PROPERTIES += [
+    WORKLOAD,
+    REPEATS,
+    TRANSFER_REPEATS,
+    SNAPSHOT,
+    FIRST_USE,
+    CHURN,
+    STREAMS,
+    STREAM_AFTER_CAPTURE,
+]
 SUBSYSTEM = Subsystem(
     "allocator",
     _PROPERTIES,
@@ -303,6 +339,6 @@ SUBSYSTEM = Subsystem(
     features=FEATURES,
     quantities=_QUANTITIES,
     lane=lane,
-    problems=[*problems_in(accounts, blocks, memory, process), *LEAK_PROBLEMS, SegmentModeIgnored],
+    problems=[*problems_in(accounts, blocks, memory, process, workloads), *LEAK_PROBLEMS, SegmentModeIgnored],
     upgrade=UPGRADE,
 )

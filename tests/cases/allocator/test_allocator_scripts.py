@@ -9,7 +9,7 @@ from typing import get_type_hints
 import pytest
 
 from gpucts.listing import IMPORTED
-from gpucts_cases.allocator.script import HELPERS
+from gpucts_cases.allocator.script import HELPERS, TRAINING
 from gpucts_cases.allocator.subsystem import SUBSYSTEM
 from gpucts_cases.kits.steps.bundle import helpers_for
 from gpucts_reference.allocator.problems import Place
@@ -29,6 +29,9 @@ SET_BY_THE_EXECUTORS = [
     "memory_limit",
     "row_sums",
     "readings",
+    "results",
+    "expected",
+    "buffer",
 ]
 WORDS = {
     "error": ["too_few", "held_at_the_end", "too_many"],
@@ -37,6 +40,7 @@ WORDS = {
     "could_use": ["own_pool", "use_on_oom_pool", "released_cache"],
     "dropped_pool": ["", "graph"],
     "attribute": ["pool"],
+    "part": ["buffer"],
 }
 SAMPLES = {bool: [False, True], Place: [Place(4096, 1, 512)], range: [range(8)], tuple[int, int]: [(0, 8)]}
 SAMPLES |= {str: ["word"], list[list[int]]: [[[0, 1]]]}
@@ -71,7 +75,8 @@ def test_every_problem_makes_a_script_fail_and_names_only_what_exists(kind):
         else:
             lines = [*problem.before_step(), *problem.assertion()]
         assert problem.raises or problem.shows_at_exit or any("assert " in line for line in lines)
-        assert undefined_names("\n".join([*helpers_for("\n".join(lines), HELPERS), *lines])) == set()
+        helpers = TRAINING if kind.__module__.endswith("workloads") else HELPERS
+        assert undefined_names("\n".join([*helpers_for("\n".join(lines), helpers), *lines])) == set()
 
 
 def test_a_name_that_no_helper_has_is_seen():

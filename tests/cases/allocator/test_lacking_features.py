@@ -8,9 +8,9 @@ import hypothesis
 import pytest
 
 from gpucts.subsystem import Support
-from gpucts_cases.allocator import test_peer, test_programs, test_rounds, test_steps
+from gpucts_cases.allocator import test_peer, test_programs, test_rounds, test_steps, test_workloads
 from gpucts_cases.allocator.generate.programs import Programs
-from gpucts_cases.allocator.steps.needs import program_needs, transfer_needs
+from gpucts_cases.allocator.steps.needs import program_needs, transfer_needs, workload_needs
 from gpucts_cases.allocator.subsystem import FEATURES, SEQUENCE
 from gpucts_cases.kits.segments import MODES
 
@@ -22,7 +22,8 @@ SUBJECTS = {
     "expandable": {"refused"},
     "pools": {"checkpoints"},
     "expandable pools": {"checkpoints"},
-    "async backend": {"async_backend"},
+    "async backend": {"async_backend", "async_workloads"},
+    "workloads": {"workloads", "graph_trees", "async_workloads"},
     "exhaustion": {"full_card"},
     "programs": {"programs", "long_programs", "full_card", "another_card", "refused", "checkpoints"}
     | {"release_by_other_routes"},
@@ -51,7 +52,7 @@ class Planning(SimpleNamespace):
 
 
 def cases():
-    for module in test_peer, test_programs, test_rounds, test_steps:
+    for module in test_peer, test_programs, test_rounds, test_steps, test_workloads:
         for name, function in inspect.getmembers(module, inspect.isfunction):
             choices = {mark.args[0]: mark.args[1] for mark in getattr(function, "pytestmark", ())}
             for values in itertools.product(*choices.values()) if name.startswith("test_") else ():
@@ -61,6 +62,8 @@ def cases():
 def needs_of(call):
     if "steps" not in call:
         return {*call.get("settings", ())}
+    if "seed" in call:
+        return {*workload_needs(call)}
     return {*(transfer_needs if any("buffer" in step for step in call["steps"]) else program_needs)(call)}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpucts.host import Call
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.transfers import New, TransferStep
+from gpucts_cases.allocator.steps.workloads import FailCapture, WorkloadStep
 from gpucts_cases.kits.worker.options import mode_of
 from gpucts_reference.allocator.model import Model
 
@@ -30,3 +31,11 @@ def transfer_needs(call: Call) -> Iterator[str]:
     if "backend" in call:
         yield "async backend"
     yield from (mode_of(call["settings"]), *call["settings"])
+
+
+def workload_needs(call: Call) -> Iterator[str]:
+    yield from ("workloads", mode_of(call["settings"]), *call["settings"])
+    if "backend" in call:
+        yield "async backend"
+    if FailCapture(invalid=True) in WorkloadStep.parse(call["steps"]):
+        yield "invalid captures"

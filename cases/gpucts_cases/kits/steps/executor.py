@@ -96,6 +96,11 @@ class Executor(Generic[AnyStep]):
             self._note(self.part, code, guards)
             self._interpreter.run(code)
 
+    def compute(self, variable: str, lines: Iterable[str]) -> None:
+        """For lines that only set a variable for the checks."""
+        self._note(self.part, code := "\n".join(lines), only_for=variable)
+        self._interpreter.run(code)
+
     def accept_error(self) -> None:
         """Says that the lines of the latest `run` raised an error which the program asked for."""
         if self._journal:
@@ -105,7 +110,9 @@ class Executor(Generic[AnyStep]):
         self._note(self.part, for_the_checks(expression))
         return self._interpreter.evaluate(expression)
 
-    def _note(self, part: Part, code: str, guards: Sequence[str] = ()) -> None:
+    def _note(self, part: Part, code: str, guards: Sequence[str] = (), only_for: str = "") -> None:
         if self._journal:
-            journal.append(self._journal["path"], Entry(part, self.number, self._rounds, code, guards))
+            journal.append(
+                self._journal["path"], Entry(part, self.number, self._rounds, code, guards, only_for)
+            )
             self._entries += 1

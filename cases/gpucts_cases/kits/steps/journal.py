@@ -30,6 +30,8 @@ class Entry:
     code: str
     guards: Sequence[str] = ()
     """Context managers for the errors that a correct implementation may raise here."""
+    only_for: str = ""
+    """The lines only set this variable, so a script that does not use it goes without them."""
     raised: bool = False
     """It raised an error that the program had asked for, and the program went on."""
 

@@ -112,6 +112,8 @@ class _Printer:
     def _shown(self, entries: Iterable[Entry]) -> Iterator[str]:
         number, steps = 0, self._listing.call["steps"]
         for entry in entries:
+            if entry.only_for and entry.only_for not in self._names and not self._with_checks:
+                continue
             lines = [
                 line.removesuffix(FOR_THE_CHECKS) for line in entry.code.split("\n") if self._is_shown(line)
             ]
