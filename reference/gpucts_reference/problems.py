@@ -19,6 +19,8 @@ class Problem:
     """What was compared. Shrinking keeps to one quantity."""
     raises: ClassVar[str] = ""
     """If the problem is that the step raised an exception, its type. The script then needs no assertion."""
+    guard: ClassVar[str] = ""
+    """A context manager that takes the exception which the step was meant to raise, for the assertion."""
     shows_at_exit: ClassVar[bool] = False
     """The problem is the exit status of the whole program."""
     reads: ClassVar[Sequence[str]] = ()

@@ -10,6 +10,9 @@ from gpucts.host import Call
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate, EmptyCache, Free, Read, RecordStream
 from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
+from gpucts_cases.allocator.steps.experiments import Experiment
+from gpucts_cases.allocator.steps.experiments.base import setup_of
+from gpucts_cases.allocator.steps.needs import IDLE_FUNCTIONS
 from gpucts_cases.allocator.steps.peer import PassThroughPeer
 from gpucts_cases.allocator.steps.process import Cap
 from gpucts_cases.allocator.steps.transfers import TransferStep
@@ -95,12 +98,15 @@ def _check_workload(call: Call) -> None:
 
 _WORKLOAD_STEPS = list_of(shape_of_steps(WorkloadStep.kinds.values(), {"settings": _SOME_OPTIONS}))
 WORKLOAD = shape(SETTINGS | _BACKEND | {"seed": Whole, "steps": _WORKLOAD_STEPS}, _check_workload)
+
+
+def check_experiments(call: Call) -> None:
+    require_allowed(Experiment.parse(call["steps"]), setup_of(call))
+
+
+_EXPERIMENTS = list_of(shape_of_steps(Experiment.kinds.values(), {"settings": _SOME_OPTIONS}))
+EXPERIMENTS = shape(SETTINGS | _BACKEND | {"steps": _EXPERIMENTS}, check_experiments)
 STREAMS = shape(SETTINGS)
-IDLE_FUNCTIONS = (
-    *("empty_cache", "memory_stats", "memory_stats_as_nested_dict", "host_memory_stats"),
-    *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
-)
-"""Of torch.cuda: those which must not initialise the GPU."""
 FIRST_USE = shape(SETTINGS | {"functions": list_of(one_of(IDLE_FUNCTIONS)), "word": _COUNT})
 _CHURN = {
     "threads": Literal[1, 2, 3, 4],
@@ -138,6 +144,10 @@ def describe_workload(call: Call) -> str:
     return show_steps(f"allocator, a workload with {environment_of(call)}", WorkloadStep.parse(call["steps"]))
 
 
+def describe_experiments(call: Call) -> str:
+    return show_steps(f"allocator, experiments with {environment_of(call)}", Experiment.parse(call["steps"]))
+
+
 def describe_churn(call: Call) -> str:
     title = f"allocator, {call['threads']} threads at once with {environment_of(call)}"
     if call.get("unshared"):
@@ -150,4 +160,7 @@ def describe_churn(call: Call) -> str:
 
 
 def environment_of(call: Call) -> str:
-    return f"backend:{call['backend']}" if "backend" in call else str(settings_of(call))
+    text = str(settings_of(call))
+    if "backend" in call:  # in the place of expandable_segments, which comes first
+        return ",".join([f"backend:{call['backend']}", *text.split(",")[1:]])
+    return text

@@ -8,6 +8,8 @@ from gpucts.regions import Fact, Facts
 from gpucts_cases.allocator.calls import steps_of
 from gpucts_cases.allocator.steps.blocks import Allocate
 from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
+from gpucts_cases.allocator.steps.experiments import Experiment
+from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.allocator.triggers import TRIGGERS, Tracker
@@ -29,7 +31,8 @@ _OF_WORKLOADS = {
 }
 FACTS = {
     **{name: Fact(bool, meaning) for name, meaning in _OF_WORKLOADS.items()},
-    "async_backend": Fact(bool, "a workload runs with backend:cudaMallocAsync"),
+    "async_backend": Fact(bool, "a workload or an experiment runs with backend:cudaMallocAsync"),
+    "reverses_addresses": Fact(bool, "an experiment compares pools whose segments lie in opposite orders"),
     "max_split_size_mb": Fact(float, "that option, where it is set"),
     "garbage_collection_threshold": Fact(float, "likewise"),
     "spans_max_split": Fact(bool, "a cycle's large blocks, in whole chunks, add up to max_split_size_mb"),
@@ -90,6 +93,12 @@ def workload_facts(call: Call) -> Facts:
         model.situations.add("frees_unreplayed_output")
     found = {name: name in model.situations for name in (*_OF_WORKLOADS, "invalid_capture")}
     return option_facts(call) | found | {"async_backend": "backend" in call}
+
+
+def experiment_facts(call: Call) -> Facts:
+    steps = Experiment.parse(call["steps"])
+    reverses = any(isinstance(step, PlaceAlike) and step.against == "reversed addresses" for step in steps)
+    return option_facts(call) | {"async_backend": "backend" in call, "reverses_addresses": reverses}
 
 
 def churn_facts(call: Call) -> Facts:

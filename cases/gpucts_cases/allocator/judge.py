@@ -8,15 +8,17 @@ import numpy as np
 from gpucts.host import Call, Observation
 from gpucts.verdict import Verdict
 from gpucts_cases.allocator.calls import steps_of
-from gpucts_cases.allocator.facts import cycle_of
+from gpucts_cases.allocator.facts import cycle_of, option_facts
 from gpucts_cases.allocator.steps import AllocatorStep
-from gpucts_cases.allocator.steps.pools import NewPool
+from gpucts_cases.allocator.steps.experiments import Experiment
+from gpucts_cases.allocator.steps.experiments.base import setup_of
+from gpucts_cases.allocator.steps.pools import NewPool, SleepAndWake
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.kits.leaks import judge_leaks
 from gpucts_cases.kits.segments import cover_settings, prove_settings, settings_of
 from gpucts_cases.kits.steps.report import report_findings, report_problem
-from gpucts_cases.kits.worker.options import pools_for
+from gpucts_cases.kits.worker.options import LATER_FUNCTIONS, pools_for
 from gpucts_reference.allocator import rounds
 from gpucts_reference.allocator.checkers import (
     Checker,
@@ -26,6 +28,7 @@ from gpucts_reference.allocator.checkers import (
 )
 from gpucts_reference.allocator.checkers.peer import check_pass_through
 from gpucts_reference.allocator.contents import right_readings
+from gpucts_reference.allocator.experiments import AFTER_EACH, Readings, Unspecified, check_readings
 from gpucts_reference.allocator.history import History, Moment
 from gpucts_reference.allocator.model import STREAMS, Block, Effects, Model
 from gpucts_reference.allocator.observation import (
@@ -99,6 +102,7 @@ def _check_program(
         "driver call counts": "num_device_alloc" in program.start.snapshot.statistics,
         "exhaustion": call.get("crowded") and "out of memory" in findings.goals_reached,
         "refusals": any(seen.ending.injected_errors for seen in program.steps),
+        "sleep": SleepAndWake.op in findings.goals_reached,
         "pinned statistics": any(seen.pinned_statistics for seen in program.steps),
     }
     verdict.cover(*(feature for feature in exercised if exercised[feature]))
@@ -228,6 +232,22 @@ def judge_workload(call: Call, observation: Observation, verdict: Verdict) -> No
         findings.problems += [(len(seen.steps) + 1, problem) for problem in check_cleanup(model, seen.left)]
     report_findings(findings, call, verdict)
     verdict.cover("workloads")
+
+
+def judge_experiments(call: Call, observation: Observation, verdict: Verdict) -> None:
+    seen: list[Readings] = observation["readings"]
+    model, findings = setup_of(call), Findings(steps_checked=len(seen))
+    for number, (step, found) in enumerate(zip(Experiment.parse(call["steps"]), seen, strict=False), 1):
+        expected = step.take(model)
+        findings.problems += [(number, each) for each in check_readings(expected | AFTER_EACH, found)]
+        findings.facts[number] = {"op": step.op, **option_facts({"settings": vars(model.settings)})}
+        findings.goals_reached[step.op] += 1
+        for name, reading in expected.items():
+            if isinstance(reading, Unspecified) and name in found:
+                verdict.record(reading.description, str(found[name]))
+        verdict.cover(*(feature for feature in step.needs() if feature in LATER_FUNCTIONS))
+    report_findings(findings, call, verdict)
+    cover_settings(call, verdict)
 
 
 def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:

@@ -6,12 +6,14 @@ from dataclasses import replace
 from gpucts.listing import Listing
 from gpucts_cases.allocator.calls import environment_of, steps_of
 from gpucts_cases.allocator.steps.graphs import BeginCapture
+from gpucts_cases.allocator.steps.needs import path_of
 from gpucts_cases.allocator.steps.pools import EnterPool
 from gpucts_cases.kits.segments import MODES, begin_script
 from gpucts_cases.kits.steps.script import write_script
 from gpucts_reference.allocator.problems.memory import GrowsWithoutBound
 
 HELPERS = "gpucts_cases.allocator.worker.helpers"
+READINGS = "gpucts_cases.allocator.worker.readings"
 TRAINING = "gpucts_cases.allocator.worker.training"
 
 
@@ -46,6 +48,11 @@ def write_workload(listing: Listing) -> None:
     write_script(listing, TRAINING)
 
 
+def write_experiments(listing: Listing) -> None:
+    _begin(listing)
+    write_script(listing, READINGS)
+
+
 def write_cycle(listing: Listing) -> None:
     if (allowed := listing.mismatch.allowed) is not None:
         problem = GrowsWithoutBound(rounds=listing.mismatch.index[0] + 1, allowed=int(allowed.high))
@@ -57,7 +64,7 @@ def write_first_use(listing: Listing) -> None:
     _begin(listing)
     word = listing.call["word"]
     listing.add(
-        *(f"torch.cuda.{name}()" for name in listing.call["functions"]),
+        *(f"torch.{path_of(name)}()" for name in listing.call["functions"]),
         "if os.fork(): sys.exit(os.wait()[1] != 0)",
         f'assert torch.tensor([{word}]).to("cuda").item() == {word}',
     )

@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
-from gpucts_cases.allocator.calls import check_release, check_rounds, check_sequence
+from gpucts_cases.allocator.calls import check_experiments, check_release, check_rounds, check_sequence
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate
+from gpucts_cases.allocator.steps.experiments import Experiment
+from gpucts_cases.allocator.steps.experiments.base import setup_of
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.allocator.triggers import Tracker
@@ -32,6 +34,10 @@ def simpler_steps(
         with suppress(ValueError):
             check(other)
             yield other
+    yield from _with_fewer_options(call)
+
+
+def _with_fewer_options(call: Call) -> Iterator[Call]:
     for name in sorted(call["settings"].keys() - {"expandable_segments"}):
         yield call | {"settings": {key: value for key, value in call["settings"].items() if key != name}}
 
@@ -59,6 +65,14 @@ def simpler_transfers(call: Call, mismatch: Mismatch) -> Iterator[Call]:
 
 def simpler_workloads(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     return simpler_programs(call, mismatch, WorkloadStep, Workload)
+
+
+def simpler_experiments(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    yield from simpler_programs(call, mismatch, Experiment, lambda: setup_of(call))
+    for other in _with_fewer_options(call):
+        with suppress(ValueError):
+            check_experiments(other)
+            yield other
 
 
 def simpler_churns(call: Call, mismatch: Mismatch) -> Iterator[Call]:

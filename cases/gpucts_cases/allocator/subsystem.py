@@ -17,6 +17,7 @@ from gpucts_cases.allocator.steps.pools import POOL_KINDS, DropPool
 from gpucts_cases.allocator.steps.process import DRIVER_FUNCTIONS, Refuse
 from gpucts_cases.allocator.steps.transfers import Grow, New, TransferStep
 from gpucts_cases.allocator.upgrade import UPGRADE
+from gpucts_cases.driver import ONE_STREAM
 from gpucts_cases.kits.leaks import LEAK_PROBLEMS, leak_worker
 from gpucts_cases.kits.segments import (
     MODES,
@@ -27,25 +28,25 @@ from gpucts_cases.kits.segments import (
     worker_for,
     worker_on_one_connection,
 )
-from gpucts_cases.kits.worker.options import LATER_OPTIONS
+from gpucts_cases.kits.worker.options import LATER_FUNCTIONS, LATER_OPTIONS
 from gpucts_reference.allocator.checkers.goals import BASIC_GOALS, EXPANDABLE_GOALS, POOL_GOALS, PROGRAM_GOALS
 from gpucts_reference.allocator.model import Model
-from gpucts_reference.allocator.problems import accounts, blocks, memory, process, workloads
+from gpucts_reference.allocator.problems import accounts, blocks, experiments, memory, process, workloads
 from gpucts_reference.problems import problems_in
 
 _PROGRAMS_SINCE = (2, 9)
 FEATURES = (
     *("classic", "expandable", "peer access", "pools", "expandable pools"),
-    *("invalid captures", "driver call counts", *LATER_OPTIONS),
+    *("invalid captures", "driver call counts", *LATER_OPTIONS, *LATER_FUNCTIONS),
     *("programs", "concurrency", *POOL_KINDS, "pinned statistics", "refusals", "async backend"),
-    *("exhaustion", "workloads", "second card", "orderly exits", *ALLOCATOR_VARIABLES),
+    *("exhaustion", "workloads", "sleep", "second card", "orderly exits", *ALLOCATOR_VARIABLES),
 )
 _QUANTITIES = (
     *("outcome", "refusal", "exit", "observer", "trace", "snapshot", "statistics", "driver", "holdings"),
     *("settings", "expandable", "placement", "overlap", "contents", "early", "growth", "cap", "reuse"),
     *("out of memory", "release", "kept", "pinned statistics", "reserved", "fds", "leak", "access"),
     *("stretches", "backend", "ends", "untiled", "left", "references lost", "held back", "history"),
-    *("returned", "stream", "result", "state"),
+    *("returned", "stream", "result", "state", "message", "pinned growth", "effect"),
 )
 
 
@@ -193,6 +194,27 @@ WORKLOAD = Property(
     shrink_draws=False,
 )
 
+
+def _experiment_worker(call: Call) -> WorkerSpec:
+    largest = max(step.get("size", 0) for step in call["steps"])
+    spec = _backend_worker(call, [2 * largest + 2**29])
+    return replace(spec, environment={**spec.environment, **ONE_STREAM}, fresh=True)
+
+
+EXPERIMENTS = Property(
+    "experiments",
+    "gpucts_cases.allocator.worker.experiments:run_experiments",
+    judge.judge_experiments,
+    calls.describe_experiments,
+    shrink.simpler_experiments,
+    facts.experiment_facts,
+    _experiment_worker,
+    stateful=True,
+    shape=calls.EXPERIMENTS,
+    script=script.write_experiments,
+    shrink_draws=False,
+)
+
 SNAPSHOT = Property(
     "snapshot",
     "gpucts_cases.allocator.worker.references:snapshot_a_pool",
@@ -284,6 +306,8 @@ def survey(device: Device, probe: Prober) -> Support:
         lacking["workloads"] = reason
     elif "kernels" in lacking:
         lacking["workloads"] = "they run kernels, and a stand-in has none"
+    if reason := lacking.get("programs") or lacking.get("pluggable") or lacking.get("expandable"):
+        lacking["sleep"] = reason
     if not device.stand_in:
         lacking["exhaustion"] = "only a stand-in is filled to the brim, because other processes may use a GPU"
     if is_before(device, "2.10"):
@@ -298,7 +322,7 @@ def survey(device: Device, probe: Prober) -> Support:
 def _coverage_goals(lacking: set[str]) -> Iterator[str]:
     yield from BASIC_GOALS
     for kind in calls.SEQUENCE_STEPS:
-        if kind.feature not in lacking and kind not in (DropPool, Refuse):
+        if not {kind.feature, kind.feature and "programs"} & lacking and kind not in (DropPool, Refuse):
             yield kind.op
     if "expandable" not in lacking:
         yield from EXPANDABLE_GOALS
@@ -323,6 +347,7 @@ def lane(case: str, profile: str) -> str:
 _PROPERTIES = [SEQUENCE, FAULTING_SEQUENCE, CYCLE, RELEASE, PEER, TRANSFERS, CHECKPOINTS]
 _PROPERTIES += [
     WORKLOAD,
+    EXPERIMENTS,
     REPEATS,
     TRANSFER_REPEATS,
     SNAPSHOT,
@@ -339,6 +364,10 @@ SUBSYSTEM = Subsystem(
     features=FEATURES,
     quantities=_QUANTITIES,
     lane=lane,
-    problems=[*problems_in(accounts, blocks, memory, process, workloads), *LEAK_PROBLEMS, SegmentModeIgnored],
+    problems=[
+        *problems_in(accounts, blocks, experiments, memory, process, workloads),
+        *LEAK_PROBLEMS,
+        SegmentModeIgnored,
+    ],
     upgrade=UPGRADE,
 )

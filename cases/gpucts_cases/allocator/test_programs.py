@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
 from gpucts.host import Call
-from gpucts_cases.allocator.calls import IDLE_FUNCTIONS
 from gpucts_cases.allocator.generate.checkpoints import Branches
 from gpucts_cases.allocator.generate.injected_errors import (
     FUNCTIONS,
@@ -27,6 +26,7 @@ from gpucts_cases.allocator.generate.transfers import (
     freed_under_a_read,
     on_one_stream,
 )
+from gpucts_cases.allocator.steps.needs import IDLE_FUNCTIONS
 from gpucts_cases.allocator.subsystem import (
     CHECKPOINTS,
     CHURN,
@@ -88,8 +88,7 @@ def test_another_card(check: Check, mode: str) -> None:
 
 def test_first_use(check: Check) -> None:
     """Statistics and empty_cache do not initialise the GPU, so a child forked after them can use it."""
-    pinned = "pinned statistics" in check.support.can
-    functions = [name for name in IDLE_FUNCTIONS if pinned or not name.startswith("host_")]
+    functions = [name for name, feature in IDLE_FUNCTIONS.items() if feature in check.support.can]
     check(FIRST_USE, fixed=[{"settings": MODES["classic"], "functions": functions, "word": 7}])
 
 

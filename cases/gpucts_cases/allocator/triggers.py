@@ -7,6 +7,7 @@ from gpucts.host import Call
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate, EmptyCache, Free, FreeBusy
 from gpucts_cases.allocator.steps.graphs import BeginCapture, Capture, EndCapture
+from gpucts_cases.allocator.steps.interchange import Resize
 from gpucts_cases.allocator.steps.pinned import Unpin, UnpinBusy
 from gpucts_cases.allocator.steps.pools import DropPool, EnterPool, LeavePool
 from gpucts_cases.allocator.steps.process import Cap, Refuse
@@ -38,6 +39,8 @@ TRIGGERS = {
     "oom_after_use_on_oom_pool": "an OOM may occur outside pools after a use_on_oom pool has gone",
     "oom_in_capture": "a request is made during a capture, under a memory limit or an injected error",
     "drops_graph_in_capture": "a graph goes while a capture is open, its own or another's",
+    "pluggable_under_work": "a block of a pluggable pool is freed while work on it is queued",
+    "uploads_behind_another_stream": "batches are uploaded while an older upload waits on another stream",
     "abandons_capture": "the program resets a graph whose capture has not ended",
 }
 
@@ -85,12 +88,17 @@ class Tracker:
         return self._found | {"drops_pool_beside_another"} if at_the_end else self._found
 
     def triggers(self) -> set[str]:
-        """Without the two that most programs have, and that trigger nothing alone."""
-        return self.found() - {"expandable", "uses_pool"}
+        """Without those that trigger nothing alone, or nothing that a program's later steps would feel."""
+        return self.found() - {
+            "expandable",
+            "uses_pool",
+            "pluggable_under_work",
+            "uploads_behind_another_stream",
+        }
 
     def take(self, step: AllocatorStep) -> None:
         model = self._model
-        may_run_out = isinstance(step, Allocate) and model.may_run_out
+        may_run_out = isinstance(step, Allocate | Resize) and model.may_run_out
         before = _Before(
             may_run_out=may_run_out,
             releases=may_run_out or isinstance(step, EmptyCache | DropPool | LeavePool),
@@ -108,6 +116,9 @@ class Tracker:
         if isinstance(step, EmptyCache | Capture) and step.can_run(model):  # torch.cuda.graph empties it too
             self._empty_cache()
         effects = step.take(model)
+        self._note("uploads_behind_another_stream", effects.behind_another_stream)
+        if work := effects.queued:
+            self._note("pluggable_under_work", model.pool_kinds.get(work.block.pool) == "pluggable")
         self._follow_frees(step, effects, before)
         self._follow_max_split(effects, before)
         self._follow_pools(step, effects, before)

@@ -40,15 +40,29 @@ def any_size(random: Random, most: int = 70 * MIB) -> int:
 
 sizes = st.integers(0, 2**32).map(lambda seed: any_size(Random(seed)))
 
+_LIST_OF_DIVISIONS = Annotated[
+    str, msgspec.Meta(pattern=r"^\[([1-9]\d{0,4}:[1-9]\d?,){0,16}(>|[1-9]\d{0,4}):[1-9]\d?\]\Z")
+]
+_GIBIBYTES = Annotated[str, msgspec.Meta(pattern=r"^[1-9]\d{0,5}G\Z")]
 OPTION_KEYS = {
     "expandable_segments": bool,
     "max_split_size_mb?": Positive | None,
     "max_non_split_rounding_mb?": Positive | None,
-    "roundup_power2_divisions?": Positive | None,
+    "roundup_power2_divisions?": Positive | _LIST_OF_DIVISIONS | None,
     "garbage_collection_threshold?": Annotated[float, msgspec.Meta(gt=0, lt=1)] | None,
     "release_lock_on_cudamalloc?": bool | None,
     "pinned_use_cuda_host_register?": bool | None,
     "pinned_num_register_threads?": Positive | None,
+    "large_segment_size_mb?": Positive | None,
+    "pinned_use_background_threads?": bool | None,
+    "pinned_reserve_segment_size_mb?": Positive | None,
+    "pinned_max_cached_size_mb?": Positive | None,
+    "pinned_max_round_threshold_mb?": Positive | None,
+    "pinned_free_catch_all?": bool | None,
+    "graph_capture_record_stream_reuse?": bool | None,
+    "per_process_memory_fraction?": Annotated[float, msgspec.Meta(gt=0, le=1)] | None,
+    "throw_on_cudamalloc_oom?": bool | None,
+    "expandable_segments_reserve?": Annotated[float, msgspec.Meta(gt=0)] | _GIBIBYTES | None,
 }
 SETTINGS = {"settings": shape(OPTION_KEYS)}
 
@@ -70,6 +84,20 @@ _ARRIVALS = {
     "release_lock_on_cudamalloc": "2.4",
     "pools": "2.5",
     "max_non_split_rounding_mb": "2.6",
+    "pinned_use_background_threads": "2.6",
+    "graph_capture_record_stream_reuse": "2.9",
+    "pinned_reserve_segment_size_mb": "2.10",
+    "per_process_memory_fraction": "2.10",
+    "large_segment_size_mb": "2.11",
+    "throw_on_cudamalloc_oom": "2.16",
+    "pinned_free_catch_all": "2.16",
+    "pinned_max_cached_size_mb": "2.16",
+    "pinned_max_round_threshold_mb": "2.16",
+    "expandable_segments_reserve": "2.16",
+    "caching_allocator_enable": "2.6",
+    "memory metadata": "2.10",
+    "skip_actions": "2.11",
+    "HostMemPool": "2.16",
     "expandable pools": "2.9",
     "pinned statistics": "2.9",
     "use_on_oom": "2.9",

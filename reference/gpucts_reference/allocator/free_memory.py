@@ -32,5 +32,5 @@ def places_for(request: Block, segments: list[Segment], settings: Settings) -> I
             yield from (
                 span
                 for span in free
-                if settings.rounded(request.size) <= span[1] - span[0] < settings.oversize
+                if max(settings.roundings(request.size)) <= span[1] - span[0] < settings.oversize
             )

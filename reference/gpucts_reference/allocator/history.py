@@ -130,7 +130,12 @@ class History:
             self.model.limit = ledger.reserved + effects.spare_memory
         if effects.options is not None:
             self.requested_settings = replace(self.settings, **effects.options)
-            self.settings = replace(self.requested_settings, **self.seen.options or {})
+            shown = dict(self.seen.options or {})
+            if isinstance(self.requested_settings.roundup_power2_divisions, str) and shown.get(
+                "roundup_power2_divisions"
+            ):
+                del shown["roundup_power2_divisions"]  # the snapshot has torch's reading of the list
+            self.settings = replace(self.requested_settings, **shown)
 
     def _match_events(self) -> None:
         """Sorts the trace's requests and frees into those that the step explains, and the others."""
@@ -138,7 +143,8 @@ class History:
         expected = [("alloc", block.address, block.size) for block in effects.allocated]
         expected += [("free_requested", block.address, block.size) for block in effects.freed]
         if effects.request and self.outcome == "out of memory" and not self.seen.ending.internal_assert:
-            expected.append(("oom", 0, self.settings.rounded(effects.request.size)))
+            events = [("oom", 0, size) for size in self.settings.roundings(effects.request.size)]
+            expected.append(next((event for event in events if event in self.trace), events[0]))
         self.expected_events, self.missing_events, self.unexplained_events = expected, [*expected], []
         for event in self.trace:
             action, address, size = event

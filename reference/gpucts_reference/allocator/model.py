@@ -65,6 +65,15 @@ class QueuedWork:
     kind: Literal["checksum", "upload", "download"]
 
 
+@dataclass(frozen=True)
+class Copied:
+    """The start of a block that a step copies to the host, and the pattern that must be there."""
+
+    name: int
+    size: int
+    pattern: int | None
+
+
 @dataclass
 class Effects:
     """What a step does, in the terms that the checkers understand."""
@@ -87,8 +96,14 @@ class Effects:
     waits_first: bool = False
     """It begins by waiting for all queued work."""
     queued: QueuedWork | None = None
-    copied_block: int | None = None
-    """The name of a block that it copies to the host in full."""
+    copied: Copied | None = None
+    failed_to_resize: Block | None = None
+    imports_foreign_memory: bool = False
+    pinned: Block | None = None
+    unpinned: Block | None = None
+    prefetched: int = 0
+    """The size of pinned blocks that it allocates, uploads and frees, one after another."""
+    behind_another_stream: bool = False
     passed_through_peer: Block | None = None
     replayed: Graph | None = None
     resets: str | None = None
@@ -107,8 +122,8 @@ class Model:
         """Of the latest step, from 1."""
         self.blocks: dict[int, Block] = {}
         self.pinned: dict[int, Block] = {}
-        self.raw_names: set[int] = set()
-        """Every name that a raw request has had, since a failed capture can change which block has it."""
+        self.foreign_names: set[int] = set()
+        """Of raw requests and DLPack imports, for good: a failed capture can change a name's block."""
         self.pools: dict[int, int] = {}
         """The number of each MemPool."""
         self.pool_kinds: dict[int | None, str] = {}

@@ -32,6 +32,7 @@ class Segment:
     large: bool
     expandable: bool
     blocks: list[BlockRow]
+    large_chunk: int = LARGE_CHUNK
 
     @property
     def span(self) -> Span:
@@ -39,7 +40,7 @@ class Segment:
 
     def chunks(self) -> list[Span]:
         """The pieces that can go back to the driver one by one."""
-        unit = (LARGE_CHUNK if self.large else SMALL_CHUNK) if self.expandable else self.size
+        unit = (self.large_chunk if self.large else SMALL_CHUNK) if self.expandable else self.size
         return [(start, start + unit) for start in range(*self.span, unit)]
 
 
@@ -113,8 +114,35 @@ class Ending:
     internal_assert: str = ""
     """The message, if one took the place of the error that was due."""
     injected_errors: int = 0
+    oom_message: str = ""
     stopped: bool = False
     """The program went no further."""
+
+
+@dataclass
+class PeerView:
+    """What the driver says of a block that a second GPU is using. It is asked only of expandable segments."""
+
+    segment_kinds: list[bool]
+    access: list[int | None]
+    """The second GPU's flags at the block's first and last byte."""
+    on_own_gpus: bool
+    """The block lies on the GPU under test, and the second GPU's source on that GPU."""
+
+
+@dataclass
+class Results:
+    """What a step's own lines have found."""
+
+    copy: list[list[int]] | None = None
+    """A whole block, as contents.right_stretches describes it."""
+    child_status: int | Literal["a hang"] | None = None
+    peer_view: PeerView | None = None
+    sizes: tuple[int, int] | None = None
+    """Of a tensor and of its storage, after a resize has failed."""
+    deleter_calls: list[int] | None = None
+    pageable: bool = False
+    invalid_capture_succeeded: bool = False
 
 
 @dataclass
@@ -125,6 +153,8 @@ class StepObservation:
     snapshot: Snapshot
     side_effects: list[SideEffectKind]
     pluggable_allocator_errors: list[str]
+    pluggable_frees_under_work: int
+    """How often it got memory back on which work was still queued."""
     oom_observer_calls: int
     holdings: Holdings
     limit: int | None
@@ -133,9 +163,7 @@ class StepObservation:
     """If the step was followed, or begun, by a wait for the GPU."""
     contents: Contents | None
     pinned_statistics: PinnedStatistics | None
-    copy: list[list[int]] | None
-    """A whole block, as contents.right_stretches describes it."""
-    child_status: int | Literal["a hang"] | None
+    results: Results
 
 
 @dataclass
@@ -176,17 +204,6 @@ class TransfersObservation:
     """By the number of each step that reads a buffer: its bytes, as an array."""
     left_allocated: int
     left_reserved: int
-
-
-@dataclass
-class PeerView:
-    """What the driver says of a block that a second GPU is using. It is asked only of expandable segments."""
-
-    segment_kinds: list[bool]
-    access: list[int | None]
-    """The second GPU's flags at the block's first and last byte."""
-    on_own_gpus: bool
-    """The block lies on the GPU under test, and the second GPU's source on that GPU."""
 
 
 @dataclass

@@ -8,7 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpucts_reference.allocator.problems.memory import IdleMemoryKept, MemoryLeft
-from gpucts_reference.allocator.problems.workloads import ReservedBelowLive, ResultChanged, StateChanged
+from gpucts_reference.allocator.problems.workloads import (
+    BufferChanged,
+    ReservedBelowLive,
+    ResultChanged,
+    StateChanged,
+)
 from gpucts_reference.problems import Problem
 
 
@@ -81,7 +86,9 @@ def check_step(work: Work, neutral: bool, seen: WorkObservation) -> Iterator[Pro
     if neutral:
         for part, before in vars(seen.before).items():
             if (after := getattr(seen.after, part)) != before:
-                yield StateChanged(part=part, before=before, after=after)
+                yield (BufferChanged if part == "buffer" else StateChanged)(
+                    part=part, before=before, after=after
+                )
     if seen.reserved < work.graph_bytes:
         yield ReservedBelowLive(reserved=seen.reserved, live=work.graph_bytes)
 

@@ -7,6 +7,7 @@ struct CUevent_st {
   struct slot own, *slot;
   uint64_t capture; /* the id of the capture in which it was last recorded */
   CUstream captured_on;
+  struct nodes last_nodes;
 };
 
 static struct mark mark_of(CUevent event) { return (struct mark){event->slot->stream, event->slot->count}; }
@@ -41,6 +42,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   REQUIRE(!stream->capture || !stream->capture->invalid, STREAM_CAPTURE_INVALIDATED);
   event->capture = stream->capture ? stream->capture->id : 0;
   event->captured_on = stream;
+  event->last_nodes = stream->last_nodes;
   event->slot->count = 0; /* so that no reader pairs the new stream with the old count */
   event->slot->stream = stream->submitted.stream;
   event->slot->count = stream->submitted.count;
@@ -64,6 +66,15 @@ CUresult cuEventSynchronize(CUevent event) {
   return may_ask_about(event) ?: wait_for(mark_of(event));
 }
 
+static void add_nodes(struct nodes *nodes, const struct nodes *more) {
+  for (size_t i = 0; i < more->count; i++) {
+    size_t place = 0;
+    while (place < nodes->count && nodes->at[place] != more->at[i]) place++;
+    if (place == sizeof nodes->at / sizeof *nodes->at) not_implemented("a node with so many dependencies");
+    if (place == nodes->count) nodes->at[nodes->count++] = more->at[i];
+  }
+}
+
 /* A stream that waits for a captured event joins the capture. A graph runs in the order of capture. */
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   ENTER_CONTEXT;
@@ -78,6 +89,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   if (!capture) return submit(stream, (struct work){WAIT, .awaited = mark_of(event)});
   REQUIRE(!capture->invalid, STREAM_CAPTURE_INVALIDATED);
   stream->capture = capture;
+  add_nodes(&stream->last_nodes, &event->last_nodes);
   stream->unjoined |= event->captured_on != capture->origin && event->captured_on->unjoined;
   event->captured_on->unjoined &= event->captured_on == stream;
   return CUDA_SUCCESS;

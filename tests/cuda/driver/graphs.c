@@ -62,7 +62,7 @@ CUresult cuStreamEndCapture(CUstream origin, CUgraph *graph) {
   for (CUstream stream = streams; stream; stream = stream->next) {
     if (stream->capture != capture) continue;
     if (stream != origin && stream->unjoined) error = error ?: CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
-    stream->capture = NULL, stream->unjoined = false;
+    stream->capture = NULL, stream->unjoined = false, stream->last_nodes.count = 0;
   }
   return error ? discard(&capture->queue) : (*graph = capture, CUDA_SUCCESS), error;
 }

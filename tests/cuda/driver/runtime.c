@@ -108,6 +108,7 @@ cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device) { retur
 cudaError_t cudaDeviceGetGraphMemAttribute(int device, enum cudaGraphMemAttributeType attribute, void *value) {
   return *(uint64_t *)value = 0, cudaSuccess; /* no capture can allocate in this way */
 }
+cudaError_t cudaDeviceSetGraphMemAttribute(int device, enum cudaGraphMemAttributeType attribute, void *value) { return cudaSuccess; }
 cudaError_t cudaDeviceGraphMemTrim(int device) { return cudaSuccess; }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t kept) { return cudaSuccess; }
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, enum cudaMemPoolAttr attribute, void *value) { return cudaSuccess; }
@@ -185,10 +186,19 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCapture
   CUgraph capture = NULL;
   CUresult result = use_current() ?: capture_status(stream, (CUstreamCaptureStatus *)status, id, &capture);
   if (graph) *graph = capture;
-  /* A graph is a chain, so the next node depends on the last one alone. */
-  if (nodes) *nodes = capture ? (cudaGraphNode_t *)&capture->queue.last : NULL;
-  if (count) *count = capture && capture->queue.first;
+  if (nodes) *nodes = capture ? (cudaGraphNode_t *)stream->last_nodes.at : NULL;
+  if (count) *count = capture ? stream->last_nodes.count : 0;
   return noted(result);
+}
+cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t *found,
+#if CUDART_VERSION >= 13000
+                                         cudaGraphEdgeData *edges,
+#endif
+                                         size_t *count) {
+  struct nodes *after = &((struct work *)node)->after;
+  if (!found || *count > after->count) *count = after->count;
+  if (found) memcpy(found, after->at, *count * sizeof *found);
+  return cudaSuccess;
 }
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count) STARTED(cuGraphGetNodes(graph, nodes, count))
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *runnable, cudaGraph_t graph, unsigned long long flags)

@@ -4,7 +4,7 @@
  * - Work with nothing ahead of it is done when its call returns, so a missing wait shows only behind a sleep.
  *   A sleep takes 3 ns a cycle, several times as long as on a GPU.
  * - An unknown kernel or function aborts the process with its name. With CUDA_DISABLE_PTX_JIT set, no PTX loads.
- * - A graph replays in the order of capture, as one chain.
+ * - A graph replays in the order of capture, whatever its dependencies would allow.
  * - Each plain allocation takes whole 2 MiB. A context lasts as long as its process, and its size is fixed.
  * - The pool of stream-ordered allocations keeps nothing back.
  * - There are no blocking or per-thread default streams, event timings or managed memory.
@@ -83,6 +83,7 @@ int device_of(struct memory *memory);
 
 /* streams.c */
 struct mark { uint32_t stream; uint64_t count; }; /* all work of that slot's stream, up to its count-th */
+struct nodes { struct work *at[16]; size_t count; }; /* of a graph */
 struct work {
   enum { COPY, FILL, DELAY, WAIT } kind;
   char *target;
@@ -93,6 +94,7 @@ struct work {
   bool staged;        /* the source is our own copy */
   struct mark awaited;
   int64_t ends;
+  struct nodes after; /* in a capture, its dependencies */
   struct work *next;
 };
 enum { HOST = -1 };
@@ -102,6 +104,7 @@ struct CUstream_st {
   struct mark submitted;
   struct queue queue;
   struct CUgraph_st *capture;
+  struct nodes last_nodes; /* on which its next captured work depends */
   bool unjoined; /* it has captured work that no other stream waits for */
   struct CUstream_st *next;
 };

@@ -83,7 +83,9 @@ CUresult submit(CUstream stream, struct work work) {
   if (stream->capture) {
     REQUIRE(!stream->capture->invalid, STREAM_CAPTURE_INVALIDATED);
     stream->unjoined = true;
-    return append(&stream->capture->queue, work), CUDA_SUCCESS;
+    work.after = stream->last_nodes;
+    append(&stream->capture->queue, work);
+    return stream->last_nodes = (struct nodes){{stream->capture->queue.last}, 1}, CUDA_SUCCESS;
   }
   stream->submitted = (struct mark){stream->submitted.stream ?: new_slot(), stream->submitted.count + 1};
   append(&stream->queue, work);

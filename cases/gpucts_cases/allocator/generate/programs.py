@@ -4,21 +4,35 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from gpucts.host import Call
-from gpucts_cases.allocator.generate.blocks import Everything
+from gpucts_cases.allocator.generate.blocks import BUDGET, Everything
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate, EmptyCache, Free
 from gpucts_cases.allocator.steps.graphs import CAPTURE_MODES, BeginCapture, EndCapture
-from gpucts_cases.allocator.steps.pinned import Pin, Unpin, UnpinBusy, Upload
-from gpucts_cases.allocator.steps.pools import POOL_KINDS, DropPool, EnterPool, LeavePool, NewPool
+from gpucts_cases.allocator.steps.interchange import (
+    EXPORT_WAYS,
+    RESIZE_WAYS,
+    ExportDlpack,
+    ImportDlpack,
+    Resize,
+)
+from gpucts_cases.allocator.steps.pinned import Pin, Prefetch, Unpin, UnpinBusy, Upload
+from gpucts_cases.allocator.steps.pools import (
+    POOL_KINDS,
+    DropPool,
+    EnterPool,
+    LeavePool,
+    NewPool,
+    SleepAndWake,
+)
 from gpucts_cases.allocator.steps.process import Cap, Configure, Fork, Refuse, Reset, Statistics
 from gpucts_cases.driver import OUT_OF_MEMORY
 from gpucts_cases.kits.steps.planner import Moves
 from gpucts_reference.allocator import LARGE_CHUNK, MIB, Settings
 
-THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "endings")
+THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "endings", "interchange")
 _RISKY_HABITS = ("enters twice", "drops early", "drops anywhere", "abandons", "disturbs")
 """Each may end a program on a known defect, so most programs go without."""
 _OPTIONS: list[dict[str, Any]] = [{"max_split_size_mb": 24}, {"garbage_collection_threshold": 0.5}]
@@ -26,7 +40,7 @@ HOST_REGISTER = {"pinned_use_cuda_host_register": True, "pinned_num_register_thr
 _CHANGES: dict[str, list[Any]] = {
     "expandable_segments": [False, True],
     "max_split_size_mb": [24, 40],
-    "roundup_power2_divisions": [2, 8],
+    "roundup_power2_divisions": [1, 2, 8, 64, "[4:8,32:2,>:4]"],
     "garbage_collection_threshold": [0.6, 0.8],
 }
 
@@ -104,7 +118,7 @@ class Programs(Everything):
         moves += [self.leave_pool] * 2 * len(model.entered[self.thread])
         if "pools" in self.themes:
             moves += [self.new_pool, self.allocate_in_pool, self.run_out_beside_a_pool, self.drop_some_pool]
-            moves += [self.enter_pool] * 2
+            moves += [self.enter_pool, self.enter_pool, self.sleep_and_wake, self.drop_pool_under_work]
         if "captures" in self.themes:
             moves += self._capture_moves()
         if "shortage" in self.themes:
@@ -112,9 +126,13 @@ class Programs(Everything):
         if "settings" in self.themes:
             moves += [self.configure, self.reset]
         if "pinned" in self.themes:
-            moves += [*[self.pin] * 3, self.empty_host_cache, self.reset]
+            moves += [*[self.pin] * 3, self.empty_host_cache, self.reset, self.prefetch]
             if model.pinned:
                 moves += [self.upload, self.unpin, self.unpin_busy, self.unpin_busy]
+        if "interchange" in self.themes:
+            moves.append(self.import_dlpack)
+            if model.blocks:
+                moves += [self.resize, self.resize, self.resize_in_a_shortage, self.export_dlpack]
         if "endings" in self.themes:
             moves.append(self.fork)
         return moves
@@ -186,6 +204,31 @@ class Programs(Everything):
             block = self.model.blocks[name]
             self.free_under_work(name, self.pick(streams))
             self.request_like(block)
+
+    def empty_cache(self) -> None:
+        self.take(EmptyCache(api=self.some_api()))
+
+    def some_api(self) -> Literal["cuda", "accelerator"]:
+        return "accelerator" if self.other_spelling() else "cuda"
+
+    # Other ways in and out
+
+    def resize(self) -> None:
+        if self.model.blocks and self.spent < BUDGET:
+            self.take(Resize(block=self.some_block(), size=self.size(), way=self.pick(RESIZE_WAYS)))
+
+    def resize_in_a_shortage(self) -> None:
+        self.empty_cache()
+        with self.shortage(spare=0, nth=1):
+            self.resize()
+
+    def export_dlpack(self) -> None:
+        self.take(ExportDlpack(block=(name := self.some_block()), way=self.pick(EXPORT_WAYS)))
+        if self.chance(0.5):
+            self.take(Free(block=name))
+
+    def import_dlpack(self) -> None:
+        self.take(ImportDlpack(words=2 + self.size() % 2**18))
 
     # Running out of memory
 
@@ -289,9 +332,34 @@ class Programs(Everything):
         kinds = [kind for kind in POOL_KINDS if kind not in self.lacking]
         if kinds and (names := {0, 1, 2} - self.model.pools.keys()):
             no_split = "no_split" in kinds and self.chance(0.4)
-            self.take(NewPool(pool=min(names), kind=self.pick(kinds), no_split=no_split))
+            pool = NewPool(pool=min(names), kind=self.pick(kinds), no_split=no_split)
+            if pool.kind == "pluggable":
+                virtual = self.other_spelling() and "sleep" not in self.lacking
+                pool = replace(pool, virtual=virtual, outlives_allocator=self.other_spelling())
+            self.take(pool)
             for _ in range(self.pick([0, 1, 2])):
                 self.request(self.size(), self.stream(), min(names))
+
+    def sleep_and_wake(self) -> None:
+        """A pool of virtual memory gets some blocks first, if a name is free for it."""
+        if "sleep" not in self.lacking and (names := {0, 1, 2} - self.model.pools.keys()):
+            keeps = self.other_spelling()
+            self.take(NewPool(pool=min(names), kind="pluggable", virtual=True, outlives_allocator=not keeps))
+            for _ in range(self.pick([1, 2, 3])):
+                self.request(self.size(), self.stream(), min(names))
+        if self.model.blocks:
+            self.take(SleepAndWake(block=self.pick([self.newest_block(), self.some_block()])))
+
+    def drop_pool_under_work(self) -> None:
+        """Its last block is freed while work on it is queued, mostly on the block's own stream."""
+        if not self.model.pools:
+            self.new_pool()
+        if self.model.pools and not self.model.pools_in_use():
+            pool, name, stream = self.pick(self.model.pools), self.unused_name(), self.stream()
+            self.free_blocks_in(self.model.pools[pool])
+            self.take(Allocate(block=name, size=self.size(), stream=stream, pool=pool))
+            self.free_under_work(name, self.pick([stream, stream, self.stream()]))
+            self.take(DropPool(pool=pool))
 
     def enter_pool(self) -> None:
         """Now and then several at once, which may be left at once too. Other threads are in none."""
@@ -385,7 +453,7 @@ class Programs(Everything):
             kinds += ["peak_host", "accumulated_host"]
         with self.perhaps_under_a_limit():
             for statistics in self.random.sample(kinds, len(kinds)):
-                self.take(Reset(statistics=statistics))
+                self.take(Reset(statistics=statistics, api=self.some_api()))
 
     def fork(self) -> None:
         if orderly := self.chance(0.6) and "orderly exits" not in self.lacking:
@@ -409,6 +477,11 @@ class Programs(Everything):
         if names := {0, 1, 2} - self.model.pinned.keys():
             size = size or 8 + self.size() % (2 * MIB)
             self.take(Pin(pinned=min(names), size=size, after_writing=self.other_spelling()))
+
+    def prefetch(self) -> None:
+        stream, other = self.random.sample(range(3), 2)
+        batch, count = 8 + self.size() % MIB, self.random.randint(4, 12)
+        self.take(Prefetch(batch=batch, count=count, stream=stream, slow_stream=self.pick([None, other])))
 
     def upload(self) -> None:
         self.take(Upload(pinned=self.pick(self.model.pinned), stream=self.pick(range(3))))

@@ -1,9 +1,11 @@
 """Programs for one purpose: fixed and long ones, those on a full GPU, and the rounds of leak checks."""
 
 from collections.abc import Collection
+from random import Random
 from typing import Any
 
 from gpucts.host import Call
+from gpucts_cases.allocator.generate.options import VALUES, some_options
 from gpucts_cases.allocator.generate.programs import THEMES, Programs
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate, EmptyCache, Free, Write
@@ -14,6 +16,11 @@ from gpucts_reference.allocator import LARGE_CHUNK, MIB
 
 _MILD_TRIGGERS = ("nests_pools", "oom_in_a_pool", "oom_in_capture", "releases_beside_capture")
 """Those that most releases come through."""
+_FOR_EXPERIMENTS_ONLY = (
+    *("per_process_memory_fraction", "throw_on_cudamalloc_oom"),  # programs set their own limits
+    "pinned_use_background_threads",  # what is cached then depends on timing
+    "pinned_reserve_segment_size_mb",  # that memory stays pinned
+)
 
 
 class AvoidingKnownDefects(Programs):
@@ -56,6 +63,21 @@ class Long(AvoidingKnownDefects):
         self.take(Write(block=self.some_block()))
 
 
+class Tuned(Programs):
+    """Under any options. It leaves to the experiments what the model of programs cannot follow."""
+
+    def __init__(
+        self, seed: int, settings: dict[str, Any], lacking: Collection[str], adds: bool = True
+    ) -> None:
+        """With `adds`, it sets some more options."""
+        random = Random(f"options of {seed}")
+        names = [name for name in VALUES if adds and name not in lacking and random.random() < 0.4]
+        chosen = settings | some_options(random, names, settings)
+        followed = {name: value for name, value in chosen.items() if name not in _FOR_EXPERIMENTS_ONLY}
+        super().__init__(seed, followed, "everything", lacking, tame=True)
+        self.themes -= {"settings"}
+
+
 def plain_program(settings: dict[str, Any], theme: str, lacking: Collection[str]) -> Call:
     """The same in every run. Together the themes take every kind of step, and trigger no known defect."""
     return AvoidingKnownDefects(11, settings, theme, lacking, tame=True).plan(40)
@@ -88,7 +110,7 @@ class LeakRound(AvoidingKnownDefects):
         """No capture may begin inside a pool, so one comes first. A reset takes no memory."""
         if self.begin_capture not in self.made:
             return [self.begin_capture]
-        left_out = self.reset, self.outgrow, self.meet_the_limit
+        left_out = self.reset, self.outgrow, self.meet_the_limit, self.drop_pool_under_work
         return [move for move in super().possible_moves() if move not in left_out]
 
     def pin(self, size: int | None = None) -> None:

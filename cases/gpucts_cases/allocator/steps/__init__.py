@@ -3,7 +3,26 @@
 A step's class registers itself, so a new module must be imported here.
 """
 
-from gpucts_cases.allocator.steps import blocks, checkpoints, graphs, peer, pinned, pools, process
+from gpucts_cases.allocator.steps import (
+    blocks,
+    checkpoints,
+    graphs,
+    interchange,
+    peer,
+    pinned,
+    pools,
+    process,
+)
 from gpucts_cases.allocator.steps.base import AllocatorStep
 
-__all__ = ["AllocatorStep", "blocks", "checkpoints", "graphs", "peer", "pinned", "pools", "process"]
+__all__ = [
+    "AllocatorStep",
+    "blocks",
+    "checkpoints",
+    "graphs",
+    "interchange",
+    "peer",
+    "pinned",
+    "pools",
+    "process",
+]

@@ -84,6 +84,12 @@ class AllocatorStep(Step[Model, Effects]):
         """The step as it is repeated in a leak check, where nothing is read."""
         return self
 
+    def sized(self) -> Iterator[tuple[str, int]]:
+        """The table and the name of the block that gets its `size`, if it has both."""
+        for table, field in ("blocks", "block"), ("pinned", "pinned"):
+            if self.bytes_requested and hasattr(self, field):
+                yield table, getattr(self, field)
+
     @property
     def pool_name(self) -> int | None:
         """Of the MemPool that the step names, in its field `pool`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from gpucts_cases.allocator.steps.base import (
     AllocatorStep,
@@ -15,7 +15,7 @@ from gpucts_cases.allocator.steps.base import (
 )
 from gpucts_cases.kits.steps.lines import within
 from gpucts_cases.kits.steps.step import Positive
-from gpucts_reference.allocator.model import REPLAYED, Block, Effects, Model, QueuedWork
+from gpucts_reference.allocator.model import REPLAYED, Block, Copied, Effects, Model, QueuedWork
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Allocate(AllocatorStep):
 
     def take(self, model: Model, failed: bool = False) -> Effects:
         if self.raw:
-            model.raw_names.add(self.block)
+            model.foreign_names.add(self.block)
         return super().take(model, failed)
 
     def apply(self, model: Model) -> Effects:
@@ -117,7 +117,8 @@ class Read(AllocatorStep):
     block: LiveBlock
 
     def apply(self, model: Model) -> Effects:
-        return Effects(copied_block=self.block)
+        block = model.blocks[self.block]
+        return Effects(copied=Copied(self.block, block.size, block.pattern))
 
     def code(self, model: Model) -> Iterator[str]:
         yield f"results.copy = stretches(blocks[{self.block}])"
@@ -166,8 +167,8 @@ class RecordStream(AllocatorStep):
         )
 
     def objection(self, model: Model) -> str | None:
-        if self.block in model.raw_names:
-            return "a stream cannot be recorded on a block whose name a raw request has had"
+        if self.block in model.foreign_names:
+            return "a stream cannot be recorded on a block whose name has been that of foreign memory"
         return super().objection(model)
 
 
@@ -198,6 +199,7 @@ class EmptyCache(AllocatorStep):
     feature = None
     allowed_beside_capture = works_from_any_gpu = True
 
+    api: Literal["cuda", "accelerator"] = "cuda"
     host: bool = False
 
     def apply(self, model: Model) -> Effects:
@@ -206,13 +208,13 @@ class EmptyCache(AllocatorStep):
     def code(self, model: Model) -> Iterator[str]:
         if self.host:
             yield "torch._C._host_emptyCache()"
-        yield "torch.cuda.empty_cache()"
+        yield f"torch.{self.api}.empty_cache()"
 
     def objection(self, model: Model) -> str | None:
         return "it waits for the GPU" if self.host and model.capture else super().objection(model)
 
     def needs(self, settings: Mapping[str, Any]) -> Iterator[str]:
-        if self.host:
+        if self.host or self.api != "cuda":
             yield "programs"
 
 

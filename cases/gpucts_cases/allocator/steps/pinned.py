@@ -1,11 +1,11 @@
 """Steps on blocks of pinned host memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from gpucts_cases.allocator.steps.base import AllocatorStep, Name, StreamNumber, on_stream
-from gpucts_cases.kits.steps.lines import for_the_checks
+from gpucts_cases.kits.steps.lines import for_the_checks, indented
 from gpucts_cases.kits.steps.step import Between, Creates, Uses
 from gpucts_reference.allocator import SMALL_CHUNK
 from gpucts_reference.allocator.model import Block, Effects, Model, QueuedWork
@@ -25,8 +25,8 @@ class Pin(AllocatorStep):
     """By pin_memory() on a pageable tensor, as a data loader pins a batch. Not while a capture is open."""
 
     def apply(self, model: Model) -> Effects:
-        model.pinned[self.pinned] = Block(self.size, 0, None, model.number, model.number)
-        return Effects()
+        block = model.pinned[self.pinned] = Block(self.size, 0, None, model.number, model.number)
+        return Effects(pinned=block)
 
     def apply_failed(self, model: Model) -> Effects:
         return Effects()
@@ -71,8 +71,7 @@ class Unpin(AllocatorStep):
     pinned: LivePinned
 
     def apply(self, model: Model) -> Effects:
-        del model.pinned[self.pinned]
-        return Effects()
+        return Effects(unpinned=model.pinned.pop(self.pinned))
 
     def code(self, model: Model) -> Iterator[str]:
         yield f"del pinned[{self.pinned}]"
@@ -93,3 +92,38 @@ class UnpinBusy(AllocatorStep):
         return on_stream(
             self.stream, f"row_sums.queue_copy({self.pinned}, pinned.pop({self.pinned}), {self.copy!r})"
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prefetch(AllocatorStep):
+    """Pins, uploads and frees batches one at a time, perhaps while a slow upload waits elsewhere."""
+
+    feature = "pinned statistics"
+
+    batch: Annotated[int, Between(8, 2**22)]
+    count: Annotated[int, Between(1, 64)]
+    stream: StreamNumber = 0
+    slow_stream: StreamNumber | None = None
+
+    def __post_init__(self) -> None:
+        if self.stream == self.slow_stream:
+            raise ValueError("the slow upload needs another stream")
+
+    def apply(self, model: Model) -> Effects:
+        return Effects(prefetched=self.batch, behind_another_stream=self.slow_stream is not None)
+
+    def code(self, model: Model) -> Iterator[str]:
+        upload = "sums[-8:].copy_(torch.empty({}, dtype=torch.uint8, pin_memory=True)[:8], non_blocking=True)"
+        if self.slow_stream is not None:
+            yield from on_stream(self.slow_stream, "linger(8 * BUSY_CYCLES)", upload.format(8))
+        yield f"for _ in range({self.count}):"
+        yield from indented(
+            on_stream(self.stream, upload.format(self.batch), f"streams[{self.stream}].synchronize()")
+        )
+
+    def objection(self, model: Model) -> str | None:
+        return "it would fail half way" if model.injection else super().objection(model)
+
+    def needs(self, settings: Mapping[str, Any]) -> Iterator[str]:
+        yield "programs"
+        yield from super().needs(settings)

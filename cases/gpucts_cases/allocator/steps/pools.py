@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
-from gpucts_cases.allocator.steps.base import AllocatorStep, Name, new_pool
+from gpucts_cases.allocator.steps.base import WAIT, AllocatorStep, LiveBlock, Name, new_pool, on_stream
 from gpucts_cases.kits.steps.lines import within
 from gpucts_cases.kits.steps.step import Creates, Uses
 from gpucts_cases.kits.steps.threads import NEW_THREAD
-from gpucts_reference.allocator.model import Effects, Model
+from gpucts_reference.allocator.model import REPLAYED, Effects, Model
 
 PoolKind = Literal["use_on_oom", "no_split", "pluggable"]
 POOL_KINDS: tuple[PoolKind, ...] = get_args(PoolKind)
@@ -25,6 +25,14 @@ class NewPool(AllocatorStep):
     kind: PoolKind
     no_split: bool = False
     """In addition to its kind."""
+    virtual: bool = False
+    """The pluggable allocator uses the virtual memory calls, so its memory can sleep."""
+    outlives_allocator: bool = False
+    """The program keeps no reference to the pluggable allocator."""
+
+    def __post_init__(self) -> None:
+        if (self.virtual or self.outlives_allocator) and self.kind != "pluggable":
+            raise ValueError("only a pluggable pool has an allocator")
 
     def apply(self, model: Model) -> Effects:
         model.pool_kinds[number := model.pool_named(self.pool)] = self.kind
@@ -33,9 +41,10 @@ class NewPool(AllocatorStep):
         return Effects()
 
     def code(self, model: Model) -> Iterator[str]:
-        options = {
-            "allocator=pluggable_allocator.handle" if self.kind == "pluggable" else f"{self.kind}=True"
-        }
+        allocator = (
+            f"pluggable_allocator.for_a_pool(virtual={self.virtual}, kept={not self.outlives_allocator})"
+        )
+        options = {f"allocator={allocator}" if self.kind == "pluggable" else f"{self.kind}=True"}
         if self.no_split:
             options.add("no_split=True")
         return new_pool(model, self.pool, ", ".join(sorted(options)))
@@ -44,6 +53,8 @@ class NewPool(AllocatorStep):
         yield self.kind
         if self.no_split:
             yield "no_split"
+        if self.virtual:
+            yield "sleep"
         yield from super().needs(settings)
 
 
@@ -115,3 +126,32 @@ class DropPool(AllocatorStep):
 
     def _graphs(self, model: Model) -> list[int]:
         return [name for name, graph in model.graphs.items() if graph.pool == model.pools[self.pool]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SleepAndWake(AllocatorStep):
+    """Unmaps all virtual pools and maps them anew, between a graph's capture and its replay."""
+
+    feature = "sleep"
+
+    block: LiveBlock
+    """The graph writes it."""
+
+    def apply(self, model: Model) -> Effects:
+        model.blocks[self.block].pattern = REPLAYED + model.number
+        return Effects(starts_capture=True, waits_first=True, defers_frees=True)
+
+    def code(self, model: Model) -> Iterator[str]:
+        yield from WAIT
+        yield "graph = torch.cuda.CUDAGraph()"
+        write = f"write(kernels, blocks[{self.block}], {REPLAYED + model.number + 1})"
+        yield from on_stream(1, "graph.capture_begin()", write, "graph.capture_end()")
+        yield "pluggable_allocator.sleep_and_wake()"
+        yield "graph.replay()"
+        yield "torch.cuda.synchronize()"
+        yield "del graph"
+
+    def objection(self, model: Model) -> str | None:
+        if model.may_run_out or model.entered[self.thread]:
+            return "its capture needs memory from outside pools"
+        return super().objection(model)

@@ -89,12 +89,15 @@ class Reset(AllocatorStep):
     works_from_any_gpu = True
 
     statistics: Statistics
+    api: Literal["cuda", "accelerator"] = "cuda"
+    """That of pinned memory is always cuda."""
 
     def apply(self, model: Model) -> Effects:
         return Effects(resets=self.statistics)
 
     def code(self, model: Model) -> Iterator[str]:
-        yield f"torch.cuda.reset_{self.statistics}_memory_stats({'' if self._of_host else 'gpu'})"
+        api, gpu = ("cuda", "") if self._of_host else (self.api, "gpu")
+        yield f"torch.{api}.reset_{self.statistics}_memory_stats({gpu})"
 
     def needs(self, settings: Mapping[str, Any]) -> Iterator[str]:
         if self._of_host:

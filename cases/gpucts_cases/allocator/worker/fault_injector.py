@@ -8,6 +8,7 @@ import ctypes
 import functools
 import mmap
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,6 +77,8 @@ class FaultInjector:
             raise Unsupported(f"this build of torch does not call {missing[0]} through a pointer of its own")
         self.injected = 0
         """Errors so far."""
+        self.calls: Counter[str] = Counter()
+        """Of each intercepted function."""
         self._armed = False
         self.fail(None)
         self._taken: dict[tuple[str, int], int] = {}
@@ -123,6 +126,7 @@ class FaultInjector:
             slot.value = slot_value
 
     def _intercept(self, name: str, real: Any, *arguments: int) -> int:
+        self.calls[name] += 1
         if self._armed and name == self._function:
             self._countdown -= 1
             if self._countdown == 0 or (self._countdown < 0 and self._lasting):

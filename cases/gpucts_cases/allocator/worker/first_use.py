@@ -1,16 +1,18 @@
 """Worker side: a process that has not used the card yet, and the child that it forks."""
 
 import multiprocessing
+from operator import attrgetter
 
 import torch
 
 from gpucts.host import Call, Host, Observation
+from gpucts_cases.allocator.steps.needs import IDLE_FUNCTIONS, path_of
 
 
 def ask_and_fork(call: Call, host: Host) -> Observation:
-    host.need(*("pinned statistics" for name in call["functions"] if name.startswith("host_")))
+    host.need(*(IDLE_FUNCTIONS[name] for name in call["functions"]))
     for name in call["functions"]:
-        getattr(torch.cuda, name)()
+        attrgetter(path_of(name))(torch)()
     ours, theirs = multiprocessing.Pipe()
 
     def use_the_card() -> None:

@@ -8,12 +8,19 @@ import torch
 from gpucts_cases.allocator.worker.blocks import addresses, empty, ones, raw_block, streams_of
 from gpucts_cases.allocator.worker.captures import UserError, ignoring_capture_errors, is_capturing
 from gpucts_cases.allocator.worker.contents import sample, stretches, write
+from gpucts_cases.allocator.worker.dlpack import import_and_drop, refuse_export
 from gpucts_cases.allocator.worker.fault_injector import FaultInjector
 from gpucts_cases.allocator.worker.forking import fork_and_drop
 from gpucts_cases.allocator.worker.limits import FullGpu, MemoryLimit
 from gpucts_cases.allocator.worker.mappings import chunk_access, driver_of, view_from_peer
 from gpucts_cases.allocator.worker.observer import Observer
-from gpucts_cases.allocator.worker.pinned import host_checksum, is_pinned, pinned_addresses, pinned_statistics
+from gpucts_cases.allocator.worker.pinned import (
+    bytes_ever_pinned,
+    host_checksum,
+    is_pinned,
+    pinned_addresses,
+    pinned_statistics,
+)
 from gpucts_cases.allocator.worker.pluggable import pluggable_allocator_of
 from gpucts_cases.allocator.worker.pools import (
     enter_pool,
@@ -29,7 +36,7 @@ from gpucts_cases.allocator.worker.releases import (
     resources_in_use,
     returns_beside_a_live_block,
 )
-from gpucts_cases.allocator.worker.results import results, stream_watch
+from gpucts_cases.allocator.worker.results import keeping_the_oom_message, oom_messages, results, stream_watch
 from gpucts_cases.allocator.worker.row_sums import BUSY_CYCLES, RowSums
 from gpucts_cases.allocator.worker.snapshots import (
     allocation_counts,
@@ -50,6 +57,7 @@ from gpucts_cases.kits.worker.kernels import Copies, Kernels, Token
 from gpucts_cases.kits.worker.slow_work import linger
 from gpucts_reference.allocator.figures import wrong_pinned_figures
 from gpucts_reference.allocator.ledger import check_tiling
+from gpucts_reference.allocator.oom_messages import advises_expandable_segments, figures_in
 from gpucts_reference.allocator.problems.accounts import (
     BlockOnlyInOneAccount,
     FreeNotRequested,

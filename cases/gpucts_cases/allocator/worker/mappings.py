@@ -7,7 +7,7 @@ import torch
 from gpucts.host import Host
 from gpucts_cases.driver import Driver, DriverError
 from gpucts_cases.kits.worker.card import segment_kinds
-from gpucts_reference.allocator import LARGE_CHUNK, SMALL_CHUNK
+from gpucts_reference.allocator import SMALL_CHUNK
 from gpucts_reference.allocator.observation import PeerView, Segment, TraceEvent
 from gpucts_reference.allocator.spans import Span
 
@@ -48,8 +48,8 @@ class Reservation:
 
 
 class Mappings:
-    def __init__(self, driver: Driver, capacity: int) -> None:
-        self._driver, self._capacity = driver, capacity
+    def __init__(self, driver: Driver, capacity: int, large_chunk: int) -> None:
+        self._driver, self._capacity, self._large_chunk = driver, capacity, large_chunk
         self._reservations: list[Reservation] = []
 
     def access_flags(self, trace: list[TraceEvent]) -> dict[int, int | None]:
@@ -81,6 +81,6 @@ class Mappings:
         for each in self._reservations:
             if 0 <= address - each.start < self._capacity:
                 return each
-        chunk = SMALL_CHUNK if size % LARGE_CHUNK else LARGE_CHUNK
+        chunk = SMALL_CHUNK if size % self._large_chunk else self._large_chunk
         self._reservations.append(Reservation(address, address, chunk))
         return self._reservations[-1]

@@ -11,7 +11,7 @@ from gpucts_cases.allocator.worker.contents import sample
 from gpucts_cases.allocator.worker.mappings import Mappings, driver_of
 from gpucts_cases.allocator.worker.pinned import host_checksum, pinned_addresses
 from gpucts_cases.allocator.worker.pools import listed_segments, pool_numbers
-from gpucts_cases.allocator.worker.results import Results, results, stream_watch
+from gpucts_cases.allocator.worker.results import results, stream_watch
 from gpucts_cases.allocator.worker.snapshots import (
     allocation_counts,
     read_segments,
@@ -19,8 +19,8 @@ from gpucts_cases.allocator.worker.snapshots import (
     restart_trace,
     take_oom_observer_calls,
 )
-from gpucts_reference.allocator import LARGE_CHUNK, SMALL_CHUNK
-from gpucts_reference.allocator.observation import FIGURES, Contents, SideEffectKind, Snapshot
+from gpucts_reference.allocator import SMALL_CHUNK
+from gpucts_reference.allocator.observation import FIGURES, Contents, Results, SideEffectKind, Snapshot
 
 _COUNTERS = ("num_ooms", "reserved_bytes.all.peak", "allocated_bytes.all.peak")
 _DRIVER_COUNTERS = ("num_device_alloc", "num_device_free")
@@ -36,10 +36,11 @@ _WITH_FIGURES = {
 
 
 class Observer:
-    def __init__(self, host: Host, other_gpu: int) -> None:
+    def __init__(self, host: Host, other_gpu: int, large_chunk: int) -> None:
         """`other_gpu` is current while statistics are read, unless it is -1."""
-        self._host, self._other_gpu = host, other_gpu
-        self._mappings = Mappings(driver_of(host), torch.cuda.get_device_properties(host.index).total_memory)
+        self._host, self._other_gpu, self._large_chunk = host, other_gpu, large_chunk
+        capacity = torch.cuda.get_device_properties(host.index).total_memory
+        self._mappings = Mappings(driver_of(host), capacity, large_chunk)
         self._statistics = [*_COUNTERS, *(f"{name}.current" for name in _WITH_FIGURES)]
         if "driver call counts" not in host.cannot:
             self._statistics += _DRIVER_COUNTERS
@@ -58,11 +59,17 @@ class Observer:
         restart_trace()
         with torch.cuda.device(gpu):
             trace, segments = read_trace(snapshot), read_segments(snapshot)
+        for segment in segments:
+            segment.large_chunk = self._large_chunk
         with torch.cuda.device(self._other_gpu):
             everything = torch.cuda.memory_stats(gpu)
             statistics = {name: everything[name] for name in self._statistics}
             if thorough:
                 statistics |= {name: getattr(torch.cuda, name)(gpu) for name in _TOTALS}
+            if thorough and "programs" not in self._host.cannot:
+                same = torch.accelerator.memory_stats(gpu)
+                same |= {name: getattr(torch.accelerator, name)(gpu) for name in _TOTALS}
+                statistics |= {f"accelerator.{name}": same[name] for name in statistics}
         return Snapshot(
             trace,
             segments,
@@ -114,6 +121,6 @@ class Observer:
         """What would be reserved, in whole chunks, had the request that has just failed been granted."""
         # Unless torch got as far as tracing the rounded size, allow for the most that rounding adds.
         size = next((size for action, _, size in reversed(read_trace()) if action == "oom"), request * 3 // 2)
-        chunk = SMALL_CHUNK if size <= SMALL_CHUNK // 2 else LARGE_CHUNK
+        chunk = SMALL_CHUNK if size <= SMALL_CHUNK // 2 else self._large_chunk
         reserved = max(reserved_before, torch.cuda.memory_reserved())  # torch may give up after freeing some
         return reserved + -(-size // chunk) * chunk

@@ -34,3 +34,8 @@ def pinned_statistics(required: bool = True) -> PinnedStatistics | None:
         found[f"{held}.freed"],
     )
     return PinnedStatistics(found.get("active_bytes.current", found["allocated_bytes.current"]), figures)
+
+
+def bytes_ever_pinned() -> int:
+    found = pinned_statistics(required=False)
+    return found.held[2] if found else 0

@@ -1,23 +1,22 @@
 """Where a step's lines leave what they find, on whichever thread they run."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
-from gpucts_reference.allocator.observation import PeerView, SideEffectKind
-
-
-@dataclass
-class Results:
-    copy: list[list[int]] | None = None
-    child_status: int | Literal["a hang"] | None = None
-    peer_view: PeerView | None = None
-    pageable: bool = False
-    invalid_capture_succeeded: bool = False
-
+from gpucts_reference.allocator.observation import Results, SideEffectKind
 
 results = Results()
+oom_messages: list[str] = []
+
+
+@contextmanager
+def keeping_the_oom_message() -> Iterator[None]:
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError as error:
+        oom_messages.append(str(error))
 
 
 class StreamWatch:

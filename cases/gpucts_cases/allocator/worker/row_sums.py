@@ -5,8 +5,15 @@ import torch
 from gpucts_cases.allocator.worker.contents import checksum, row_count, sum_rows, words
 from gpucts_cases.kits.worker.kernels import Kernels
 from gpucts_reference.allocator.observation import QueuedReading
+from gpucts_reference.allocator.spans import Span, overlap
 
 BUSY_CYCLES = 8_000_000  # some milliseconds: long enough to outlast the next step's start
+_being_read: list[tuple[Span, torch.cuda.Event]] = []
+
+
+def has_queued_work(span: Span) -> bool:
+    """Whether a checksum that is still queued will read any of this memory."""
+    return any(overlap(span, block) and not done.query() for block, done in _being_read)
 
 
 class RowSums:
@@ -28,6 +35,7 @@ class RowSums:
         self.kernels.linger(BUSY_CYCLES)
         self.kernels.reduce(sum_rows, words(block), rows := self._rows(self.sums, name, len(block)))
         self._note_queued(rows)
+        _being_read.append(((block.data_ptr(), block.data_ptr() + len(block)), self.queued[-1][1]))
 
     def queue_copy(self, name: int, pinned: torch.Tensor, direction: str) -> None:
         """An upload takes the block's last word, and a download spoils it."""
@@ -55,6 +63,7 @@ class RowSums:
         """After a wait for the GPU, adds to `readings` what the queued work has read."""
         if self.queued:
             self.kernels.synchronize()
+            _being_read.clear()
         while self.queued:
             rows, _, reading = self.queued.pop(0)
             reading.checksum = checksum(rows.cpu()) if self.kernels.reads else None

@@ -10,13 +10,14 @@ from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.base import WAIT, on_stream
 from gpucts_cases.allocator.steps.blocks import FreeBusy
 from gpucts_cases.allocator.steps.graphs import BeginCapture, Capture, EndCapture, abort_capture_code
-from gpucts_cases.allocator.steps.pinned import Pin
-from gpucts_cases.allocator.steps.pools import LeavePool, NewPool
+from gpucts_cases.allocator.steps.pinned import Pin, Prefetch
+from gpucts_cases.allocator.steps.pools import LeavePool, NewPool, SleepAndWake
 from gpucts_cases.allocator.steps.process import Cap, Configure, Refuse
 from gpucts_cases.allocator.worker.captures import UserError, is_capture_error
 from gpucts_cases.allocator.worker.contents import row_count
 from gpucts_cases.allocator.worker.executor import TABLES, AllocatorExecutor
 from gpucts_cases.kits.steps.lines import for_the_checks, on_thread, within
+from gpucts_reference.allocator import Settings
 from gpucts_reference.allocator.model import STREAMS, Effects, Model
 from gpucts_reference.allocator.observation import (
     Ending,
@@ -39,7 +40,8 @@ class SequenceExecutor(AllocatorExecutor):
             {step.function for step in self.steps if isinstance(step, Refuse) and step.function}
         )
         self._is_pluggable = any(
-            isinstance(step, NewPool) and step.kind == "pluggable" for step in self.steps
+            isinstance(step, SleepAndWake) or (isinstance(step, NewPool) and step.kind == "pluggable")
+            for step in self.steps
         )
         self._has = {type(step) for step in self.steps}
         self._segments: list[Segment] = []
@@ -126,15 +128,17 @@ class SequenceExecutor(AllocatorExecutor):
         if Cap in self._has:
             limit = "FullGpu(driver_of(host))" if self.call.get("crowded") else "MemoryLimit(gpu)"
             yield f"memory_limit = {limit}"
-        yield for_the_checks("observer = Observer(host, other_gpu)")
+        yield for_the_checks(
+            f"observer = Observer(host, other_gpu, {Settings(**self.call['settings']).large_chunk})"
+        )
         for kind in "accumulated", "peak":  # which must leave the other GPU's statistics alone
             line = f"torch.cuda.reset_{kind}_memory_stats()"
             yield line if self.other_gpu >= 0 else for_the_checks(line)
         yield for_the_checks("restart_trace()")
         sizes: dict[str, dict[int, int]] = {"blocks": {}, "pinned": {}}
         for step in self.steps:
-            for kind, name in (each for each in step.created() if each[0] in sizes):
-                sizes[kind][name] = max(sizes[kind].get(name, 0), step.bytes_requested or 0)
+            for table, name in step.sized():
+                sizes[table][name] = max(sizes[table].get(name, 0), step.bytes_requested or 0)
         rows = sum(row_count(size) for table in sizes.values() for size in table.values())
         yield from on_stream(STREAMS, f"sums = empty({8 * rows + 8})  # where blocks are read to")
         yield for_the_checks(f"row_sums = RowSums(kernels, sums, {sizes['blocks']}, {sizes['pinned']})")
@@ -158,7 +162,12 @@ class SequenceExecutor(AllocatorExecutor):
         yield "torch.cuda.synchronize()"
         if self._failing:
             yield "injector.close()"
-        if self._has & {Pin, BeginCapture}:  # a capture leaves an empty pool in that cache
+        if self._has & {
+            Pin,
+            Prefetch,
+            BeginCapture,
+            SleepAndWake,
+        }:  # a capture leaves an empty pool in that cache
             yield "torch._C._host_emptyCache()"
 
     def _attempt(self, step: AllocatorStep) -> tuple[Ending, Effects]:
@@ -212,6 +221,7 @@ class SequenceExecutor(AllocatorExecutor):
             self.run(lines, guards)
         except RuntimeError as error:
             if ending := self._expected(step, error, injected(), reserved_before):
+                ending.oom_message = str(error) if type(error) is torch.cuda.OutOfMemoryError else ""
                 self.accept_error()
                 return ending
             try:
@@ -279,6 +289,10 @@ class SequenceExecutor(AllocatorExecutor):
                 side_effects,
                 pluggable_allocator_errors=self._if(self._is_pluggable, "pluggable_allocator.take_errors()")
                 or [],
+                pluggable_frees_under_work=self._if(
+                    self._is_pluggable, "pluggable_allocator.take_frees_under_work()"
+                )
+                or 0,
                 oom_observer_calls=self.observe("take_oom_observer_calls()"),
                 holdings=Holdings(
                     driver_bytes=self._if(self._failing, "injector.bytes_held()"),
@@ -292,8 +306,7 @@ class SequenceExecutor(AllocatorExecutor):
                 queued=queued,
                 contents=contents,
                 pinned_statistics=self._pinned_statistics(),
-                copy=results.copy,
-                child_status=results.child_status,
+                results=results,
             )
         )
 
@@ -301,6 +314,6 @@ class SequenceExecutor(AllocatorExecutor):
         return self.observe(expression) if wanted else None
 
     def _pinned_statistics(self) -> Any:
-        if Pin not in self._has or "pinned statistics" in self.host.cannot:
+        if not self._has & {Pin, Prefetch} or "pinned statistics" in self.host.cannot:
             return None
         return self.observe("pinned_statistics(required=bool(pinned))")

@@ -64,10 +64,12 @@ def awaits_its_streams(address: int) -> bool:
 
 
 def statistic(name: str, gpu: int, current_gpu: int = -1) -> int:
-    """A key of memory_stats(), or a function such as memory_allocated."""
+    """A key of memory_stats(), or a function such as memory_allocated. By default, of torch.cuda."""
+    api: Any = torch.accelerator if name.startswith("accelerator.") else torch.cuda
+    name = name.removeprefix("accelerator.")
     with torch.cuda.device(current_gpu):
-        statistics = torch.cuda.memory_stats(gpu)
-        return int(statistics[name] if name in statistics else getattr(torch.cuda, name)(gpu))
+        statistics = api.memory_stats(gpu)
+        return int(statistics[name] if name in statistics else getattr(api, name)(gpu))
 
 
 def allocation_counts(gpu: int) -> Any:

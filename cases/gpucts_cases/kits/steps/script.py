@@ -84,6 +84,11 @@ class _Printer:
                 )
                 for entry in failing
             ]
+        elif problem.guard:
+            failing = [
+                replace(each, raised=False, guards=[problem.guard]) if each.raised else each
+                for each in failing
+            ]
         yield from self._shown(before)
         yield from problem.before_step()
         yield from self._shown(failing)

@@ -9,7 +9,7 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.driver import Driver
 from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
-from gpucts_cases.kits.worker.options import LATER_OPTIONS, mode_of
+from gpucts_cases.kits.worker.options import LATER_FUNCTIONS, LATER_OPTIONS, mode_of
 from gpucts_cases.kits.worker.remote import Remote
 
 
@@ -55,7 +55,11 @@ def look_around(call: Call, host: Host) -> Observation:
         lacking["pinned statistics"] = "host_memory_stats"
     if "num_device_alloc" not in torch.cuda.memory_stats(host.index):
         lacking["driver call counts"] = "statistics num_device_alloc and num_device_free"
-    # Last, because setting one option resets the others.
+    for feature, (name, parameter) in LATER_FUNCTIONS.items():
+        function = getattr(torch.cuda.memory, name, None)
+        if not function or (parameter and parameter not in inspect.signature(function).parameters):
+            lacking[feature] = f"{parameter or name} in torch.cuda.memory"
+    host.retire()  # the options stay set
     lacking |= {name: f"option {name}" for name in LATER_OPTIONS if not _knows_option(name)}
     driver = Driver(host.backend, str(host.library), host.index, context=False)  # torch may be wrong
     return {

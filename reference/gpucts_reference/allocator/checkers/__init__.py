@@ -5,7 +5,15 @@ One that remembers something from step to step is a class, so each program gets 
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from gpucts_reference.allocator.checkers import accounts, blocks, memory, process, statistics
+from gpucts_reference.allocator.checkers import (
+    accounts,
+    blocks,
+    memory,
+    oom_message,
+    pinned,
+    process,
+    statistics,
+)
 from gpucts_reference.allocator.checkers.goals import Goals
 from gpucts_reference.allocator.history import History, Moment
 from gpucts_reference.problems import Findings, Problem
@@ -25,13 +33,16 @@ def all_checkers() -> list[Checker]:
         accounts.Holdings(),
         process.settings,
         blocks.placement,
+        blocks.ownership,
         blocks.contents,
         statistics.PinnedStatistics(),
+        pinned.PinnedMemoryIsReused(),
         blocks.QueuedWorkIsSafe(),
         memory.growth,
         memory.FreesAreCollected(),
         memory.out_of_memory,
         memory.release,
+        oom_message.figures_and_advice,
     ]
 
 

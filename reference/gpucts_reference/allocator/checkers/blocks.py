@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpucts_reference.allocator import QUANTUM
+from gpucts_reference.allocator import QUANTUM, Settings
 from gpucts_reference.allocator.contents import checksum, right_sample, right_stretches, word
 from gpucts_reference.allocator.history import History
 from gpucts_reference.allocator.model import Block, QueuedWork
@@ -15,9 +15,12 @@ from gpucts_reference.allocator.problems.blocks import (
     FreedUnderQueuedWork,
     GraphLostMemory,
     QueuedWorkReadWrongData,
+    ResizedInFailure,
+    ShapeBeyondStorage,
     WrongBlockSize,
     WrongChecksum,
     WrongCopy,
+    WrongDeleterCalls,
     WrongSample,
     WrongSegment,
 )
@@ -37,7 +40,13 @@ def placement(history: History) -> Iterator[Problem]:
         if block in history.effects.allocated:  # only now, since the settings may change later
             expected["large"] = history.settings.is_large(block.size)
             if size not in (allowed := _allowed_sizes(history, block, segment)) or block.address % QUANTUM:
-                yield WrongBlockSize(block=name, span=block.span, got=size, allowed=allowed)
+                yield WrongBlockSize(
+                    block=name,
+                    span=block.span,
+                    got=size,
+                    allowed=allowed,
+                    misreading=_misreading(history, block, segment, size),
+                )
         for attribute, value in expected.items():
             if (got := getattr(segment, attribute)) != value:
                 yield WrongSegment(block=name, attribute=attribute, got=got, expected=value)
@@ -49,8 +58,20 @@ def placement(history: History) -> Iterator[Problem]:
             )
 
 
-def _allowed_sizes(history: History, block: Block, segment: Segment) -> range:
-    sizes = replace(history.settings, expandable_segments=segment.expandable).block_sizes(block.size)
+def _misreading(history: History, block: Block, segment: Segment, size: int) -> str:
+    """The known way of reading roundup_power2_divisions wrongly that would give this size, if any."""
+    for name, settings in history.settings.misreadings(block.size).items():
+        if size in _allowed_sizes(history, block, segment, settings) and not block.address % QUANTUM:
+            return name
+    return ""
+
+
+def _allowed_sizes(
+    history: History, block: Block, segment: Segment, settings: Settings | None = None
+) -> range:
+    sizes = replace(settings or history.settings, expandable_segments=segment.expandable).block_sizes(
+        block.size
+    )
     if segment.pool in history.model.no_split_pools:
         return range(sizes.start if segment.expandable else segment.size, segment.size + 1)
     return sizes
@@ -63,12 +84,23 @@ def contents(history: History) -> Iterator[Problem]:
         yield from _all_blocks(history, seen.contents)
     elif history.reads_contents and history.previous and not (cannot_wait or effects.ends_program):
         yield NotObserved(what="the blocks' contents")
-    if effects.copied_block is not None:
-        block = history.model.blocks[effects.copied_block]
-        if seen.copy is None:
+    if copied := effects.copied:
+        if seen.results.copy is None:
             yield NotObserved(what="the block's copy")
-        elif block.pattern is not None and seen.copy != (right := right_stretches(block.size, block.pattern)):
-            yield WrongCopy(block=effects.copied_block, pattern=block.pattern, got=seen.copy, expected=right)
+        elif history.reads_contents and copied.pattern is not None:
+            got, expected = seen.results.copy, right_stretches(copied.size, copied.pattern)
+            if got != expected:
+                yield WrongCopy(block=copied.name, pattern=copied.pattern, got=got, expected=expected)
+
+
+def ownership(history: History) -> Iterator[Problem]:
+    """A failed resize leaves the tensor as it was, and foreign memory goes back once, at the right time."""
+    effects, results = history.effects, history.seen.results
+    if (block := effects.failed_to_resize) and results.sizes != (block.size, block.size):
+        keeps = results.sizes is not None and results.sizes[1] == block.size
+        yield (ShapeBeyondStorage if keeps else ResizedInFailure)(size=block.size, got=results.sizes)
+    if effects.imports_foreign_memory and results.deleter_calls != [0, 1]:
+        yield WrongDeleterCalls(got=results.deleter_calls)
 
 
 def _all_blocks(history: History, found: Contents) -> Iterator[Problem]:
@@ -105,7 +137,8 @@ class QueuedWorkIsSafe:
             if work.kind == "checksum" and work.block.recorded and work.block.address not in pending:
                 yield FreedUnderQueuedWork(place=history.place(work.block.address), size=work.block.size)
         freed = [*self._in_capture, *history.effects.freed]
-        self._in_capture = [block for block in freed if capture and block.recorded & {*capture.streams}]
+        if not history.settings.graph_capture_record_stream_reuse:  # an experiment checks that option's rule
+            self._in_capture = [block for block in freed if capture and block.recorded & {*capture.streams}]
         for block in [block for block in self._in_capture if block.address not in pending]:
             self._in_capture.remove(block)
             yield FreedDuringCapture(place=history.place(block.address), size=block.size)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypedDict
 
-from gpucts_reference.allocator import LARGE_CHUNK, QUANTUM
+from gpucts_reference.allocator import QUANTUM
 from gpucts_reference.allocator.free_memory import idle_chunks, places_for, releasable
 from gpucts_reference.allocator.history import History
 from gpucts_reference.allocator.model import Block
@@ -39,7 +39,7 @@ def growth(history: History) -> Iterator[Problem]:
     if grown > allowed:
         yield NeedlessGrowth(got=grown, allowed=allowed)
     # The limit is applied to the request before it is rounded up to whole chunks.
-    slack = LARGE_CHUNK if settings.expandable_segments else 0
+    slack = settings.large_chunk if settings.expandable_segments else 0
     if limit is not None and history.ledger.reserved > limit + slack:
         yield LimitExceeded(
             before=history.reserved_before, after=history.ledger.reserved, limit=limit, slack=slack

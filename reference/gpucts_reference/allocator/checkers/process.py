@@ -11,6 +11,7 @@ from gpucts_reference.allocator.problems.process import (
     InternalAssert,
     NotObserved,
     PluggableAllocatorMisused,
+    PluggableFreeUnderWork,
     SideEffect,
     StillCapturing,
     WrongKindOfSegment,
@@ -35,15 +36,17 @@ def outcome(history: History) -> Iterator[Problem]:
         yield WrongOutcome(got=history.outcome, expected=expected)
     yield from (SideEffect(on=kind) for kind in seen.side_effects)
     yield from (PluggableAllocatorMisused(error=error) for error in seen.pluggable_allocator_errors)
+    if seen.pluggable_frees_under_work:
+        yield PluggableFreeUnderWork()
     if seen.ending.internal_assert:
         yield InternalAssert(injected=history.outcome == "refused", error=seen.ending.internal_assert)
     if now.effects.forks:
-        if seen.child_status is None:
+        if seen.results.child_status is None:
             yield NotObserved(what="the child's exit status")
-        elif seen.child_status == "a hang":
+        elif seen.results.child_status == "a hang":
             yield ForkedChildFailed(status=0, hung=True)
-        elif seen.child_status:
-            yield ForkedChildFailed(status=seen.child_status, hung=False)
+        elif seen.results.child_status:
+            yield ForkedChildFailed(status=seen.results.child_status, hung=False)
     if seen.oom_observer_calls != (ooms := len(history.spans_of(("oom",)))):
         yield WrongOomObserverCalls(got=seen.oom_observer_calls, expected=ooms)
 
@@ -56,7 +59,8 @@ def settings(history: History) -> Iterator[Problem]:
         if seen.options is None:
             yield NotObserved(what="the allocator's options")
         for name, got in (seen.options or {}).items():
-            if got != (expected := getattr(history.requested_settings, name)):
+            expected = getattr(history.requested_settings, name)
+            if got != expected and not (isinstance(expected, str) and got):  # a list shows in the sizes
                 reset = got is None and name not in named
                 yield WrongOption(name=name, got=got, expected=expected, reset_by_another=reset)
     for grown in history.spans_of(GROWS):

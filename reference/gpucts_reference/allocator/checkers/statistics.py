@@ -28,8 +28,8 @@ def current_values(history: History) -> Iterator[Problem]:
     peak = history.seen.snapshot.figures["allocated_bytes.all"][1]  # which peaks_and_totals checks
     expected["max_memory_allocated"] = expected["allocated_bytes.all.peak"] = peak
     for name, got in found.items():
-        if got != expected[name]:
-            yield WrongStatistic(name=name, got=got, expected=expected[name])
+        if got != (right := expected[name.removeprefix("accelerator.")]):
+            yield WrongStatistic(name=name, got=got, expected=right)
 
 
 def totals(history: History) -> Iterator[Problem]:

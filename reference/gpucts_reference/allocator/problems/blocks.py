@@ -47,6 +47,8 @@ class WrongBlockSize(Problem):
     span: Span
     got: int
     allowed: range
+    misreading: str
+    """one_division or next_interval, if that mistake about roundup_power2_divisions gives this size."""
 
     def sentence(self) -> str:
         return f"block {self.block} of {show(self.span)} takes {self.got} bytes"
@@ -271,3 +273,36 @@ class WrongCopyFromPeer(Problem):
 
     def assertion(self) -> Iterator[str]:
         yield f"assert results.copy == {self.expected}, results.copy"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResizedInFailure(Problem):
+    quantity = "state"
+    size: int
+    got: tuple[int, int] | None
+
+    def sentence(self) -> str:
+        return (
+            f"after a failed resize, a tensor of {self.size} bytes and its storage have the sizes {self.got}"
+        )
+
+    def assertion(self) -> Iterator[str]:
+        yield f"assert results.sizes in (None, {self.size, self.size}), results.sizes"
+
+
+class ShapeBeyondStorage(ResizedInFailure):
+    """The storage is as it was, and only the shape has changed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrongDeleterCalls(Problem):
+    quantity = "state"
+    got: list[int] | None
+
+    def sentence(self) -> str:
+        return (
+            f"before and after its last view went, an import's deleter had run {self.got} times, not [0, 1]"
+        )
+
+    def assertion(self) -> Iterator[str]:
+        yield "assert results.deleter_calls == [0, 1], results.deleter_calls"

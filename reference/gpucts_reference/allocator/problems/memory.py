@@ -215,3 +215,53 @@ class CacheNotReturned(Problem):
 
     def assertion(self) -> Iterator[str]:
         yield "assert returns_beside_a_live_block()"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PinnedMemoryNotReused(Problem):
+    quantity = "pinned growth"
+    got: int
+    allowed: int
+    behind_another_stream: bool
+    """An earlier upload was still queued on another stream, whose block nobody waited for."""
+
+    def sentence(self) -> str:
+        return f"{self.got} more bytes were pinned, where {self.allowed} suffice"
+
+    def before_step(self) -> Iterator[str]:
+        yield "before = bytes_ever_pinned()"
+
+    def assertion(self) -> Iterator[str]:
+        yield f"assert (got := bytes_ever_pinned() - before) <= {self.allowed}, got"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrongOomFigure(Problem):
+    quantity = "message"
+    guard = "keeping_the_oom_message()"
+    figure: str
+    """requested, allowed, allocated, in_private_pools or unallocated."""
+    got: int
+    least: int
+    most: int
+    takes_idle_for_allocated: bool
+    """It would be right if the idle memory of private pools were the memory allocated in them."""
+
+    def sentence(self) -> str:
+        right = self.least if self.least == self.most else f"{self.least} to {self.most}"
+        return f"the OOM message gives about {self.got} bytes as {self.figure}, not {right}"
+
+    def assertion(self) -> Iterator[str]:
+        yield f"figure = figures_in(oom_messages[-1]).get({self.figure!r})"
+        yield f"assert not figure or figure.could_be({self.least}, {self.most}), oom_messages[-1]"
+
+
+class UselessOomAdvice(Problem):
+    quantity = "message"
+    guard = "keeping_the_oom_message()"
+
+    def sentence(self) -> str:
+        return "the OOM message advises expandable_segments:True, which is already set"
+
+    def assertion(self) -> Iterator[str]:
+        yield "assert not advises_expandable_segments(oom_messages[-1]), oom_messages[-1]"

@@ -203,3 +203,13 @@ class ReferencesLost(Problem):
 
     def sentence(self) -> str:
         return f"references lost = {self.count}, expected 0"
+
+
+class PluggableFreeUnderWork(Problem):
+    quantity = "early"
+
+    def sentence(self) -> str:
+        return "a pluggable allocator got memory back while work on it was still queued"
+
+    def assertion(self) -> Iterator[str]:
+        yield "assert not pluggable_allocator.frees_under_work"

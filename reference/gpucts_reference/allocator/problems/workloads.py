@@ -42,6 +42,10 @@ class StateChanged(Problem):
         yield "assert got == was, (was, got)"
 
 
+class BufferChanged(StateChanged):
+    """The tensor that steps fail to resize."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReservedBelowLive(Problem):
     quantity = "statistics"

@@ -1,0 +1,215 @@
+"""Experiments on torch's memory functions, on its history, and on where it places blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from gpucts_cases.allocator.steps.experiments.base import Experiment, Size, note
+from gpucts_cases.kits.steps.lines import within
+from gpucts_cases.kits.steps.step import Between, Whole
+from gpucts_reference.allocator import MIB
+from gpucts_reference.allocator.experiments import (
+    NO,
+    YES,
+    Expectations,
+    Setup,
+    Unspecified,
+    at_least,
+    at_most,
+    exactly,
+)
+
+_ALIASES = {"memory_cached": "memory_reserved", "max_memory_cached": "max_memory_reserved"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadFigures(Experiment):
+    """Reads the same figures by every function that gives them, before and after a reset of the peaks."""
+
+    on_any_backend = True
+
+    size: Size = 1
+    reset: Literal["reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached"] = (
+        "reset_peak_memory_stats"
+    )
+
+    def apply(self, model: Setup) -> Expectations:
+        expected: Expectations = {f"{alias} agrees": YES for alias in _ALIASES}
+        expected |= {"bytes allocated": at_least(self.size), "summary agrees": YES, "capacity agrees": YES}
+        return expected | {"peak before the reset": at_least(self.size), "peak after the reset": NO}
+
+    def code(self, model: Setup) -> Iterator[str]:
+        yield "torch.cuda.reset_peak_memory_stats()"
+        yield f"block = empty({self.size})"
+        yield note("bytes allocated", "torch.cuda.memory_allocated()")
+        for alias, name in _ALIASES.items():
+            yield note(f"{alias} agrees", f"torch.cuda.{alias}() == torch.cuda.{name}()")
+        yield note("summary agrees", "summary_agrees()")
+        yield note("capacity agrees", "all(free <= total == capacity() for free, total in memory_infos())")
+        yield note("peak before the reset", "torch.cuda.max_memory_allocated()")
+        yield "del block"
+        yield "torch.cuda.synchronize()"
+        yield f"torch.cuda.{self.reset}()"
+        yield "torch.cuda.reset_accumulated_memory_stats()"
+        yield note("peak after the reset", "torch.cuda.max_memory_allocated()")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BypassCache(Experiment):
+    """Allocates while caching is switched off. Each block may be freed under the other setting."""
+
+    features = ("caching_allocator_enable",)
+
+    size: Size = 1
+
+    def apply(self, model: Setup) -> Expectations:
+        return {"bytes gained": NO, "contents intact": YES, "still known to the driver": NO}
+
+    def code(self, model: Setup) -> Iterator[str]:
+        yield f"cached, reserved = empty({self.size}), torch.cuda.memory_reserved()"
+        yield from within(["caching_disabled()"], [f"block = empty({self.size + 4 * MIB})", "del cached"])
+        yield "block.record_stream(side)"
+        yield note("bytes gained", "torch.cuda.memory_reserved() - reserved")
+        yield note("contents intact", "block[-8:].fill_(5).cpu().eq(5).all()")
+        yield "address = block.data_ptr()"
+        yield "del block"
+        yield note("still known to the driver", "driver_of(host).allocation_at(address) is not None")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordHistory(Experiment):
+    """Starts the history in one of its modes, and reads what it has of a block. It stays on afterwards."""
+
+    enabled: Literal["all", "state"] = "all"
+    context: Literal["state", "alloc", "all"] | None = None
+    stacks: Literal["python", "all"] = "python"
+    entries: Annotated[int, Between(1, 100)] = 100
+    skips_frees: bool = False
+    annotated: bool = False
+    """With metadata, and inside a record_function."""
+
+    def apply(self, model: Setup) -> Expectations:
+        expected: Expectations = {
+            "block has a stack": exactly(self.context is not None),
+            "exception kept": YES,
+        }
+        if self.enabled == "state" or self.entries < 100:  # for the state, torch keeps the latest entry too
+            return expected | {"entries": at_most(1 if self.enabled == "state" else self.entries)}
+        expected["requests traced"], expected["frees traced"] = (
+            exactly(1),
+            exactly(0 if self.skips_frees else 2),
+        )
+        expected["requests with a stack"] = exactly(self.context in ("alloc", "all"))
+        if self.annotated:
+            expected["requests with metadata"], expected["annotations"] = exactly(1), exactly(2)
+        return expected
+
+    def code(self, model: Setup) -> Iterator[str]:
+        options = f"{self.enabled!r}, {self.context!r}, {self.stacks!r}, max_entries={self.entries}"
+        if self.skips_frees:
+            options += ', skip_actions=["free_requested", "free_completed"]'
+        if self.annotated:
+            options += ", global_record_annotations=True"
+        yield "torch.cuda.memory._record_memory_history(None)"
+        yield f"torch.cuda.memory._record_memory_history({options})"
+        yield from within(["annotated()"] if self.annotated else [], ["block = empty(512)"])
+        yield note("block has a stack", 'bool(block_at(block.data_ptr()).get("frames"))')
+        yield "del block"
+        yield "found |= count_history()"
+        yield note("exception kept", "raises(ZeroDivisionError, lambda: (empty(8), 1 / 0))")
+
+    def needs(self) -> Iterator[str]:
+        if self.skips_frees:
+            yield "skip_actions"
+        if self.annotated:
+            yield "memory metadata"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForgetHistory(Experiment):
+    """Records thousands of events twice. A history that has ended, or is full, takes no more memory."""
+
+    context: Literal["alloc", "all"] | None = None
+    bounded: bool = False
+    """It stays on with few entries, instead of being switched off."""
+
+    def apply(self, model: Setup) -> Expectations:
+        return {"heap growth": at_most(2**17)}  # the second time has about 600 KiB of entries
+
+    def code(self, model: Setup) -> Iterator[str]:
+        record, entries = "torch.cuda.memory._record_memory_history", 16 if self.bounded else 10**5
+        yield f"{record}(None)"
+        yield "for _ in range(2):"
+        yield "    before = heap_in_use()"
+        yield f'    {record}("all", {self.context!r}, "python", max_entries={entries})'
+        yield "    cache_blocks(2000, 512)"
+        if not self.bounded:
+            yield f"    {record}(None)"
+        yield note("heap growth", "heap_in_use() - before")
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsePool(Experiment):
+    """Counts the users of a MemPool, and records what it keeps while it lives."""
+
+    features = ("programs", "pools")
+
+    def apply(self, model: Setup) -> Expectations:
+        return {
+            "users inside": exactly(2),
+            "users afterwards": exactly(1),
+            "live block is found": YES,
+            "freed block is found": NO,
+            "keeps idle memory": Unspecified("whether a live MemPool keeps idle memory through empty_cache"),
+        }
+
+    def code(self, model: Setup) -> Iterator[str]:
+        is_live = "torch._C._cuda_checkPoolLiveAllocations(gpu, pool.id, {address})"
+        yield "pool = torch.cuda.MemPool()"
+        yield from within(
+            ["torch.cuda.use_mem_pool(pool)"],
+            ["block = empty(512)", note("users inside", "pool.use_count()")],
+        )
+        yield note("users afterwards", "pool.use_count()")
+        yield "address = block.data_ptr()"
+        yield note("live block is found", is_live)
+        yield "del block"
+        yield note("freed block is found", is_live)
+        yield "torch.cuda.empty_cache()"
+        yield note("keeps idle memory", "torch.cuda.memory_reserved() > 0")
+        yield "del pool"
+
+    def objection(self, model: Setup) -> str | None:
+        return (
+            "it is for classic segments" if model.settings.expandable_segments else super().objection(model)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlaceAlike(Experiment):
+    """Makes the same requests twice, as two ranks do. Each block must get the same segment and offset."""
+
+    seed: Whole = 0
+    against: Literal["another process", "reversed addresses"] = "another process"
+    """The second uses pluggable pools, whose segments lie in ascending and in descending order."""
+
+    def apply(self, model: Setup) -> Expectations:
+        return {"blocks placed differently": NO}
+
+    def code(self, model: Setup) -> Iterator[str]:
+        if self.against == "another process":
+            yield f"first, second = placements({self.seed}), placements_elsewhere(host, {self.seed})"
+        else:
+            yield f"first, second = (placements_in_a_pool(host, {self.seed}, order) for order in (1, -1))"
+        yield note("blocks placed differently", "sum(one != other for one, other in zip(first, second))")
+
+    def objection(self, model: Setup) -> str | None:
+        if self.against == "another process" and (
+            model.changed_options or not model.settings.expandable_segments
+        ):
+            return "the other process has the first options, and its classic segments may lie in any order"
+        return super().objection(model)
+
+    def needs(self) -> Iterator[str]:
+        if self.against == "reversed addresses":
+            yield from ("programs", "pluggable")

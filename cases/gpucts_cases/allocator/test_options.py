@@ -1,0 +1,77 @@
+"""Every option of the allocator, and its other functions, do what their documentation says."""
+
+import pytest
+
+from gpucts.check import Check, Examples
+from gpucts_cases.allocator.generate.experiments import Experiments
+from gpucts_cases.allocator.generate.options import VALUES, own_options
+from gpucts_cases.allocator.generate.special import Tuned
+from gpucts_cases.allocator.generate.transfers import Transfers
+from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike
+from gpucts_cases.allocator.steps.experiments.pinned import RecordPinnedRounding
+from gpucts_cases.allocator.subsystem import EXPERIMENTS, SEQUENCE, TRANSFERS
+from gpucts_cases.kits.segments import MODES
+from gpucts_cases.kits.steps.step import to_data
+from gpucts_cases.kits.worker.options import mode_of
+
+each_mode = pytest.mark.parametrize("mode", MODES)
+_ASYNC = MODES["classic"] | {"backend": "cudaMallocAsync"}
+
+
+@pytest.mark.parametrize("when", ["at_start", "at_run_time"])
+@each_mode
+def test_options(check: Check, mode: str, when: str) -> None:
+    """Options have their documented effects: all together, in mixtures, and in the nightly each alone."""
+    how = {"lacking": check.support.cannot, "at_run_time": when == "at_run_time"}
+    length = 150 if when == "at_run_time" else 80
+    check(EXPERIMENTS, Experiments.calls(MODES[mode], length, names=[*VALUES], **how), Examples(1, 4))
+    check(EXPERIMENTS, Experiments.calls(MODES[mode], length, **how), Examples(1, 12))
+    for name in VALUES if check.profile == "nightly" else ():
+        if name not in check.support.cannot:
+            check(EXPERIMENTS, Experiments.calls(MODES[mode], length, names=[name], **how), Examples(1, 1))
+
+
+def test_async_options(check: Check) -> None:
+    """Limits, statistics and pinned memory work with backend:cudaMallocAsync too."""
+    check.needs("async backend")
+    names = [name for name in VALUES if name.startswith(("pinned", "per_process"))]
+    check(
+        EXPERIMENTS, Experiments.calls(_ASYNC, 30, names=names, lacking=check.support.cannot), Examples(1, 6)
+    )
+
+
+@each_mode
+def test_tuned_programs(check: Check, mode: str) -> None:
+    """Whatever the options, programs keep their data and the allocator its accounts."""
+    check.needs("programs")
+    check(SEQUENCE, Tuned.calls(MODES[mode], 60, lacking=check.support.cannot), Examples(2, 30))
+
+
+def test_same_placement(check: Check) -> None:
+    """Two processes that make the same requests get the same offsets, as collectives require."""
+    steps = [PlaceAlike(seed=check.seed % 2**32)]
+    check(EXPERIMENTS, fixed=[{"settings": MODES["expandable"], "steps": to_data(steps)}])
+
+
+def test_pinned_rounding(check: Check) -> None:
+    """Records how far pinned memory is rounded up, which nobody specifies."""
+    check(EXPERIMENTS, fixed=[{"settings": MODES["classic"], "steps": to_data([RecordPinnedRounding()])}])
+
+
+def test_own_settings(check: Check) -> None:
+    """The same checks under the PYTORCH_CUDA_ALLOC_CONF of this run, which the other cases replace."""
+    lacking = check.support.cannot
+    try:
+        own = own_options(lacking)
+    except ValueError as error:
+        pytest.skip(f"gpucts cannot model the allocator's settings in this environment: {error}")
+    if not own:
+        pytest.skip("PYTORCH_CUDA_ALLOC_CONF is not set")
+    settings = MODES["classic"] | own
+    check.needs(mode_of(settings))
+    check(EXPERIMENTS, Experiments.calls(settings, 80, names=[], lacking=lacking), Examples(1, 4))
+    if backend := settings.pop("backend", None):
+        calls = Transfers.calls(settings, 80, lacking={"peer access"}).map({"backend": backend}.__or__)
+        check(TRANSFERS, calls, Examples(3, 40))
+    else:
+        check(SEQUENCE, Tuned.calls(settings, 70, lacking=lacking, adds=False), Examples(4, 60))
