@@ -1,4 +1,4 @@
-"""The leak rule's error rates, by simulation on noise recorded from a card. Exits 1 on any false alarm.
+"""The leak rule's error rates, by simulation on noise recorded from a GPU. Exits 1 on any false alarm.
 
 python benchmarks/leak_rule.py [RUNS]
 """
@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 
 from gpucts_cases.kits.worker import leaks
-from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
+from gpucts_cases.kits.worker.counters import DEVICE_MEMORY
 
 NOISE = Path(__file__).resolve().parents[1] / "tests/cases/kits/leak_noise.json.xz"
 MIB = 2**20
@@ -25,7 +25,7 @@ TENANTS = ("idle", "recorded", "recorded, 30 times as fast", "growing in steps",
 
 
 class Simulation:
-    """Rounds on a clock of their own. Each gauge gains what its iterator gives in each round."""
+    """Rounds on a clock of their own. Each counter gains what its iterator gives in each round."""
 
     def __init__(self, gains, seed, tenant=None, round_seconds=ROUND_SECONDS):
         self.gains, self.tenant, self.round_seconds = gains, tenant, round_seconds
@@ -40,16 +40,16 @@ class Simulation:
 
     def run_round(self):
         self.now += self.round_seconds * (0.9 + 0.7 * self.random.random() ** 8)  # some overrun their slot
-        for gauge, gains in self.gains.items():
-            self.levels[gauge] += next(gains, 0)
+        for counter, gains in self.gains.items():
+            self.levels[counter] += next(gains, 0)
 
-    def read_gauges(self):
+    def read_counters(self):
         if self.tenant and DEVICE_MEMORY in self.levels:
             return self.levels | {DEVICE_MEMORY: self.levels[DEVICE_MEMORY] + self.tenant(self.now)}
         return self.levels
 
-    def gauges(self, quiet=0):
-        return leaks.sample_gauges(self, quiet, self, self.random)
+    def counters(self, quiet=0):
+        return leaks.sample_counters(self, quiet, self, self.random)
 
 
 def tenant_named(name, noise, chance, round_seconds):
@@ -68,37 +68,39 @@ def tenant_named(name, noise, chance, round_seconds):
 
 
 def resampled(gains, chance):
-    """A gauge's recorded gains, as they came or drawn at random, so that its warm-up never ends."""
+    """A counter's recorded gains, as they came or drawn at random, so that its warm-up never ends."""
     return itertools.cycle(gains) if chance.random() < 0.5 else iter(lambda: chance.choice(gains), None)
 
 
 def healthy_call(noise, workload, tenant, seed):
     chance, recorded = random.Random(seed), noise["idle"][workload]
     seconds = recorded["round seconds"]
-    gains = {gauge: resampled(each, chance) for gauge, each in recorded["gains"].items()}
+    gains = {counter: resampled(each, chance) for counter, each in recorded["gains"].items()}
     rounds = Simulation(gains, chance.random(), tenant_named(tenant, noise, chance, seconds), seconds)
-    return rounds.gauges(quiet=chance.choice([24, 24, 48, 100]))
+    return rounds.counters(quiet=chance.choice([24, 24, 48, 100]))
 
 
-def outcome_of(gauges):
-    outcomes = {gauge.outcome for gauge in gauges.values()}
+def outcome_of(counters):
+    outcomes = {counter.outcome for counter in counters.values()}
     return "leak" if "leak" in outcomes else "clear" if outcomes == {"clear"} else "skipped"
 
 
 def healthy_outcomes(noise, tenant, runs):
-    """A run is one call of each workload, on all its gauges."""
+    """A run is one call of each workload, on all its counters."""
     calls = enumerate(itertools.product(range(runs), noise["idle"]))
     return Counter(outcome_of(healthy_call(noise, name, tenant, f"{tenant} {n}")) for n, (_, name) in calls)
 
 
 def false_alarms(noise, runs):
-    """Also with lower leads than the rule's, where alarms are frequent enough to compare with the bound."""
+    """Also with lower scores than the rule's, where alarms are frequent enough to compare with the bound."""
     alarms, leads = 0, (2, 4, 6)
-    print(f"{'tenant':28} {'calls':>7} {'alarms':>6} {'skipped':>8}   alarms a call at a lead of {leads}")
+    print(
+        f"{'other process':28} {'calls':>7} {'alarms':>6} {'skipped':>8}   alarms a call at a score of {leads}"
+    )
     for tenant in TENANTS:
         outcomes, lowered = healthy_outcomes(noise, tenant, runs // len(TENANTS)), []
         for lead in leads:
-            with mock.patch.object(leaks, "LEAD_TO_FAIL", lead):
+            with mock.patch.object(leaks, "SCORE_TO_FAIL", lead):
                 found = healthy_outcomes(noise, tenant, 200)
             lowered.append(f"{found['leak'] / found.total():.4f}")
         calls, alarms = outcomes.total(), alarms + outcomes["leak"]
@@ -128,11 +130,11 @@ def leak_patterns(chance, unit):
     }
 
 
-def leaking_call(noise, pattern, gauge, tenant, quiet, seed):
+def leaking_call(noise, pattern, counter, tenant, quiet, seed):
     chance = random.Random(seed)
-    gains = {gauge: leak_patterns(chance, 1 if gauge == "fds" else 2 * MIB)[pattern]}
+    gains = {counter: leak_patterns(chance, 1 if counter == "fds" else 2 * MIB)[pattern]}
     tenant = tenant_named(tenant, noise, chance, ROUND_SECONDS)
-    return outcome_of(Simulation(gains, chance.random(), tenant).gauges(quiet))
+    return outcome_of(Simulation(gains, chance.random(), tenant).counters(quiet))
 
 
 def detections(noise, calls=200):
@@ -140,9 +142,9 @@ def detections(noise, calls=200):
         "own, 24": ("fds", "idle", 24),
         "own, 48": ("fds", "idle", 48),
         "own, 100": ("fds", "idle", 100),
-        "card, 48": (DEVICE_MEMORY, "idle", 48),
-        "card, 100": (DEVICE_MEMORY, "idle", 100),
-        "tenant, 48": (DEVICE_MEMORY, "recorded", 48),
+        "GPU, 48": (DEVICE_MEMORY, "idle", 48),
+        "GPU, 100": (DEVICE_MEMORY, "idle", 100),
+        "shared GPU, 48": (DEVICE_MEMORY, "recorded", 48),
     }
     print(f"\n{'found (skipped)':28}" + "".join(f"{title:>15}" for title in columns))
     for pattern in leak_patterns(random.Random(0), 1):
@@ -157,7 +159,9 @@ def detections(noise, calls=200):
 def load_noise():
     noise = json.loads(lzma.decompress(NOISE.read_bytes()))
     for recorded in noise["idle"].values():
-        recorded["gains"] = {gauge: np.diff(levels).tolist() for gauge, levels in recorded["gauges"].items()}
+        recorded["gains"] = {
+            counter: np.diff(levels).tolist() for counter, levels in recorded["gauges"].items()
+        }
     return noise
 
 

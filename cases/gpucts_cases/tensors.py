@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gpucts.host import Host, Observation
-from gpucts_cases.kits.worker.slow_work import linger
+from gpucts_cases.kits.worker.slow_work import keep_busy
 
 MARGIN = 256
 """The number of sentinels on each side of a tensor. It is a round number, so that it keeps the alignment."""
@@ -192,7 +192,7 @@ def side_stream(device: torch.device | str, sizes: Sequence[int]) -> Iterator[No
             with torch.cuda.stream(stream):
                 poison_free_blocks(sizes, device, 0xC3)
         side.wait_stream(torch.cuda.current_stream())
-        linger(BUSY_CYCLES)
+        keep_busy(BUSY_CYCLES)
         with torch.cuda.stream(side):
             yield
         torch.cuda.synchronize()

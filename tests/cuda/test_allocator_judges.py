@@ -25,6 +25,7 @@ from gpucts_cases.allocator.steps.process import Cap, Configure, Fork, Refuse
 from gpucts_cases.allocator.subsystem import CHECKPOINTS, CYCLE, SEQUENCE, SUBSYSTEM
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.steps.step import to_data
+from gpucts_cases.kits.worker.counters import LeakResult
 from gpucts_reference.allocator import LARGE_CHUNK, MIB
 from gpucts_reference.allocator.observation import Ending, Holdings, PinnedStatistics
 
@@ -133,8 +134,8 @@ def last_byte_lost(call, seen):
 
 @caught_as("contents", HOLES)
 def copy_drops_first_writes(call, seen):
-    ((base, count),) = after(call, seen, "read").copy
-    after(call, seen, "read").copy = [[0, 1], [base, count - 1]]
+    ((base, count),) = after(call, seen, "read").results.copy
+    after(call, seen, "read").results.copy = [[0, 1], [base, count - 1]]
 
 
 @caught_as("contents", "expandable pools and graphs")
@@ -149,12 +150,12 @@ def contents_not_read(call, seen):
 
 @caught_as("outcome", HOLES)
 def copy_not_made(call, seen):
-    after(call, seen, "read").copy = None
+    after(call, seen, "read").results.copy = None
 
 
 @caught_as("outcome", "classic fork")
 def child_not_waited_for(call, seen):
-    step(seen, 0).child_status = None
+    step(seen, 0).results.child_status = None
 
 
 @caught_as("overlap", HOLES, "classic small holes")
@@ -344,7 +345,7 @@ def the_default_pool_had_room_too(call, seen):
 
 
 def the_program_itself_aborts(call, seen):
-    step(seen, 2).child_status, seen["program"].exit_status = 0, -6
+    step(seen, 2).results.child_status, seen["program"].exit_status = 0, -6
 
 
 def freed_by_the_capturing_thread(call, seen):
@@ -507,13 +508,7 @@ def test_nor_does_the_invalid_capture_of_another_graph(judge):
 
 
 def it_returns_nothing_and_leaks(call, seen):
-    found = {
-        "outcome": "leak",
-        "rises": [MIB] * 16,
-        "rounds": 20,
-        "confirming rounds": 16,
-        "last levels": [0, MIB, 2 * MIB],
-    }
+    found = LeakResult("leak", 20, 16, [MIB] * 16, [0, MIB, 2 * MIB])
     seen["release"].returned, seen["leaks"] = False, {"device memory": found}
 
 

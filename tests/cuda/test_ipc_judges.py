@@ -7,6 +7,7 @@ from gpucts_cases.ipc.saved import share_each, tour
 from gpucts_cases.ipc.subsystem import HANDLES, ROUNDS, SEQUENCE, SUBSYSTEM
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.steps.step import to_data
+from gpucts_cases.kits.worker.counters import LeakResult
 from gpucts_reference.allocator import MIB
 
 CALLS = {
@@ -140,8 +141,8 @@ def test_on_rocm_a_handle_excuses_the_loss_of_its_own_segment_at_most(judge, mod
     (defect,) = (each for each in entries.load_all([]) if each.id == "classic-handle-pins-memory")
 
     def leak(call, seen):
-        found = {"outcome": "leak", "rises": [lost] * 16, "rounds": 24, "confirming rounds": 16}
-        seen["leaks"] = {"device memory": found | {"last levels": [lost * number for number in range(16)]}}
+        found = LeakResult("leak", 24, 16, [lost] * 16, [lost * number for number in range(16)])
+        seen["leaks"] = {"device memory": found}
 
     call = defect.witness | {"whole_card": False, "settings": MODES[mode]}
     assert judge(SUBSYSTEM, ROUNDS, call, leak, backend="rocm") == kind

@@ -10,7 +10,7 @@ from gpucts.diagnosis.bundle import bundle
 PROGRAM = """
 from concurrent.futures import ThreadPoolExecutor
 import torch
-from gpucts_cases.kits.worker.slow_work import linger
+from gpucts_cases.kits.worker.slow_work import keep_busy
 
 by_torch, sleep = [], torch.cuda._sleep
 torch.cuda._sleep = lambda cycles: (by_torch.append(cycles), sleep(cycles))
@@ -23,10 +23,10 @@ __import__("os")._exit(0)
 STREAMS = "stream, other = torch.cuda.Stream(), torch.cuda.default_stream(); torch.cuda.set_stream(stream)"
 ON_A_NEW_THREAD = """
 stream, other = torch.cuda.default_stream(), torch.cuda.Stream()
-linger(0)
-ThreadPoolExecutor(1).submit(linger, FOR_AGES).result()"""
+keep_busy(0)
+ThreadPoolExecutor(1).submit(keep_busy, FOR_AGES).result()"""
 IN_A_GRAPH = """
-(graph := torch.cuda.CUDAGraph()).capture_begin(); linger(FOR_AGES); graph.capture_end()
+(graph := torch.cuda.CUDAGraph()).capture_begin(); keep_busy(FOR_AGES); graph.capture_end()
 assert stream.query()
 graph.replay()"""
 
@@ -40,8 +40,10 @@ def run(python, steps, **variables):
 @pytest.mark.parametrize(
     "steps",
     [
-        pytest.param(f"{STREAMS}; linger(FOR_AGES)", id="on a stream"),
-        pytest.param(f"linger(0); torch.cuda.set_device(1); {STREAMS}; linger(FOR_AGES)", id="on two cards"),
+        pytest.param(f"{STREAMS}; keep_busy(FOR_AGES)", id="on a stream"),
+        pytest.param(
+            f"keep_busy(0); torch.cuda.set_device(1); {STREAMS}; keep_busy(FOR_AGES)", id="on two cards"
+        ),
         pytest.param(ON_A_NEW_THREAD, id="on a new thread"),
         pytest.param(STREAMS + IN_A_GRAPH, id="in a graph"),
     ],
@@ -51,7 +53,11 @@ def test_it_keeps_only_the_current_stream_busy_without_torchs_kernel(python, ste
 
 
 def test_torchs_kernel_serves_where_the_driver_compiles_nothing(python):
-    assert run(python, f"{STREAMS}; linger(FOR_AGES)", CUDA_DISABLE_PTX_JIT="1") == ["False", "True", "True"]
+    assert run(python, f"{STREAMS}; keep_busy(FOR_AGES)", CUDA_DISABLE_PTX_JIT="1") == [
+        "False",
+        "True",
+        "True",
+    ]
 
 
 @pytest.mark.parametrize("slowness", [1, 20])
@@ -59,6 +65,6 @@ def test_its_length_does_not_depend_on_the_rate_of_that_kernels_clock(python, sl
     steps = f"""
 import time
 {STREAMS}; torch.cuda._sleep = lambda cycles: sleep({slowness} * cycles)
-linger(0); stream.synchronize(); started = time.monotonic()
-linger(10**9); stream.synchronize(); print(time.monotonic() - started)"""
+keep_busy(0); stream.synchronize(); started = time.monotonic()
+keep_busy(10**9); stream.synchronize(); print(time.monotonic() - started)"""
     assert 0.1 < float(run(python, steps, CUDA_DISABLE_PTX_JIT="1")[0]) < 2

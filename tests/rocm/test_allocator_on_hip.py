@@ -80,10 +80,10 @@ def test_a_refusal_sets_hips_last_error(bridged, runtime):
 def test_the_graph_destructor_of_a_rocm_build_is_known_and_reddens_no_witness(tester_of, on_error, shown):
     tester = tester_of(allocator.SUBSYSTEM, DESTRUCTOR_OF_A_ROCM_BUILD.format(on_error))
     defects = {defect.id: defect for defect in tester.known}
-    assert shown in tester.witnesses.result(defects[shown]).tally.excused
-    assert tester.witnesses.grants(defects["graph-destructor-ruins-captures"])
+    assert shown in tester.reproducers.result(defects[shown]).tally.excused
+    assert tester.reproducers.is_present(defects["graph-destructor-ruins-captures"])
     for name in "abandoned-capture-goes-on", "graph-destructor-aborts", "graph-destructor-ruins-captures":
-        assert not tester.witnesses.result(defects[name]).failure, name
+        assert not tester.reproducers.result(defects[name]).failure, name
 
 
 def test_a_killed_process_leaves_no_file_of_a_shared_event(tester_of):

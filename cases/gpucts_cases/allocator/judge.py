@@ -16,7 +16,7 @@ from gpucts_cases.allocator.steps.pools import NewPool, SleepAndWake
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.kits.leaks import judge_leaks
-from gpucts_cases.kits.segments import cover_settings, prove_settings, settings_of
+from gpucts_cases.kits.segments import check_segment_mode, cover_settings, settings_of
 from gpucts_cases.kits.steps.report import report_findings, report_problem
 from gpucts_cases.kits.worker.options import LATER_FUNCTIONS, pools_for
 from gpucts_reference.allocator import rounds
@@ -32,6 +32,7 @@ from gpucts_reference.allocator.experiments import AFTER_EACH, Readings, Unspeci
 from gpucts_reference.allocator.history import History, Moment
 from gpucts_reference.allocator.model import STREAMS, Block, Effects, Model
 from gpucts_reference.allocator.observation import (
+    ChurnObservation,
     CycleObservation,
     PeerObservation,
     ProgramObservation,
@@ -127,7 +128,7 @@ def judge_checkpoints(call: Call, observation: Observation, verdict: Verdict) ->
 
 def judge_cycle(call: Call, observation: Observation, verdict: Verdict) -> None:
     seen: CycleObservation = observation["cycle"]
-    prove_settings(call, seen.segment_kinds, verdict)
+    check_segment_mode(call, seen.segment_kinds, verdict)
     settings, cycle, numbers = settings_of(call), cycle_of(call), np.arange(1, call["rounds"] + 1)
     kept = numbers * sum(block.size for block in cycle.kept)
     bound = np.array([rounds.cycle_bound(settings, cycle, number) for number in numbers])
@@ -143,7 +144,7 @@ def judge_cycle(call: Call, observation: Observation, verdict: Verdict) -> None:
 
 def judge_release(call: Call, observation: Observation, verdict: Verdict) -> None:
     seen: ReleaseObservation = observation["release"]
-    prove_settings(call, seen.segment_kinds, verdict)
+    check_segment_mode(call, seen.segment_kinds, verdict)
     # What happens once, or now and then, does not count.
     fds = median_low(max(holding) - before for before, *holding in seen.fd_counts[rounds.WARM_UP :])
     if fds > 0:
@@ -171,7 +172,7 @@ def _prove_backend(call: Call, backend: str, segment_kinds: list[bool], verdict:
     if "backend" in call:
         verdict.cover("async backend")
     else:
-        prove_settings(call, segment_kinds, verdict)
+        check_segment_mode(call, segment_kinds, verdict)
 
 
 def _check_copies(call: Call, seen: TransfersObservation, verdict: Verdict) -> None:
@@ -212,7 +213,7 @@ def judge_peer(call: Call, observation: Observation, verdict: Verdict) -> None:
     model, findings, expandable = Model(), Findings(), call["settings"]["expandable_segments"]
     for number, step in enumerate(steps_of(call), 1):
         if block := step.take(model).passed_through_peer:
-            prove_settings(call, seen[number].view.segment_kinds, verdict)
+            check_segment_mode(call, seen[number].view.segment_kinds, verdict)
             findings.problems += [
                 (number, each) for each in check_pass_through(block, seen[number], expandable)
             ]
@@ -251,27 +252,28 @@ def judge_experiments(call: Call, observation: Observation, verdict: Verdict) ->
 
 
 def judge_churn(call: Call, observation: Observation, verdict: Verdict) -> None:
-    _prove_backend(call, observation["backend"], observation["expandable"], verdict)
-    live, allocated = observation["live"], observation["allocated"]
+    seen: ChurnObservation = observation["churn"]
+    _prove_backend(call, seen.backend, seen.segment_kinds, verdict)
+    live, allocated = seen.live, seen.allocated
     verdict.expect("statistics", allocated >= live, f"{live} bytes are live, and {allocated} are counted")
     if "history" in call:
         last = [
             [action, size] for size in (16, 24) for action in ("alloc", "free_requested", "free_completed")
         ]
         right = {"entries": call["history"], "last": last}
-        verdict.equal("history", observation["history"], right, context="a history that has overflowed")
+        verdict.equal("history", seen.history, right, context="a history that has overflowed")
     if "backend" in call:
         context = "requests beyond the memory limit, within it, beyond it and without it"
-        verdict.equal("cap", observation["granted"], [False, True, False, True], context=context)
-    twice = first_overlap(observation["events"])
+        verdict.equal("cap", seen.granted, [False, True, False, True], context=context)
+    twice = first_overlap(seen.events)
     verdict.expect("overlap", not twice, " and ".join(map(show, twice or ())) + " were live at once")
     numbers = np.arange(1, call["threads"] * call["requests"] + 1)
     verdict.within(
         "ends", observation["ends"], Interval.exactly(np.outer(numbers, [1, -1]).ravel()), unit=None
     )
-    verdict.equal("untiled", observation["untiled"], 0, context="segments that their blocks do not fill")
-    verdict.equal("left", observation["left"], [0, 0], context="bytes allocated and reserved at the end")
-    verdict.count(len(observation["events"]), "concurrent steps")
+    verdict.equal("untiled", seen.untiled, 0, context="segments that their blocks do not fill")
+    verdict.equal("left", seen.left, [0, 0], context="bytes allocated and reserved at the end")
+    verdict.count(len(seen.events), "concurrent steps")
 
 
 def judge_streams(call: Call, observation: Observation, verdict: Verdict) -> None:

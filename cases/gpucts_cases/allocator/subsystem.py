@@ -24,7 +24,7 @@ from gpucts_cases.kits.segments import (
     SegmentModeIgnored,
     environment_for,
     is_before,
-    look_around,
+    probe_allocator,
     worker_for,
     worker_on_one_connection,
 )
@@ -298,7 +298,7 @@ def _lacking_in_the_driver(probe: Prober, has_expandable: bool) -> Iterator[tupl
 def survey(device: Device, probe: Prober) -> Support:
     if device.backend == "cpu":
         return Support("torch has no caching allocator on the CPU")
-    lacking, missing = look_around(device, probe)
+    lacking, missing = probe_allocator(device, probe)
     lacking.update(_lacking_in_the_driver(probe, "expandable" not in lacking))
     if Version(device.environment["torch"]).release < _PROGRAMS_SINCE:
         lacking["programs"] = "the model of pools and captures across threads is that of torch 2.9 and later"

@@ -7,7 +7,6 @@ from gpucts.host import Call
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate, EmptyCache, Free, FreeBusy
 from gpucts_cases.allocator.steps.graphs import BeginCapture, Capture, EndCapture
-from gpucts_cases.allocator.steps.interchange import Resize
 from gpucts_cases.allocator.steps.pinned import Unpin, UnpinBusy
 from gpucts_cases.allocator.steps.pools import DropPool, EnterPool, LeavePool
 from gpucts_cases.allocator.steps.process import Cap, Refuse
@@ -98,7 +97,7 @@ class Tracker:
 
     def take(self, step: AllocatorStep) -> None:
         model = self._model
-        may_run_out = isinstance(step, Allocate | Resize) and model.may_run_out
+        may_run_out = step.asks_for_a_block and model.may_run_out
         before = _Before(
             may_run_out=may_run_out,
             releases=may_run_out or isinstance(step, EmptyCache | DropPool | LeavePool),
@@ -159,7 +158,7 @@ class Tracker:
                 self._note("oom_after_use_on_oom_pool", use_on_oom - before.open_pools)
 
     def _beside_a_capture(self, step: AllocatorStep, before: _Before) -> None:
-        model, requests = self._model, isinstance(step, Allocate)
+        model, requests = self._model, step.asks_for_a_block
         assert model.capture
         if isinstance(step, Free) and (block := model.blocks.get(step.block)):
             self._note("frees_beside_capture", block.recorded & {*model.capture.streams})

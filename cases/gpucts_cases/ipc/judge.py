@@ -9,7 +9,7 @@ from gpucts_cases.ipc.calls import final_model, steps_of
 from gpucts_cases.ipc.steps import IpcStep
 from gpucts_cases.ipc.steps.cleanup import cleanup_steps
 from gpucts_cases.kits.leaks import judge_leaks
-from gpucts_cases.kits.segments import cover_settings, prove_settings, settings_of
+from gpucts_cases.kits.segments import check_segment_mode, cover_settings, settings_of
 from gpucts_cases.kits.steps.report import report_findings, report_problem
 from gpucts_reference.allocator.rounds import WARM_UP, most_chunks
 from gpucts_reference.interval import Interval
@@ -47,7 +47,7 @@ def judge_sequence(call: Call, observation: Observation, verdict: Verdict) -> No
 def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None:
     """The medians leave out what happens only once, or now and then."""
     seen: RoundsObservation = observation["rounds"]
-    prove_settings(call, seen.segment_kinds, verdict)
+    check_segment_mode(call, seen.segment_kinds, verdict)
     sizes = [memory.size for memory in final_model(call).memories]
     if (fds := median_low(seen.extra_fds[WARM_UP:])) > 0:
         report_problem(FdsHeld(count=fds, at_most_one_per_chunk=fds <= sum(map(most_chunks, sizes))), verdict)
@@ -62,7 +62,7 @@ def judge_rounds(call: Call, observation: Observation, verdict: Verdict) -> None
 
 
 def judge_repeats(call: Call, observation: Observation, verdict: Verdict) -> None:
-    prove_settings(call, observation["segment_kinds"], verdict)
+    check_segment_mode(call, observation["segment_kinds"], verdict)
     judge_leaks(observation, verdict, "leak")
 
 

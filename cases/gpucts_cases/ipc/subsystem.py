@@ -18,7 +18,7 @@ from gpucts_cases.kits.segments import (
     MODES,
     SegmentModeIgnored,
     failure_of,
-    look_around,
+    probe_allocator,
     refusal_of,
     worker_on_one_connection,
 )
@@ -131,7 +131,7 @@ def _why_not_shared(device: Device, probe: Prober, mode: str, lacking: dict[str,
 def survey(device: Device, probe: Prober) -> Support:
     if device.backend == "cpu":
         return Support("torch shares device memory only on a GPU")
-    lacking, missing = look_around(device, probe)
+    lacking, missing = probe_allocator(device, probe)
     if "NUMPY" in refusal_of(probe, "gpucts_cases.ipc.worker.tensors:make_empty_storage", {}, WorkerSpec()):
         lacking["empty tensors"] = "this torch cannot receive one unless NumPy is installed beside it"
     if Version(device.environment["torch"]).release < (2, 9):

@@ -12,7 +12,7 @@ from gpucts.verdict import Mismatch, Verdict
 from gpucts.workers import WorkerSpec
 from gpucts_cases.kits.steps.lines import indented
 from gpucts_cases.kits.steps.report import report_problem
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, FDS
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, DEVICE_MEMORY, FDS, LeakResult
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS
 from gpucts_reference.problems import ProblemOfRounds
 
@@ -69,9 +69,9 @@ class HeldBack(ProblemOfRounds):
 LEAK_PROBLEMS = (Leak, HeldBack)
 
 
-def leak_worker(spec: WorkerSpec, reads_card: bool = True) -> WorkerSpec:
-    """Its contexts, its judged pass and its warm-up need not keep other calls off the card."""
-    exclusive = spec.exclusive or reads_card
+def leak_worker(spec: WorkerSpec, reads_gpu: bool = True) -> WorkerSpec:
+    """It gets the GPU to itself only after its observed pass and its warm-up."""
+    exclusive = spec.exclusive or reads_gpu
     return replace(spec, patience=LEAK_PATIENCE, exclusive=exclusive, shares_at_first=not spec.exclusive)
 
 
@@ -84,48 +84,51 @@ def judge_leaks(
     observation: Observation,
     verdict: Verdict,
     quantity: str | None = None,
-    facts: Callable[[str, float], Facts] = lambda gauge, loss_per_round: {},
+    facts: Callable[[str, float], Facts] = lambda counter, loss_per_round: {},
 ) -> None:
-    """Comes last in a judge, because it skips the call if a gauge is undecided and nothing else is wrong."""
+    """Comes last in a judge, because it skips the call if a counter is undecided and nothing else is wrong."""
+    results: dict[str, LeakResult] = observation["leaks"]
     undecided = []
-    for gauge, found in observation["leaks"].items():
-        if found["outcome"] == "clear":
-            verdict.count(found["rounds"], "rounds")
-        elif found["outcome"] == "leak":
-            rises, rounds = found["rises"], found["confirming rounds"]
+    for counter, found in results.items():
+        if found.outcome == "clear":
+            verdict.count(found.rounds, "rounds")
+        elif found.outcome == "leak":
+            rises, rounds = found.rises, found.trial_rounds
             typical = median_low(rises)
-            loss = min(typical * len(rises) / rounds, _least_slope(found["last levels"]))
+            loss = min(typical * len(rises) / rounds, _least_slope(found.last_levels))
             leak = Leak(
-                resource=next(name for name in (FDS, ADDRESS_SPACE, DEVICE_MEMORY) if gauge.startswith(name)),
-                counter=gauge,
+                resource=next(
+                    name for name in (FDS, ADDRESS_SPACE, DEVICE_MEMORY) if counter.startswith(name)
+                ),
+                counter=counter,
                 typical_rise=typical,
                 rises=len(rises),
                 rounds=rounds,
-                warm_up=found["rounds"] - rounds,
+                warm_up=found.rounds - rounds,
             )
-            mismatch = Mismatch(quantity or gauge, leak.sentence(), problem=leak)
-            verdict.count(verdict.fail(mismatch, facts(gauge, loss)), "checks")
-        elif found["outcome"] == "held back":
-            report_problem(HeldBack(counter=gauge), verdict)
+            mismatch = Mismatch(quantity or counter, leak.sentence(), problem=leak)
+            verdict.count(verdict.fail(mismatch, facts(counter, loss)), "checks")
+        elif found.outcome == "held back":
+            report_problem(HeldBack(counter=counter), verdict)
         else:
-            undecided.append(f"a leak of {gauge} could not be judged: {found['outcome']}")
+            undecided.append(f"a leak of {counter} could not be checked: {found.why_undecided}")
     if undecided and not verdict.mismatches:
         raise Unsupported("; ".join(undecided))
 
 
 def _least_slope(levels: list[int]) -> float:
-    """Exact for a steady loss, and low under noise, which must not carry a known leak over its ceiling."""
+    """The loss per round. It errs low, so that noise cannot make a known leak look worse."""
     return max(_slope_of_the_best_fifth(levels), _low_slope_less_noise(levels))
 
 
 def _slope_of_the_best_fifth(levels: list[int]) -> float:
-    """Thread stacks come and go, and a new heap stays, but neither lifts every fifth of the rounds."""
+    """The least slope over any fifth of the rounds. A thread's stack or a new heap lifts only some."""
     span = max(1, len(levels) // 5)
     return min(late - early for early, late in zip(levels, levels[span:], strict=False)) / span
 
 
 def _low_slope_less_noise(levels: list[int]) -> float:
-    """Sees bursts that leave a fifth out. A burst never makes a step smaller than usual, but noise does."""
+    """For a leak in bursts: the lower quartile of all slopes, less what noise may have added."""
     slopes = [(late - early) / (j - i) for (i, early), (j, late) in combinations(enumerate(levels), 2)]
     steps = [late - early for early, late in pairwise(levels)]
     return quantiles(slopes)[0] - (median_low(steps) - min(steps)) / 2

@@ -1,4 +1,4 @@
-"""What the subsystems on top of torch's caching allocator share: its settings, its sizes and its survey."""
+"""What the subsystems on top of torch's caching allocator share: its settings, its sizes and its probe."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -79,7 +79,7 @@ UNSET_VARIABLES = (
 )
 """The cases assume the defaults of these, so no worker inherits them."""
 
-_ARRIVALS = {
+_FIRST_RELEASES = {
     "driver call counts": "2.4",
     "release_lock_on_cudamalloc": "2.4",
     "pools": "2.5",
@@ -163,7 +163,7 @@ class SegmentModeIgnored(Problem):
         yield f"assert kinds == {{{self.expected}}}, kinds"
 
 
-def prove_settings(call: Call, segment_kinds: list[bool], verdict: Verdict) -> None:
+def check_segment_mode(call: Call, segment_kinds: list[bool], verdict: Verdict) -> None:
     """torch may ignore expandable_segments with no more than a warning."""
     cover_settings(call, verdict)
     if segment_kinds != [expected := call["settings"]["expandable_segments"]]:
@@ -198,25 +198,25 @@ def refusal_of(probe: Prober, run: Run, call: Call, spec: WorkerSpec) -> str:
     return str(failure).partition("\n")[0] if failure and failure.kind == "exception" else ""
 
 
-def look_around(device: Device, probe: Prober) -> tuple[dict[str, str], dict[str, str]]:
-    """With their reasons: the features that may be lacking here and are, and those that should not be."""
+def probe_allocator(device: Device, probe: Prober) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the absent features with their reasons: those that this release may lack, and the others."""
     spec = worker_for({"settings": MODES["expandable"]}, ())
-    may_lack = [feature for feature, release in _ARRIVALS.items() if is_before(device, release)]
+    may_lack = [feature for feature, release in _FIRST_RELEASES.items() if is_before(device, release)]
     call = {"try_expandable": not _has_expandable(device), "may_lack": may_lack}
-    seen = probe("gpucts_cases.kits.worker.card:look_around", call, spec)
+    seen = probe("gpucts_cases.kits.worker.gpu:probe_allocator", call, spec)
     release = f"torch {device.environment['torch']}"
     absent = seen["lacking"] | {feature: what for feature, what in _NOT_PROBED.items() if feature in may_lack}
     missing = {feature: f"{release} has no {what}" for feature, what in absent.items()}
     lacking = {feature: missing.pop(feature) for feature in may_lack if feature in missing}
     if device.peer is None:
-        lacking["second card"] = "this process sees only one card"
+        lacking["second card"] = "this process sees only one GPU"
     if not seen["peer_access"]:
-        lacking["peer access"] = "it needs a second card that can reach this one"
+        lacking["peer access"] = "it needs a second GPU that can reach this one"
     if seen["ignores_expandable"]:
         remedy = "it needs torch 2.12, built for ROCm 7.0"
         lacking["expandable"] = f"{release} ignores expandable_segments:True; {remedy}"
     if seen["has_profiler_threads"]:
-        failure = failure_of(probe, "gpucts_cases.kits.worker.card:exit_unused", {}, spec)
+        failure = failure_of(probe, "gpucts_cases.kits.worker.gpu:exit_unused", {}, spec)
         if failure and failure.kind == "hang":
             lacking["orderly exits"] = "a forked worker waits for ever for a thread of AMD's profiler library"
     if device.stand_in:

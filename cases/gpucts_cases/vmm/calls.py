@@ -7,7 +7,7 @@ from msgspec import Meta
 from gpucts.host import Call
 from gpucts_cases.kits.shapes import list_of, one_of, require, shape, without
 from gpucts_cases.kits.steps.calls import require_allowed, shape_of_steps, show_steps
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, FDS
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, DEVICE_MEMORY, FDS
 from gpucts_cases.vmm.steps import VmmStep
 from gpucts_cases.vmm.steps.sharing import Exit
 from gpucts_reference.vmm.contract import Kind, Violation

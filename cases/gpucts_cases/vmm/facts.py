@@ -3,7 +3,7 @@
 from gpucts.host import Call
 from gpucts.regions import Fact, Facts
 from gpucts_cases.driver import ACCESS
-from gpucts_cases.kits.worker.gauges import FDS
+from gpucts_cases.kits.worker.counters import FDS
 from gpucts_cases.vmm.calls import steps_of
 from gpucts_cases.vmm.steps import VmmStep
 from gpucts_cases.vmm.steps.base import AtAddress

@@ -8,7 +8,7 @@ from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Sup
 from gpucts.workers import WorkerSpec
 from gpucts_cases.driver import ONE_STREAM
 from gpucts_cases.kits.leaks import LEAK_PROBLEMS, leak_worker
-from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
+from gpucts_cases.kits.worker.counters import DEVICE_MEMORY
 from gpucts_cases.vmm import facts, judge
 from gpucts_cases.vmm.calls import (
     LEAKS_CALL,

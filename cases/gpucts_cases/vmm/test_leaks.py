@@ -5,7 +5,7 @@ import pytest
 from gpucts.check import Check, Examples
 from gpucts.host import Call
 from gpucts_cases.kits.leaks import quiet_rounds
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, FDS
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, DEVICE_MEMORY, FDS
 from gpucts_cases.vmm.calls import TORCH_CHUNK
 from gpucts_cases.vmm.generate import scenarios
 from gpucts_cases.vmm.generate.invalid_steps import rounds_of_misuse

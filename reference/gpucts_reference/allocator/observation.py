@@ -211,3 +211,21 @@ class PeerObservation:
     view: PeerView
     copy: list[list[int]]
     """What came back, as contents.right_stretches describes it."""
+
+
+@dataclass
+class ChurnObservation:
+    """Of threads that allocate and free at the same time."""
+
+    backend: str
+    segment_kinds: list[bool]
+    live: int
+    allocated: int
+    """The bytes that the threads left live, and what torch counted then."""
+    history: dict[str, Any] | None
+    granted: list[bool] | None
+    events: list[tuple[int, int]]
+    """The address and size of each request, with a size of 0 for a free."""
+    untiled: int
+    """How often a snapshot showed a segment that its blocks did not fill."""
+    left: list[int]

@@ -17,7 +17,7 @@ from gpucts_cases.ipc.steps.tensors import Add
 from gpucts_cases.ipc.subsystem import ROUNDS, SEQUENCE, survey
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.steps.step import to_data
-from gpucts_cases.kits.worker.card import select_card
+from gpucts_cases.kits.worker.gpu import select_gpu
 from gpucts_reference.ipc.model import Memory
 
 
@@ -99,7 +99,7 @@ def test_a_host_that_forbids_pidfd_getfd_gets_a_skip_with_the_remedy():
     support = survey(Device("cuda", environment={"torch": "2.11.0"}), lambda *arguments: seen)
     assert support.cannot.keys() & MODES == {"expandable"}
     with pytest.raises(Unsupported, match=r"pidfd_getfd: Operation not permitted.*CAP_SYS_PTRACE"):
-        select_card({"settings": MODES["expandable"]}, Host("cuda", cannot=dict(support.cannot)))
+        select_gpu({"settings": MODES["expandable"]}, Host("cuda", cannot=dict(support.cannot)))
 
 
 WAIT_IN_2, WAIT_IN_1 = (Add(tensor=0, waiter=process) for process in (2, 1))

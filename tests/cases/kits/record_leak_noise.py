@@ -40,7 +40,7 @@ def record_rounds(request, host):
     with closing(getattr(importlib.import_module(module), name)(request["call"], host)) as rounds:
         while len(times) < 2 or (times[-1] - times[0] < request["seconds"] and len(times) < 2000):
             rounds.run_round()
-            levels.append(rounds.read_gauges())
+            levels.append(rounds.read_counters())
             times.append(time.monotonic())
     gauges = {gauge: [each[gauge] - levels[0][gauge] for each in levels] for gauge in levels[0]}
     return {"round seconds": (times[-1] - times[0]) / (len(times) - 1), "gauges": gauges}

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from gpucts_cases.kits.worker import leaks
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, FDS
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, DEVICE_MEMORY, FDS
 
 simulation = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/leak_rule.py")))
 NOISE, MIB = simulation.load_noise(), 2**20
-GAUGES = (FDS, ADDRESS_SPACE, DEVICE_MEMORY)
+COUNTERS = (FDS, ADDRESS_SPACE, DEVICE_MEMORY)
 
 
 @pytest.mark.parametrize("tenant", simulation.TENANTS)
@@ -31,10 +31,12 @@ def test_a_tenant_in_step_gains_a_lead_as_rarely_as_the_bound_says(monkeypatch):
     assert 0.5 * 3**-2 < outcomes["leak"] / outcomes.total() < 1.25 * 3**-2
 
 
-@pytest.mark.parametrize("gauge", GAUGES)
+@pytest.mark.parametrize("counter", COUNTERS)
 @pytest.mark.parametrize("pattern", ["uneven", "growing", "one stream of two", "every 20th round"])
-def test_a_leak_is_found(pattern, gauge):
-    assert {simulation.leaking_call(NOISE, pattern, gauge, "idle", 0, seed) for seed in range(5)} == {"leak"}
+def test_a_leak_is_found(pattern, counter):
+    assert {simulation.leaking_call(NOISE, pattern, counter, "idle", 0, seed) for seed in range(5)} == {
+        "leak"
+    }
 
 
 def test_a_steady_leak_is_found_beside_a_tenant():
@@ -42,32 +44,32 @@ def test_a_steady_leak_is_found_beside_a_tenant():
     assert found.count("leak") >= 45
 
 
-@pytest.mark.parametrize("gauge", GAUGES)
+@pytest.mark.parametrize("counter", COUNTERS)
 @pytest.mark.parametrize(
     "gains", [[0, 0, 1], [0] * 20 + [900], [1] * 40, [64, 0, 0, 64] * 3, [0, 1] + [0] * 20 + [1]]
 )
-def test_growth_that_stops_passes(gains, gauge):
-    unit = 1 if gauge == FDS else MIB
-    rounds = simulation.Simulation({gauge: (gain * unit for gain in gains)}, seed=0)
-    assert simulation.outcome_of(rounds.gauges()) == "clear"
+def test_growth_that_stops_passes(gains, counter):
+    unit = 1 if counter == FDS else MIB
+    rounds = simulation.Simulation({counter: (gain * unit for gain in gains)}, seed=0)
+    assert simulation.outcome_of(rounds.counters()) == "clear"
 
 
 def test_a_heap_that_grows_now_and_then_passes():
     gains = itertools.chain([0] * 20, [MIB], [0] * 20, itertools.cycle([MIB] + [0] * 69))
-    assert simulation.outcome_of(simulation.Simulation({ADDRESS_SPACE: gains}, seed=0).gauges()) == "clear"
+    assert simulation.outcome_of(simulation.Simulation({ADDRESS_SPACE: gains}, seed=0).counters()) == "clear"
 
 
 def test_memory_that_is_freed_late_passes():
     rounds = simulation.Simulation(
-        {gauge: itertools.cycle([MIB] * 4 + [-4 * MIB]) for gauge in GAUGES}, seed=0
+        {counter: itertools.cycle([MIB] * 4 + [-4 * MIB]) for counter in COUNTERS}, seed=0
     )
-    assert simulation.outcome_of(rounds.gauges()) == "clear"
+    assert simulation.outcome_of(rounds.counters()) == "clear"
 
 
 def test_a_quiet_call_stops_early_and_never_rests():
-    rounds = simulation.Simulation({gauge: iter(()) for gauge in GAUGES}, seed=0)
+    rounds = simulation.Simulation({counter: iter(()) for counter in COUNTERS}, seed=0)
     rounds.sleep = None
-    assert {len(gauge.gains) for gauge in rounds.gauges(quiet=3).values()} == {leaks.LEAST_ROUNDS}
+    assert {len(counter.gains) for counter in rounds.counters(quiet=3).values()} == {leaks.LEAST_ROUNDS}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 from gpucts.host import Host, Unsupported
 from gpucts.verdict import Verdict
 from gpucts_cases.kits.leaks import judge_leaks
-from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY, held
+from gpucts_cases.kits.worker.counters import DEVICE_MEMORY, LeakResult, process_counters
 from gpucts_cases.kits.worker.leaks import LEAST_ROUNDS, find_leaks, follow_up
 
 
@@ -32,9 +32,9 @@ class Losing:
             with open(self.card / ("self" if self.loses == "to a tenant" else str(os.getpid())), "a") as file:
                 file.write("2")
 
-    def read_gauges(self):
+    def read_counters(self):
         living = (file for file in self.card.iterdir() if Path("/proc", file.name).exists())
-        return held() | {DEVICE_MEMORY: sum(file.stat().st_size for file in living) * 2**21}
+        return process_counters() | {DEVICE_MEMORY: sum(file.stat().st_size for file in living) * 2**21}
 
     def close(self):
         for each in self.kept:
@@ -58,18 +58,18 @@ def test_the_card_is_taken_after_the_warm_up_and_before_the_first_reading():
     events = []
     rounds = SimpleNamespace(
         run_round=lambda: events.append("round"),
-        read_gauges=lambda: events.append("reading") or {DEVICE_MEMORY: 0},
+        read_counters=lambda: events.append("reading") or {DEVICE_MEMORY: 0},
     )
     find_leaks(rounds, {}, SimpleNamespace(take_card=lambda: events.append("card")))
     assert events[:3] == ["round", "card", "reading"]
 
 
 @pytest.mark.parametrize(
-    ("gauge", "amount"), [("fds", "1"), ("address space", "2 MiB"), (DEVICE_MEMORY, "2 MiB")]
+    ("counter", "amount"), [("fds", "1"), ("address space", "2 MiB"), (DEVICE_MEMORY, "2 MiB")]
 )
-def test_a_leak_is_named_with_its_size(tmp_path, gauge, amount):
-    (mismatch,) = verdict_on(gauge, tmp_path).mismatches
-    assert mismatch.message.startswith(f"leak of {gauge}: it rose by typically {amount} in")
+def test_a_leak_is_named_with_its_size(tmp_path, counter, amount):
+    (mismatch,) = verdict_on(counter, tmp_path).mismatches
+    assert mismatch.message.startswith(f"leak of {counter}: it rose by typically {amount} in")
 
 
 def test_a_tenant_that_grows_whenever_we_work_gives_a_skip(tmp_path):
@@ -83,7 +83,7 @@ def test_a_tenant_that_grows_whenever_we_work_gives_a_skip(tmp_path):
 def test_work_that_ran_once_is_followed_up_to_a_leak_or_to_nothing(tmp_path, loses, found):
     call = {"loses": loses, "card": str(tmp_path)}
     with closing(Losing(call, host := Host("cpu"))) as rounds:
-        before = rounds.read_gauges()
+        before = rounds.read_counters()
         rounds.run_round()
         assert [*follow_up(rounds, before, 2**21, call, host)] == found
 
@@ -92,7 +92,7 @@ def test_work_that_ran_once_is_followed_up_to_a_leak_or_to_nothing(tmp_path, los
 def test_a_card_that_tenants_move_costs_few_rounds(rises, rounds):
     levels, taken = accumulate(rises), []
     moved = SimpleNamespace(
-        read_gauges=lambda: {DEVICE_MEMORY: next(levels) * 2**20}, run_round=lambda: taken.append(1)
+        read_counters=lambda: {DEVICE_MEMORY: next(levels) * 2**20}, run_round=lambda: taken.append(1)
     )
     assert follow_up(moved, {DEVICE_MEMORY: 0}, 2**25, {}, Host("cpu")) == {}
     assert len(taken) == rounds
@@ -101,7 +101,7 @@ def test_a_card_that_tenants_move_costs_few_rounds(rises, rounds):
 def loss_in(mebibytes):
     """What the region of a known leak is told, in MiB a round."""
     levels, told = [level * 2**20 for level in mebibytes], []
-    found = {"outcome": "leak", "rises": [2**30], "rounds": 1, "confirming rounds": 1, "last levels": levels}
+    found = LeakResult("leak", 1, 1, [2**30], levels)
     judge_leaks({"leaks": {"address space": found}}, Verdict(), facts=lambda _, loss: told.append(loss) or {})
     return told[0] / 2**20
 

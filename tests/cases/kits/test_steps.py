@@ -27,7 +27,7 @@ from gpucts_reference.problems import Problem
 HELPERS = """
 import os
 from gpucts_cases.kits.steps.threads import Threads
-from gpucts_cases.kits.worker.gauges import held
+from gpucts_cases.kits.worker.counters import process_counters
 
 BROKEN = "TOY_FAULT"
 
@@ -94,7 +94,7 @@ class StillOpen(Problem):
 
 
 class FileExecutor(Executor):
-    helpers, counters = "gpucts_toy_helpers", "held()"
+    helpers, counters = "gpucts_toy_helpers", "process_counters()"
 
     def __init__(self, call, host):
         super().__init__(FileStep.parse(call["steps"]), call, host)

@@ -14,6 +14,7 @@ from gpucts.repro.reproducer import read_call
 from gpucts.verdict import Verdict
 from gpucts_cases.driver import OUT_OF_MEMORY, DriverError
 from gpucts_cases.kits.leaks import judge_leaks
+from gpucts_cases.kits.worker.counters import LeakResult
 from gpucts_cases.vmm import facts
 from gpucts_cases.vmm.calls import TORCH_CHUNK, steps_of
 from gpucts_cases.vmm.generate import scenarios
@@ -254,8 +255,8 @@ def test_the_fd_convention_must_agree_with_the_version(backend, version, found, 
 def test_a_known_leak_covers_no_more_than_was_created(entry, chunks_lost, failures):
     (defect,) = (each for each in entries.load_all([]) if each.id == entry)
     lost, call = chunks_lost * TORCH_CHUNK, defect.witness
-    found = {"outcome": "leak", "rises": [lost] * 16, "confirming rounds": 16, "rounds": 20}
-    seen = {"leaks": {"device memory": found | {"last levels": [lost * number for number in range(16)]}}}
+    found = LeakResult("leak", 20, 16, [lost] * 16, [lost * number for number in range(16)])
+    seen = {"leaks": {"device memory": found}}
     verdict = Verdict(facts.of_call(call), [defect])
     judge_leaks(seen, verdict, facts=partial(facts.of_leak, call, TORCH_CHUNK))
     assert len(verdict.mismatches) == failures

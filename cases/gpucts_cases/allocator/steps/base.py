@@ -38,6 +38,8 @@ class AllocatorStep(Step[Model, Effects]):
     works_from_any_gpu: ClassVar[bool] = False
     """It must act on the GPU under test even while another is current."""
     may_replay: ClassVar[bool] = False
+    asks_for_a_block: ClassVar[bool] = False
+    """It makes one request, which may run out of memory."""
 
     current: StreamNumber = 0
     """The stream that is current during the step, unless a capture is open."""

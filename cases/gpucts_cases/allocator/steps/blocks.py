@@ -23,7 +23,7 @@ class Allocate(AllocatorStep):
     """Allocates a block on a stream, perhaps in a MemPool, and writes it."""
 
     feature = None
-    allowed_in_capture = allowed_beside_capture = True
+    allowed_in_capture = allowed_beside_capture = asks_for_a_block = True
 
     block: NewBlock
     size: Positive

@@ -293,7 +293,7 @@ def _replay(model: Model, name: int, graph: Graph, delayed: bool = False) -> Ite
         return
     yield "torch.cuda.synchronize()"  # queued work may read the pool too
     if delayed:
-        yield "kernels.linger(BUSY_CYCLES)"
+        yield "kernels.keep_busy(BUSY_CYCLES)"
     yield f"graphs[{name}].replay()"
     for other, block in model.blocks.items():
         if block.pool == graph.pool and block not in graph.writes:

@@ -18,6 +18,8 @@ EXPORT_WAYS: tuple[ExportWay, ...] = get_args(ExportWay)
 class Resize(AllocatorStep):
     """Resizes a block's storage, or the tensor, or frees the storage and then allocates it as FSDP does."""
 
+    asks_for_a_block = True
+
     block: LiveBlock
     size: Positive
     way: ResizeWay = "storage"

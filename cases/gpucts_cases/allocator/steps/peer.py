@@ -30,7 +30,7 @@ class PassThroughPeer(AllocatorStep):
         on_the_peer = [
             f'source, echo = (torch.zeros({size}, dtype=torch.uint8, device="cuda") for _ in range(2))',
             f"write(kernels, source, {model.number + 1})",
-            f"linger({_BUSY_CYCLES})",
+            f"keep_busy({_BUSY_CYCLES})",
         ]
         yield from within(["torch.cuda.device(peer)"], on_the_peer)
         yield f"echo.copy_({block}.copy_(source))"

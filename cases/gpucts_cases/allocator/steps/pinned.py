@@ -115,7 +115,7 @@ class Prefetch(AllocatorStep):
     def code(self, model: Model) -> Iterator[str]:
         upload = "sums[-8:].copy_(torch.empty({}, dtype=torch.uint8, pin_memory=True)[:8], non_blocking=True)"
         if self.slow_stream is not None:
-            yield from on_stream(self.slow_stream, "linger(8 * BUSY_CYCLES)", upload.format(8))
+            yield from on_stream(self.slow_stream, "keep_busy(8 * BUSY_CYCLES)", upload.format(8))
         yield f"for _ in range({self.count}):"
         yield from indented(
             on_stream(self.stream, upload.format(self.batch), f"streams[{self.stream}].synchronize()")

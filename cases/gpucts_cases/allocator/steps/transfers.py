@@ -326,4 +326,4 @@ def _name(stream: Stream) -> str:
 
 def _delay(units: int) -> Iterator[str]:
     if units:
-        yield f"linger({_BUSY_CYCLES * units})"
+        yield f"keep_busy({_BUSY_CYCLES * units})"

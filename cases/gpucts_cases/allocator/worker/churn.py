@@ -1,17 +1,18 @@
-"""Threads that really run at once, each with many live blocks. Nothing waits for the card until the end."""
+"""Threads that really run at once, each with many live blocks. Nothing waits for the GPU until the end."""
 
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.snapshots import restart_trace
-from gpucts_cases.kits.worker.card import all_segments, select_card
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, process_counters
 from gpucts_cases.kits.worker.descriptors import allow_most_descriptors
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, held
+from gpucts_cases.kits.worker.gpu import all_segments, select_gpu
+from gpucts_reference.allocator.observation import ChurnObservation
 
 _STREAMS = 8
 
@@ -66,10 +67,6 @@ class Churn:
         self.events.append((block.data_ptr(), 0))
 
 
-def _untiled(segment: dict[str, Any]) -> bool:
-    return bool(sum(block["size"] for block in segment["blocks"]) != segment["total_size"])
-
-
 def _end_of_history() -> dict[str, Any]:
     for size in 8, 16, 24:  # the first collects the frees that are pending
         torch.empty(size, dtype=torch.uint8, device="cuda")
@@ -80,72 +77,76 @@ def _end_of_history() -> dict[str, Any]:
 
 
 def _is_granted(size: int, spare: int | None) -> bool:
-    """With so many bytes to `spare` under the cap, or without one."""
-    card = torch.cuda.mem_get_info()[1]
+    """With so many bytes to `spare` under the memory limit, or without one."""
+    capacity = torch.cuda.mem_get_info()[1]
     torch.cuda.set_per_process_memory_fraction(
-        (torch.cuda.memory_allocated() + spare) / card if spare else 1.0
+        (torch.cuda.memory_allocated() + spare) / capacity if spare else 1.0
     )
     try:
         return len(torch.empty(size, dtype=torch.uint8, device="cuda")) == size
     except torch.cuda.OutOfMemoryError:
         if not spare or spare > size:
-            raise  # the harness finds out whether the card is full
+            raise  # the harness finds out whether the GPU is full
         return False
 
 
+def _snapshot_until_done(threads: list[Future[None]]) -> tuple[int, list[bool]]:
+    """Returns how many segments their blocks did not fill, and the kinds of segment."""
+    untiled, kinds = 0, set[bool]()
+    while True:
+        finished, started = all(each.done() for each in threads), time.monotonic()
+        for segment in all_segments():
+            untiled += sum(block["size"] for block in segment["blocks"]) != segment["total_size"]
+            kinds.add(segment["is_expandable"])
+        if finished:
+            return untiled, sorted(kinds)
+        time.sleep(10 * (time.monotonic() - started))
+
+
 def churn(call: Call, host: Host) -> Observation:
-    native = "backend" not in call
-    host.need(*["async backend"] * (not native))
-    select_card(call, host)
+    if not (native := "backend" not in call):
+        host.need("async backend")
+    select_gpu(call, host)
     allow_most_descriptors()  # some HIP releases hold one for each chunk
     if "history" in call:
         host.need("programs")
         restart_trace(max_entries=call["history"])
-    work, untiled, kinds = Churn(call), 0, set[bool]()
+    work = Churn(call)
     with ThreadPoolExecutor(
         call["threads"], initializer=torch.cuda.set_device, initargs=(host.index,)
     ) as pool:
         threads = [pool.submit(work.run_thread, thread) for thread in range(call["threads"])]
-        while native:
-            finished, started, segments = (
-                all(each.done() for each in threads),
-                time.monotonic(),
-                all_segments(),
-            )
-            untiled, kinds = (
-                untiled + sum(map(_untiled, segments)),
-                kinds | {s["is_expandable"] for s in segments},
-            )
-            if finished:
-                break
-            time.sleep(10 * (time.monotonic() - started))
+        untiled, kinds = _snapshot_until_done(threads) if native else (0, [])
     for each in threads:
         each.result()
     torch.cuda.synchronize()
     live = sum(block.nbytes for _, blocks in work.left for _, block in blocks)
-    seen: Observation = {"live": live, "allocated": torch.cuda.memory_allocated()}
-    if "history" in call:
-        seen["history"] = _end_of_history()
-    if not native:  # the sequences do more of this on the other backend
-        seen["granted"] = [_is_granted(2**27, spare) for spare in (2**26, 2**28, 2**26, None)]
+    allocated = torch.cuda.memory_allocated()
+    history = _end_of_history() if "history" in call else None
+    # The sequences do more of this on the other backend.
+    granted = None if native else [_is_granted(2**27, spare) for spare in (2**26, 2**28, 2**26, None)]
     work.free_the_rest()
     torch.cuda.synchronize()
-    seen |= {"ends": work.ends.cpu(), "events": work.events, "untiled": untiled, "expandable": sorted(kinds)}
+    ends = work.ends.cpu()
     del work.ends
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     left = [torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]
-    return seen | {"left": left, "backend": torch.cuda.get_allocator_backend()}
+    backend = torch.cuda.get_allocator_backend()
+    seen = ChurnObservation(backend, kinds, live, allocated, history, granted, work.events, untiled, left)
+    return {"churn": seen, "ends": ends}
 
 
 def use_streams(call: Call, host: Host) -> Observation:
     """How much address space a small and a large block on each of several streams take."""
-    select_card(call, host)
+    select_gpu(call, host)
     streams, blocks = [torch.cuda.Stream() for _ in range(_STREAMS)], []
-    before = held()[ADDRESS_SPACE]
+    before = process_counters()[ADDRESS_SPACE]
     for stream in streams:
         with torch.cuda.stream(stream):
             blocks += [torch.empty(size, dtype=torch.uint8, device="cuda") for size in (512, 2**21)]
     return {
-        "cards for each stream": (held()[ADDRESS_SPACE] - before) / _STREAMS / torch.cuda.mem_get_info()[1]
+        "cards for each stream": (process_counters()[ADDRESS_SPACE] - before)
+        / _STREAMS
+        / torch.cuda.mem_get_info()[1]
     }

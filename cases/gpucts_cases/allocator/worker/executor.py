@@ -9,7 +9,7 @@ from gpucts_cases.allocator.steps.needs import program_needs
 from gpucts_cases.allocator.worker import helpers
 from gpucts_cases.kits.steps.executor import Executor
 from gpucts_cases.kits.steps.lines import for_the_checks, on_thread, within
-from gpucts_cases.kits.worker.card import other_card
+from gpucts_cases.kits.worker.gpu import other_gpu_of
 from gpucts_reference.allocator.model import Model
 
 # An exit frees these in this order, and torch requires a pool's graphs to go first.
@@ -35,7 +35,7 @@ class AllocatorExecutor(Executor[AllocatorStep]):
         super().__init__(AllocatorStep.parse(call["steps"]), call, host)
         host.need(*program_needs(call))
         warnings.filterwarnings("ignore", ".*Graph is empty")
-        self.model, self.other_gpu = Model(), other_card(call, host)
+        self.model, self.other_gpu = Model(), other_gpu_of(call, host)
         self.set_up(self._setup_lines())
 
     def start(self) -> None:
@@ -65,7 +65,7 @@ class AllocatorExecutor(Executor[AllocatorStep]):
 
     def kernels_line(self, reads_contents: bool) -> str:
         if not reads_contents:
-            return for_the_checks("kernels, host_kernels = Token(), Token()")
+            return for_the_checks("kernels, host_kernels = OneWordKernels(), OneWordKernels()")
         if "kernels" in self.host.cannot:
             return for_the_checks(f"kernels, host_kernels = Copies({self.host.library!r}), Kernels()")
         return for_the_checks("kernels, host_kernels = Kernels(), Kernels()")

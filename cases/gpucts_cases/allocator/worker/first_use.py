@@ -1,4 +1,4 @@
-"""Worker side: a process that has not used the card yet, and the child that it forks."""
+"""Worker side: a process that has not used the GPU yet, and the child that it forks."""
 
 import multiprocessing
 from operator import attrgetter
@@ -15,13 +15,13 @@ def ask_and_fork(call: Call, host: Host) -> Observation:
         attrgetter(path_of(name))(torch)()
     ours, theirs = multiprocessing.Pipe()
 
-    def use_the_card() -> None:
+    def use_the_gpu() -> None:
         try:
             theirs.send(torch.tensor([call["word"]]).to(host.torch_device).cpu().item())
-        except RuntimeError as error:  # for the harness to see, since the card may only be full
+        except RuntimeError as error:  # for the harness to see, since the GPU may only be full
             theirs.send(error)
 
-    (child := multiprocessing.get_context("fork").Process(target=use_the_card)).start()
+    (child := multiprocessing.get_context("fork").Process(target=use_the_gpu)).start()
     theirs.close()
     answer = ours.recv()
     child.join()

@@ -52,9 +52,9 @@ from gpucts_cases.allocator.worker.snapshots import (
     take_oom_observer_calls,
 )
 from gpucts_cases.kits.steps.threads import Threads
-from gpucts_cases.kits.worker.card import card_gauge, segment_kinds
-from gpucts_cases.kits.worker.kernels import Copies, Kernels, Token
-from gpucts_cases.kits.worker.slow_work import linger
+from gpucts_cases.kits.worker.gpu import gpu_counter, segment_kinds
+from gpucts_cases.kits.worker.kernels import Copies, Kernels, OneWordKernels
+from gpucts_cases.kits.worker.slow_work import keep_busy
 from gpucts_reference.allocator.figures import wrong_pinned_figures
 from gpucts_reference.allocator.ledger import check_tiling
 from gpucts_reference.allocator.oom_messages import advises_expandable_segments, figures_in

@@ -6,7 +6,7 @@ import torch
 
 from gpucts.host import Host
 from gpucts_cases.driver import Driver, DriverError
-from gpucts_cases.kits.worker.card import segment_kinds
+from gpucts_cases.kits.worker.gpu import segment_kinds
 from gpucts_reference.allocator import SMALL_CHUNK
 from gpucts_reference.allocator.observation import PeerView, Segment, TraceEvent
 from gpucts_reference.allocator.spans import Span

@@ -7,7 +7,7 @@ import torch
 from gpucts.host import Host
 from gpucts_cases.allocator.worker.mappings import driver_of
 from gpucts_cases.allocator.worker.pluggable import CALLBACK, torch_allocator
-from gpucts_cases.kits.worker.card import all_segments
+from gpucts_cases.kits.worker.gpu import all_segments
 from gpucts_cases.kits.worker.remote import Remote
 
 Placement = tuple[int, int]

@@ -8,7 +8,7 @@ from gpucts_cases.allocator.steps.pools import NewPool
 from gpucts_cases.allocator.steps.process import Configure
 from gpucts_cases.allocator.worker.sequence import SequenceExecutor
 from gpucts_cases.allocator.worker.snapshots import current_options
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE
 from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
 from gpucts_cases.kits.worker.remote import Remote
 from gpucts_reference.allocator.observation import GROWS, ProgramObservation
@@ -32,7 +32,7 @@ def run_and_follow_up(call: Call, host: Host) -> Observation:
     if call.get("exit") or call.get("crowded"):
         return run_once(call, host)
     executor = _FollowedUp(call, host)
-    before = dict(executor.read_gauges())
+    before = dict(executor.read_counters())
     program, leaks = _observe(executor), {}
     if not host.retired:
         if _may_fail_in_a_pool(executor, program):

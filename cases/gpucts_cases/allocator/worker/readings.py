@@ -17,8 +17,8 @@ from gpucts_cases.allocator.worker.mappings import driver_of
 from gpucts_cases.allocator.worker.pinned import pinned_statistics
 from gpucts_cases.allocator.worker.placement import placements, placements_elsewhere, placements_in_a_pool
 from gpucts_cases.allocator.worker.snapshots import block_at
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, held
-from gpucts_cases.kits.worker.slow_work import linger
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, process_counters
+from gpucts_cases.kits.worker.slow_work import keep_busy
 
 _SUMMARY_ROWS = {"Allocated memory": "allocated_bytes", "GPU reserved memory": "reserved_bytes"}
 _UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
@@ -37,7 +37,7 @@ def capacity() -> int:
 
 
 def address_space() -> int:
-    return held()[ADDRESS_SPACE]
+    return process_counters()[ADDRESS_SPACE]
 
 
 def raises(kinds: Any, function: Callable[..., object], *arguments: object) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from gpucts_cases.kits.worker.card import card_gauge
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, FDS, held
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, DEVICE_MEMORY, FDS, process_counters
+from gpucts_cases.kits.worker.gpu import gpu_counter
 from gpucts_cases.kits.worker.leaks import gives_back
 
 BESIDE_A_LIVE_BLOCK = 200 << 20
@@ -14,12 +14,12 @@ fd_counts: list[list[int]] = []
 
 
 def count_fds() -> int:
-    return held()[FDS]
+    return process_counters()[FDS]
 
 
 def resources_in_use(whole_gpus: bool = False) -> dict[str, int]:
     """An expandable segment reserves more than a whole GPU of address space, and a thread's heap far less."""
-    levels = held() | card_gauge()
+    levels = process_counters() | gpu_counter()
     if whole_gpus:
         levels[ADDRESS_SPACE] -= levels[ADDRESS_SPACE] % torch.cuda.get_device_properties("cuda").total_memory
     return levels
@@ -34,4 +34,4 @@ def returns_beside_a_live_block() -> bool:
         torch.cuda.synchronize()
         return torch.cuda.empty_cache
 
-    return gives_back(fill_the_cache, lambda: card_gauge()[DEVICE_MEMORY], BESIDE_A_LIVE_BLOCK // 2)
+    return gives_back(fill_the_cache, lambda: gpu_counter()[DEVICE_MEMORY], BESIDE_A_LIVE_BLOCK // 2)

@@ -32,7 +32,7 @@ class RowSums:
         self.readings: list[QueuedReading] = []
 
     def queue_checksum(self, name: int, block: torch.Tensor) -> None:
-        self.kernels.linger(BUSY_CYCLES)
+        self.kernels.keep_busy(BUSY_CYCLES)
         self.kernels.reduce(sum_rows, words(block), rows := self._rows(self.sums, name, len(block)))
         self._note_queued(rows)
         _being_read.append(((block.data_ptr(), block.data_ptr() + len(block)), self.queued[-1][1]))
@@ -41,7 +41,7 @@ class RowSums:
         """An upload takes the block's last word, and a download spoils it."""
         ends = [rows := self._rows(self.sums, name, 8, pinned=True), words(pinned)[-1:]]
         target, source = ends if direction == "upload" else reversed(ends)
-        self.kernels.linger(BUSY_CYCLES)
+        self.kernels.keep_busy(BUSY_CYCLES)
         target.copy_(source, non_blocking=True)
         self._note_queued(rows)
 

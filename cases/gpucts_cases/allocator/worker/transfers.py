@@ -24,7 +24,7 @@ class TransferExecutor(Executor[TransferStep]):
     """In rounds, the slow work is left out."""
 
     helpers = helpers.__name__
-    counters = "card_gauge()"
+    counters = "gpu_counter()"
 
     def __init__(self, call: Call, host: Host) -> None:
         super().__init__(TransferStep.parse(call["steps"]), call, host)
@@ -73,7 +73,7 @@ class TransferExecutor(Executor[TransferStep]):
 def transfer(call: Call, host: Host, repeatedly: bool = False) -> Observation:
     with closing(TransferExecutor(call, host)) as executor:
         host.retire()  # unless all goes well
-        before = executor.read_gauges()
+        before = executor.read_counters()
         executor.run(['torch.empty(1, device="cuda")'])  # leaves a segment, whose kind proves the mode
         backend = executor.observe("torch.cuda.get_allocator_backend()")
         kinds = [] if "backend" in call else executor.observe("segment_kinds()")

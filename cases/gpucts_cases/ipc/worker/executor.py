@@ -107,7 +107,7 @@ class IpcExecutor(Executor[IpcStep]):
         parts = [
             f"p{number}.evaluate('resources_held(\" of {name}\")')" for name, number in processes.items()
         ]
-        return " | ".join([*parts, "card_gauge()"] if whole_gpu else parts)
+        return " | ".join([*parts, "gpu_counter()"] if whole_gpu else parts)
 
     def _look_ahead(self) -> tuple[dict[int, int], set[int]]:
         """For each process, the number of the last step in which it takes part. And those that get ended."""
@@ -134,7 +134,7 @@ class IpcExecutor(Executor[IpcStep]):
             # A drop waits for the current stream, and a message is ordered on it.
             yield "threads = Threads(torch.cuda.set_stream, torch.cuda.current_stream())"
         if not self.writes_contents:
-            yield "kernels = Token()"
+            yield "kernels = OneWordKernels()"
         elif "kernels" in host.cannot:
             yield f"kernels = Copies({host.library!r})"
         else:

@@ -19,7 +19,7 @@ from gpucts_cases.ipc.worker.observer import (
 from gpucts_cases.ipc.worker.process import Process, fork_and_wait
 from gpucts_cases.ipc.worker.tensors import as_words, resize_or_allocate
 from gpucts_cases.kits.steps.threads import Threads
-from gpucts_cases.kits.worker.card import card_gauge
 from gpucts_cases.kits.worker.descriptors import use_up_descriptors
-from gpucts_cases.kits.worker.kernels import Copies, Kernels, Token
+from gpucts_cases.kits.worker.gpu import gpu_counter
+from gpucts_cases.kits.worker.kernels import Copies, Kernels, OneWordKernels
 from gpucts_cases.kits.worker.remote import Remote

@@ -10,8 +10,8 @@ import torch
 
 from gpucts.host import Host
 from gpucts_cases.driver import Driver
-from gpucts_cases.kits.worker.card import all_segments
-from gpucts_cases.kits.worker.gauges import held
+from gpucts_cases.kits.worker.counters import process_counters
+from gpucts_cases.kits.worker.gpu import all_segments
 from gpucts_cases.kits.worker.kernels import Kernels
 from gpucts_reference.ipc.observation import (
     SAMPLE_STRIDE,
@@ -59,7 +59,7 @@ def allocator_state() -> AllocatorState:
 def resources_held(suffix: str = "") -> dict[str, int]:
     """This process's fds and address space. The suffix goes after the name of each."""
     torch.cuda.synchronize()
-    return {name + suffix: level for name, level in held().items()}
+    return {name + suffix: level for name, level in process_counters().items()}
 
 
 def describe_import(

@@ -34,7 +34,7 @@ class SequenceExecutor(IpcExecutor):
 
     def stop_writing(self) -> None:
         if not self._writes_tokens:
-            self.set_up(f"p{process}.run('kernels = Token()')" for process in self.processes)
+            self.set_up(f"p{process}.run('kernels = OneWordKernels()')" for process in self.processes)
         self._writes_tokens = True
 
     def take(self, step: IpcStep) -> None:
@@ -77,7 +77,7 @@ def play(call: Call, host: Host) -> Observation:
         quick = all(step.is_quick_to_repeat for step in executor.steps)
         if quick and executor.steps and _KNOWN_LEAKS[mode_of(call["settings"])] not in host.known:
             executor.stop_writing()  # this may free a buffer, which would hide a rise
-            before = executor.read_gauges()
+            before = executor.read_counters()
             taken = sum(memory.size for memory in memories) + 2**25 * len(executor.steps)
             executor.run_round()
             leaks = follow_up(executor, before, taken, call, host)

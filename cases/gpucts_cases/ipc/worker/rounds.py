@@ -7,7 +7,7 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.ipc.worker.executor import IpcExecutor
 from gpucts_cases.kits.steps.lines import for_the_checks
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, FDS
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, FDS
 from gpucts_cases.kits.worker.leaks import find_leaks
 from gpucts_reference.ipc.observation import RoundsObservation
 

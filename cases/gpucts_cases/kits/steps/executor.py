@@ -21,7 +21,7 @@ class Executor(Generic[AnyStep]):
     helpers: ClassVar[str]
     """The module with all that the lines may use."""
     counters: str = "{}"
-    """An expression for the levels that a leak would raise. See gauges.py for their names."""
+    """An expression for the levels that a leak would raise. See counters.py for their names."""
 
     def __init__(self, steps: Sequence[AnyStep], call: Call, host: Host) -> None:
         self.steps, self.call, self.host = steps, call, host
@@ -80,7 +80,7 @@ class Executor(Generic[AnyStep]):
         self._journal = {}
         raise Unsupported("the journal has all that the script needs")
 
-    def read_gauges(self) -> Mapping[str, int]:
+    def read_counters(self) -> Mapping[str, int]:
         levels: Mapping[str, int] = self._interpreter.evaluate(self.counters)
         return levels
 

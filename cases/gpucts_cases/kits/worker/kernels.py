@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from gpucts.host import Host
-from gpucts_cases.kits.worker.slow_work import linger
+from gpucts_cases.kits.worker.slow_work import keep_busy
 
 Reduction = Callable[[torch.Tensor, torch.Tensor], None]
 """Reads its first tensor, and writes its second."""
@@ -22,14 +22,14 @@ class Kernels:
 
     def add(self, target: torch.Tensor, amount: int, after_cycles: int) -> None:
         if after_cycles:
-            linger(after_cycles)
+            keep_busy(after_cycles)
         target.add_(amount)
 
-    def linger(self, cycles: int) -> None:
-        linger(cycles)
+    def keep_busy(self, cycles: int) -> None:
+        keep_busy(cycles)
 
     def readable(self, source: torch.Tensor) -> torch.Tensor:
-        """The same words where operators can read them, good until the next call."""
+        """Returns these words in memory that operators can read. It is valid until the next call."""
         return source
 
     def reduce(self, reduction: Reduction, source: torch.Tensor, result: torch.Tensor) -> None:
@@ -39,7 +39,7 @@ class Kernels:
         torch.cuda.synchronize()
 
 
-class Token(Kernels):
+class OneWordKernels(Kernels):
     """For rounds in which only the memory counts: one word is written, none is read, and work is short."""
 
     reads = False
@@ -50,22 +50,22 @@ class Token(Kernels):
     def add(self, target: torch.Tensor, amount: int, after_cycles: int) -> None:
         self.count(target, amount)
 
-    def linger(self, cycles: int) -> None:
-        linger(cycles // 16)
+    def keep_busy(self, cycles: int) -> None:
+        keep_busy(cycles // 16)
 
     def reduce(self, reduction: Reduction, source: torch.Tensor, result: torch.Tensor) -> None:
         pass
 
 
 class Copies(Kernels):
-    """The host computes, and each access to the card is a copy at the kernel's place in the stream."""
+    """The host computes, and each access to the GPU is a copy at the kernel's place in the stream."""
 
     def __init__(self, library: str) -> None:
         torch.set_num_threads(1)
         name = "hipMemcpyHtoDAsync" if torch.version.hip else "cuMemcpyHtoDAsync_v2"
         self._copy = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 4)((name, ctypes.CDLL(library)))
         self._buffer = torch.empty(0, dtype=torch.int64)
-        self._edition = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 3)(
+        self._version_of = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 3)(
             ("gpucts_stand_in_edition", ctypes.CDLL(None))
         )
         self._reduced: dict[tuple[int, int, int], torch.Tensor] = {}
@@ -82,7 +82,7 @@ class Copies(Kernels):
     def add(self, target: torch.Tensor, amount: int, after_cycles: int) -> None:
         self.readable(target).add_(amount)
         if after_cycles:
-            linger(after_cycles)
+            keep_busy(after_cycles)
         self._write(target, self._scratch(len(_spanned(target))))
 
     def readable(self, source: torch.Tensor) -> torch.Tensor:
@@ -90,12 +90,12 @@ class Copies(Kernels):
         return self._scratch(len(span)).copy_(span)[:: source.stride(0)]
 
     def reduce(self, reduction: Reduction, source: torch.Tensor, result: torch.Tensor) -> None:
-        """Most blocks are as they were a step ago, and the stand-in knows which."""
+        """Results are cached by the stand-in's version of the memory, since a step changes few blocks."""
         if not torch.cuda.current_stream().query():
             pinned = torch.empty(len(source), dtype=torch.int64, pin_memory=True)
             self._queued.append((reduction, pinned.copy_(source, non_blocking=True), result))
             return
-        key = source.data_ptr(), source.nbytes, self._edition(source.data_ptr(), source.nbytes)
+        key = source.data_ptr(), source.nbytes, self._version_of(source.data_ptr(), source.nbytes)
         if key not in self._reduced:
             self._reduced[key] = _on_host(reduction, self.readable(source), result)
         result.copy_(self._reduced[key])

@@ -1,6 +1,6 @@
 """Keeps a stream busy, as torch.cuda._sleep does, but ends on time whatever other processes do.
 
-That kernel waits for its multiprocessor's clock. When any process faults an NVIDIA card, the clock restarts,
+That kernel waits for its multiprocessor's clock. When any process faults an NVIDIA GPU, the clock restarts,
 and the kernel spins until it has caught up: seconds or days. Ours reads the global timer.
 Every operator's script embeds this file, so it does without the long binding in driver.py.
 """
@@ -14,7 +14,7 @@ import torch
 
 _CYCLES_PER_NANOSECOND = 2
 _clock_rates: dict[int, float] = {}
-_LINGERING_PTX = b"""
+_BUSY_PTX = b"""
 .version 6.0
 .target sm_50
 .address_size 64
@@ -33,13 +33,13 @@ again:
 """
 
 
-def linger(cycles: int) -> None:
-    """For as long as these cycles take at 2 GHz, on the current stream.
+def keep_busy(cycles: int) -> None:
+    """Keeps the current stream busy for as long as these cycles take at 2 GHz.
 
-    Where the driver will not, torch's kernel does it, or says what is wrong.
+    Where the driver cannot launch our kernel, torch's own is used.
     """
     stream, nanoseconds = torch.cuda.current_stream(), cycles // _CYCLES_PER_NANOSECOND
-    if torch.version.hip or _lingering_launch(stream.device_index)(stream.cuda_stream, nanoseconds):
+    if torch.version.hip or _busy_launcher(stream.device_index)(stream.cuda_stream, nanoseconds):
         if stream.device_index not in _clock_rates and not torch.cuda.is_current_stream_capturing():
             _clock_rates[stream.device_index] = _measure_clock_rate(stream)
         rate = _clock_rates.get(stream.device_index, _CYCLES_PER_NANOSECOND)
@@ -47,7 +47,7 @@ def linger(cycles: int) -> None:
 
 
 def _measure_clock_rate(stream: torch.cuda.Stream) -> float:
-    """Cycles per nanosecond. Most cards count at their cores' rate, and some at 100 MHz."""
+    """Cycles per nanosecond. Most GPUs count at their cores' rate, and some at 100 MHz."""
 
     def nanoseconds(cycles: int) -> int:
         stream.synchronize()
@@ -64,21 +64,21 @@ def _measure_clock_rate(stream: torch.cuda.Stream) -> float:
 
 
 @functools.cache
-def _lingering_launch(card: int) -> Callable[[int, int], int]:
+def _busy_launcher(gpu: int) -> Callable[[int, int], int]:
     """A function of the stream and the nanoseconds, which returns the driver's status."""
     driver = ctypes.CDLL("libcuda.so.1")
     context, module, kernel = (ctypes.c_void_p() for _ in range(3))
-    refusal = (
-        driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), card)
+    error = (
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu)
         or driver.cuCtxSetCurrent(context)
-        or driver.cuModuleLoadData(ctypes.byref(module), _LINGERING_PTX)
+        or driver.cuModuleLoadData(ctypes.byref(module), _BUSY_PTX)
         or driver.cuModuleGetFunction(ctypes.byref(kernel), module, b"linger")
     )
 
     def launch(stream: int, nanoseconds: int) -> int:
         arguments = ctypes.pointer(ctypes.pointer(ctypes.c_uint64(nanoseconds)))
         return int(
-            refusal
+            error
             or driver.cuCtxSetCurrent(context)  # a new thread has none
             or driver.cuLaunchKernel(kernel, *[1] * 6, 0, ctypes.c_void_p(stream), arguments, None)
         )

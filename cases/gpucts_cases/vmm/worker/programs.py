@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from gpucts.host import Call, Host, Observation
-from gpucts_cases.kits.worker.gauges import FDS
+from gpucts_cases.kits.worker.counters import FDS
 from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
 from gpucts_cases.kits.worker.remote import Died
 from gpucts_cases.vmm.steps import VmmStep
@@ -47,7 +47,9 @@ def run_sequence(call: Call, host: Host) -> Observation:
     with _running(call, host) as executor:
         steps = executor.steps
         is_long = len(steps) > _MOST_STEPS_TO_REPEAT or any(isinstance(step, Churn) for step in steps)
-        before = {name: level for name, level in executor.read_gauges().items() if name == FDS or not is_long}
+        before = {
+            name: level for name, level in executor.read_counters().items() if name == FDS or not is_long
+        }
         executor.play()
         for _ in range(0 if executor.stopped else call.get("reuse", 0)):
             executor.run_round()

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from gpucts_cases.driver import ACCESS, OUT_OF_MEMORY, Driver, DriverError
-from gpucts_cases.kits.worker.gauges import ADDRESS_SPACE, DEVICE_MEMORY, held
+from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, DEVICE_MEMORY, process_counters
 from gpucts_cases.vmm.worker.patterns import SAMPLE, identify
 from gpucts_reference.vmm.observation import ChunkState, Contents, State
 
@@ -48,7 +48,7 @@ def resources_in_use(
 ) -> dict[str, int]:
     """`fenced` is address space that we occupy ourselves. `others` is what the second process holds."""
     free, total = driver.memory_info()
-    levels = {name: level + (others[name] if others else 0) for name, level in held().items()}
+    levels = {name: level + (others[name] if others else 0) for name, level in process_counters().items()}
     return levels | {ADDRESS_SPACE: levels[ADDRESS_SPACE] - fenced, DEVICE_MEMORY: total - free}
 
 

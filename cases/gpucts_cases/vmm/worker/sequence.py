@@ -87,8 +87,8 @@ class SequenceExecutor(VmmExecutor):
     def run_doubled_round(self) -> None:
         self.play_round(Part.DOUBLED_ROUND)
 
-    def read_gauges(self) -> Mapping[str, int]:
-        levels = super().read_gauges()
+    def read_counters(self) -> Mapping[str, int]:
+        levels = super().read_counters()
         return {name: levels[name] for name in self.call.get("gauges", levels)}
 
     def _take_observed(self, step: VmmStep) -> StepObservation:

@@ -78,7 +78,7 @@ class PinAfterUpload(_Pins):
     def code(self, model: Setup) -> Iterator[str]:
         yield f"block, target = pinned({self.size}).fill_(1), empty({self.size})"
         yield from within(
-            ["torch.cuda.stream(side)"], ["linger(40_000_000)", "target.copy_(block, non_blocking=True)"]
+            ["torch.cuda.stream(side)"], ["keep_busy(40_000_000)", "target.copy_(block, non_blocking=True)"]
         )
         yield "address = block.data_ptr()"
         yield "del block"

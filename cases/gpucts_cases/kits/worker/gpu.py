@@ -1,4 +1,4 @@
-"""Choose the card, and see what this torch's allocator has."""
+"""Selects the GPU, and probes what this torch's allocator has."""
 
 import inspect
 from pathlib import Path
@@ -8,19 +8,19 @@ import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.driver import Driver
-from gpucts_cases.kits.worker.gauges import DEVICE_MEMORY
+from gpucts_cases.kits.worker.counters import DEVICE_MEMORY
 from gpucts_cases.kits.worker.options import LATER_FUNCTIONS, LATER_OPTIONS, mode_of
 from gpucts_cases.kits.worker.remote import Remote
 
 
-def select_card(call: Call, host: Host) -> None:
+def select_gpu(call: Call, host: Host) -> None:
     host.need(mode_of(call["settings"]), *call["settings"])
     torch.cuda.set_device(host.index)
     torch.cuda.empty_cache()  # whatever this worker's last call left
 
 
-def other_card(call: Call, host: Host) -> int:
-    """For torch.cuda.device, which takes -1 to mean the current card."""
+def other_gpu_of(call: Call, host: Host) -> int:
+    """For torch.cuda.device, which takes -1 to mean the current GPU."""
     return host.peer if call.get("other_card") and host.peer is not None else -1
 
 
@@ -29,7 +29,7 @@ def all_segments() -> list[dict[str, Any]]:
     return list(torch.cuda.memory._snapshot()["segments"])
 
 
-def card_gauge() -> dict[str, int]:
+def gpu_counter() -> dict[str, int]:
     free, total = torch.cuda.mem_get_info()
     return {DEVICE_MEMORY: total - free}
 
@@ -38,7 +38,7 @@ def segment_kinds() -> list[bool]:
     return sorted({segment["is_expandable"] for segment in all_segments()})
 
 
-def look_around(call: Call, host: Host) -> Observation:
+def probe_allocator(call: Call, host: Host) -> Observation:
     torch.cuda.init()
     ignores_expandable = False
     if call["try_expandable"]:
@@ -71,7 +71,7 @@ def look_around(call: Call, host: Host) -> Observation:
 
 
 def exit_unused(call: Call, host: Host) -> Observation:
-    """A second process ends as a script does, without having touched the card."""
+    """A second process ends as a script does, without having touched the GPU."""
     return {"exit status": Remote(host, repr).exit()}
 
 
@@ -86,7 +86,7 @@ def _refuses_pool(host: Host) -> bool:
 
 
 def _knows_option(name: str) -> bool:
-    """Any other complaint is left for the cases to meet."""
+    """An error that is not about the option's name is left for the cases to report."""
     try:
         torch.cuda.memory._set_allocator_settings(f"{name}:{LATER_OPTIONS[name]}")
     except (RuntimeError, ValueError) as error:
