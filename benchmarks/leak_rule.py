@@ -95,7 +95,7 @@ def false_alarms(noise, runs):
     """Also with lower scores than the rule's, where alarms are frequent enough to compare with the bound."""
     alarms, leads = 0, (2, 4, 6)
     print(
-        f"{'other process':28} {'calls':>7} {'alarms':>6} {'skipped':>8}   alarms a call at a score of {leads}"
+        f"{'other process':28} {'calls':>7} {'alarms':>6} {'skipped':>8}   alarm rate at a score of {leads}"
     )
     for tenant in TENANTS:
         outcomes, lowered = healthy_outcomes(noise, tenant, runs // len(TENANTS)), []

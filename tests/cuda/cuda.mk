@@ -3,8 +3,9 @@ CUDA := build/cuda
 CUDA_TORCH ?= 2.11.0 2.16.0
 FAULTS ?= allocator ipc.
 
-# The stand-in's own tests and the planted faults need only one of them.
+# The stand-in's own tests and most planted faults need only the first.
 CUDA_FIRST = $(CUDA)/$(firstword $(CUDA_TORCH))
+CUDA_LAST = $(CUDA)/$(lastword $(CUDA_TORCH))
 CUDA_REQUIRED := vmm allocator:expandable allocator:classic allocator:peer-access ipc:classic
 
 .PHONY: test-cuda build-cuda
@@ -12,6 +13,8 @@ test-cuda: $(CUDA_TORCH:%=run-cuda-%)
 	tests/cuda/run $(CUDA_FIRST) $(BIN)/python -m pytest tests/cuda -n 2 --dist loadfile
 	tests/cuda/run $(CUDA_FIRST) $(BIN)/python mutants/run.py $(FAULTS) --device cuda:0 --jobs 2 --smoke-only \
 		--extra=--python=$(CUDA_FIRST)/env --extra=--shrink-timeout=0.5
+	tests/cuda/run $(CUDA_LAST) $(BIN)/python mutants/run.py newest_torch. --device cuda:0 --jobs 2 --smoke-only \
+		--extra=--python=$(CUDA_LAST)/env --extra=--shrink-timeout=0.5
 
 run-cuda-%: dev $(CUDA)/%/libcuda.so.1
 	tests/cuda/run $(CUDA)/$* $(BIN)/gpucts run --python=$(CUDA)/$*/env --device=cuda:0 -n 2 --report-dir=reports/cuda-$* \

@@ -76,7 +76,7 @@ ROUNDS = replace(
     run="gpucts_cases.ipc.worker.rounds:share_and_release",
     judge=judge.judge_rounds,
     simpler=shrink.simpler_rounds,
-    worker=lambda call: leak_worker(_sequence_worker(call), reads_card=call["whole_card"]),
+    worker=lambda call: leak_worker(_sequence_worker(call), reads_gpu=call["whole_card"]),
     shape=calls.ROUNDS,
 )
 

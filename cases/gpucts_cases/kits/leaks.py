@@ -86,7 +86,7 @@ def judge_leaks(
     quantity: str | None = None,
     facts: Callable[[str, float], Facts] = lambda counter, loss_per_round: {},
 ) -> None:
-    """Comes last in a judge, because it skips the call if a counter is undecided and nothing else is wrong."""
+    """Call it last: it skips the input if a counter is undecided and nothing else is wrong."""
     results: dict[str, LeakResult] = observation["leaks"]
     undecided = []
     for counter, found in results.items():

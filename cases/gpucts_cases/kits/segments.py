@@ -97,7 +97,7 @@ _FIRST_RELEASES = {
     "caching_allocator_enable": "2.6",
     "memory metadata": "2.10",
     "skip_actions": "2.11",
-    "HostMemPool": "2.16",
+    "host pools": "2.16",
     "expandable pools": "2.9",
     "pinned statistics": "2.9",
     "use_on_oom": "2.9",

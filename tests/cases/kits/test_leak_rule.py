@@ -26,7 +26,7 @@ def test_no_tenant_is_taken_for_a_leak(tenant):
 
 
 def test_a_tenant_in_step_gains_a_lead_as_rarely_as_the_bound_says(monkeypatch):
-    monkeypatch.setattr(leaks, "LEAD_TO_FAIL", 2)
+    monkeypatch.setattr(leaks, "SCORE_TO_FAIL", 2)
     outcomes = simulation.healthy_outcomes(NOISE, "growing once a round", runs=100)
     assert 0.5 * 3**-2 < outcomes["leak"] / outcomes.total() < 1.25 * 3**-2
 

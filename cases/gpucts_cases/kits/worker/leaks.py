@@ -207,7 +207,7 @@ def follow_up(
 
 
 def _holds_back(rounds: Rounds, step: int) -> bool:
-    """A release that is put off until the next round makes no counter rise, but the level follows the size."""
+    """A release that is put off by one round makes no counter rise, but the level follows the size."""
     if not (doubled := getattr(rounds, "run_doubled_round", None)):
         return False
     for _ in range(PAIRS_TO_FAIL):

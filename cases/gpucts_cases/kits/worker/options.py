@@ -20,7 +20,7 @@ LATER_OPTIONS = {
 """The options that older releases refuse, each with a value to try."""
 LATER_FUNCTIONS = {
     "caching_allocator_enable": ("caching_allocator_enable", None),
-    "HostMemPool": ("HostMemPool", None),
+    "host pools": ("HostMemPool", None),
     "skip_actions": ("_record_memory_history_impl", "skip_actions"),
     "memory metadata": ("_set_memory_metadata", None),
 }

@@ -134,7 +134,7 @@ class RecordPinnedRounding(_Pins):
 class PinInAPool(_Pins):
     """Pins in a HostMemPool. Its cache is its own, and goes with it."""
 
-    features = ("pinned statistics", "HostMemPool")
+    features = ("pinned statistics", "host pools")
 
     size: PinnedSize = 128
 
