@@ -91,6 +91,7 @@ def first_catch(reports: Path, chosen: Chosen, profile: str, options: argparse.N
                 if script == "short" and options.scripts and not passes_unplanted(saved, options):
                     script = "unsound"
                 if options.keep:
+                    options.keep.mkdir(parents=True, exist_ok=True)
                     shutil.copy(saved, options.keep / f"{chosen.title}.py")
                 return Catch(profile, case["id"], record["seconds"], size, script)
             if case["id"].startswith("run.missing."):  # a lost feature has no input to save

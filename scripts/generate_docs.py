@@ -14,6 +14,7 @@ from typing import Any
 from gpucts.known import entries
 from gpucts.known.entries import KnownDefect
 from gpucts_cases.allocator.steps import AllocatorStep
+from gpucts_cases.allocator.steps.experiments import Experiment
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.ipc.steps import IpcStep
@@ -25,6 +26,7 @@ LANGUAGES: dict[str, type[Step[Any, Any]]] = {
     "allocator": AllocatorStep,
     "transfer": TransferStep,
     "workload": WorkloadStep,
+    "experiment": Experiment,
     "ipc": IpcStep,
     "vmm": VmmStep,
 }

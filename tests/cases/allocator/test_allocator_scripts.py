@@ -32,6 +32,7 @@ SET_BY_THE_EXECUTORS = [
     "results",
     "expected",
     "buffer",
+    "found",
 ]
 WORDS = {
     "error": ["too_few", "held_at_the_end", "too_many"],

@@ -110,7 +110,8 @@ class LeakRound(AvoidingKnownDefects):
         """No capture may begin inside a pool, so one comes first. A reset takes no memory."""
         if self.begin_capture not in self.made:
             return [self.begin_capture]
-        left_out = self.reset, self.outgrow, self.meet_the_limit, self.drop_pool_under_work
+        left_out: Moves = [self.reset, self.outgrow, self.meet_the_limit, self.drop_pool_under_work]
+        left_out += [self.sleep_and_wake, self.prefetch]  # too slow to repeat
         return [move for move in super().possible_moves() if move not in left_out]
 
     def pin(self, size: int | None = None) -> None:
