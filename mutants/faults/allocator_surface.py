@@ -8,7 +8,8 @@ from hooks import beneath_torch
 from misread_options import misread
 from planting import around, wrap
 
-in_options = beneath_torch("options", subsystem="allocator")
+in_options = beneath_torch("options and not workloads", subsystem="allocator")
+in_history = beneath_torch("history", subsystem="allocator")
 in_programs = beneath_torch("(programs or another_card)", subsystem="allocator")
 
 
@@ -108,14 +109,14 @@ def cache_cannot_be_switched_off(torch):
     torch.cuda.caching_allocator_enable = lambda value=True: None
 
 
-@in_options
+@in_history
 def history_gathers_stacks_only_for_blocks(torch):
     @wrap("_cuda_record_memory_history", torch._C)
     def _(real, enabled, context, *rest):
         real(enabled, "state" if context == "alloc" else context, *rest)
 
 
-@in_options
+@in_history
 def ended_history_is_archived(torch):
     """The entries move to a list that nothing empties."""
     archive = []

@@ -11,6 +11,7 @@ from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate
 from gpucts_cases.allocator.steps.experiments import Experiment
 from gpucts_cases.allocator.steps.experiments.base import setup_of
+from gpucts_cases.allocator.steps.experiments.options import ChangeOptions
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.allocator.triggers import Tracker
@@ -67,8 +68,13 @@ def simpler_workloads(call: Call, mismatch: Mismatch) -> Iterator[Call]:
     return simpler_programs(call, mismatch, WorkloadStep, Workload)
 
 
+def _last_alone(steps: list[Experiment]) -> list[list[Experiment]]:
+    """Experiments seldom depend on one another, except through the options."""
+    return [[*(step for step in steps[:-1] if isinstance(step, ChangeOptions)), steps[-1]]]
+
+
 def simpler_experiments(call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    yield from simpler_programs(call, mismatch, Experiment, lambda: setup_of(call))
+    yield from simpler_programs(call, mismatch, Experiment, lambda: setup_of(call), _last_alone)
     for other in _with_fewer_options(call):
         with suppress(ValueError):
             check_experiments(other)

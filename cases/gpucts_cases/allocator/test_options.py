@@ -1,9 +1,12 @@
 """Every option of the allocator, and its other functions, do what their documentation says."""
 
+from functools import partial
+from random import Random
+
 import pytest
 
 from gpucts.check import Check, Examples
-from gpucts_cases.allocator.generate.experiments import Experiments
+from gpucts_cases.allocator.generate.experiments import Experiments, Observed
 from gpucts_cases.allocator.generate.options import VALUES, own_options
 from gpucts_cases.allocator.generate.special import Tuned
 from gpucts_cases.allocator.generate.transfers import Transfers
@@ -18,17 +21,30 @@ each_mode = pytest.mark.parametrize("mode", MODES)
 _ASYNC = MODES["classic"] | {"backend": "cudaMallocAsync"}
 
 
-@pytest.mark.parametrize("when", ["at_start", "at_run_time"])
 @each_mode
-def test_options(check: Check, mode: str, when: str) -> None:
-    """Options have their documented effects: all together, in mixtures, and in the nightly each alone."""
-    how = {"lacking": check.support.cannot, "at_run_time": when == "at_run_time"}
-    length = 150 if when == "at_run_time" else 80
-    check(EXPERIMENTS, Experiments.calls(MODES[mode], length, names=[*VALUES], **how), Examples(1, 4))
-    check(EXPERIMENTS, Experiments.calls(MODES[mode], length, **how), Examples(1, 12))
-    for name in VALUES if check.profile == "nightly" else ():
-        if name not in check.support.cannot:
-            check(EXPERIMENTS, Experiments.calls(MODES[mode], length, names=[name], **how), Examples(1, 1))
+def test_options(check: Check, mode: str) -> None:
+    """Options have their documented effects: all together, in halves, and in the nightly each alone."""
+    names = Random(f"{mode} {check.seed}").sample([*VALUES], len(VALUES))
+    groups = [names, names[::2], names[1::2]]
+    if check.profile == "nightly":
+        groups += [[name] for name in names if name not in check.support.cannot]
+    for group in groups:
+        calls = Experiments.calls(MODES[mode], 60, names=group, lacking=check.support.cannot)
+        check(EXPERIMENTS, calls, Examples(1, 2))
+
+
+@each_mode
+def test_changed_options(check: Check, mode: str) -> None:
+    """So they have when they are set at run time, again and again."""
+    plan = partial(Experiments.calls, MODES[mode], 240, lacking=check.support.cannot, at_run_time=True)
+    check(EXPERIMENTS, plan(names=[*VALUES]), Examples(1, 4))
+    if check.profile == "nightly":
+        check(EXPERIMENTS, plan(), Examples(1, 8))
+
+
+def test_history(check: Check) -> None:
+    """Each mode of the history records what it should, changes nothing else, and gives its memory back."""
+    check(EXPERIMENTS, Observed.calls(MODES["classic"], 60, lacking=check.support.cannot), Examples(1, 6))
 
 
 def test_async_options(check: Check) -> None:

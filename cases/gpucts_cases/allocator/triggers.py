@@ -39,7 +39,7 @@ TRIGGERS = {
     "oom_in_capture": "a request is made during a capture, under a memory limit or an injected error",
     "drops_graph_in_capture": "a graph goes while a capture is open, its own or another's",
     "pluggable_under_work": "a block of a pluggable pool is freed while work on it is queued",
-    "uploads_behind_another_stream": "batches are uploaded while an older upload waits on another stream",
+    "uploads_behind_another_stream": "batches are uploaded while an older one awaits another stream",
     "abandons_capture": "the program resets a graph whose capture has not ended",
 }
 

@@ -34,14 +34,14 @@ class Experiments(StepPlanner[Experiment]):
             names = [name for name in VALUES if self.chance(share)]
         self.names = [name for name in names if name not in lacking]
         at_start = [name for name in self.names if not at_run_time or name in options.READ_ONCE]
-        self.settings |= some_options(self.random, at_start, self.settings)
+        self.settings |= some_options(self.random, at_start, self.settings, switches_on=True)
         self.model = setup_of(self.call())
 
     def plan(self, length: int) -> Call:
         """Each kind of experiment comes up before any is repeated."""
         while len(self.steps) < length:
             if self.at_run_time:
-                self.change_options()
+                self.change_options(last=len(self.steps) > 0.7 * length)
             self.take(pinned.CountHostAllocs())
             for move in self.random.sample(moves := self.moves(), len(moves)):
                 move()
@@ -59,8 +59,7 @@ class Experiments(StepPlanner[Experiment]):
         return [
             *[self.request, self.reuse] * 6,
             *[self.collect, self.pin_twice, self.reuse_in_capture] * 3,
-            *[self.record_history, self.refuse_options, self.run_out] * 2,
-            self.forget_history,
+            *[self.refuse_options, self.run_out] * 2,
             *(self.pin_after_upload, self.use_functions, self.use_process_options, self.place_in_pools),
         ]
 
@@ -83,12 +82,16 @@ class Experiments(StepPlanner[Experiment]):
 
     # Moves
 
-    def change_options(self) -> None:
-        names = [name for name in self.names if name not in options.READ_ONCE]
-        if self.model.has_pinned:
-            names = [name for name in names if not name.startswith("pinned")]
+    def change_options(self, last: bool) -> None:
+        """Options that cannot be taken back would hide others, so they come `last`."""
+        unset = [name for name in options.SET_ONCE if last and not getattr(self.model.settings, name)]
+        names = [
+            name
+            for name in self.names
+            if name in unset or name not in (*options.READ_ONCE, *options.SET_ONCE)
+        ]
         in_effect = {name: value for name, value in vars(self.model.settings).items() if value is not None}
-        changes = some_options(self.random, names, in_effect)
+        changes = some_options(self.random, names, in_effect, switches_on=last)
         if self.chance(0.3) and "expandable" not in self.lacking:
             changes["expandable_segments"] = not self.model.settings.expandable_segments
         self.take(options.ChangeOptions(settings=changes))
@@ -133,6 +136,16 @@ class Experiments(StepPlanner[Experiment]):
         self.take(functions.BypassCache(size=self.size()))
         self.take(functions.UsePool())
 
+    def place_in_pools(self) -> None:
+        self.take(functions.PlaceAlike(seed=self.random.getrandbits(16), against="reversed addresses"))
+
+
+class Observed(Experiments):
+    """With the history on, in one mode after another. A process takes seconds to show its first stack."""
+
+    def moves(self) -> Moves:
+        return [*super().moves(), *[self.record_history] * 24, *[self.forget_history] * 4]
+
     def record_history(self) -> None:
         self.take(
             functions.RecordHistory(
@@ -149,6 +162,3 @@ class Experiments(StepPlanner[Experiment]):
         self.take(
             functions.ForgetHistory(context=self.pick([None, "alloc", "all"]), bounded=self.chance(0.4))
         )
-
-    def place_in_pools(self) -> None:
-        self.take(functions.PlaceAlike(seed=self.random.getrandbits(16), against="reversed addresses"))

@@ -31,18 +31,19 @@ VALUES: dict[str, list[Any]] = {
     "pinned_max_round_threshold_mb": [1, 3, 8],
     "pinned_free_catch_all": [False, True],
 }
-"""From one end of each option's range to the other. The last is the furthest from the default."""
+"""From one end of each option's range to the other."""
 _AT_LEAST_A_LARGE_SEGMENT = ("max_split_size_mb", "max_non_split_rounding_mb")
 _VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 """In the order in which torch prefers them."""
 
 
-def some_options(random: Random, names: Iterable[str], others: dict[str, Any]) -> dict[str, Any]:
-    """Values for these options that torch accepts beside `others`. A switch is mostly on."""
-    chosen = {
-        name: random.choice([*VALUES[name], *[each for each in VALUES[name] if each is True] * 2])
-        for name in names
-    }
+def some_options(
+    random: Random, names: Iterable[str], others: dict[str, Any], switches_on: bool = False
+) -> dict[str, Any]:
+    """Values for these options that torch accepts beside `others`."""
+    chosen = {name: random.choice(VALUES[name]) for name in names}
+    if switches_on:
+        chosen |= {name: True for name in chosen if chosen[name] is False}
     if "roundup_power2_divisions" in chosen and random.random() < 0.4:
         ends = sorted(random.sample([2**bits for bits in range(1, 11)], random.randint(0, 3)))
         chosen["roundup_power2_divisions"] = (

@@ -96,7 +96,7 @@ class UnpinBusy(AllocatorStep):
 
 @dataclass(frozen=True, kw_only=True)
 class Prefetch(AllocatorStep):
-    """Pins, uploads and frees batches one at a time, perhaps while a slow upload waits elsewhere."""
+    """Pins, uploads and frees batches one at a time, perhaps while an older one awaits a busy stream."""
 
     feature = "pinned statistics"
 
@@ -113,13 +113,15 @@ class Prefetch(AllocatorStep):
         return Effects(prefetched=self.batch, behind_another_stream=self.slow_stream is not None)
 
     def code(self, model: Model) -> Iterator[str]:
-        upload = "sums[-8:].copy_(torch.empty({}, dtype=torch.uint8, pin_memory=True)[:8], non_blocking=True)"
-        if self.slow_stream is not None:
-            yield from on_stream(self.slow_stream, "keep_busy(8 * BUSY_CYCLES)", upload.format(8))
+        upload = "sums[-8:].copy_(batch[:8], non_blocking=True)"
+        pin = "batch = torch.empty({}, dtype=torch.uint8, pin_memory=True)"
+        if self.slow_stream is not None:  # the slow work comes second, since streams may share a copy engine
+            yield from on_stream(
+                self.slow_stream, pin.format(8), upload, "keep_busy(8 * BUSY_CYCLES)", "del batch"
+            )
+        lines = pin.format(self.batch), upload, "del batch", f"streams[{self.stream}].synchronize()"
         yield f"for _ in range({self.count}):"
-        yield from indented(
-            on_stream(self.stream, upload.format(self.batch), f"streams[{self.stream}].synchronize()")
-        )
+        yield from indented(on_stream(self.stream, *lines))
 
     def objection(self, model: Model) -> str | None:
         return "it would fail half way" if model.injection else super().objection(model)

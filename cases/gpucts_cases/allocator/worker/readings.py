@@ -181,6 +181,9 @@ def comes_back(address: int, size: int) -> bool:
 
 def count_host_allocs(host: Host, size: int) -> int:
     hip = (driver_of(host), str(host.library)) if host.backend == "rocm" else ()
-    with closing(FaultInjector(["cudaHostAlloc"], *hip)) as injector:
+    injector = FaultInjector(["cudaHostAlloc"], *hip)
+    try:
         pinned(size)
-        return injector.calls["cudaHostAlloc"]
+    finally:
+        injector.close()
+    return injector.calls["cudaHostAlloc"]

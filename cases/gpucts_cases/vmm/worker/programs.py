@@ -75,7 +75,7 @@ def run_repeatedly(call: Call, host: Host) -> Observation:
         executor.play()
         if not executor.stopped:
             leaks = find_leaks(executor, call, host)
-        if any(found["outcome"] != "clear" for found in leaks.values()):
+        if any(found.outcome != "clear" for found in leaks.values()):
             host.retire()
     return {"program": executor.seen, "leaks": leaks}
 

@@ -21,6 +21,7 @@ from gpucts_reference.allocator.experiments import (
 
 READ_ONCE = ("per_process_memory_fraction",)
 """The options that torch reads only as it starts."""
+SET_ONCE = ("pinned_reserve_segment_size_mb", "pinned_use_background_threads")
 BadOptions = Literal[
     "no_such_option:1", "expandable_segments:maybe", "max_split_size_mb", "max_split_size_mb:1",
     "garbage_collection_threshold:0", "garbage_collection_threshold:1.5", "roundup_power2_divisions:3",
@@ -51,9 +52,13 @@ class ChangeOptions(Experiment):
     def objection(self, model: Setup) -> str | None:
         if self.settings.keys() & READ_ONCE:
             return "torch reads that option only as it starts"
-        if model.has_pinned and any(name.startswith("pinned") for name in self.settings):
-            return "pinned memory is in use already"
+        if any(getattr(model.settings, name) for name in self.settings.keys() & SET_ONCE):
+            return "that option cannot be taken back"
         return super().objection(model)
+
+    def simpler(self) -> Iterator["ChangeOptions"]:
+        for name in self.settings:
+            yield replace(self, settings={key: value for key, value in self.settings.items() if key != name})
 
     def needs(self) -> Iterator[str]:
         yield from self.settings

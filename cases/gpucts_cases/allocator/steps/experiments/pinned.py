@@ -29,6 +29,7 @@ class _Pins(Experiment):
 
     def take(self, model: Setup) -> Expectations:
         model.has_pinned = True
+        model.has_used_reserve |= bool(model.settings.pinned_reserve_segment_size_mb)
         return self.apply(model)
 
 
@@ -112,7 +113,7 @@ class CountHostAllocs(_Pins):
         yield "del first"
 
     def objection(self, model: Setup) -> str | None:
-        if model.has_pinned and model.settings.pinned_reserve_segment_size_mb:
+        if model.has_used_reserve:
             return "earlier blocks may have used the reserve up"
         return super().objection(model)
 
