@@ -1,4 +1,4 @@
-"""The newest torch has no option or public memory function that the cases neither use nor list as left out."""
+"""Each option and public memory function of the newest torch is used by a case, or listed as left out."""
 
 import json
 import re
@@ -18,14 +18,14 @@ ROOT = Path(__file__).parents[2]
 INVENTORY = r"""
 import json, pathlib, re, torch
 libraries = [pathlib.Path(torch.__file__).parent / "lib" / name for name in ("libc10.so", "libc10_cuda.so")]
-words = {word.decode() for path in libraries for word in re.findall(rb"[a-z][a-z0-9_]{5,}", path.read_bytes())}
+words = {word.decode() for path in libraries for word in re.findall(rb"[a-z0-9_]{6,}", path.read_bytes())}
 def is_option(word):
     try:
         torch._C._accelerator_setAllocatorSettings(f"{word}:?")
     except Exception as error:
         return "Unrecognized" not in str(error)
     return True
-functions = {f"{api}.{name}" for api in ("cuda", "accelerator") for name in getattr(torch, api).memory.__all__}
+functions = {*torch.cuda.memory.__all__, *torch.accelerator.memory.__all__}
 print(json.dumps({"options": sorted(filter(is_option, words)), "functions": sorted(functions)}))
 """
 
@@ -56,5 +56,5 @@ def test_every_function_is_called_or_left_out(inventory, left_out):
     )
     for statistics in "peak", "accumulated", "peak_host", "accumulated_host":  # whose names are put together
         source += "".join(Reset(statistics=statistics).code(Model()))
-    names = {function.partition(".")[2] for function in inventory["functions"]}
+    names = set(inventory["functions"])
     assert {name for name in names - left_out if not re.search(rf'[."]{name}\b', source)} == set()

@@ -18,7 +18,7 @@ from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.kits.leaks import judge_leaks
 from gpucts_cases.kits.segments import check_segment_mode, cover_settings, settings_of
 from gpucts_cases.kits.steps.report import report_findings, report_problem
-from gpucts_cases.kits.worker.options import LATER_FUNCTIONS, pools_for
+from gpucts_cases.kits.worker.options import pools_for
 from gpucts_reference.allocator import rounds
 from gpucts_reference.allocator.checkers import (
     Checker,
@@ -246,7 +246,7 @@ def judge_experiments(call: Call, observation: Observation, verdict: Verdict) ->
         for name, reading in expected.items():
             if isinstance(reading, Unspecified) and name in found:
                 verdict.record(reading.description, str(found[name]))
-        verdict.cover(*(feature for feature in step.needs() if feature in LATER_FUNCTIONS))
+        verdict.cover(*step.needs())
     report_findings(findings, call, verdict)
     cover_settings(call, verdict)
 

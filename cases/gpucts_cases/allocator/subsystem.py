@@ -37,7 +37,7 @@ from gpucts_reference.problems import problems_in
 _PROGRAMS_SINCE = (2, 9)
 FEATURES = (
     *("classic", "expandable", "peer access", "pools", "expandable pools"),
-    *("invalid captures", "driver call counts", *LATER_OPTIONS, *LATER_FUNCTIONS),
+    *("invalid captures", "driver call counts", "options in snapshots", *LATER_OPTIONS, *LATER_FUNCTIONS),
     *("programs", "concurrency", *POOL_KINDS, "pinned statistics", "refusals", "async backend"),
     *("exhaustion", "workloads", "sleep", "second card", "orderly exits", *ALLOCATOR_VARIABLES),
 )

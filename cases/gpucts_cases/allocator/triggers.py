@@ -8,7 +8,7 @@ from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.blocks import Allocate, EmptyCache, Free, FreeBusy
 from gpucts_cases.allocator.steps.graphs import BeginCapture, Capture, EndCapture
 from gpucts_cases.allocator.steps.pinned import Unpin, UnpinBusy
-from gpucts_cases.allocator.steps.pools import DropPool, EnterPool, LeavePool
+from gpucts_cases.allocator.steps.pools import DropPool, EnterPool, LeavePool, NewPool
 from gpucts_cases.allocator.steps.process import Cap, Refuse
 from gpucts_reference.allocator import MIB, Settings
 from gpucts_reference.allocator.model import Effects, Model
@@ -38,6 +38,7 @@ TRIGGERS = {
     "oom_after_use_on_oom_pool": "an OOM may occur outside pools after a use_on_oom pool has gone",
     "oom_in_capture": "a request is made during a capture, under a memory limit or an injected error",
     "drops_graph_in_capture": "a graph goes while a capture is open, its own or another's",
+    "pool_outlives_allocator": "the program keeps no reference to the allocator of a pluggable pool",
     "pluggable_under_work": "a block of a pluggable pool is freed while work on it is queued",
     "uploads_behind_another_stream": "batches are uploaded while an older one awaits another stream",
     "abandons_capture": "the program resets a graph whose capture has not ended",
@@ -115,6 +116,7 @@ class Tracker:
         if isinstance(step, EmptyCache | Capture) and step.can_run(model):  # torch.cuda.graph empties it too
             self._empty_cache()
         effects = step.take(model)
+        self._note("pool_outlives_allocator", isinstance(step, NewPool) and step.outlives_allocator)
         self._note("uploads_behind_another_stream", effects.behind_another_stream)
         if work := effects.queued:
             self._note("pluggable_under_work", model.pool_kinds.get(work.block.pool) == "pluggable")

@@ -80,6 +80,7 @@ UNSET_VARIABLES = (
 """The cases assume the defaults of these, so no worker inherits them."""
 
 _FIRST_RELEASES = {
+    "options in snapshots": "2.4",
     "driver call counts": "2.4",
     "release_lock_on_cudamalloc": "2.4",
     "pools": "2.5",

@@ -81,6 +81,7 @@ cudaError_t cudaFree(void *address) IN_CONTEXT(cuMemFree((CUdeviceptr)address))
 cudaError_t cudaHostAlloc(void **address, size_t size, unsigned flags) IN_CONTEXT(cuMemHostAlloc(address, size, flags))
 cudaError_t cudaFreeHost(void *address) IN_CONTEXT(cuMemFreeHost(address))
 cudaError_t cudaHostRegister(void *address, size_t size, unsigned flags) IN_CONTEXT(cuMemHostRegister(address, size, flags))
+cudaError_t cudaHostGetDevicePointer(void **on_device, void *address, unsigned flags) { return *on_device = address, cudaSuccess; }
 cudaError_t cudaHostUnregister(void *address) IN_CONTEXT(cuMemHostUnregister(address))
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *address)
     IN_CONTEXT(cuIpcGetMemHandle((CUipcMemHandle *)handle, (CUdeviceptr)address))

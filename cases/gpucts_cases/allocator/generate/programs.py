@@ -33,7 +33,7 @@ from gpucts_cases.kits.steps.planner import Moves
 from gpucts_reference.allocator import LARGE_CHUNK, MIB, Settings
 
 THEMES = ("pools", "captures", "shortage", "threads", "settings", "pinned", "endings", "interchange")
-_RISKY_HABITS = ("enters twice", "drops early", "drops anywhere", "abandons", "disturbs")
+_RISKY_HABITS = ("enters twice", "drops early", "drops anywhere", "abandons", "disturbs", "drops allocators")
 """Each may end a program on a known defect, so most programs go without."""
 _OPTIONS: list[dict[str, Any]] = [{"max_split_size_mb": 24}, {"garbage_collection_threshold": 0.5}]
 HOST_REGISTER = {"pinned_use_cuda_host_register": True, "pinned_num_register_threads": 2}
@@ -335,7 +335,7 @@ class Programs(Everything):
             pool = NewPool(pool=min(names), kind=self.pick(kinds), no_split=no_split)
             if pool.kind == "pluggable":
                 virtual = self.other_spelling() and "sleep" not in self.lacking
-                pool = replace(pool, virtual=virtual, outlives_allocator=self.other_spelling())
+                pool = replace(pool, virtual=virtual, outlives_allocator="drops allocators" in self.habits)
             self.take(pool)
             for _ in range(self.pick([0, 1, 2])):
                 self.request(self.size(), self.stream(), min(names))
@@ -343,8 +343,8 @@ class Programs(Everything):
     def sleep_and_wake(self) -> None:
         """A pool of virtual memory gets some blocks first, if a name is free for it."""
         if "sleep" not in self.lacking and (names := {0, 1, 2} - self.model.pools.keys()):
-            keeps = self.other_spelling()
-            self.take(NewPool(pool=min(names), kind="pluggable", virtual=True, outlives_allocator=not keeps))
+            drops = "drops allocators" in self.habits
+            self.take(NewPool(pool=min(names), kind="pluggable", virtual=True, outlives_allocator=drops))
             for _ in range(self.pick([1, 2, 3])):
                 self.request(self.size(), self.stream(), min(names))
         if self.model.blocks:

@@ -55,6 +55,8 @@ def probe_allocator(call: Call, host: Host) -> Observation:
         lacking["pinned statistics"] = "host_memory_stats"
     if "num_device_alloc" not in torch.cuda.memory_stats(host.index):
         lacking["driver call counts"] = "statistics num_device_alloc and num_device_free"
+    if "allocator_settings" not in torch.cuda.memory._snapshot():
+        lacking["options in snapshots"] = "allocator_settings in its snapshots"
     for feature, (name, parameter) in LATER_FUNCTIONS.items():
         function = getattr(torch.cuda.memory, name, None)
         if not function or (parameter and parameter not in inspect.signature(function).parameters):

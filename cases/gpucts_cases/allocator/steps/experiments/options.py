@@ -70,6 +70,8 @@ class ChangeOptions(Experiment):
 class RefuseOptions(Experiment):
     """Sets an option outside its range. That must raise an error, and change nothing."""
 
+    features = ("options in snapshots",)
+
     text: BadOptions
 
     def apply(self, model: Setup) -> Expectations:

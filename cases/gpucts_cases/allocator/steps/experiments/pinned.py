@@ -19,7 +19,7 @@ from gpucts_reference.allocator.experiments import (
     exactly,
 )
 
-PinnedSize = Annotated[int, Between(128, 2**28)]
+PinnedSize = Annotated[int, Between(8, 2**28)]
 
 
 @dataclass(frozen=True, kw_only=True)
