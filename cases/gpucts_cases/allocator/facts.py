@@ -9,7 +9,8 @@ from gpucts_cases.allocator.calls import steps_of
 from gpucts_cases.allocator.steps.blocks import Allocate
 from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
 from gpucts_cases.allocator.steps.experiments import Experiment
-from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike
+from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike, UsePool
+from gpucts_cases.allocator.steps.experiments.options import ChangeOptions
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.allocator.triggers import TRIGGERS, Tracker
@@ -35,6 +36,8 @@ FACTS = {
     "reverses_addresses": Fact(bool, "an experiment compares pools whose segments lie in opposite orders"),
     "max_split_size_mb": Fact(float, "that option, where it is set"),
     "garbage_collection_threshold": Fact(float, "likewise"),
+    "pinned_max_round_threshold_mb": Fact(float, "likewise"),
+    "reuses_in_captures": Fact(bool, "graph_capture_record_stream_reuse is on, or is switched on"),
     "spans_max_split": Fact(bool, "a cycle's large blocks, in whole chunks, add up to max_split_size_mb"),
     "just_under_max_split": Fact(bool, "a cycle frees a block less than 2 MiB under that option"),
     **{name: Fact(bool, meaning) for name, meaning in TRIGGERS.items()},
@@ -61,9 +64,11 @@ FACTS = {
 def option_facts(call: Call) -> dict[str, Any]:
     settings = settings_of(call)
     options = {
-        name: getattr(settings, name) for name in ("max_split_size_mb", "garbage_collection_threshold")
+        name: getattr(settings, name)
+        for name in ("max_split_size_mb", "garbage_collection_threshold", "pinned_max_round_threshold_mb")
     }
-    return {"expandable": settings.expandable_segments, **options}
+    reuses = bool(settings.graph_capture_record_stream_reuse)
+    return {"expandable": settings.expandable_segments, "reuses_in_captures": reuses, **options}
 
 
 def sequence_facts(call: Call) -> Facts:
@@ -97,8 +102,15 @@ def workload_facts(call: Call) -> Facts:
 
 def experiment_facts(call: Call) -> Facts:
     steps = Experiment.parse(call["steps"])
-    reverses = any(isinstance(step, PlaceAlike) and step.against == "reversed addresses" for step in steps)
-    return option_facts(call) | {"async_backend": "backend" in call, "reverses_addresses": reverses}
+    options = [call["settings"], *(step.settings for step in steps if isinstance(step, ChangeOptions))]
+    return option_facts(call) | {
+        "async_backend": "backend" in call,
+        "reverses_addresses": any(
+            isinstance(s, PlaceAlike) and s.against == "reversed addresses" for s in steps
+        ),
+        "reuses_in_captures": any(each.get("graph_capture_record_stream_reuse") for each in options),
+        "uses_pool": any(isinstance(step, UsePool) for step in steps),
+    }
 
 
 def churn_facts(call: Call) -> Facts:

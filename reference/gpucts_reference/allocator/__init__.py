@@ -108,11 +108,12 @@ class Settings:
 
     def _misread_divisions(self, size: int) -> dict[str, int | None]:
         divisions = self.divisions_for(size)
+        found: dict[str, int | None] = {"one_division": None} if divisions == 1 else {}
         if isinstance(option := self.roundup_power2_divisions, str):
             shifted = _as_torch_reads(_intervals(option), size)
             if shifted != divisions:
-                return {"next_interval": None if shifted == 1 else shifted}
-        return {"one_division": None} if divisions == 1 else {}
+                found["next_interval"] = None if shifted == 1 else shifted
+        return found
 
     def rounded(self, size: int) -> int:
         divisions = self.divisions_for(size)

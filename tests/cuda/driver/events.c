@@ -66,15 +66,6 @@ CUresult cuEventSynchronize(CUevent event) {
   return may_ask_about(event) ?: wait_for(mark_of(event));
 }
 
-static void add_nodes(struct nodes *nodes, const struct nodes *more) {
-  for (size_t i = 0; i < more->count; i++) {
-    size_t place = 0;
-    while (place < nodes->count && nodes->at[place] != more->at[i]) place++;
-    if (place == sizeof nodes->at / sizeof *nodes->at) not_implemented("a node with so many dependencies");
-    if (place == nodes->count) nodes->at[nodes->count++] = more->at[i];
-  }
-}
-
 /* A stream that waits for a captured event joins the capture. A graph runs in the order of capture. */
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   ENTER_CONTEXT;

@@ -34,6 +34,15 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return CUDA_SUCCESS;
 }
 
+void add_nodes(struct nodes *nodes, const struct nodes *more) {
+  for (size_t i = 0; i < more->count; i++) {
+    size_t place = 0;
+    while (place < nodes->count && nodes->at[place] != more->at[i]) place++;
+    if (place == sizeof nodes->at / sizeof *nodes->at) not_implemented("a node with so many dependencies");
+    if (place == nodes->count) nodes->at[nodes->count++] = more->at[i];
+  }
+}
+
 CUresult capture_status(CUstream stream, CUstreamCaptureStatus *status, unsigned long long *id, CUgraph *graph) {
   ENTER_CONTEXT;
   CUgraph capture = resolve(stream)->capture;

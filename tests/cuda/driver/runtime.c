@@ -171,6 +171,12 @@ cudaError_t cudaIpcOpenEventHandle(cudaEvent_t *event, cudaIpcEventHandle_t hand
 
 /* Graphs */
 
+static struct nodes nodes_of(const cudaGraphNode_t *given, size_t count) {
+  struct nodes all = {0};
+  for (size_t i = 0; i < count; i++) add_nodes(&all, &(struct nodes){{(struct work *)given[i]}, 1});
+  return all;
+}
+
 cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode)
     STARTED(cuThreadExchangeStreamCaptureMode((CUstreamCaptureMode *)mode))
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode)
@@ -200,6 +206,23 @@ cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t *
   if (!found || *count > after->count) *count = after->count;
   if (found) memcpy(found, after->at, *count * sizeof *found);
   return cudaSuccess;
+}
+cudaError_t cudaGraphAddEmptyNode(cudaGraphNode_t *node, cudaGraph_t graph, const cudaGraphNode_t *after, size_t count) {
+  append(&graph->queue, (struct work){DELAY, .after = nodes_of(after, count)});
+  return *node = (cudaGraphNode_t)graph->queue.last, cudaSuccess;
+}
+cudaError_t cudaGraphNodeGetType(cudaGraphNode_t node, enum cudaGraphNodeType *type) {
+  struct work *work = (struct work *)node;
+  return *type = work->kind == COPY ? cudaGraphNodeTypeMemcpy : work->size ? cudaGraphNodeTypeKernel : cudaGraphNodeTypeEmpty, cudaSuccess;
+}
+cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream, cudaGraphNode_t *nodes,
+#if CUDART_VERSION >= 13000
+                                                const cudaGraphEdgeData *edges,
+#endif
+                                                size_t count, unsigned flags) {
+  struct nodes given = nodes_of(nodes, count);
+  if (flags == cudaStreamSetCaptureDependencies) stream->last_nodes.count = 0;
+  return add_nodes(&stream->last_nodes, &given), cudaSuccess;
 }
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count) STARTED(cuGraphGetNodes(graph, nodes, count))
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *runnable, cudaGraph_t graph, unsigned long long flags)

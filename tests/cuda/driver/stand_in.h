@@ -133,6 +133,7 @@ struct CUgraph_st {
 };
 CUresult invalidate(CUgraph capture, CUresult error);
 CUresult unsafe_call(void);
+void add_nodes(struct nodes *nodes, const struct nodes *more);
 CUresult capture_status(CUstream stream, CUstreamCaptureStatus *status, unsigned long long *id, CUgraph *graph);
 
 /* kernels.c */

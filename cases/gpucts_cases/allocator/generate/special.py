@@ -20,6 +20,7 @@ _FOR_EXPERIMENTS_ONLY = (
     *("per_process_memory_fraction", "throw_on_cudamalloc_oom"),  # programs set their own limits
     "pinned_use_background_threads",  # what is cached then depends on timing
     "pinned_reserve_segment_size_mb",  # that memory stays pinned
+    "pinned_max_round_threshold_mb",  # with the known defect pinned-block-too-small, a write would overflow
 )
 
 

@@ -24,6 +24,7 @@ def placements(seed: int) -> list[Placement]:
             live.append(torch.empty(random.choice(sizes), dtype=torch.uint8, device="cuda"))
             addresses.append(live[-1].data_ptr())
         live = random.sample(live, 3)
+    live.clear()
     starts = [segment["address"] for segment in all_segments()]
     homes = [max(start for start in starts if start <= address) for address in addresses]
     in_order = [*dict.fromkeys(homes)]

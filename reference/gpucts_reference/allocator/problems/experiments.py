@@ -15,7 +15,7 @@ class WrongEffect(Problem):
     least: int | None
     most: int | None
     misreading: str
-    """one_division or next_interval, if that mistake about roundup_power2_divisions gives this value."""
+    """The known mistake about roundup_power2_divisions that gives this value, if any."""
 
     def sentence(self) -> str:
         return f"{self.reading} = {self.got}, expected {self._expected()}"

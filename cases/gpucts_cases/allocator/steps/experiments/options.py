@@ -105,10 +105,10 @@ class Request(Experiment):
 
     def apply(self, model: Setup) -> Expectations:
         settings, misread = model.settings, model.settings.misreadings(self.size)
-        block = replace(
-            _block_of(settings, self.size),
-            misreadings={name: _block_of(other, self.size) for name, other in misread.items()},
-        )
+        mistakes = {name: _block_of(other, self.size) for name, other in misread.items()}
+        if any(other.roundup_power2_divisions is None for other in misread.values()):
+            mistakes["no_alignment"] = exactly(self.size)
+        block = replace(_block_of(settings, self.size), misreadings=mistakes)
         expected: Expectations = {"bytes allocated": block}
         if settings.large_segment_size_mb and not misread:
             expected["bytes reserved"] = exactly(_segment_for(settings, self.size))
