@@ -143,8 +143,11 @@ class Reuse(Experiment):
         return {"reused": exactly(wanted > settings.oversize and cached < wanted + settings.rounding_limit)}
 
     def code(self, model: Setup) -> Iterator[str]:
-        yield f"address = empty({self.size}).data_ptr()"
-        yield note("reused", f"empty({self.size - self.less}).data_ptr() == address")
+        ever_reserved = 'torch.cuda.memory_stats()["reserved_bytes.all.allocated"]'
+        yield f"empty({self.size})"
+        yield f"before = {ever_reserved}"
+        yield f"empty({self.size - self.less})"
+        yield note("reused", f"{ever_reserved} == before")
 
     def objection(self, model: Setup) -> str | None:
         sizes = self.size, self.size - self.less
