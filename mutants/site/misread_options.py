@@ -22,6 +22,8 @@ def misread(torch, option, value=None, at_start=True, at_run_time=True):
             is_ours = os.fsdecode(name).endswith("ALLOC_CONF")
             real(name, rewritten(os.fsdecode(text)) if is_ours else text)
 
+        os.environ.update(os.environ)  # a script has set its variable before it imports torch
+
     if at_run_time:
 
         @wrap("_set_allocator_settings", torch.cuda.memory)

@@ -83,6 +83,8 @@ def test_own_settings(check: Check) -> None:
         pytest.skip(f"gpucts cannot model the allocator's settings in this environment: {error}")
     if not own:
         pytest.skip("PYTORCH_CUDA_ALLOC_CONF is not set")
+    if own.get("per_process_memory_fraction", 1) < (least := min(VALUES["per_process_memory_fraction"])):
+        pytest.skip(f"the checks may not fit a per_process_memory_fraction below {least}")
     settings = MODES["classic"] | own
     check.needs(mode_of(settings))
     check(EXPERIMENTS, Experiments.calls(settings, 80, names=[], lacking=lacking), Examples(1, 4))

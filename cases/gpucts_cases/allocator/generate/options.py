@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gpucts_cases.kits.segments import OPTION_KEYS
-from gpucts_cases.kits.shapes import shape
+from gpucts_cases.kits.shapes import require, shape
 
 _DIVISIONS = [2**bits for bits in range(7)]
 VALUES: dict[str, list[Any]] = {
@@ -62,6 +62,7 @@ def own_options(lacking: Collection[str]) -> dict[str, Any]:
     pairs = re.findall(r"([^,:]+):?(\[.*?\]|[^,]*)", re.sub(r"\s", "", text))
     options = {name.replace("_hip", "_cuda"): value for name, value in pairs}
     backend = options.pop("backend", "native").replace("hip", "cuda")
+    require(backend in ("native", "cudaMallocAsync"), f"unknown backend {backend}")
     keys = {f"{key.rstrip('?')}?": kind for key, kind in OPTION_KEYS.items()}
     typed = {name: _typed(value) for name, value in options.items()}
     msgspec.convert(typed, shape(keys))
