@@ -117,6 +117,21 @@ def history_gathers_stacks_only_for_blocks(torch):
 
 
 @in_history
+def history_skips_only_frees(torch):
+    @wrap("_cuda_record_memory_history", torch._C)
+    def _(real, *arguments):
+        real(*arguments[:-1], [action for action in arguments[-1] if action.startswith("free")])
+
+
+@in_options
+def refused_share_keeps_the_block(torch):
+    @around(torch.UntypedStorage, "_share_cuda_")
+    def _(storage, real):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(storage))
+        return real()
+
+
+@in_history
 def ended_history_is_archived(torch):
     """The entries move to a list that nothing empties."""
     archive = []

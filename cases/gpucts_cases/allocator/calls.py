@@ -105,7 +105,7 @@ def check_experiments(call: Call) -> None:
 
 
 _EXPERIMENTS = list_of(shape_of_steps(Experiment.kinds.values(), {"settings": _SOME_OPTIONS}))
-EXPERIMENTS = shape(SETTINGS | _BACKEND | {"steps": _EXPERIMENTS}, check_experiments)
+EXPERIMENTS = shape(SETTINGS | _BACKEND | {"steps": _EXPERIMENTS, "before_import?": bool}, check_experiments)
 STREAMS = shape(SETTINGS)
 FIRST_USE = shape(SETTINGS | {"functions": list_of(one_of(IDLE_FUNCTIONS)), "word": _COUNT})
 _CHURN = {
@@ -163,4 +163,4 @@ def environment_of(call: Call) -> str:
     text = str(settings_of(call))
     if "backend" in call:  # in the place of expandable_segments, which comes first
         return ",".join([f"backend:{call['backend']}", *text.split(",")[1:]])
-    return text
+    return f"backend:native,{text}" if call.get("before_import") else text

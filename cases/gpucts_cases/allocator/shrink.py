@@ -74,6 +74,7 @@ def _last_alone(steps: list[Experiment]) -> list[list[Experiment]]:
 
 
 def simpler_experiments(call: Call, mismatch: Mismatch) -> Iterator[Call]:
+    yield from with_plain_value(call, {"before_import": False})
     yield from simpler_programs(call, mismatch, Experiment, lambda: setup_of(call), _last_alone)
     for other in _with_fewer_options(call):
         with suppress(ValueError):

@@ -141,7 +141,11 @@ PEER = replace(
 def _backend_worker(call: Call, requests: list[int]) -> WorkerSpec:
     """With as many connections to the GPU as programs have."""
     variables = environment_for(calls.environment_of(call))
-    return replace(worker_for(call, requests), environment=variables, before_import="backend" in call)
+    return replace(
+        worker_for(call, requests),
+        environment=variables,
+        before_import="backend" in call or call.get("before_import", False),
+    )
 
 
 def _transfers_worker(call: Call) -> WorkerSpec:

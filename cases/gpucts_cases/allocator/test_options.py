@@ -10,7 +10,7 @@ from gpucts_cases.allocator.generate.experiments import Experiments, Observed
 from gpucts_cases.allocator.generate.options import VALUES, own_options
 from gpucts_cases.allocator.generate.special import Tuned
 from gpucts_cases.allocator.generate.transfers import Transfers
-from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike
+from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike, RecordAddressRange
 from gpucts_cases.allocator.steps.experiments.pinned import RecordPinnedRounding
 from gpucts_cases.allocator.subsystem import EXPERIMENTS, SEQUENCE, TRANSFERS
 from gpucts_cases.kits.segments import MODES
@@ -69,9 +69,16 @@ def test_same_placement(check: Check) -> None:
     check(EXPERIMENTS, fixed=[{"settings": MODES["expandable"], "steps": to_data(steps)}])
 
 
-def test_pinned_rounding(check: Check) -> None:
-    """Records how far pinned memory is rounded up, which nobody specifies."""
-    check(EXPERIMENTS, fixed=[{"settings": MODES["classic"], "steps": to_data([RecordPinnedRounding()])}])
+def test_unspecified(check: Check) -> None:
+    """Records how far pinned memory is rounded up, and what the driver knows of an expandable block."""
+    steps = {"classic": RecordPinnedRounding(), "expandable": RecordAddressRange()}
+    check(EXPERIMENTS, fixed=[{"settings": MODES[mode], "steps": [steps[mode].to_data()]} for mode in steps])
+
+
+def test_options_before_import(check: Check) -> None:
+    """Options work when torch finds them as it loads. The other cases set them after the import."""
+    calls = Experiments.calls(MODES["classic"], 40, names=[*VALUES], lacking=check.support.cannot)
+    check(EXPERIMENTS, calls.map({"before_import": True}.__or__), Examples(1, 3))
 
 
 def test_own_settings(check: Check) -> None:

@@ -80,7 +80,10 @@ def test_generated_experiments_can_be_stored_and_take_every_kind_of_step():
     ]
     calls = [read_call(EXPERIMENTS, plan.plan(100)) for plan in plans]
     taken = {step["op"] for call in calls for step in call["steps"]}
-    assert Experiment.kinds.keys() - taken == {"record_pinned_rounding"}  # which has a case of its own
+    assert Experiment.kinds.keys() - taken == {
+        "record_pinned_rounding",
+        "record_address_range",
+    }
 
 
 @pytest.mark.parametrize(("allocated", "fails"), [(128, False), (66, False), (96, True), (None, True)])

@@ -1,11 +1,12 @@
 """Plans experiments under options that are set at the start, at run time, or both."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 from gpucts.host import Call
 from gpucts_cases.allocator.generate.options import VALUES, some_options
-from gpucts_cases.allocator.steps.experiments import Experiment, functions, options, pinned
+from gpucts_cases.allocator.steps.experiments import Experiment, functions, history, options, pinned
 from gpucts_cases.allocator.steps.experiments.base import setup_of
 from gpucts_cases.kits.segments import any_size
 from gpucts_cases.kits.steps.planner import Moves, StepPlanner
@@ -135,6 +136,7 @@ class Experiments(StepPlanner[Experiment]):
         self.take(functions.ReadFigures(size=self.size(), reset=self.one_of(functions.ReadFigures, "reset")))
         self.take(functions.BypassCache(size=self.size()))
         self.take(functions.UsePool())
+        self.take(functions.Share())
 
     def place_in_pools(self) -> None:
         self.take(functions.PlaceAlike(seed=self.random.getrandbits(16), against="reversed addresses"))
@@ -147,18 +149,21 @@ class Observed(Experiments):
         return [*super().moves(), *[self.record_history] * 24, *[self.forget_history] * 4]
 
     def record_history(self) -> None:
+        step = history.RecordHistory(
+            context=self.pick([None, "state", "alloc", "all"]),
+            stacks=self.one_of(history.RecordHistory, "stacks"),
+            entries=self.pick([1, 3, *[history.ENOUGH_ENTRIES] * 4]),
+        )
+        if step.context != "all" and self.chance(0.25):
+            self.take(replace(step, legacy=True))
+            return
+        skips = (
+            self.pick(history.ACTIONS) if self.chance(0.5) and "skip_actions" not in self.lacking else None
+        )
+        annotated = self.chance(0.5) and "memory metadata" not in self.lacking
         self.take(
-            functions.RecordHistory(
-                enabled=self.pick(["all", "all", "state"]),
-                context=self.pick([None, "state", "alloc", "all"]),
-                stacks=self.one_of(functions.RecordHistory, "stacks"),
-                entries=self.pick([1, 3, 100, 100]),
-                skips_frees=self.chance(0.3) and "skip_actions" not in self.lacking,
-                annotated=self.chance(0.5) and "memory metadata" not in self.lacking,
-            )
+            replace(step, enabled=self.pick(["all", "all", "all", "state"]), skips=skips, annotated=annotated)
         )
 
     def forget_history(self) -> None:
-        self.take(
-            functions.ForgetHistory(context=self.pick([None, "alloc", "all"]), bounded=self.chance(0.4))
-        )
+        self.take(history.ForgetHistory(context=self.pick([None, "alloc", "all"]), bounded=self.chance(0.4)))

@@ -16,11 +16,14 @@ from gpucts_cases.allocator.worker.fault_injector import FaultInjector
 from gpucts_cases.allocator.worker.mappings import driver_of
 from gpucts_cases.allocator.worker.pinned import pinned_statistics
 from gpucts_cases.allocator.worker.placement import placements, placements_elsewhere, placements_in_a_pool
+from gpucts_cases.allocator.worker.pluggable import pluggable_allocator_of
 from gpucts_cases.allocator.worker.snapshots import block_at
 from gpucts_cases.kits.worker.counters import ADDRESS_SPACE, process_counters
 from gpucts_cases.kits.worker.slow_work import keep_busy
 
 _SUMMARY_ROWS = {"Allocated memory": "allocated_bytes", "GPU reserved memory": "reserved_bytes"}
+_ACTIONS = ("alloc", "free_requested", "free_completed", "snapshot")
+_REGION = "Torch-Compiled Region: 0/0"
 _UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 
 
@@ -123,7 +126,10 @@ def summary_agrees() -> bool:
 @contextmanager
 def annotated() -> Iterator[None]:
     torch.cuda.memory._set_memory_metadata("our metadata")
-    with torch.autograd.profiler.record_function("our annotation"):
+    with (
+        torch.autograd.profiler.record_function("our annotation"),
+        torch._C._profiler._RecordFunctionFast(_REGION),
+    ):
         yield
     torch.cuda.memory._set_memory_metadata("")
 
@@ -134,10 +140,10 @@ def count_history() -> dict[str, int]:
     requests = [each for each in events if each["action"] == "alloc"]
     return {
         "entries": len(events),
-        "requests traced": len(requests),
+        **{f"{action} entries": sum(each["action"] == action for each in events) for action in _ACTIONS},
+        "requests in a compiled region": sum(each.get("compile_context") == _REGION for each in requests),
         "requests with a stack": sum(bool(each.get("frames")) for each in requests),
         "requests with metadata": sum(each.get("user_metadata") == "our metadata" for each in requests),
-        "frees traced": sum(each["action"].startswith("free_") for each in events),
         "annotations": sum(
             each["name"] == "our annotation" for each in snapshot.get("external_annotations", ())
         ),
@@ -153,6 +159,19 @@ def heap_in_use() -> int:
     mallinfo = ctypes.CFUNCTYPE(Info)(("mallinfo", ctypes.CDLL(None)))
     _, _, _, _, mapped, _, _, on_the_heap, _, _ = mallinfo().counts
     return int(mapped + on_the_heap)
+
+
+def virtual_allocator(host: Host) -> Any:
+    return pluggable_allocator_of(host.backend, str(host.library), host.index).for_a_pool(virtual=True)
+
+
+def can_be_shared(block: torch.Tensor) -> bool:
+    try:
+        *_, counters, offset, _, _ = block.untyped_storage()._share_cuda_()  # type: ignore[no-untyped-call]
+    except RuntimeError:
+        return False
+    torch.UntypedStorage._release_ipc_counter_cuda(counters, offset)  # type: ignore[no-untyped-call]
+    return True
 
 
 def pinned_bytes() -> int:

@@ -1,12 +1,12 @@
-"""Experiments on torch's memory functions, on its history, and on where it places blocks."""
+"""Experiments on torch's memory functions, and on where it places blocks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 from gpucts_cases.allocator.steps.experiments.base import Experiment, Size, note
 from gpucts_cases.kits.steps.lines import within
-from gpucts_cases.kits.steps.step import Between, Whole
+from gpucts_cases.kits.steps.step import Whole
 from gpucts_reference.allocator import MIB
 from gpucts_reference.allocator.experiments import (
     NO,
@@ -15,7 +15,6 @@ from gpucts_reference.allocator.experiments import (
     Setup,
     Unspecified,
     at_least,
-    at_most,
     exactly,
 )
 
@@ -74,78 +73,6 @@ class BypassCache(Experiment):
         yield "address = block.data_ptr()"
         yield "del block"
         yield note("still known to the driver", "driver_of(host).allocation_at(address) is not None")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecordHistory(Experiment):
-    """Starts the history in one of its modes, and reads what it has of a block. It stays on afterwards."""
-
-    enabled: Literal["all", "state"] = "all"
-    context: Literal["state", "alloc", "all"] | None = None
-    stacks: Literal["python", "all"] = "python"
-    entries: Annotated[int, Between(1, 100)] = 100
-    skips_frees: bool = False
-    annotated: bool = False
-    """With metadata, and inside a record_function."""
-
-    def apply(self, model: Setup) -> Expectations:
-        expected: Expectations = {
-            "block has a stack": exactly(self.context is not None),
-            "exception kept": YES,
-        }
-        if self.enabled == "state" or self.entries < 100:  # for the state, torch keeps the latest entry too
-            return expected | {"entries": at_most(1 if self.enabled == "state" else self.entries)}
-        expected["requests traced"], expected["frees traced"] = (
-            exactly(1),
-            exactly(0 if self.skips_frees else 2),
-        )
-        expected["requests with a stack"] = exactly(self.context in ("alloc", "all"))
-        if self.annotated:
-            expected["requests with metadata"], expected["annotations"] = exactly(1), exactly(2)
-        return expected
-
-    def code(self, model: Setup) -> Iterator[str]:
-        options = f"{self.enabled!r}, {self.context!r}, {self.stacks!r}, max_entries={self.entries}"
-        if self.skips_frees:
-            options += ', skip_actions=["free_requested", "free_completed"]'
-        if self.annotated:
-            options += ", global_record_annotations=True"
-        yield "torch.cuda.memory._record_memory_history(None)"
-        yield f"torch.cuda.memory._record_memory_history({options})"
-        yield from within(["annotated()"] if self.annotated else [], ["block = empty(512)"])
-        yield note("block has a stack", 'bool(block_at(block.data_ptr()).get("frames"))')
-        yield "del block"
-        yield "found |= count_history()"
-        yield note("exception kept", "raises(ZeroDivisionError, lambda: (empty(8), 1 / 0))")
-
-    def needs(self) -> Iterator[str]:
-        if self.skips_frees:
-            yield "skip_actions"
-        if self.annotated:
-            yield "memory metadata"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ForgetHistory(Experiment):
-    """Records thousands of events twice. A history that has ended, or is full, takes no more memory."""
-
-    context: Literal["alloc", "all"] | None = None
-    bounded: bool = False
-    """It stays on with few entries, instead of being switched off."""
-
-    def apply(self, model: Setup) -> Expectations:
-        return {"heap growth": at_most(2**17)}  # the second time has about 600 KiB of entries
-
-    def code(self, model: Setup) -> Iterator[str]:
-        record, entries = "torch.cuda.memory._record_memory_history", 16 if self.bounded else 10**5
-        yield f"{record}(None)"
-        yield "for _ in range(2):"
-        yield "    before = heap_in_use()"
-        yield f'    {record}("all", {self.context!r}, "python", max_entries={entries})'
-        yield "    cache_blocks(2000, 512)"
-        if not self.bounded:
-            yield f"    {record}(None)"
-        yield note("heap growth", "heap_in_use() - before")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,3 +140,38 @@ class PlaceAlike(Experiment):
     def needs(self) -> Iterator[str]:
         if self.against == "reversed addresses":
             yield from ("programs", "pluggable")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Share(Experiment):
+    """Asks for an IPC handle where torch need not give one. That is recorded, and must do no harm."""
+
+    on_any_backend = True
+    features = ("sleep",)
+
+    def apply(self, model: Setup) -> Expectations:
+        source = "a pluggable pool of virtual memory" if model.native else "cudaMallocAsync"
+        return {"shared": Unspecified(f"whether a block from {source} can be shared"), "contents intact": YES}
+
+    def code(self, model: Setup) -> Iterator[str]:
+        if model.native:
+            yield "pool = torch.cuda.MemPool(virtual_allocator(host))"
+        yield from within(["torch.cuda.use_mem_pool(pool)"] if model.native else [], ["block = empty(512)"])
+        yield note("shared", "can_be_shared(block.fill_(1))")
+        yield note("contents intact", "block.fill_(2).cpu().eq(2).all()")
+        yield "del block"
+        yield "torch.cuda.ipc_collect()"
+        yield "pool = None"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordAddressRange(Experiment):
+    """Records how much of an expandable block the driver takes for one allocation."""
+
+    def apply(self, model: Setup) -> Expectations:
+        return {"MiB": Unspecified("MiB in the driver's address range of an expandable block of 50 MiB")}
+
+    def code(self, model: Setup) -> Iterator[str]:
+        yield f"block = empty({50 * MIB})"
+        yield note("MiB", "(driver_of(host).allocation_at(block.data_ptr()) or (0, 0))[1] >> 20")
+        yield "del block"
