@@ -1,8 +1,10 @@
 """Faults in the allocator's options, its other functions, and the other ways in and out."""
 
+import collections
 import ctypes
 import os
 import re
+import weakref
 
 from hooks import beneath_torch
 from misread_options import misread
@@ -129,6 +131,32 @@ def refused_share_keeps_the_block(torch):
     def _(storage, real):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(storage))
         return real()
+
+
+@in_options
+def free_in_a_capture_is_forgotten(torch):
+    """Those that wait for the capture's end are lost beyond the first sixteen."""
+    made = collections.deque(maxlen=32)
+
+    @wrap("empty", torch)
+    def _(real, *arguments, **named):
+        made.append(weakref.ref(tensor := real(*arguments, **named)))
+        return tensor
+
+    @around(torch.cuda.CUDAGraph, "capture_begin")
+    def _(graph, real, *arguments, **named):
+        for tensor in [*filter(lambda each: each is not None, (reference() for reference in made))][16:]:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(tensor))
+        real(*arguments, **named)
+
+
+@beneath_torch("async_options", subsystem="allocator")
+def async_copy_between_gpus_is_short(torch):
+    @around(torch.Tensor, "to")
+    def _(tensor, real, device):
+        copy = real(device)
+        copy[-1:].fill_(0)
+        return copy
 
 
 @in_history

@@ -13,6 +13,7 @@ from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Sup
 from gpucts.workers import WorkerFailure, WorkerSpec
 from gpucts_cases.allocator import calls, facts, judge, script, shrink
 from gpucts_cases.allocator.generate.blocks import OPTIONS
+from gpucts_cases.allocator.steps.experiments.functions import CopyThroughPeer
 from gpucts_cases.allocator.steps.pools import POOL_KINDS, DropPool
 from gpucts_cases.allocator.steps.process import DRIVER_FUNCTIONS, Refuse
 from gpucts_cases.allocator.steps.transfers import Grow, New, TransferStep
@@ -201,8 +202,9 @@ WORKLOAD = Property(
 
 def _experiment_worker(call: Call) -> WorkerSpec:
     largest = max(step.get("size", 0) for step in call["steps"])
+    uses_peer = any(step["op"] == CopyThroughPeer.op for step in call["steps"])
     spec = _backend_worker(call, [2 * largest + 2**29])
-    return replace(spec, environment={**spec.environment, **ONE_STREAM}, fresh=True)
+    return replace(spec, environment={**spec.environment, **ONE_STREAM}, fresh=True, uses_peer=uses_peer)
 
 
 EXPERIMENTS = Property(

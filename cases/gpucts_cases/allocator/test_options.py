@@ -52,7 +52,7 @@ def test_async_options(check: Check) -> None:
     check.needs("async backend")
     names = [name for name in VALUES if name.startswith(("pinned", "per_process"))]
     check(
-        EXPERIMENTS, Experiments.calls(_ASYNC, 30, names=names, lacking=check.support.cannot), Examples(1, 6)
+        EXPERIMENTS, Experiments.calls(_ASYNC, 50, names=names, lacking=check.support.cannot), Examples(1, 6)
     )
 
 

@@ -74,7 +74,10 @@ def test_a_block_that_may_not_be_split_serves_only_within_the_rounding(rounding,
 
 
 def test_generated_experiments_can_be_stored_and_take_every_kind_of_step():
-    plans = [Observed(0, MODES["classic"], ())]
+    plans = [
+        Observed(0, MODES["classic"], ()),
+        Experiments(0, MODES["classic"] | {"backend": "cudaMallocAsync"}, ()),
+    ]
     plans += [
         Experiments(seed, MODES[mode], (), [*VALUES], bool(seed)) for seed in range(2) for mode in MODES
     ]

@@ -6,7 +6,7 @@
  * - An unknown kernel or function aborts the process with its name. With CUDA_DISABLE_PTX_JIT set, no PTX loads.
  * - A graph replays in the order of capture, whatever its dependencies would allow.
  * - Each plain allocation takes whole 2 MiB. A context lasts as long as its process, and its size is fixed.
- * - The pool of stream-ordered allocations keeps nothing back.
+ * - The pool of stream-ordered allocations keeps nothing back, and lets no peer in.
  * - There are no blocking or per-thread default streams, event timings or managed memory.
  * - Nothing that involves two GPUs has been compared with hardware.
  *

@@ -137,6 +137,9 @@ class Experiments(StepPlanner[Experiment]):
         self.take(functions.BypassCache(size=self.size()))
         self.take(functions.UsePool())
         self.take(functions.Share())
+        self.take(functions.FreeInCapture(count=self.pick([1, 3, 40]), streams=self.pick([0, 1, 2])))
+        if not self.model.native:  # torch's own allocator has cases for two GPUs
+            self.take(functions.CopyThroughPeer(size=1 + self.size() % 2**24))
 
     def place_in_pools(self) -> None:
         self.take(functions.PlaceAlike(seed=self.random.getrandbits(16), against="reversed addresses"))

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import torch
+from torch.autograd import profiler_legacy
 
 from gpucts.host import Host
 from gpucts_cases.allocator.worker.fault_injector import FaultInjector
@@ -124,14 +125,18 @@ def summary_agrees() -> bool:
 
 
 @contextmanager
-def annotated() -> Iterator[None]:
+def annotated(found: dict[str, int]) -> Iterator[None]:
+    """A compiled region is marked only under a profiler. The legacy one needs no CUPTI."""
     torch.cuda.memory._set_memory_metadata("our metadata")
     with (
-        torch.autograd.profiler.record_function("our annotation"),
+        profiler_legacy.profile(profile_memory=True) as profile,
         torch._C._profiler._RecordFunctionFast(_REGION),
+        torch.autograd.profiler.record_function("our annotation"),
     ):
         yield
     torch.cuda.memory._set_memory_metadata("")
+    requests = (event for event in profile.function_events if event.name == "aten::empty")
+    found["bytes profiled"] = sum(event.device_memory_usage for event in requests)
 
 
 def count_history() -> dict[str, int]:
@@ -167,10 +172,10 @@ def virtual_allocator(host: Host) -> Any:
 
 def can_be_shared(block: torch.Tensor) -> bool:
     try:
-        *_, counters, offset, _, _ = block.untyped_storage()._share_cuda_()  # type: ignore[no-untyped-call]
+        *_, counters, offset, _, _ = block.untyped_storage()._share_cuda_()
     except RuntimeError:
         return False
-    torch.UntypedStorage._release_ipc_counter_cuda(counters, offset)  # type: ignore[no-untyped-call]
+    torch.UntypedStorage._release_ipc_counter_cuda(counters, offset)
     return True
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from gpucts_cases.allocator.steps.experiments.base import Experiment, Size, note
 from gpucts_cases.kits.steps.lines import within
-from gpucts_cases.kits.steps.step import Whole
+from gpucts_cases.kits.steps.step import Between, Whole
 from gpucts_reference.allocator import MIB
 from gpucts_reference.allocator.experiments import (
     NO,
@@ -174,4 +174,48 @@ class RecordAddressRange(Experiment):
     def code(self, model: Setup) -> Iterator[str]:
         yield f"block = empty({50 * MIB})"
         yield note("MiB", "(driver_of(host).allocation_at(block.data_ptr()) or (0, 0))[1] >> 20")
+        yield "del block"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FreeInCapture(Experiment):
+    """Frees older blocks in a capture, as a destructor may. The graph works, and their memory comes back."""
+
+    on_any_backend = True
+
+    count: Annotated[int, Between(1, 40)] = 1
+    streams: Annotated[int, Between(0, 2)] = 0
+    """So many other streams are recorded on each."""
+
+    def apply(self, model: Setup) -> Expectations:
+        return {"copy intact": YES}
+
+    def code(self, model: Setup) -> Iterator[str]:
+        yield f"source, copy, *older = (empty(512).fill_(n) for n in range(1, {3 + self.count}))"
+        yield f"for stream in other_streams[:{self.streams}]:"
+        yield "    [block.record_stream(stream) for block in older]"
+        yield "graph = torch.cuda.CUDAGraph()"
+        yield from within(["torch.cuda.graph(graph, stream=side)"], ["older.clear()", "copy.copy_(source)"])
+        yield "graph.replay()"
+        yield note("copy intact", "copy.cpu().eq(1).all()")
+        yield "del source, copy, graph"
+        yield "empty(512)  # cudaMallocAsync puts such frees off until the next request"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyThroughPeer(Experiment):
+    """Copies a block to a second GPU and back."""
+
+    on_any_backend = True
+    features = ("peer access",)
+
+    size: Annotated[int, Between(1, 2**26)] = 1
+
+    def apply(self, model: Setup) -> Expectations:
+        return {"copy intact": YES}
+
+    def code(self, model: Setup) -> Iterator[str]:
+        yield f"block = empty({self.size}).fill_(4).to(host.peer)"
+        yield note("copy intact", "block.to(gpu).cpu().eq(4).all()")
+        yield "torch.cuda.synchronize(host.peer)"
         yield "del block"

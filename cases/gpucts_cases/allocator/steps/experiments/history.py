@@ -25,7 +25,7 @@ class RecordHistory(Experiment):
     entries: Annotated[int, Between(1, ENOUGH_ENTRIES)] = ENOUGH_ENTRIES
     skips: Action | None = None
     annotated: bool = False
-    """With metadata, inside a record_function, and in a region like those of torch.compile."""
+    """Under the profiler, with metadata, and inside a record_function and a compiled region."""
     legacy: bool = False
     """By the older arguments, which begin with True."""
 
@@ -38,6 +38,8 @@ class RecordHistory(Experiment):
             "block has a stack": exactly(self.context is not None),
             "exception kept": YES,
         }
+        if self.annotated:
+            expected["bytes profiled"] = exactly(512)
         if self.enabled == "state":  # torch keeps the latest entry too
             return expected | {"entries": at_most(1)}
         if self.entries < ENOUGH_ENTRIES:
@@ -53,7 +55,7 @@ class RecordHistory(Experiment):
     def code(self, model: Setup) -> Iterator[str]:
         yield f"{_RECORD}(None)"
         yield f"{_RECORD}({', '.join(self._arguments())})"
-        yield from within(["annotated()"] if self.annotated else [], ["block = empty(512)"])
+        yield from within(["annotated(found)"] if self.annotated else [], ["block = empty(512)"])
         yield note("block has a stack", 'bool(block_at(block.data_ptr()).get("frames"))')
         yield "del block"
         yield "found |= count_history()"
