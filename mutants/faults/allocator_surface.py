@@ -125,7 +125,7 @@ def history_skips_only_frees(torch):
         real(*arguments[:-1], [action for action in arguments[-1] if action.startswith("free")])
 
 
-@in_options
+@beneath_torch("unspecified", subsystem="allocator")
 def refused_share_keeps_the_block(torch):
     @around(torch.UntypedStorage, "_share_cuda_")
     def _(storage, real):

@@ -9,8 +9,8 @@ from gpucts_cases.allocator.calls import steps_of
 from gpucts_cases.allocator.steps.blocks import Allocate
 from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
 from gpucts_cases.allocator.steps.experiments import Experiment
-from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike, UsePool
-from gpucts_cases.allocator.steps.experiments.options import ChangeOptions
+from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike, Share, UsePool
+from gpucts_cases.allocator.steps.experiments.options import ChangeOptions, ExceedFraction
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.steps.workloads import WorkloadStep
 from gpucts_cases.allocator.triggers import TRIGGERS, Tracker
@@ -33,6 +33,8 @@ _OF_WORKLOADS = {
 FACTS = {
     **{name: Fact(bool, meaning) for name, meaning in _OF_WORKLOADS.items()},
     "async_backend": Fact(bool, "a workload or an experiment runs with backend:cudaMallocAsync"),
+    "exceeds_fraction": Fact(bool, "an experiment asks for more than per_process_memory_fraction allows"),
+    "shares": Fact(bool, "an experiment asks for an IPC handle of virtual or stream-ordered memory"),
     "reverses_addresses": Fact(bool, "an experiment compares pools whose segments lie in opposite orders"),
     "max_split_size_mb": Fact(float, "that option, where it is set"),
     "garbage_collection_threshold": Fact(float, "likewise"),
@@ -109,6 +111,8 @@ def experiment_facts(call: Call) -> Facts:
             isinstance(s, PlaceAlike) and s.against == "reversed addresses" for s in steps
         ),
         "reuses_in_captures": any(each.get("graph_capture_record_stream_reuse") for each in options),
+        "exceeds_fraction": any(isinstance(step, ExceedFraction) for step in steps),
+        "shares": any(isinstance(step, Share) for step in steps),
         "uses_pool": any(isinstance(step, UsePool) for step in steps),
     }
 

@@ -6,19 +6,25 @@ from random import Random
 import pytest
 
 from gpucts.check import Check, Examples
+from gpucts.host import Call
 from gpucts_cases.allocator.generate.experiments import Experiments, Observed
 from gpucts_cases.allocator.generate.options import VALUES, own_options
 from gpucts_cases.allocator.generate.special import Tuned
 from gpucts_cases.allocator.generate.transfers import Transfers
-from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike, RecordAddressRange
+from gpucts_cases.allocator.steps.experiments import Experiment
+from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike, RecordAddressRange, Share
 from gpucts_cases.allocator.steps.experiments.pinned import RecordPinnedRounding
+from gpucts_cases.allocator.steps.needs import experiment_needs
 from gpucts_cases.allocator.subsystem import EXPERIMENTS, SEQUENCE, TRANSFERS
 from gpucts_cases.kits.segments import MODES
-from gpucts_cases.kits.steps.step import to_data
 from gpucts_cases.kits.worker.options import mode_of
 
 each_mode = pytest.mark.parametrize("mode", MODES)
 _ASYNC = MODES["classic"] | {"backend": "cudaMallocAsync"}
+
+
+def alone(step: Experiment, mode: str) -> Call:
+    return {"settings": MODES[mode], "steps": [step.to_data()]}
 
 
 @each_mode
@@ -65,14 +71,21 @@ def test_tuned_programs(check: Check, mode: str) -> None:
 
 def test_same_placement(check: Check) -> None:
     """Two processes that make the same requests get the same offsets, as collectives require."""
-    steps = [PlaceAlike(seed=check.seed % 2**32)]
-    check(EXPERIMENTS, fixed=[{"settings": MODES["expandable"], "steps": to_data(steps)}])
+    check(EXPERIMENTS, fixed=[alone(PlaceAlike(seed=check.seed % 2**32), "expandable")])
 
 
 def test_unspecified(check: Check) -> None:
-    """Records how far pinned memory is rounded up, and what the driver knows of an expandable block."""
-    steps = {"classic": RecordPinnedRounding(), "expandable": RecordAddressRange()}
-    check(EXPERIMENTS, fixed=[{"settings": MODES[mode], "steps": [steps[mode].to_data()]} for mode in steps])
+    """Records how far pinned memory is rounded up, a block's address range, and what can be shared."""
+    calls = [
+        alone(RecordPinnedRounding(), "classic"),
+        alone(RecordAddressRange(), "expandable"),
+        alone(Share(), "classic"),
+        alone(Share(), "classic") | {"backend": "cudaMallocAsync"},
+    ]
+    check(
+        EXPERIMENTS,
+        fixed=[call for call in calls if not check.support.cannot.keys() & experiment_needs(call)],
+    )
 
 
 def test_options_before_import(check: Check) -> None:

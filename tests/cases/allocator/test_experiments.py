@@ -86,6 +86,7 @@ def test_generated_experiments_can_be_stored_and_take_every_kind_of_step():
     assert Experiment.kinds.keys() - taken == {
         "record_pinned_rounding",
         "record_address_range",
+        "share",
     }
 
 

@@ -136,7 +136,6 @@ class Experiments(StepPlanner[Experiment]):
         self.take(functions.ReadFigures(size=self.size(), reset=self.one_of(functions.ReadFigures, "reset")))
         self.take(functions.BypassCache(size=self.size()))
         self.take(functions.UsePool())
-        self.take(functions.Share())
         self.take(functions.FreeInCapture(count=self.pick([1, 3, 40]), streams=self.pick([0, 1, 2])))
         if not self.model.native:  # torch's own allocator has cases for two GPUs
             self.take(functions.CopyThroughPeer(size=1 + self.size() % 2**24))

@@ -135,6 +135,8 @@ class SequenceExecutor(AllocatorExecutor):
             line = f"torch.cuda.reset_{kind}_memory_stats()"
             yield line if self.other_gpu >= 0 else for_the_checks(line)
         yield for_the_checks("restart_trace()")
+        if self._is_pluggable:  # those of an earlier program's leak check
+            yield for_the_checks("pluggable_allocator.take_frees_under_work()")
         sizes: dict[str, dict[int, int]] = {"blocks": {}, "pinned": {}}
         for step in self.steps:
             for table, name in step.sized():
