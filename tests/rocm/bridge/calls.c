@@ -45,6 +45,10 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCapture
   return HIP(StreamGetCaptureInfo_v2)(stream, status, id, graph, nodes, count);
 }
 
+cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t *found, cudaGraphEdgeData *edges, size_t *count) {
+  return HIP(GraphNodeGetDependencies)(node, found, count);
+}
+
 /* HIP refuses the flag for node priorities, which a ROCm build does not pass. */
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *runnable, cudaGraph_t graph, unsigned long long flags) {
   return HIP(GraphInstantiateWithFlags)(runnable, graph, flags & ~cudaGraphInstantiateFlagUseNodePriority);
