@@ -27,7 +27,7 @@ from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.steps.step import to_data
 from gpucts_cases.kits.worker.counters import LeakResult
 from gpucts_reference.allocator import LARGE_CHUNK, MIB
-from gpucts_reference.allocator.observation import Ending, Holdings, PinnedStatistics
+from gpucts_reference.allocator.observation import Ending, Holdings, PinnedStatistics, Results
 
 CALLS = {name: (SEQUENCE, {"steps": to_data(steps)}) for name, steps in SEQUENCES.items()}
 CALLS["cycle"] = CYCLE, {"steps": to_data(PLAIN_CYCLES[2]), "rounds": 20}
@@ -387,7 +387,7 @@ def nothing_pinned_is_counted(call, seen):
         ("pool-stops-empty-cache", {}, the_last_empty_cache_keeps_memory, "kept"),
         ("abandoned-capture-goes-on", {}, changed(2, ending=Ending("capture failed")), "outcome"),
         ("one-option-resets-the-rest", {}, changed(0, options={"max_split_size_mb": 32}), "settings"),
-        ("forked-child-aborts", {}, changed(2, child_status=-11), "exit"),
+        ("forked-child-aborts", {}, changed(2, results=Results(child_status=-11)), "exit"),
         ("forked-child-aborts", {}, the_program_itself_aborts, "exit"),
         ("failed-request-keeps-address-space", {}, one_more_reservation_is_kept, "holdings"),
         ("expandable-pool-lends-nothing", {}, the_default_pool_had_room_too, "out of memory"),
@@ -551,7 +551,7 @@ def test_known_defects_of_version_1_still_cover_their_failures(tester_of):
         "max-split-growth",
         "forked-child-aborts",
     }
-    chosen |= {"invalid-capture-keeps-pool", "failed-request-keeps-address-space"}
+    chosen |= {"invalid-capture-keeps-memory", "failed-request-keeps-address-space"}
     tester = replace(tester, known=stored)
     for defect in (each for each in stored if each.id in chosen):
         result = tester.reproducers.result(defect)

@@ -95,7 +95,7 @@ def test_nor_for_the_refusal_to_send_an_import_on(tester_of):
 
 def test_a_pluggable_allocator_that_gets_memory_back_twice_fails(tester_of):
     steps = [NewPool(pool=0, kind="pluggable"), allocate(0, 8, pool=0), *free(0), DropPool(pool=0), EMPTY]
-    assert "has not lent" in complaint(tester_of(allocator.SUBSYSTEM, FREES_TWICE), steps)
+    assert "has not allocated" in complaint(tester_of(allocator.SUBSYSTEM, FREES_TWICE), steps)
 
 
 def test_pinned_statistics_that_stay_empty_fail(tester_of):
@@ -112,8 +112,20 @@ def test_what_this_release_should_have_and_lacks_is_an_error(tester_of):
         raise RuntimeError("Unrecognized option")
     """
     support = tester_of(allocator.SUBSYSTEM, fault).support
-    assert {"pools", "pinned statistics", "no_split", *LATER_OPTIONS} <= support.missing.keys()
-    assert support.cannot.keys() - support.missing.keys() == {"kernels", "PYTORCH_HIP_ALLOC_CONF"}
+    after_this_release = {"throw_on_cudamalloc_oom", "expandable_segments_reserve", "host pools"}
+    after_this_release |= {
+        "pinned_free_catch_all",
+        "pinned_max_cached_size_mb",
+        "pinned_max_round_threshold_mb",
+    }
+    excused = support.cannot.keys() - support.missing.keys()
+    assert {
+        "pools",
+        "pinned statistics",
+        "no_split",
+        *LATER_OPTIONS,
+    } - after_this_release <= support.missing.keys()
+    assert excused == {"kernels", "workloads", "PYTORCH_HIP_ALLOC_CONF", *after_this_release}
 
 
 INHERITED = {
@@ -143,12 +155,12 @@ def test_nor_do_they_stop_sharing(tester_of):
 
 @pytest.mark.parametrize("subsystem", [allocator.SUBSYSTEM, ipc.SUBSYSTEM], ids=lambda each: each.name)
 def test_just_the_witnesses_that_fault_the_card_are_marked(tester_of, tmp_path, subsystem):
-    """Those of the entries that steer, since the others end with the context alive."""
+    """Those of the entries that steer, since the others end with the context alive. Workloads need a GPU."""
     log = tmp_path / "kernel.log"
     tester, faulting, marked = tester_of(subsystem, GPUCTS_STAND_IN_FAULT_LOG=str(log)), [], []
     for defect in entries.load(subsystem.folder / entries.FILE_NAME, subsystem.name):
         checked = subsystem.property_named(defect.witness_property)
-        if defect.ceiling.steer and defect.covers(tester.device):
+        if defect.ceiling.steer and defect.covers(tester.device) and checked.name != "workload":
             tester.reproducers.result(defect)
             faulting += [defect.id] * log.exists()
             marked += [defect.id] * ("faults_gpu" in checked.marks)
