@@ -552,7 +552,8 @@ def test_known_defects_of_version_1_still_cover_their_failures(tester_of):
         "forked-child-aborts",
     }
     chosen |= {"invalid-capture-keeps-memory", "failed-request-keeps-address-space"}
-    tester = replace(tester, known=stored)
+    newer = [each for each in tester.known if each.id not in {old.id for old in stored}]
+    tester = replace(tester, known=[*stored, *newer])
     for defect in (each for each in stored if each.id in chosen):
         result = tester.reproducers.result(defect)
         assert (result.failure, defect.id in result.tally.excused) == (None, True), defect.id
