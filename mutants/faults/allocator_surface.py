@@ -159,6 +159,16 @@ def async_copy_between_gpus_is_short(torch):
         return copy
 
 
+@beneath_torch("history_limits", subsystem="allocator")
+def new_history_limit_is_added_to_the_old(torch):
+    limits = []
+
+    @wrap("_cuda_record_memory_history", torch._C)
+    def _(real, enabled, context, stacks, limit, *rest):
+        limits[:] = [*limits, limit] if enabled else []
+        real(enabled, context, stacks, sum(limits) or limit, *rest)
+
+
 @in_history
 def ended_history_is_archived(torch):
     """The entries move to a list that nothing empties."""

@@ -10,6 +10,7 @@ from gpucts_cases.allocator.steps.blocks import Allocate
 from gpucts_cases.allocator.steps.checkpoints import Checkpoint, Restore
 from gpucts_cases.allocator.steps.experiments import Experiment
 from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike, Share, UsePool
+from gpucts_cases.allocator.steps.experiments.history import ChangeHistoryLimit
 from gpucts_cases.allocator.steps.experiments.options import ChangeOptions, ExceedFraction
 from gpucts_cases.allocator.steps.transfers import TransferStep
 from gpucts_cases.allocator.steps.workloads import WorkloadStep
@@ -28,6 +29,7 @@ _OF_WORKLOADS = {
     "replays_a_graph": "a workload replays a graph",
     "frees_unreplayed_output": "a workload frees the output of a graph that has never been replayed",
     "forks_a_capture": "a workload's capture frees tensors that two of its streams have used",
+    "lowers_history_limit": "a history that may be full gets a lower max_entries, or is switched to the state",
     "compiles": "a workload uses torch.compile",
 }
 FACTS = {
@@ -112,6 +114,7 @@ def experiment_facts(call: Call) -> Facts:
         ),
         "reuses_in_captures": any(each.get("graph_capture_record_stream_reuse") for each in options),
         "exceeds_fraction": any(isinstance(step, ExceedFraction) for step in steps),
+        "lowers_history_limit": any(isinstance(s, ChangeHistoryLimit) and s.second < s.first for s in steps),
         "shares": any(isinstance(step, Share) for step in steps),
         "uses_pool": any(isinstance(step, UsePool) for step in steps),
     }

@@ -4,6 +4,7 @@ from functools import partial
 from random import Random
 
 import pytest
+from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
 from gpucts.host import Call
@@ -13,6 +14,7 @@ from gpucts_cases.allocator.generate.special import Tuned
 from gpucts_cases.allocator.generate.transfers import Transfers
 from gpucts_cases.allocator.steps.experiments import Experiment
 from gpucts_cases.allocator.steps.experiments.functions import PlaceAlike, RecordAddressRange, Share
+from gpucts_cases.allocator.steps.experiments.history import ChangeHistoryLimit
 from gpucts_cases.allocator.steps.experiments.pinned import RecordPinnedRounding
 from gpucts_cases.allocator.steps.needs import experiment_needs
 from gpucts_cases.allocator.subsystem import EXPERIMENTS, SEQUENCE, TRANSFERS
@@ -51,6 +53,12 @@ def test_changed_options(check: Check, mode: str) -> None:
 def test_history(check: Check) -> None:
     """Each mode of the history records what it should, changes nothing else, and gives its memory back."""
     check(EXPERIMENTS, Observed.calls(MODES["classic"], 60, lacking=check.support.cannot), Examples(1, 6))
+
+
+def test_history_limits(check: Check) -> None:
+    """A history that is full takes a new limit."""
+    limits = st.builds(ChangeHistoryLimit, first=st.integers(2, 1000), second=st.integers(1, 1000))
+    check(EXPERIMENTS, limits.map(partial(alone, mode="classic")), Examples(2, 6))
 
 
 def test_async_options(check: Check) -> None:

@@ -59,8 +59,8 @@ class Setup:
     """The allocator is torch's own, and not cudaMallocAsync."""
     changed_options: bool = False
     has_pinned: bool = False
-    has_used_reserve: bool = False
-    """It has pinned memory under pinned_reserve_segment_size_mb."""
+    reserve_unknown: bool = False
+    """The segment of pinned_reserve_segment_size_mb may be used up, or may never have been made."""
 
 
 def check_readings(expected: Expectations, found: Readings) -> Iterator[Problem]:

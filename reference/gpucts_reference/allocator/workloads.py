@@ -29,6 +29,8 @@ class Workload:
     profiling: bool = False
     history_context: str | None = None
     """For which events the memory history records stacks, if it is on and does."""
+    history_full_at: int = 0
+    """The largest limit that the history may have reached since it was switched on."""
     situations: set[str] = field(default_factory=set)
     """Those that the regions of known defects can name, and that it has been in."""
 

@@ -87,6 +87,7 @@ def test_generated_experiments_can_be_stored_and_take_every_kind_of_step():
         "record_pinned_rounding",
         "record_address_range",
         "share",
+        "change_history_limit",
     }
 
 

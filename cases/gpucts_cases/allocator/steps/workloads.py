@@ -10,6 +10,8 @@ from gpucts_cases.kits.steps.step import Between, Creates, Step, Uses
 from gpucts_reference.allocator import MIB
 from gpucts_reference.allocator.workloads import Work, Workload
 
+_NEVER_FULL = 2**20
+"""So many entries in a history outlast any workload."""
 Batch = Annotated[int, Between(1, 2**14)]
 Mebibytes = Annotated[int, Between(1, 512)]
 LiveGraph = Annotated[Name, Uses("graphs")]
@@ -186,11 +188,18 @@ class RecordHistory(_Neutral):
     enabled: Literal["all", "state"] | None = "all"
     context: Literal["all", "alloc", "state"] | None = "all"
     stacks: Literal["python", "all"] = "python"
-    max_entries: Annotated[int, Between(1)] = 2**20
+    max_entries: Annotated[int, Between(1)] = _NEVER_FULL
     annotations: bool = False
 
     def apply(self, model: Workload) -> Work:
         model.history_context = self.context if self.enabled else None
+        limit = self.max_entries if self.enabled == "all" else 1
+        if not self.enabled:
+            model.history_full_at = 0
+        elif limit < model.history_full_at:
+            model.situations.add("lowers_history_limit")
+        elif limit < _NEVER_FULL:
+            model.history_full_at = limit
         return Work()
 
     def code(self, model: Workload) -> Iterator[str]:

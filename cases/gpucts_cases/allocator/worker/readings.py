@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -146,6 +147,9 @@ def count_history() -> dict[str, int]:
     return {
         "entries": len(events),
         **{f"{action} entries": sum(each["action"] == action for each in events) for action in _ACTIONS},
+        "requests out of order": sum(
+            later["size"] != each["size"] % 512 + 1 for each, later in pairwise(requests)
+        ),
         "requests in a compiled region": sum(each.get("compile_context") == _REGION for each in requests),
         "requests with a stack": sum(bool(each.get("frames")) for each in requests),
         "requests with metadata": sum(each.get("user_metadata") == "our metadata" for each in requests),

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 from gpucts_cases.allocator.steps.experiments.base import Experiment, note
 from gpucts_cases.kits.steps.lines import within
 from gpucts_cases.kits.steps.step import Between
-from gpucts_reference.allocator.experiments import YES, Expectations, Setup, at_most, exactly
+from gpucts_reference.allocator.experiments import NO, YES, Expectations, Setup, at_most, exactly
 
 Action = Literal["alloc", "free_requested", "free_completed", "snapshot"]
 ACTIONS: tuple[Action, ...] = get_args(Action)
@@ -101,3 +101,24 @@ class ForgetHistory(Experiment):
         if not self.bounded:
             yield f"    {_RECORD}(None)"
         yield note("heap growth", "heap_in_use() - before")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangeHistoryLimit(Experiment):
+    """Changes max_entries of a history that is full. Requests of rising sizes must stay in order."""
+
+    first: Annotated[int, Between(2, 1000)] = 16
+    second: Annotated[int, Between(1, 1000)]
+
+    def apply(self, model: Setup) -> Expectations:
+        return {"entries": at_most(self.second), "requests out of order": NO}
+
+    def code(self, model: Setup) -> Iterator[str]:
+        yield f"{_RECORD}(None)"
+        yield f'{_RECORD}("all", None, "python", max_entries={self.first})'
+        yield f"blocks = [empty(1 + number % 512) for number in range(-{2 * self.first - 2}, 0)]"
+        yield f'{_RECORD}("all", None, "python", max_entries={self.second})'
+        yield "blocks += [empty(1 + number % 512) for number in range(20 * 512)]"
+        yield "found |= count_history()"
+        yield f"{_RECORD}(None)"
+        yield "del blocks"

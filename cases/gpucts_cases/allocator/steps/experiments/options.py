@@ -43,6 +43,8 @@ class ChangeOptions(Experiment):
     settings: dict[str, Any]
 
     def apply(self, model: Setup) -> Expectations:
+        if model.has_pinned and self.settings.get("pinned_reserve_segment_size_mb"):
+            model.reserve_unknown = True  # torch has looked for that option at the first pinned request
         model.settings, model.changed_options = replace(model.settings, **self.settings), True
         return {}
 

@@ -29,7 +29,7 @@ class _Pins(Experiment):
 
     def take(self, model: Setup) -> Expectations:
         model.has_pinned = True
-        model.has_used_reserve |= bool(model.settings.pinned_reserve_segment_size_mb)
+        model.reserve_unknown |= bool(model.settings.pinned_reserve_segment_size_mb)
         return self.apply(model)
 
 
@@ -113,8 +113,8 @@ class CountHostAllocs(_Pins):
         yield "del first"
 
     def objection(self, model: Setup) -> str | None:
-        if model.has_used_reserve:
-            return "earlier blocks may have used the reserve up"
+        if model.reserve_unknown:
+            return "the reserve segment may have no room"
         return super().objection(model)
 
 
