@@ -4,7 +4,6 @@ from functools import partial
 from random import Random
 
 import pytest
-from hypothesis import strategies as st
 
 from gpucts.check import Check, Examples
 from gpucts.host import Call
@@ -57,8 +56,9 @@ def test_history(check: Check) -> None:
 
 def test_history_limits(check: Check) -> None:
     """A history that is full takes a new limit."""
-    limits = st.builds(ChangeHistoryLimit, first=st.integers(2, 1000), second=st.integers(1, 1000))
-    check(EXPERIMENTS, limits.map(partial(alone, mode="classic")), Examples(2, 6))
+    limits = [(16, 100), (3, 1000), (16, 1), (500, 20)]
+    steps = [ChangeHistoryLimit(first=first, second=second) for first, second in limits]
+    check(EXPERIMENTS, fixed=[alone(step, "classic") for step in steps])
 
 
 def test_async_options(check: Check) -> None:

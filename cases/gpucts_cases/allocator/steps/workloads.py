@@ -34,6 +34,10 @@ class WorkloadStep(Step[Workload, Work]):
         return "a workload has one thread" if self.thread else None
 
 
+def _limit(model: Workload, spare_mb: int) -> str:
+    return f"memory_limit({spare_mb * MIB}, in_graphs={sum(model.graphs.values())})"
+
+
 def _result(model: Workload, expression: str) -> str:
     return f"results[{model.number + 1}] = {expression}"
 
@@ -312,7 +316,7 @@ class FailRequest(_Neutral):
             "resize_storage": "buffer.untyped_storage().resize_(2**32)",
             "out": 'torch.add(torch.ones(1, device="cuda").expand(2**30), 1, out=buffer)',
         }[self.way]
-        yield from within([f"memory_limit({64 * MIB})", "must_raise(torch.cuda.OutOfMemoryError)"], [request])
+        yield from within([_limit(model, 64), "must_raise(torch.cuda.OutOfMemoryError)"], [request])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -330,7 +334,7 @@ class FitBatch(_Neutral):
     spare_mb: Annotated[int, Between(64, 512)] = 64
 
     def code(self, model: Workload) -> Iterator[str]:
-        yield from within([f"memory_limit({self.spare_mb * MIB})"], ["halve_until_it_fits(model, 2**21)"])
+        yield from within([_limit(model, self.spare_mb)], ["halve_until_it_fits(model, 2**21)"])
 
 
 @dataclass(frozen=True, kw_only=True)

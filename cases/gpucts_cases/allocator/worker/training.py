@@ -69,9 +69,11 @@ def halve_until_it_fits(model: torch.nn.Module, size: int) -> None:
 
 
 @contextmanager
-def memory_limit(spare: int) -> Iterator[None]:
+def memory_limit(spare: int, in_graphs: int) -> Iterator[None]:
     """So that nothing here ever fills a GPU that others may be using."""
     limit = torch.cuda.memory_reserved() + spare
+    if torch.cuda.get_allocator_backend() != "native":  # see the known defect async-graph-memory-not-counted
+        limit += in_graphs
     torch.cuda.set_per_process_memory_fraction(min(1.0, limit / torch.cuda.mem_get_info()[1]))
     try:
         yield
