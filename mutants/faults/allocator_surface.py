@@ -169,6 +169,42 @@ def new_history_limit_is_added_to_the_old(torch):
         real(enabled, context, stacks, sum(limits) or limit, *rest)
 
 
+@in_options
+def upload_records_no_event(torch):
+    """The driver is called directly, so the pinned block goes back to the cache at once."""
+
+    @around(torch.Tensor, "copy_")
+    def _(target, real, source, non_blocking=False):
+        if not (non_blocking and target.is_cuda and source.is_pinned()):
+            return real(source, non_blocking=non_blocking)
+        words = (
+            target.data_ptr(),
+            source.data_ptr(),
+            source.nbytes,
+            1,
+            torch.cuda.current_stream().cuda_stream,
+        )
+        ctypes.CDLL(None).cudaMemcpyAsync(*map(ctypes.c_uint64, words))
+        return target
+
+
+@in_options
+def raw_request_ignores_the_limit(torch):
+    @wrap("caching_allocator_alloc", torch.cuda)
+    def _(real, *arguments, **named):
+        fraction = torch.cuda.get_per_process_memory_fraction()
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        try:
+            return real(*arguments, **named)
+        finally:
+            torch.cuda.set_per_process_memory_fraction(fraction)
+
+
+@in_options
+def old_reset_leaves_the_peak(torch):
+    torch.cuda.reset_max_memory_cached = torch.cuda.reset_max_memory_allocated = lambda: None
+
+
 @in_history
 def ended_history_is_archived(torch):
     """The entries move to a list that nothing empties."""
