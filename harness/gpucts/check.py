@@ -219,6 +219,7 @@ class Check:
             examples=tally.examples,
             weak=tally.weak,
             worst=tally.worst,
+            costs=dict(tally.costs),
             features=sorted(set(map(feature_name, tally.features))),
             behaviour={question: " | ".join(sorted(seen)) for question, seen in tally.behaviour.items()},
             stand_in=self.support.stand_in,

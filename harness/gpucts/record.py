@@ -7,6 +7,8 @@ from enum import Enum
 
 import msgspec
 
+from gpucts.figures import Figure
+
 FORMAT = "gpucts-run"
 VERSION = 1
 REVISION = 2
@@ -17,7 +19,7 @@ REPRODUCER_FOLDERS = ("failures", "known")
 SCRIPT_SUFFIXES = (".py", ".bin")
 """The files beside a reproducer: its script, and that script's large inputs."""
 _OPTIONAL = {"features", "unrun", "lacked_room", "whole_subsystems", "selection", "worst_at"}
-_OPTIONAL |= {"error", "replay", "summary", "worst_at_zero", "worst_cell"}
+_OPTIONAL |= {"error", "replay", "summary", "worst_at_zero", "worst_cell", "costs"}
 """Fields that are left out when they are empty."""
 CLASS_SEPARATOR = "::"
 """Joins class and name in the id of a case that comes from another test runner's JUnit file."""
@@ -117,6 +119,7 @@ class CaseResult:
     """For the case of a known defect: what the defect is."""
     worst_at_zero: bool = False
     """Whether `worst` is at a result of zero, where any error fills the tolerance. Only in revision 1."""
+    costs: dict[str, Figure] = field(default_factory=dict)
 
     @property
     def subsystem(self) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from gpucts.figures import Figure, merge_figures
 from gpucts.record import ErrorMap, WorstError, merge_maps
 
 
@@ -33,6 +34,7 @@ class Tally:
     behaviour: dict[str, set[str]] = field(default_factory=dict)
     worst: WorstError | None = None
     maps: dict[str, ErrorMap] = field(default_factory=dict)
+    costs: dict[str, Figure] = field(default_factory=dict)
 
     @property
     def inputs(self) -> int:
@@ -58,3 +60,4 @@ class Tally:
         if other.worst and (self.worst is None or other.worst.share > self.worst.share):
             self.worst = other.worst
         merge_maps(self.maps, other.maps)
+        merge_figures(self.costs, other.costs)

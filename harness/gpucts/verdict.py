@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpucts.errormap import Plot
+from gpucts.figures import Figure, merge_figures
 from gpucts.record import WorstError, merge_maps
 from gpucts.regions import Ceiling, Facts, LazyFacts, Region, problem_facts
 from gpucts.tally import Tally
@@ -231,6 +232,11 @@ class Verdict:
         """Records unspecified behaviour, so that `compare` shows a change. It must not vary with the seed."""
         self.tally.behaviour.setdefault(question, set()).add(answer)
         self.count(1, None)
+
+    def cost(self, name: str, figure: Figure) -> None:
+        """Records a cost, for `compare` to check against an earlier run. It must not vary with the seed."""
+        merge_figures(self.tally.costs, {name: figure})
+        self.count(1, "costs")
 
     def _is_present(self, defect: _KnownDefect) -> bool:
         if not self._active(defect):

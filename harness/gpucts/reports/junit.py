@@ -86,4 +86,5 @@ def _details(case: CaseResult) -> list[str]:
         for name, count in case.steered.items()
     ]
     lines += [f"{count} inputs not run: {reason}" for reason, count in case.unrun.items()]
+    lines += [f"cost: {name}: {figure}" for name, figure in case.costs.items()]
     return lines + [f"recorded: {question}: {answer}" for question, answer in case.behaviour.items()]
