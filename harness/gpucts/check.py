@@ -153,6 +153,7 @@ class Check:
         backend = self.device.backend
         if defect.id in result.tally.excused:
             first_seen = f"; not seen on {backend} before" if backend in defect.unobserved else ""
+            self._check_workaround(defect)
             self._conclude(Outcome.KNOWN, f"known defect {about}{first_seen}")
             saved = self._reproducer(checked, defect.witness, self._result.message)
             self._result.reproducer = self._path_in("known")
@@ -170,6 +171,33 @@ class Check:
             self._conclude(Outcome.PASSED, f"absent here, and not seen on {backend} yet: {about}")
         else:
             self._conclude(Outcome.FIXED, f"fixed, or absent on this device: {about}")
+
+    def _check_workaround(self, defect: KnownDefect) -> None:
+        """Runs the workaround's call, if there is one. It must pass without any expected failure."""
+        if not defect.workaround_call:
+            return
+        name, call = defect.workaround_call
+        checked = self._tester.subsystem.property_named(name)
+        if self._settings.profile == "smoke" and checked.slow(call):
+            return
+        broken = f"the workaround for known defect {defect.id} does not work: {defect.workaround}"
+        tally = Tally()
+        search = Search(self._tester, checked, tally, shrink_seconds=0)
+        search.try_each([call])
+        if finding := search.conclude():
+            self._fail(checked, finding, suite_notes=[broken])
+        if tally.unrun:
+            self._tally.unrun.update(f"the workaround's call: {reason}" for reason in tally.unrun)
+            return
+        if defects := ", ".join(tally.steered | tally.excused):
+            problem = f"its call runs into known defect {defects}"
+        elif not tally.results:
+            problem = "none of its call's results could be checked"
+        else:
+            self._result.workaround_passed = True
+            return
+        self._conclude(Outcome.FAILED, f"{broken}\n{problem}:\n{checked.describe(call)}")
+        pytest.fail(self._result.message, pytrace=False)
 
     def _why_not_expected(self, defect: KnownDefect, failure: Failure, applies: bool) -> str:
         """Explains why the failure of a known defect's reproducer is not an expected failure."""

@@ -20,6 +20,7 @@ SCRIPT_SUFFIXES = (".py", ".bin")
 """The files beside a reproducer: its script, and that script's large inputs."""
 _OPTIONAL = {"features", "unrun", "lacked_room", "whole_subsystems", "selection", "worst_at"}
 _OPTIONAL |= {"error", "replay", "summary", "worst_at_zero", "worst_cell", "costs"}
+_OPTIONAL |= {"advice", "workaround_passed"}
 """Fields that are left out when they are empty."""
 CLASS_SEPARATOR = "::"
 """Joins class and name in the id of a case that comes from another test runner's JUnit file."""
@@ -89,6 +90,30 @@ def merge_maps(into: dict[str, ErrorMap], others: Mapping[str, ErrorMap]) -> Non
         merged.failed = sorted({*merged.failed, *other.failed})
 
 
+@dataclass(frozen=True)
+class Advice:
+    """What a known defect's entry tells a user. known/advice.py ranks and filters these."""
+
+    subsystem: str
+    id: str
+    summary: str
+    impact: str = ""
+    uses: tuple[str, ...] = ()
+    example: str = ""
+    workaround: str = ""
+    has_workaround_call: bool = False
+    versions: dict[str, str] = field(default_factory=dict)
+    """The affected ranges of "torch" and "runtime". A missing key means all releases."""
+    backends: tuple[str, ...] = ()
+    unobserved: tuple[str, ...] = ()
+    """Those of `backends` where the defect is only suspected."""
+    link: str = ""
+
+    @property
+    def case_id(self) -> str:
+        return f"{self.subsystem}.known.{self.id}"
+
+
 @dataclass
 class CaseResult:
     id: str
@@ -119,6 +144,10 @@ class CaseResult:
     """For the case of a known defect: what the defect is."""
     worst_at_zero: bool = False
     """Whether `worst` is at a result of zero, where any error fills the tolerance. Only in revision 1."""
+    advice: Advice | None = None
+    """For the case of a known defect, whatever its outcome. Older records lack it: see known/recorded.py."""
+    workaround_passed: bool = False
+    """Whether the defect reproduced, and its workaround's call then ran and passed."""
     costs: dict[str, Figure] = field(default_factory=dict)
 
     @property

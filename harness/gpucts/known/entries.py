@@ -18,6 +18,8 @@ from packaging.version import Version
 from gpucts.devices import BACKENDS, Device
 from gpucts.errors import BadInput
 from gpucts.host import Call
+from gpucts.known.advice import UNRATED, parse_entry_use, parse_impact
+from gpucts.record import Advice
 from gpucts.regions import Ceiling, Fact, OneOf, Range, Region
 from gpucts.registry import folder_of, subsystem_named, subsystem_names
 from gpucts.repro import codec, reproducer
@@ -52,6 +54,11 @@ class _Entry(Shape, kw_only=True):
     subsystem: str | None = None
     summary: str
     link: str | None = None
+    impact: str | None = None
+    uses: _Words = field(default_factory=list)
+    example: str = ""
+    workaround: str = ""
+    workaround_call: str | dict[str, Any] | None = None
     scope: dict[str, Any]
     region: str | dict[str, Any] | list[str | dict[str, Any]]
     ceiling: dict[str, Any]
@@ -84,7 +91,7 @@ class _Ceiling(Shape):
     steer: tuple[str, ...] = ()
 
 
-class _Witness(Shape):
+class _Call(Shape):
     property: str
     call: dict[str, Any]
 
@@ -106,6 +113,29 @@ class KnownDefect:
     source: str
     also: Mapping[str, tuple[Region, Ceiling]] = dataclasses.field(default_factory=dict)
     """Its region and ceiling in other subsystems. The same reproducer tells whether it is present there."""
+    impact: str = UNRATED
+    uses: tuple[str, ...] = ()
+    example: str = ""
+    workaround: str = ""
+    workaround_call: tuple[str, Call] | None = None
+    """A property's name and a call of it, which follows the workaround and so must pass."""
+
+    @property
+    def advice(self) -> Advice:
+        return Advice(
+            subsystem=self.subsystem,
+            id=self.id,
+            summary=self.summary,
+            impact=self.impact,
+            uses=self.uses,
+            example=self.example,
+            workaround=self.workaround,
+            has_workaround_call=self.workaround_call is not None,
+            versions={key: _lower_bound_first(allowed) for key, allowed in self.versions.items()},
+            backends=self.backends,
+            unobserved=self.unobserved,
+            link=self.link or "",
+        )
 
     def as_seen_in(self, subsystem: str) -> "KnownDefect | None":
         if subsystem not in self.also:
@@ -115,12 +145,16 @@ class KnownDefect:
 
     def covers(self, device: Device) -> bool:
         return device.backend in self.backends and all(
-            key in device.environment and _within(Version(device.environment[key]), allowed)
+            key in device.environment and within(Version(device.environment[key]), allowed)
             for key, allowed in self.versions.items()
         )
 
 
-def _within(version: Version, allowed: SpecifierSet) -> bool:
+def _lower_bound_first(allowed: SpecifierSet) -> str:
+    return ",".join(sorted(map(str, allowed), reverse=True))
+
+
+def within(version: Version, allowed: SpecifierSet) -> bool:
     """A nightly or vendor build counts as its base release, unless a bound names a release candidate."""
     return all(
         bound.contains(version.public if "rc" in bound.version else version.base_version, prereleases=True)
@@ -178,7 +212,12 @@ def _defect(
     if not backends:
         raise BadInput("scope.backends is empty")
     ranges = {"torch": scope.torch, "runtime": scope.runtime}
-    witness_property, witness = _witness(entry.witness, subsystem, path, decoder, version)
+    witness_property, witness = _call(entry.witness, "witness", subsystem, path, decoder, version)
+    workaround_call = None
+    if entry.workaround_call is not None:
+        if not entry.workaround.strip():
+            raise BadInput("workaround_call needs a `workaround`, which says in words what to do")
+        workaround_call = _call(entry.workaround_call, "workaround_call", subsystem, path, decoder, version)
     return KnownDefect(
         id=_word(entry.id),
         subsystem=subsystem.name,
@@ -193,6 +232,11 @@ def _defect(
         witness=witness,
         source=str(path),
         also=_elsewhere(entry, subsystem, version),
+        impact=UNRATED if entry.impact is None else parse_impact(entry.impact),
+        uses=tuple(dict.fromkeys(map(parse_entry_use, _listed(entry.uses)))),
+        example=entry.example.strip(),
+        workaround=entry.workaround.strip(),
+        workaround_call=workaround_call,
     )
 
 
@@ -299,19 +343,25 @@ def _ceiling(table: dict[str, Any], subsystem: Subsystem, version: float) -> Cei
     )
 
 
-def _witness(
-    value: str | dict[str, Any], subsystem: Subsystem, path: Path, decoder: codec.Decoder, version: float
+def _call(
+    value: str | dict[str, Any],
+    key: str,
+    subsystem: Subsystem,
+    path: Path,
+    decoder: codec.Decoder,
+    version: float,
 ) -> tuple[str, Call]:
+    """Reads a reproducer's path, or a table with a property and a call."""
     if isinstance(value, str):
         saved = reproducer.load(path.parent / value.strip(), decoder)
         if saved.subsystem != subsystem.name:
             raise BadInput(
-                f"the file in `witness` is a reproducer for {saved.subsystem}, not for {subsystem.name}"
+                f"the file in `{key}` is a reproducer for {saved.subsystem}, not for {subsystem.name}"
             )
         return saved.property, saved.call
-    witness = _table(value, _Witness, "witness")
-    checked = subsystem.property_named(_word(witness.property))
-    return checked.name, reproducer.read_call(checked, witness.call, decoder, _upgrade(subsystem, version))
+    given = _table(value, _Call, key)
+    checked = subsystem.property_named(_word(given.property))
+    return checked.name, reproducer.read_call(checked, given.call, decoder, _upgrade(subsystem, version))
 
 
 def _word(text: str) -> str:

@@ -46,6 +46,7 @@ class Reporting:
         self._started = self._next_write = time.monotonic()
         self._results: dict[str, dict[str, CaseResult]] = {device.slug: {} for device in settings.devices}
         self._problems = {slug: dict(settings.problems.get(slug, {})) for slug in self._results}
+        self._advice = {defect.advice.case_id: defect.advice for defect in settings.defects}
         self._lock = threading.RLock()
         self._checkpoint: threading.Timer | None = None
         self._finished = False
@@ -276,6 +277,8 @@ class Reporting:
         for slug, record in self._records.items():
             record.seconds = round(time.monotonic() - self._started, 3)
             record.cases = sorted(self._results[slug].values(), key=lambda case: case.id)
+            for case in record.cases:
+                case.advice = self._advice.get(case.id)
             problems = self._problems[slug] | ({"reports": unwritten[-1]} if unwritten else {})
             record.cases += [coverage.run_error(name, text) for name, text in problems.items()]
             unfinished = coverage.run_error("finished", "the run has not finished, or was killed")
