@@ -5,7 +5,11 @@ import zlib
 
 import msgspec
 
+from gpucts.fleet.sources import diagnosis
 from gpucts.record import RunRecord
+from gpucts.util.text import printable, shortened
+
+_DIAGNOSIS_LINES = 30
 
 
 class History:
@@ -24,5 +28,6 @@ class History:
             [case.judged.get(unit, 0) for case, unit in zip(cases, most, strict=True)],
             [words.setdefault(unit, len(words)) for unit in most],
             [case.worst and round(min(100 * case.worst.share, 1e12)) for case in cases],
+            [printable(shortened(diagnosis(c), _DIAGNOSIS_LINES)) if c.outcome.red else "" for c in cases],
         )
         return base64.b64encode(zlib.compress(msgspec.json.encode(columns))).decode()

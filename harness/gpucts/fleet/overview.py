@@ -96,6 +96,39 @@ class Cell:
         return cls(states(cases), judged, list(notes), sorted(stand_ins))
 
 
+@dataclass(frozen=True)
+class Skips:
+    """Cases of one column that the same devices skipped."""
+
+    column: str
+    devices: tuple[str, ...]
+    cases: list[str]
+
+    @classmethod
+    def of(cls, results: Iterable[Result]) -> list["Skips"]:
+        devices = group(((column(r.case), r.case.id), r.device.name) for r in results)
+        alike = group(((name, tuple(devices[name, case])), case) for name, case in devices)
+        return [cls(*key, cases) for key, cases in alike.items()]
+
+    @property
+    def count(self) -> int:
+        return len(self.devices) * len(self.cases)
+
+    @property
+    def places(self) -> str:
+        return " ".join(f"{device}/{self.column}" for device in self.devices)
+
+
+@dataclass(frozen=True)
+class State:
+    """One device's verdict."""
+
+    colour: str
+    words: str
+    target: str
+    """The id of the part of the page that says more."""
+
+
 class Overview:
     def __init__(self, nights: Sequence[Night], words: Sequence[str] = ()) -> None:
         """`words` is the `History.words` with which the nights were packed."""
@@ -105,6 +138,7 @@ class Overview:
         self.changes: list[changes.Change] = []
         self.devices = list(map(self._load, sorted({name for night in nights for name in night.runs})))
         self.changes += self._scope.leftovers()
+        self._changes_by_device = group((change.device, change) for change in self.changes)
         order = [*BACKENDS.values(), OTHER]
         self.devices.sort(
             key=lambda device: (not device.is_red, order.index(device.backend), _natural(device.name))
@@ -146,6 +180,24 @@ class Overview:
             rest = f" and {unnamed:,} more"
         return Verdict("failed", opening, first, "; ".join([rest, *remarks]))
 
+    def device_states(self) -> list[tuple[Device, State]]:
+        """Returns each device with its verdict, the red ones first."""
+        found = ((device, self._state(device)) for device in self.devices)
+        return sorted(found, key=lambda pair: pair[1].colour != "failed")
+
+    def _state(self, device: Device) -> State:
+        record, row = device.report.record, f"device-{device.name}"
+        if device.last_seen:
+            return State("failed", "no report", row)
+        if device.is_red:
+            found = states(record.cases)
+            counts = (f"{found[state]:,} {state}" for state in ("failed", "not run") if found[state])
+            return State("failed", ", ".join(counts), "failures")
+        if lost := summary.verdict(self._changes_by_device.get(device.name, [])):
+            return State("failed", lost, "changes")
+        caveats = self._scope.caveats_of(device.name)
+        return State("partial" if caveats else "passed", "; ".join(["passed", *caveats]), row)
+
     def row(self, device: Device) -> dict[str, Cell]:
         found = group((column(case), case) for case in device.report.record.cases)
         return {name: Cell.of(cases) for name, cases in found.items()}
@@ -162,22 +214,11 @@ class Overview:
     def count_new(self, results: Iterable[Result]) -> int:
         return sum(map(self.is_new, results))
 
-    def skips(self) -> dict[str, dict[str, list[str]]]:
-        """Returns the devices that skipped, by reason and case."""
+    def skips(self) -> dict[str, list[Skips]]:
+        """Returns the skips by reason."""
         skipped = (result for result in self.results if result.case.outcome is Outcome.SKIPPED)
         reasons = largest_first(group((r.case.message or "no reason given", r) for r in skipped))
-        return {reason: group((r.case.id, r.device.name) for r in alike) for reason, alike in reasons.items()}
-
-    @staticmethod
-    def by_devices(cases: dict[str, list[str]]) -> dict[str, list[str]]:
-        return group((", ".join(devices), case) for case, devices in cases.items())
-
-    @staticmethod
-    def places(cases: dict[str, list[str]]) -> list[str]:
-        names = (
-            (OTHER if CLASS_SEPARATOR in case else case.partition(".")[0], cases[case]) for case in cases
-        )
-        return sorted({f"{device}/{name}" for name, devices in names for device in devices})
+        return {reason: Skips.of(alike) for reason, alike in reasons.items()}
 
     def history(self) -> dict[str, object]:
         runs = {

@@ -19,7 +19,7 @@ _DIFFERENCES = {
 
 class Scope:
     def __init__(self) -> None:
-        self._caveats: set[str] = set()
+        self._caveats: dict[str, list[str]] = {}
         self._starts: dict[str, datetime] = {}
         self._repeated: set[str] = set()
 
@@ -36,17 +36,21 @@ class Scope:
         }
         mixed = {key for key, value in record.environment.items() if " | " in value}
         found |= {f"one device's parts {what}": bool(mixed & keys) for what, keys in _DIFFERENCES.items()}
-        self._caveats.update(filter(found.get, found))
+        self._caveats[record.name] = sorted(filter(found.get, found))
         if started := start_time(record.started):
             self._starts[record.name] = started
         if earlier and earlier.started == record.started:
             self._repeated.add(record.name)
 
     def caveats(self) -> list[str]:
-        caveats = sorted(self._caveats)
+        caveats = sorted({caveat for own in self._caveats.values() for caveat in own})
         if self._outdated():
             caveats.append("some runs are from an earlier night")
         return caveats
+
+    def caveats_of(self, device: str) -> list[str]:
+        outdated = ["from an earlier night"] if device in self._outdated() else []
+        return self._caveats[device] + outdated
 
     def leftovers(self) -> list[Change]:
         """Returns a change for each device whose "new" report is just its old one."""

@@ -48,6 +48,12 @@ class Page:
         """What can be seen."""
         return [" ".join(element.text.split()) for element in self.all(selector) if element.is_displayed()]
 
+    def wait_until(self, condition):
+        WebDriverWait(self.browser, 30, poll_frequency=0.05).until(lambda _: condition())
+
+    def type(self, selector, text):
+        self.all(selector)[0].send_keys(Keys.CONTROL, "a", Keys.NULL, text)
+
 
 @pytest.fixture
 def show(gpucts, browser):
@@ -74,6 +80,8 @@ def test_the_matrix_leads_to_a_failure_with_input_and_replay_command(show):
     assert page.texts("#failures .entry") == [f"op.b on rocm-0 failed P = 2, allowed 1 a [3] {command} Copy"]
     page.all("#failures .entry:not([hidden]) .copy")[0].click()
     assert page.browser.execute_script("return getSelection().toString()") == command
+    assert page.texts("#failures .copy") == ["Copied"]
+    page.wait_until(lambda: page.texts("#failures .copy") == ["Copy"])
     page.all("#defects summary")[0].click()
     assert "a [25] gpucts replay r/known/cuda-0/op.known.pi.json" in page.texts("#defects .entry")[0]
 
@@ -146,6 +154,8 @@ def test_the_verdict_leads_to_a_new_failure_whatever_the_filter(show, width):
     assert (link.text, on_screen(page, link)) == ("vmm on host29-cuda-0", True)
     assert page.browser.execute_script("return document.documentElement.scrollWidth") <= width
     assert [text.startswith("new ") for text in page.texts("#failures .group > summary")] == [True, False]
+    assert on_screen(page, page.all("#devices li")[-1])
+    assert page.texts("#devices li")[2:4] == ["✗ host29-cuda-0 1 failed", "✓ host2-cuda-0"]
     page.all("#failures input")[0].send_keys("op.a")
     assert not any("vmm.b" in text for text in page.texts("#failures .entry"))
     link.click()
@@ -158,11 +168,11 @@ def test_any_case_can_be_found_with_its_totals_by_device_and_night(show, width):
     write("2", case("op.sum", "skipped", message="no driver"), case("op.max"), device="rocm-0", day=2)
     page = show("1", "2")
     page.all("#cases input")[0].send_keys(" OP.su")
-    WebDriverWait(page.browser, 30).until(lambda _: len(page.all("#found details")) == 1)
+    page.wait_until(lambda: len(page.all("#found details")) == 1)
     assert [" ".join(row.get_property("innerText").split()) for row in page.all("#found tr")] == [
-        "2030-01-02 01:00 UTC 2030-01-01 01:00 UTC",
-        "cuda-0 failed 10 elements passed 1,200 inputs 10 elements worst allowed error 25% of its tolerance",
-        "rocm-0 skipped –",
+        "2030-01-01 01:00 UTC 2030-01-02 01:00 UTC",
+        "cuda-0 passed 1,200 inputs 10 elements worst allowed error 25% of its tolerance failed 10 elements",
+        "rocm-0 – skipped",
     ]
     assert page.texts("#skips summary") == ["1 skipped no driver"]
 
@@ -185,6 +195,9 @@ def test_a_map_names_its_worst_point_and_answers_to_keys_and_touch(show, width):
     finger.pointer_action.move_to(page.all(".map image")[0], 0, 20).pointer_down().pointer_up()
     finger.perform()
     assert page.texts("#tip") == ["1 ≤ a < 2 10 ≤ x < 20 not reached"]
+    page.browser.execute_script("document.body.style.height = '9000px'; scrollTo(0, 8000)")
+    page.wait_until(lambda: page.texts("#tip") == [])
+    assert page.all(".map")[0].size["width"] > 280
     assert page.all("#defects a")[0].get_dom_attribute("href") == "https://example.com/1"
 
 
@@ -387,3 +400,67 @@ def test_a_long_verdict_does_not_cover_what_a_link_leads_to(show):
     )
     header, heading = page.browser.execute_script(edges)
     assert header["bottom"] <= heading["top"]
+
+
+def test_a_device_is_green_only_if_nothing_on_it_is_red_or_in_doubt(show):
+    for number in range(5):
+        write("1", case("op.a"), case("op.b"), device=f"cuda-{number}")
+    write("2", case("op.a"), case("op.b"), day=2)
+    write("2", case("op.a"), case("op.b"), day=2, device="cuda-1", filtered=True)
+    write("2", case("op.a"), case("op.b", "skipped"), day=2, device="cuda-2")
+    write("2", failure("op.a"), case("op.b", "not_run"), day=2, device="cuda-3")
+    page = show("1", "2")
+    assert page.texts("#devices .failed") == [
+        "✗ cuda-3 1 failed, 1 not run",
+        "✗ cuda-2 lost coverage of 1 case",
+        "✗ cuda-4 no report",
+    ]
+    assert page.texts("#devices .partial") == ["✓ cuda-1 passed; only selected cases"]
+    assert page.texts("#devices .passed") == ["✓ cuda-0 passed"]
+
+
+def test_a_cells_skips_lead_to_just_those(show):
+    for device in ("cuda-1", "cuda-10"):
+        skipped = (case(name, "skipped", message="no peer") for name in ("op.b", "op.c", "mem.a"))
+        write("r", failure("op.a"), witness("known"), *skipped, device=device)
+    page = show("r")
+    assert page.texts("#skips summary") == ["6 skipped no peer"]
+    page.all("#matrix a.skipped[data-place='cuda-1/op']")[0].click()
+    assert page.texts("#skips .entry") == ["2 skipped no peer op.b, op.c on cuda-1, cuda-10"]
+
+
+def test_a_pasted_case_is_found_and_leads_to_its_diagnosis(show):
+    write("1", failure("op.a", message="then"), case("op.a.b"), case("op.ab"))
+    write("2", failure("op.a", message="now"), failure("op.a.b"), case("op.ab"), day=2)
+    page = show("1", "2")
+    for pasted, expected in (
+        (page.texts("#failures .entry > summary")[0], ["op.a.b"]),
+        ("op.ab, op.a.b", ["op.a.b", "op.ab"]),
+        ("gpucts replay 2/failures/cuda-0/op.a.json", ["op.a"]),
+    ):
+        page.type("#cases input", pasted)
+        page.wait_until(lambda expected=expected: page.texts("#found summary") == expected)
+    page.all("#found td.failed button")[0].click()
+    assert page.texts("#found pre") == ["then"]
+    page.all("#found td.failed a")[0].click()
+    assert page.texts(":target pre")[0] == "now"
+
+
+def test_a_list_says_what_it_leaves_out(show):
+    write("r", *(failure(f"op.a{number:02}") for number in range(12)), failure("vmm.a", "values: wrong Q"))
+    page = show("r")
+    assert (len(page.texts("#failures .entry")), page.texts(".more")) == (11, ["Show 2 more"])
+    page.type("#failures input", "nothing like it")
+    assert page.texts("#failures .status") == ["The filter matches none of 13 failures. Clear the filter"]
+    page.all("#failures .status button")[0].click()
+    page.all(".more")[0].click()
+    assert (len(page.texts("#failures .entry")), page.texts(".more, .status")) == (13, [])
+
+
+def test_a_table_of_many_nights_starts_at_the_latest_and_says_that_it_scrolls(show, width):
+    for day in range(1, 13):
+        write(str(day), case("op.a"), day=day)
+    page = show(*range(1, 13))
+    page.all("nav a[href='#trend']")[0].click()
+    page.wait_until(lambda: on_screen(page, page.all("#trend td")[-1]))
+    assert page.texts("#trend .hint") == (["← Scroll the table for earlier nights"] if width < 400 else [])

@@ -5,11 +5,29 @@ const levels = new Set(all(".key.level").map(key => key.dataset.meaning));
 const pixel = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
 const brief = number => (Math.abs(number) >= 1e4 ? number.toExponential() : number);
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowDown: [0, -1], ArrowUp: [0, 1] };
+let shownCursor;
 
 function errorInWords(level) {
   if (level <= 100) return `error: ${level}% of the tolerance`;
   return `error: about ${brief(Number((10 ** ((level - 101) / 12)).toPrecision(2)))} times the tolerance`;
 }
+
+function hideReadOut() {
+  tip.hidden = true;
+  shownCursor?.removeAttribute("width");
+  shownCursor = undefined;
+}
+
+// A finger never leaves the map, so the read-out also ends with a tap elsewhere, or once its cell is off the screen.
+addEventListener("pointerdown", event => event.target.closest(".map") || hideReadOut());
+addEventListener("keydown", event => event.key === "Escape" && hideReadOut());
+addEventListener("hashchange", hideReadOut);
+addEventListener("resize", hideReadOut);
+addEventListener("scroll", () => {
+  const box = shownCursor?.getBoundingClientRect();
+  const top = Math.max(0, document.querySelector("header").getBoundingClientRect().bottom);
+  if (box && (box.bottom < top || box.top > innerHeight)) hideReadOut();
+});
 
 for (const map of all(".map")) {
   const [image, cursor] = [map.querySelector("image"), map.querySelector(".cursor")];
@@ -24,6 +42,8 @@ for (const map of all(".map")) {
   }
 
   function show(wanted) {
+    if (shownCursor !== cursor) hideReadOut();
+    shownCursor = cursor;
     cell = wanted.map((at, n) => Math.max(0, Math.min(counts[n] - 1, Math.floor(at))));
     const [width, height] = counts.map(count => 200 / count);
     const frame = { x: cell[0] * width, y: 200 - (cell[1] + 1) * height, width, height };
@@ -35,8 +55,8 @@ for (const map of all(".map")) {
     if (!levels.has(meaning)) lines.push(meaning);
     Object.assign(tip, { textContent: lines.join("\n"), hidden: false });
     const box = cursor.getBoundingClientRect();
-    tip.style.left = `${Math.max(0, Math.min(box.right + 14, innerWidth - tip.offsetWidth - 20))}px`;
-    tip.style.top = `${Math.min(box.bottom + 14, innerHeight - tip.offsetHeight)}px`;
+    tip.style.left = `${scrollX + Math.max(0, Math.min(box.right + 14, innerWidth - tip.offsetWidth - 20))}px`;
+    tip.style.top = `${scrollY + Math.min(box.bottom + 14, innerHeight - tip.offsetHeight)}px`;
   }
 
   function point(event) {
@@ -44,15 +64,10 @@ for (const map of all(".map")) {
     show([(counts[0] * (event.clientX - box.left)) / box.width, (counts[1] * (box.bottom - event.clientY)) / box.height]);
   }
 
-  function hide() {
-    tip.hidden = true;
-    cursor.removeAttribute("width");
-  }
-
   for (const kind of ["pointermove", "pointerdown"]) image.addEventListener(kind, point);
-  image.addEventListener("pointerleave", event => event.pointerType === "mouse" && hide());
+  image.addEventListener("pointerleave", event => event.pointerType === "mouse" && hideReadOut());
   map.addEventListener("focus", () => show(cell));
-  map.addEventListener("blur", hide);
+  map.addEventListener("blur", hideReadOut);
   map.addEventListener("keydown", event => {
     if (!(event.key in ARROWS)) return;
     event.preventDefault();
