@@ -107,8 +107,12 @@ class Check:
         *,
         fixed: Iterable[Call] = (),
         steps: int = 50,
+        declined: int = 0,
     ) -> None:
-        """Tries the fixed calls, then generated ones. The first failure ends the case."""
+        """Tries the fixed calls, then generated ones. The first failure ends the case.
+
+        `declined` raises the limit on the generated inputs that a user's function may decline.
+        """
         __tracebackhide__ = True
         report, this_pass = partial(self._report_progress, checked), self._pass
         watch = partial(self._watch, checked)
@@ -122,7 +126,9 @@ class Check:
             search.try_each(fixed if this_pass.number < 2 else ())  # the second pass has the nightly ones
             if source is not None:
                 assert examples, "generated calls need a number of examples"
-                search.generate(source, self._count(examples), steps, seed + (this_pass.number << 160))
+                search.generate(
+                    source, self._count(examples), steps, seed + (this_pass.number << 160), declined
+                )
         except Unsupported as reason:
             pytest.skip(str(reason))
         if finding := search.conclude():
@@ -241,7 +247,8 @@ class Check:
             judged=dict(tally.judged),
             excused=dict(tally.excused),
             steered=dict(tally.steered),
-            unrun=dict(tally.unrun),
+            unrun=dict(tally.unrun + tally.declined),
+            implementations={name: tally.implementations[name] for name in self.device.implementations},
             lacked_room=tally.lacked_room,
             seconds=round(self._pass.seconds + seconds, 3),
             examples=tally.examples,
@@ -285,9 +292,8 @@ class Check:
 
     def _described(self, checked: Property, failure: Failure) -> CaseResult:
         cause = f"{checked.name}: " + " ".join(dict.fromkeys(failure.signature))
-        return replace(
-            self._result, input=checked.describe(failure.call), cause=cause, error=error_of(failure)
-        )
+        result = replace(self._result, input=checked.describe(failure.call), cause=cause)
+        return replace(result, error=error_of(failure), severity=failure.mismatches[0].severity)
 
     def _count(self, examples: Examples) -> int:
         count = examples.smoke if self.profile == "smoke" else examples.nightly
@@ -369,6 +375,8 @@ def _outcome_of_too_little(tally: Tally) -> tuple[Outcome, str]:
         return Outcome.SKIPPED, f"not run, because {share} input would trigger known defect {defects}"
     if tally.unrun and tally.unrun.total() >= unchecked:
         return Outcome.SKIPPED, tally.unrun.most_common(1)[0][0]
+    if tally.declined and not tally.results:
+        return Outcome.SKIPPED, tally.declined.most_common(1)[0][0]
     if not tally.results:
         return Outcome.ERROR, "the case checked nothing"
     if tally.too_many_weak:

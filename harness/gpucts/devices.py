@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpucts.host import Host
+from gpucts.host import Host, Implementation
 
 BACKENDS = ("cpu", "cuda", "rocm")
 SLUG = r"cpu|(?:cuda|rocm)-\d+"
@@ -29,6 +29,8 @@ class Device:
     mps: bool = False
     """Whether the GPU is shared through MPS, where a fault also kills the other clients' work."""
     peer_uuid: str = ""
+    implementations: dict[str, Implementation] = field(default_factory=dict)
+    """The user's functions that are checked in place of torch's. A subsystem sees only its own."""
 
     @property
     def peer(self) -> int | None:
@@ -45,12 +47,15 @@ class Device:
         return self.name.replace(":", "-")
 
     def host(self, **probed: Any) -> Host:
-        return Host(self.backend, self.index, self.library, peer=self.peer, **probed)
+        host = Host(self.backend, self.index, self.library, peer=self.peer, **probed)
+        host.implementations = self.implementations
+        return host
 
     def __str__(self) -> str:
         details = [self.environment.get("card", "")]
         if self.has_torch:
             details.append(f"torch {self.environment.get('torch')}")
+        details += [f"{name}={each['label']}" for name, each in self.implementations.items()]
         if self.stand_in:
             details.append(f"stand-in: {self.stand_in}")
         return f"{self.name} ({', '.join(details)})"

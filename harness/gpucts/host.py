@@ -4,7 +4,7 @@ import multiprocessing
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypedDict
 
 Call = dict[str, Any]
 """One input as plain data: an operator's arguments, or a whole sequence of steps."""
@@ -14,6 +14,26 @@ Observation = dict[str, Any]
 
 class Unsupported(Exception):
     """This host cannot run the call. The report counts it as not run, and skips a case if none can run."""
+
+
+class _Importable(TypedDict):
+    label: str
+    """MODULE:FUNCTION as the user wrote it, for reports."""
+    module: str
+    function: str
+    folder: str
+    """Where to look for the module first, unless it is empty."""
+
+
+class Implementation(_Importable, total=False):
+    """A user's own function, from --impl or --cases FILE.py."""
+
+    file: str
+    """The module's path, if the user gave that."""
+    source: str
+    """The part of that file to run as the module, if not all of it."""
+    settings: dict[str, Any]
+    """Whatever else the subsystem's worker code needs in order to call it."""
 
 
 @dataclass
@@ -45,6 +65,8 @@ class Host:
     """The index of the second GPU, for a call whose `WorkerSpec` has `uses_peer`."""
     known: tuple[str, ...] = ()
     """The ids of the known defects that this device may have, for a worker that must work around one."""
+    implementations: dict[str, Implementation] = field(default_factory=dict)
+    """The user's functions to call in place of torch's, by the name of torch's."""
 
     @property
     def torch_device(self) -> str:

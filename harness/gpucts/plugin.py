@@ -53,6 +53,7 @@ def _report_bad_usage(config: pytest.Config) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "faults_gpu: faults the GPU on purpose; needs --allow-gpu-faults")
+    config.addinivalue_line("markers", "torch_only: checks a convention of torch's; left out under --impl")
     config.stash[_CONFIGURED] = True
     inherited = getattr(config, "workerinput", {}).get("gpucts")
     asking = config.option.help or config.option.markers or config.option.version

@@ -21,6 +21,7 @@ SCRIPT_SUFFIXES = (".py", ".bin")
 _OPTIONAL = {"features", "unrun", "lacked_room", "whole_subsystems", "selection", "worst_at"}
 _OPTIONAL |= {"error", "replay", "summary", "worst_at_zero", "worst_cell", "costs"}
 _OPTIONAL |= {"advice", "workaround_passed"}
+_OPTIONAL |= {"implementations", "severity"}
 """Fields that are left out when they are empty."""
 CLASS_SEPARATOR = "::"
 """Joins class and name in the id of a case that comes from another test runner's JUnit file."""
@@ -142,6 +143,10 @@ class CaseResult:
     """The arguments of the `gpucts replay` command in the message: the reproducer's path, then options."""
     summary: str = ""
     """For the case of a known defect: what the defect is."""
+    implementations: dict[str, int] = field(default_factory=dict)
+    """For each function of torch's that the user replaced: the number of inputs that the user's ran."""
+    severity: float = 0
+    """For a wrong number: its relative error, at most 2, or 100 for a false infinity or NaN."""
     worst_at_zero: bool = False
     """Whether `worst` is at a result of zero, where any error fills the tolerance. Only in revision 1."""
     advice: Advice | None = None

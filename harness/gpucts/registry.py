@@ -10,12 +10,14 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 
 from gpucts.errors import BadInput
 from gpucts.subsystem import Subsystem
 
 CASES_PACKAGE = "gpucts_cases"
 _ENTRY_POINTS = "gpucts.subsystems"
+_FILE_LOADER = f"{CASES_PACKAGE}.kits.elementwise.one_file"
 
 
 def cases_folder() -> Path:
@@ -28,9 +30,8 @@ def subsystem_names() -> tuple[str, ...]:
 
 def package_of(name: object) -> str:
     if name not in subsystem_names():
-        raise BadInput(
-            f"unknown subsystem {name!r}; there are {', '.join(subsystem_names())}. --cases DIR adds your own"
-        )
+        names = ", ".join(subsystem_names())
+        raise BadInput(f"unknown subsystem {name!r}; there are {names}. --cases adds your own")
     return _packages()[str(name)]
 
 
@@ -40,6 +41,7 @@ def subsystem_named(name: object) -> Subsystem:
 
 
 def folder_of(name: str) -> Path:
+    """Returns the subsystem's folder or, for an operator in one file, that file."""
     return _folder(package_of(name))
 
 
@@ -55,10 +57,14 @@ def worker_packages() -> dict[str, str]:
 
 
 def add_folders(folders: Iterable[Path]) -> None:
+    """Adds the subsystems given with --cases. Each is a folder, or the file of an elementwise operator."""
     for given in folders:
         origin, folder = f"--cases {given}", given.resolve()
+        if folder.is_file():
+            _add_file(folder, origin)
+            continue
         if not folder.is_dir():
-            raise BadInput(f"{origin}: there is no such folder")
+            raise BadInput(f"{origin}: there is no such {'file' if given.suffix == '.py' else 'folder'}")
         for needed in ("__init__.py", "subsystem.py"):
             if not (folder / needed).is_file():
                 raise BadInput(f"{origin}: it is not a subsystem, because it has no {needed}")
@@ -66,6 +72,27 @@ def add_folders(folders: Iterable[Path]) -> None:
             raise BadInput(f"{origin}: {folder.name!r} cannot name a Python package; rename the folder")
         _import_folder(folder, origin)
         _register(_packages(), folder.name, origin)
+
+
+def _add_file(path: Path, origin: str) -> None:
+    """Makes a package in memory from the file of an elementwise operator. The package holds the cases."""
+    if path.suffix != ".py":
+        raise BadInput(f"{origin}: it is neither a folder nor a .py file")
+    name = path.stem.lower().replace("-", "_")
+    _require_valid_name(name, origin)
+    if name in _packages():
+        if folder_of(name) == path:
+            return
+        raise BadInput(f"{origin}: there is already a subsystem {name!r}, in {folder_of(name)}")
+    package = sys.modules[f"gpucts_file_{name}"] = ModuleType(f"gpucts_file_{name}")
+    package.__file__, package.__path__ = str(path), [str(path)]
+    declared = sys.modules[f"{package.__name__}.subsystem"] = ModuleType(f"{package.__name__}.subsystem")
+    try:
+        vars(declared)["SUBSYSTEM"], cases = import_module(_FILE_LOADER).load(path, name, declared)
+    except BadInput as error:
+        raise BadInput(f"{origin}: {error}") from error
+    vars(package).update(cases)
+    _packages()[name] = package.__name__
 
 
 def _import_folder(folder: Path, origin: str) -> None:
@@ -107,12 +134,14 @@ def _register(packages: dict[str, str], package: str, origin: str) -> None:
         raise BadInput(f"{origin}: it is not a subsystem, because its subsystem.py sets no SUBSYSTEM")
     if not any(_folder(package).glob("test_*.py")):
         raise BadInput(f"{origin}: it is not a subsystem, because it has no test_*.py with cases")
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", subsystem.name) or subsystem.name == "run":
-        raise BadInput(
-            f"{origin}: {subsystem.name!r} cannot name a subsystem; use a-z, 0-9 and _, and not 'run'"
-        )
+    _require_valid_name(subsystem.name, origin)
     if (first := packages.setdefault(subsystem.name, package)) != package:
         raise BadInput(f"{origin}: there is already a subsystem {subsystem.name!r}, in {_folder(first)}")
+
+
+def _require_valid_name(name: str, origin: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or name == "run":
+        raise BadInput(f"{origin}: {name!r} cannot name a subsystem; use a-z, 0-9 and _, and not 'run'")
 
 
 def _import_error(origin: str, error: BaseException) -> BadInput:

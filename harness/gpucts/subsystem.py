@@ -1,7 +1,7 @@
 """What a subsystem declares."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpucts.devices import Device
 from gpucts.errors import BadInput
-from gpucts.host import Call, Observation
+from gpucts.host import Call, Implementation, Observation
 from gpucts.listing import Listing
 from gpucts.regions import Fact, Facts
 from gpucts.upgrades import Upgrade
@@ -27,6 +27,8 @@ else:
 
 WHOLE_CARD = "whole card"
 """The worker group for cases that need the GPU to themselves. They run last, when they need not wait long."""
+TORCH_ONLY = "torch_only"
+"""The pytest mark for a case that checks torch's own conventions, and so is left out under --impl."""
 COMMON = "common"
 """The worker group that all subsystems share, for cases whose `WorkerSpec` is `common`."""
 
@@ -74,6 +76,12 @@ class Property:
     """Picks out the calls that may fault a GPU on purpose. If all may, add "faults_gpu" to `marks`."""
     shrink_draws: bool = True
     """Whether Hypothesis shrinks its draws before `simpler` begins. That is futile if it drew only a seed."""
+    keeps_severity: bool = False
+    """Whether shrinking must keep the result about as wrong as it was. See `Mismatch.severity`."""
+    for_implementation: Callable[[Call, Collection[str]], Call] | None = None
+    """Fits a call to the user's functions with these names. If unset, the property concerns torch alone."""
+    parts: Callable[[Call], Iterable[Call]] = lambda call: ()
+    """Yields the calls to try if the user's function declines this one, such as the forward pass alone."""
 
     def faults_gpu(self, call: Call, backend: str) -> bool:
         return "faults_gpu" in self.marks or self.faulting(call, backend)
@@ -127,6 +135,13 @@ class Subsystem:
     problems: Sequence[type[Problem]] = ()
     """What its checkers can return, and so what the key `problem` of a known defect can name."""
     upgrade: Upgrade = field(default_factory=Upgrade)
+    replaceable: Sequence[str] = ()
+    """The functions that --impl can name. Worker code finds the user's in `Host.implementations`.
+
+    Its observation then has the names that it called under "implementations", or a reason under "declined".
+    """
+    implementations: Mapping[str, Implementation] = field(default_factory=dict)
+    """The user's functions that it checks even without --impl."""
 
     @property
     def folder(self) -> Path:

@@ -26,6 +26,10 @@ class Tally:
     """The calls that were not run because they would trigger a known defect, by defect."""
     unrun: Counter[str] = field(default_factory=Counter)
     """Calls that could not run here, by reason."""
+    declined: Counter[str] = field(default_factory=Counter)
+    """Calls that a user's function declined, by reason. Others replace them, so they are not `inputs`."""
+    implementations: Counter[str] = field(default_factory=Counter)
+    """The number of calls that each of the user's functions ran."""
     lacked_room: bool = False
     """Whether some of those calls lacked GPU memory."""
     features: set[str] = field(default_factory=set)
@@ -55,6 +59,8 @@ class Tally:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for name in ("judged", "excused", "excused_quantities", "steered", "unrun", "features", "regimes"):
             getattr(self, name).update(getattr(other, name))
+        self.declined.update(other.declined)
+        self.implementations.update(other.implementations)
         for question, answers in other.behaviour.items():
             self.behaviour.setdefault(question, set()).update(answers)
         if other.worst and (self.worst is None or other.worst.share > self.worst.share):

@@ -53,6 +53,11 @@ class Mismatch:
         """The mismatch in one line, for titles."""
         return self.brief or self.message.partition("\n")[0]
 
+    @property
+    def severity(self) -> float:
+        """How wrong a number is: its relative error, at most 2, or 100 for a false infinity or NaN."""
+        return 0 if self.allowed is None else float(_severity(self.got, self.allowed.value))
+
 
 class _KnownDefect(Protocol):
     """The parts of gpucts.known.entries.KnownDefect that a verdict needs."""
@@ -132,6 +137,10 @@ class Verdict:
         for defect, inside in regions:
             self.beyond_ceiling.add(defect.id)
             outside = np.asarray(outside & ~inside)
+        # Where only one number is allowed, every error is infinitely many tolerances.
+        errors = np.where(
+            np.isinf(errors), 1e300 * (1 + _severity(elements.got, elements.allowed.value)), errors
+        )
         index = _index_of_largest(np.where(outside if outside.any() else wrong, errors, -1))
         got, one = elements.got[index], elements.allowed[index]
         known = [defect for defect, inside in regions if inside[index]]
@@ -277,6 +286,13 @@ class Verdict:
             index = _index_of_largest(errors)
             if errors[index] > (self.tally.worst.share if self.tally.worst else -1):
                 self.tally.worst = WorstError(float(errors[index]), elements.show(index))
+
+
+@np.errstate(all="ignore")
+def _severity(got: Any, right: Any) -> Any:
+    scale = np.maximum(np.abs(got), np.abs(right))
+    relative = np.nan_to_num(np.abs(got / scale - right / scale), nan=1)
+    return np.where(np.isfinite(right) & ~np.isfinite(got), 100, relative)
 
 
 def _index_of_largest(values: Any) -> tuple[int, ...]:

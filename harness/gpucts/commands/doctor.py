@@ -9,7 +9,7 @@ from gpucts import registry
 from gpucts.commands import vocabulary
 from gpucts.devices import Device
 from gpucts.engine.health import Unusable
-from gpucts.engine.inventory import Inventory, take_inventory
+from gpucts.engine.inventory import Inventory
 from gpucts.engine.pool import Workers
 from gpucts.engine.scratch import scratch_folder
 from gpucts.engine.tester import Tester
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     with scratch_folder() as scratch, closing(Workers(scratch=scratch)) as workers:
         options.start_workers(arguments, workers)
-        inventory = take_inventory(workers, options.requests(arguments), arguments.driver_library)
+        inventory = options.find_devices(arguments, workers, options.requests(arguments))
         devices, blockers = _usable_devices(inventory, workers, arguments)
         for device in devices:
             probed = [(each, _probe(workers, device, each, arguments.call_timeout)) for each in subsystems]

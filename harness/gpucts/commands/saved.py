@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from gpucts.engine.inventory import take_inventory
+from gpucts.engine import implementations
 from gpucts.engine.pool import Workers
 from gpucts.engine.results import CallResult, Failure
 from gpucts.engine.scratch import scratch_folder
@@ -95,9 +95,11 @@ class Bench:
     def __init__(self, workers: Workers, arguments: argparse.Namespace, calls: Sequence[Reproducer]) -> None:
         self._workers, self._arguments = workers, arguments
         self._defects = entries.load_all(arguments.known)
+        for saved in calls:
+            implementations.require_for_replay(saved, arguments.impl)
         options.start_workers(arguments, workers)
         requests = [request for saved in calls for request in options.requests(arguments, saved.device)]
-        self._inventory = take_inventory(workers, requests, arguments.driver_library)
+        self._inventory = options.find_devices(arguments, workers, requests)
         try:
             self._inventory.select(requests)
         except BadInput as error:

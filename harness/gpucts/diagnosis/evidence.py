@@ -56,6 +56,7 @@ def opinions(checked: Property, failure: Failure, tester: Tester, cpu: Tester | 
     if (
         cpu
         and checked.ask_cpu
+        and not tester.device.implementations  # a GPU kernel may fault if it is given host memory
         and tester.device.backend != "cpu"
         and not checked.worker(failure.call).exclusive
     ):

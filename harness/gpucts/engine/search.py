@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.stateful import run_state_machine_as_test
 from hypothesis.strategies import SearchStrategy
 
+from gpucts.engine import declines
 from gpucts.engine.health import NotEnoughMemory, Unusable
 from gpucts.engine.results import Failure
 from gpucts.engine.search_pass import SearchPass
@@ -31,6 +32,7 @@ _HANG_SECONDS_WHILE_SHRINKING = 2
 _MAX_UNSUPPORTED = 30
 """A case is skipped if this many calls are unsupported before any has run. Each may cost a new worker."""
 _RETRIES_IF_STEADY = 2
+_KEPT_SEVERITY = 1 / 16
 _RETRIES_IF_FLAKY = 20
 
 
@@ -76,6 +78,7 @@ class Search:
         self._smallest: Failure | None = None
         self._found_at = 0.0
         self._shrink_tries = 0
+        self._declined = self._tolerated_declines = self._wanted = 0
 
     def try_each(self, calls: Iterable[Call]) -> None:
         for call in calls:
@@ -88,15 +91,30 @@ class Search:
         pass_is_over = self._generated >= _MIN_EXAMPLES_IN_A_PASS and time.monotonic() > self._stop_at
         return bool(self._pass.number) and not self._first and (pass_is_over or self._pass.left < 0)
 
-    def generate(self, source: Source, examples: int, steps: int, seed: int) -> None:
-        """Tries generated calls. A few extra draws replace those that are avoided for a known defect."""
+    def generate(self, source: Source, examples: int, steps: int, seed: int, declined: int = 0) -> None:
+        """Tries generated calls. A few extra draws replace those that are avoided for a known defect.
+
+        `declined` raises the limit on the inputs that a user's function may decline.
+        """
+        self._tolerated_declines = declined
         self._stop_at = time.monotonic() + self._pass.length
+        self._declined, wanted = 0, examples
         for draw in range(_DRAWS):
             if self._first or not examples:
-                return
+                break
             steered = self._tally.steered.total()
             self._draw(source, examples, steps, seed + (draw << 128))
             examples = self._tally.steered.total() - steered
+        if self._declined and not self._first:  # draw until the user's function has accepted its share
+            self._wanted = wanted
+            self._draw(source, sys.maxsize, steps, seed + (_DRAWS << 128))
+
+    @property
+    def _has_replaced_declined(self) -> bool:
+        if self._first or not self._wanted:
+            return False
+        gave_up = self._declined >= declines.limit(self._wanted, self._tally, self._tolerated_declines)
+        return gave_up or self._generated - self._declined >= self._wanted
 
     def _draw(self, source: Source, examples: int, steps: int, seed: int) -> None:
         # Every setting is explicit: with CI set, Hypothesis's own profile would repeat the same examples.
@@ -146,7 +164,7 @@ class Search:
     def _example(self, call: Call) -> None:
         if self._first and (self._shrink_tries >= _HYPOTHESIS_TRIES or self._has_used(_HYPOTHESIS_SHARE)):
             raise _Stop
-        if self._out_of_time:
+        if self._out_of_time or self._has_replaced_declined:
             raise _Stop
         self._generated += 1
         try:
@@ -161,6 +179,10 @@ class Search:
             try:
                 with self._watch(call):
                     result = self._tester.attempt(self._property, call)
+            except declines.Declined as reason:
+                self._tally.declined[str(reason)] += 1
+                self._declined += 1
+                return False
             except Unsupported as reason:
                 self._tally.unrun[str(reason)] += 1
                 self._tally.lacked_room |= isinstance(reason, NotEnoughMemory)
@@ -184,6 +206,9 @@ class Search:
             return False
         if not failure.mismatches[0].known <= self._smallest.mismatches[0].known:
             return False  # a known defect covers this input, so a healthy torch would fail it too
+        least = _KEPT_SEVERITY * self._first.mismatches[0].severity
+        if self._property.keeps_severity and failure.mismatches[0].severity < least:
+            return False
         self._smallest = failure
         return True
 

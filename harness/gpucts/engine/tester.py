@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from gpucts.devices import Device
+from gpucts.engine.declines import Declined, run_accepted_parts
 from gpucts.engine.defect_reproducers import DefectReproducers
 from gpucts.engine.health import GPU_MEMORY_TAKEN, LEAST_SECONDS, Health, NotEnoughMemory, Unusable
 from gpucts.engine.pool import Workers
@@ -17,10 +18,11 @@ from gpucts.engine.results import CallResult, Failure
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts.known.entries import KnownDefect
 from gpucts.regions import LazyFacts
-from gpucts.registry import subsystem_named
+from gpucts.registry import cases_folder, subsystem_named
 from gpucts.subsystem import Property, Subsystem, Support
 from gpucts.tally import Tally
 from gpucts.util.files import locked, write_atomically
+from gpucts.util.text import printable
 from gpucts.verdict import Mismatch, Verdict
 from gpucts.workers import Run, WorkerFailure, WorkerSpec
 
@@ -50,12 +52,23 @@ class Tester:
     """Known defects that are disabled, as by --no-known. They still tell which calls would fault the GPU."""
 
     def __post_init__(self) -> None:
+        self._keep_own_implementations()
         self._all_known = [defect for defect in self.known if defect.covers(self.device)]
         self.known = self._known_in_this_subsystem()
         self.reproducers = self._reproducers_of_known_defects()
         self.health = Health(self.workers, self.device, self.call_timeout)
         self._other_testers: dict[str, Tester] = {}
         self._hangs = 0
+
+    def _keep_own_implementations(self) -> None:
+        """Finds the user's functions that this subsystem checks. torch's known defects do not cover those."""
+        given = self.device.implementations
+        own = {name: given[name] for name in self.subsystem.replaceable if name in given}
+        self.device = replace(self.device, implementations={**self.subsystem.implementations, **own})
+        if self.device.implementations:
+            of_torch = {d.source for d in self.known if Path(d.source).is_relative_to(cases_folder())}
+            self.switched_off = [*self.switched_off, *(d for d in self.known if d.source in of_torch)]
+            self.known = [defect for defect in self.known if defect.source not in of_torch]
 
     def _known_in_this_subsystem(self) -> list[KnownDefect]:
         """Returns its own known defects, and those of other subsystems that also show in this one."""
@@ -129,14 +142,22 @@ class Tester:
 
     def attempt(self, checked: Property, call: Call) -> CallResult:
         """Runs and checks a call. Raises Unusable or NotEnoughMemory if a failure is the host's fault."""
-        return self.steered(checked, call) or self._check_ruling_out_host(
-            checked, call, self._verdict(checked, call)
-        )
+
+        def run(call: Call) -> CallResult:
+            return self.steered(checked, call) or self._check_ruling_out_host(
+                checked, call, self._verdict(checked, call)
+            )
+
+        return run_accepted_parts(checked, call, self.device.implementations, run)
 
     def repeat(self, checked: Property, call: Call, seconds: float | None = None) -> CallResult:
         """Like `attempt`, but without the health check after an error. For shrinking and confirming."""
-        verdict = self._verdict(checked, call)()
-        return self.steered(checked, call) or self._check(checked, call, verdict, seconds)
+
+        def run(call: Call) -> CallResult:
+            verdict = self._verdict(checked, call)()
+            return self.steered(checked, call) or self._check(checked, call, verdict, seconds)
+
+        return run_accepted_parts(checked, call, self.device.implementations, run)
 
     def retire_worker(self, checked: Property, call: Call) -> None:
         self.workers.retire(self.subsystem.name, checked.worker(call))
@@ -206,6 +227,10 @@ class Tester:
             self._hangs = 0
         elif seconds is None:  # a shortened timeout, as in shrinking, does not count
             self._hangs += 1
+        if observation is not None and self.device.implementations:
+            if "declined" in observation:
+                raise Declined(printable(observation["declined"]))
+            verdict.tally.implementations.update(observation["implementations"])
         if observation is not None:
             try:
                 checked.judge(call, observation, verdict)

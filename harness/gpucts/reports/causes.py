@@ -28,7 +28,11 @@ def cause_of(case: CaseResult) -> str:
 
 
 def by_cause(results: Iterable[tuple[Item, CaseResult]]) -> dict[str, list[Item]]:
-    """Groups the red results, largest group first. Those with no reproducer, often side effects, go last."""
+    """Groups the red results, largest group first. Those with no reproducer, often side effects, go last.
+
+    In a group the worst result comes first, to serve as its example.
+    """
+    results = sorted(results, key=lambda pair: -pair[1].severity)
     groups = largest_first(
         group((cause_of(case), (item, case)) for item, case in results if case.outcome.red)
     )

@@ -1,9 +1,13 @@
 """Adds errors for what a run should have checked and did not, so that an empty run is never green."""
 
+from collections import Counter
+
 from gpucts.record import CaseResult, Outcome, RunRecord
+from gpucts.util.grouping import group
 
 RUN = "run"
 """Takes the place of the subsystem's name in the ids of errors that concern the whole run."""
+_SHOWN_REASONS = 5
 
 
 def run_error(name: str, message: str) -> CaseResult:
@@ -27,8 +31,8 @@ def gaps(record: RunRecord) -> list[CaseResult]:
     reproduced = any(case.defect and case.outcome is Outcome.KNOWN for case in cases)
     red = {case.subsystem for case in cases if case.outcome.red}
     given_up = any(case.id.startswith(f"{RUN}.device") for case in record.cases)
-    found = []
-    if not (checking or reproduced or red or given_up):
+    found = [] if record.shard or given_up else _unused_implementations(record.device, cases, red)
+    if not (checking or reproduced or red or given_up or found):
         found.append(run_error("judged", f"nothing was checked on {record.device}{_reasons(cases)}"))
     for requirement in record.required:
         name, _, feature = requirement.partition(":")
@@ -48,6 +52,18 @@ def gaps(record: RunRecord) -> list[CaseResult]:
                     f"regimes.{name}", f"{name} never reached these coverage goals: {', '.join(missed)}"
                 )
             )
+    return found
+
+
+def _unused_implementations(device: str, cases: list[CaseResult], red: set[str]) -> list[CaseResult]:
+    """Returns an error for each function of the user's that declined every input."""
+    found = []
+    for name, own in group((name, case) for case in cases for name in case.implementations).items():
+        declined = sum((Counter(case.unrun) for case in own), Counter[str]())
+        if declined and own[0].subsystem not in red and not any(case.implementations[name] for case in own):
+            reasons = "".join(f"\n  {reason}" for reason, _ in declined.most_common(_SHOWN_REASONS))
+            message = f"nothing was checked on {device}, because {name} declined every input{reasons}"
+            found.append(run_error(f"declined.{name}", message))
     return found
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from gpucts.known import entries
 from gpucts.known.entries import KnownDefect
 from gpucts.session import caseid, scheduling
 from gpucts.session.execution import Execution
+from gpucts.subsystem import TORCH_ONLY
 
 
 class Collection:
@@ -43,6 +44,8 @@ class Collection:
             item.extra_keyword_matches.add(case.case)
         if settings.subsystems:
             _keep(config, items, {item for item in cases if cases[item].subsystem in settings.subsystems})
+        if of_torch := {item for item in cases if self._concerns_only_torch(item, cases[item])}:
+            _keep(config, items, set(items) - of_torch)
         offered = set(items)
         yield
         left_out = offered.difference(items)
@@ -55,6 +58,16 @@ class Collection:
             ours = scheduling.shard(selected, settings.profile, *settings.shard)
             _keep(config, items, {item for item in cases if cases[item] in ours})
 
+    def _concerns_only_torch(self, item: pytest.Item, case: caseid.CaseId) -> bool:
+        """Returns whether a user's function replaces torch's, and the case does not apply to that."""
+        subsystem = registry.subsystem_named(case.subsystem)
+        replaced = self._settings.devices[0].implementations.keys() & subsystem.replaceable
+        if not (replaced or subsystem.implementations):
+            return False
+        if isinstance(item, _KnownDefectCase):
+            return Path(item.defect.source).is_relative_to(registry.cases_folder())
+        return item.get_closest_marker(TORCH_ONLY) is not None
+
     def _add_outside_cases(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         """Collects the subsystems that are not shipped, with node ids that do not depend on their path."""
         given = [folder.resolve() for folder in self._settings.cases]
@@ -63,6 +76,10 @@ class Collection:
             folder = registry.folder_of(name).resolve()
             if folder in given or self._settings.all_paths:
                 items[:] = [item for item in items if not item.path.resolve().is_relative_to(folder)]
+                if folder.is_file():
+                    items += session.genitems(
+                        _OperatorFile.from_parent(session, path=folder, nodeid=f"{name}/{name}.py")
+                    )
                 for path in sorted(folder.glob("test_*.py")):
                     module = pytest.Module.from_parent(session, path=path, nodeid=f"{name}/{path.name}")
                     items += session.genitems(module)
@@ -77,6 +94,14 @@ class Collection:
 def _keep(config: pytest.Config, items: list[pytest.Item], kept: set[pytest.Item]) -> None:
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
+
+
+class _OperatorFile(pytest.Module):
+    """Collects the cases of an operator in one file. pytest must not import that, since it may need torch."""
+
+    def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
+        self.obj = sys.modules[registry.package_of(self.nodeid.partition("/")[0])]
+        return super().collect()
 
 
 class _KnownDefectFile(pytest.File):
@@ -100,12 +125,12 @@ class _KnownDefectFile(pytest.File):
 class _KnownDefectCase(pytest.Item):
     def __init__(self, *, execution: Execution, defect: KnownDefect, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._execution, self._defect = execution, defect
+        self._execution, self.defect = execution, defect
         for mark in registry.subsystem_named(defect.subsystem).property_named(defect.witness_property).marks:
             self.add_marker(mark)
 
     def runtest(self) -> None:
-        self._execution.begin(self).witness(self._defect)
+        self._execution.begin(self).witness(self.defect)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

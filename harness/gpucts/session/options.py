@@ -3,15 +3,15 @@
 import argparse
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gpucts import registry
-from gpucts.engine import interpreter, limits
+from gpucts.engine import implementations, interpreter, limits
 from gpucts.engine.health import LEAST_SECONDS
-from gpucts.engine.inventory import Request, take_inventory
+from gpucts.engine.inventory import Inventory, Request, take_inventory
 from gpucts.engine.pool import Workers
 from gpucts.engine.settings import Settings
 from gpucts.errors import BadInput
@@ -91,7 +91,17 @@ def _duration(text: str) -> float:
 def add_device_options(add: AddOption) -> None:
     many = partial(add, action="append", default=[])
     add("--python", metavar="PATH", help="the Python whose torch is tested (default: gpucts's own)")
-    many("--cases", type=user_path, metavar="DIR", help="add the subsystem in DIR; repeatable")
+    many(
+        "--cases",
+        type=user_path,
+        metavar="PATH",
+        help="add the elementwise operator in this .py file, or the subsystem in this folder; repeatable",
+    )
+    many(
+        "--impl",
+        metavar="NAME=MODULE:FUNCTION",
+        help="check this function in place of torch's segment_reduce, igamma or igammac; repeatable",
+    )
     many("--device", metavar="D", help="auto, cpu, cuda, cuda:N, rocm or rocm:N; repeatable")
     add(
         "--driver-library",
@@ -197,6 +207,11 @@ def start_workers(options: argparse.Namespace, workers: Workers) -> None:
     set_up(workers, python, options.call_timeout, options.driver_library is None)
 
 
+def find_devices(options: argparse.Namespace, workers: Workers, wanted: Sequence[Request]) -> Inventory:
+    inventory = take_inventory(workers, wanted, options.driver_library)
+    return implementations.added_to(inventory, options.impl, workers)
+
+
 def _requirement(text: str) -> str:
     name, colon, feature = (part.strip() for part in text.partition(":"))
     features = [feature_name(feature) for feature in subsystem_named(name).features]
@@ -210,8 +225,9 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
     start_workers(options, workers)
     required = list(dict.fromkeys(map(_requirement, options.require)))
     subsystems = [subsystem_named(name).name for name in options.subsystem]
+    subsystems = subsystems or implementations.subsystems_of(options.impl)
     defects = entries.load_all(options.known)
-    inventory = take_inventory(workers, requests(options), options.driver_library)
+    inventory = find_devices(options, workers, requests(options))
     devices, problems = inventory.admit(requests(options), workers, options.call_timeout)
     default_seed = SMOKE_SEED if options.profile == "smoke" else secrets.randbelow(10**9)
     selectors = ("keyword", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
@@ -219,6 +235,7 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
         "python": [workers.python],
         "driver-library": [options.driver_library],
         "cases": options.cases,
+        "impl": options.impl,
         "known": [] if options.no_known else options.known,
     }
     replay_options = [f"--{flag}={value}" for flag in same_subject for value in same_subject[flag] if value]

@@ -73,6 +73,7 @@ class Draft:
             "python": [arguments.python],
             "driver-library": [arguments.driver_library],
             "cases": arguments.cases,
+            "impl": arguments.impl,
             "known": others,
         }
         self._run_options += [
