@@ -73,7 +73,7 @@ def run_with_fault(chosen: Chosen, profile: str, options: argparse.Namespace) ->
             f"--report-dir={folder}",
         ]
         command += [f"--device={options.device}", f"--profile={profile}", f"--seed={options.seed}"]
-        command += ["--call-timeout=20", "--shrink-timeout=3", *options.extra]
+        command += ["-n0", "--call-timeout=20", "--shrink-timeout=3", *options.extra]
         run = subprocess.run(command, env=environment, capture_output=True, text=True)
         if options.verbose or run.returncode not in (0, 1) or "Error in sitecustomize" in run.stderr:
             print(run.stdout, run.stderr)

@@ -88,7 +88,10 @@ class Site:
         return output
 
     def run(self, *options, status):
-        return self.gpucts("run", "--device=cpu", *options, status=status)
+        one_process = (
+            [] if any(str(option).startswith(("--tx", "no:xdist")) for option in options) else ["-n0"]
+        )
+        return self.gpucts("run", "--device=cpu", *one_process, *options, status=status)
 
     def ample_seconds(self, *options):
         """For a limit that a whole smoke run must meet, however slow this machine is today."""

@@ -1,5 +1,6 @@
 """The pytest plugin. It stays idle unless the conformance cases are among the paths to run."""
 
+import argparse
 import atexit
 import gc
 import math
@@ -36,6 +37,7 @@ _SEARCHING_SHARE, _LONGEST_RUN_OUT = 0.925, 30
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_run_options(parser.getgroup("gpucts").addoption)
+    parser.addoption("--parallel-by-default", action="store_true", help=argparse.SUPPRESS)
     config: Any = pluginmanager.get_plugin("pytestconfig")
     config.add_cleanup(partial(_report_bad_usage, config))  # pytest calls no hook for a bad command line
 
@@ -75,6 +77,7 @@ def pytest_configure(config: pytest.Config) -> None:
         end = sent[0] if servers is not None else time.monotonic() + sent[0] - sent[1]
     scratch = scratch or cleanup.enter_context(scratch_folder())
     set_hypothesis_home_dir(scratch)
+    internals.ignore_constants_in_source()
     workers = cleanup.enter_context(closing(Workers(servers, scratch=scratch)))
     if settings:
         if servers is not None:  # a local child of the controller, which must not outlive it
@@ -91,6 +94,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[_EXECUTION] = execution = Execution(settings, workers, scratch, end)
     config.pluginmanager.register(execution)
     config.pluginmanager.register(Collection(execution))
+    if not inherited and not options.only_lists(option):
+        config.pluginmanager.register(distribution.ParallelByDefault(settings))
     if settings.duration and not options.only_lists(option):
         config.pluginmanager.register(Passes(execution))
 

@@ -1,5 +1,6 @@
 """The host's limits on files, processes and memory, and how many cases at a time fit within them."""
 
+import math
 import os
 import re
 import resource
@@ -48,6 +49,18 @@ def require_limits(with_gpu: bool) -> None:
         raise BadInput(f"the disk of {tempfile.gettempdir()} is full. Make room, or set TMPDIR")
     if (fit := host_fit(with_gpu)).cases < 1:
         raise BadInput(fit.reason)
+
+
+def cores(root: Path = Path("/")) -> int:
+    """Counts the cores that this process may use. A container's quota can be far below those that it sees."""
+    counts = [len(os.sched_getaffinity(0))]
+    for group in _control_groups(root, "cpu"):
+        for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
+            with suppress(OSError, ValueError):
+                quota, period = (int(word) for name in names for word in (group / name).read_text().split())
+                if quota > 0:
+                    counts.append(math.ceil(quota / period))
+    return min(counts)
 
 
 def host_fit(with_gpu: bool, root: Path = Path("/")) -> Fit:
@@ -100,7 +113,7 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
     groups = root / "proc/self/cgroup"
     for line in groups.read_text().splitlines() if groups.exists() else ():
         _, controllers, path = line.split(":", 2)
-        if controllers in ("", controller):
+        if not controllers or controller in controllers.split(","):
             own = Path(path.lstrip("/"))
             yield from (root / "sys/fs/cgroup" / controllers / group for group in (own, *own.parents))
 

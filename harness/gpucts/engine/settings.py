@@ -39,6 +39,8 @@ class Settings:
     problems: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each device's slug, the errors of the run that were known before any case."""
     idle_workers: int = IDLE_WORKERS
+    most_processes: int = 1
+    """How many processes the run may start by itself, since -n was not given."""
     duration: float | None = None
     notes: Sequence[str] = ()
     allow_gpu_faults: bool = False

@@ -1,6 +1,8 @@
 """Configures how pytest-xdist spreads the cases over processes."""
 
 import os
+from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,14 +10,16 @@ from typing import Any
 
 import pytest
 
+from gpucts.devices import Device
 from gpucts.engine import limits
 from gpucts.engine.settings import Settings
 from gpucts.errors import BadInput
-from gpucts.session import caseid
+from gpucts.session import caseid, internals
 from gpucts.session.caseid import CaseId
-from gpucts.session.internals import ChoosingScheduler
-from gpucts.session.scheduling import Dispatcher
+from gpucts.session.scheduling import Dispatcher, useful_processes
 
+_PROCESSES_FOR_A_GPU = 10
+"""More only wait for each other, because the driver serves one process at a time."""
 _RERUN = "a rerun would hide a flaky defect; gpucts already repeats each failure and reports flaky ones"
 _INCOMPATIBLE = {
     "reruns": ("--reruns", _RERUN),
@@ -44,18 +48,52 @@ def prepare(config: pytest.Config) -> None:
 def fitted(config: pytest.Config, settings: Settings) -> Settings:
     """Lowers -n, and the workers that each process keeps, to what fits on the GPUs and the host."""
     option, devices = config.option, settings.devices
-    wanted = getattr(option, "numprocesses", None) or 1
+    by_default = _is_left_to_us(option)
+    wanted = _most_useful(devices) if by_default else getattr(option, "numprocesses", None) or 1
     if limits.gpu_fit(devices).cases <= wanted:
         settings = replace(settings, idle_workers=1)
     with_gpu = any(device.library and not device.stand_in for device in devices)
     fit = min(limits.gpu_fit(devices, settings.idle_workers), limits.host_fit(with_gpu))
-    if (cases := max(fit.cases, 1)) >= wanted:
+    cases = min(max(fit.cases, 1), wanted)
+    if by_default:
+        return replace(settings, most_processes=cases)
+    if cases == wanted:
         return settings
     option.numprocesses, option.tx = cases, ["popen"] * cases
     return replace(settings, notes=[f"-n {wanted} is lowered to {cases}: {fit.reason}"])
 
 
-class GroupScheduler(ChoosingScheduler):
+def _is_left_to_us(option: Namespace) -> bool:
+    """A debugger needs the terminal, and --stepwise needs the cases in order."""
+    chosen = getattr(option, "numprocesses", 0) is not None or option.tx
+    return option.parallel_by_default and not (chosen or option.usepdb or getattr(option, "stepwise", False))
+
+
+def _most_useful(devices: Sequence[Device]) -> int:
+    cores = limits.cores()
+    return min(cores, sum(_PROCESSES_FOR_A_GPU if device.library else cores for device in devices))
+
+
+class ParallelByDefault:
+    """Without -n, starts as many processes as the selected cases can keep busy."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        settings = self._settings
+        if settings.most_processes == 1 or session.testsfailed:
+            return
+        cases = [case for item in session.items if (case := caseid.from_node_id(item.nodeid))]
+        useful = (
+            len(cases) if settings.duration else useful_processes(cases, settings.profile, settings.scale)
+        )
+        if (count := min(settings.most_processes, useful)) > 1:
+            internals.start_processes(session, count)
+
+
+class GroupScheduler(internals.ChoosingScheduler):
     """Hands out cases by worker group. Tests that are not conformance cases go first."""
 
     def __init__(self, config: pytest.Config, log: Any, profile: str) -> None:

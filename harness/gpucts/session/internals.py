@@ -1,9 +1,11 @@
-"""Every use of a private part of pytest or pytest-xdist. Each function says why no public hook will do."""
+"""Every use of a private part of pytest, xdist or Hypothesis, each with why no public hook will do."""
 
 from typing import Any, cast
 
 import pytest
 from _pytest.runner import runtestprotocol
+from hypothesis.internal.conjecture import providers
+from xdist.dsession import DSession
 from xdist.scheduler import LoadScheduling
 
 
@@ -38,6 +40,23 @@ class ChoosingScheduler(LoadScheduling):  # type: ignore[misc]
             self.pending.remove(chosen)
             self.pending.insert(0, chosen)
             super()._send_tests(node, 1)
+
+
+def start_processes(session: pytest.Session, count: int) -> None:
+    """Does what `-n count` does, after the collection. xdist decides before anything is known of the run."""
+    config = session.config
+    config.option.dist, config.option.tx = "load", ["popen"] * count
+    distributed = DSession(config)
+    config.pluginmanager.register(distributed, "dsession")
+    distributed.pytest_sessionstart(session)
+
+
+def ignore_constants_in_source() -> None:
+    """Stops Hypothesis from drawing the literals of modules outside site-packages. No setting does that.
+
+    Parsing them takes a second in each process, and would give a checkout other inputs than an installation.
+    """
+    cast(Any, providers).is_local_module_file = lambda path: False
 
 
 def survive_lost_machines(config: pytest.Config) -> None:

@@ -12,6 +12,8 @@ from gpucts.subsystem import COMMON, WHOLE_CARD
 
 DURATIONS_FILE = "durations.json"
 _LEAST_SECONDS = 0.01
+_SECONDS_WORTH_A_PROCESS = 3
+"""About what it costs to start a process and its first worker."""
 _FIRST_DIVISOR = 1 / 5
 """Below 1, so that a small group starts early. Left to the end, several processes would start its workers."""
 
@@ -39,6 +41,12 @@ def longest_first(cases: Sequence[CaseId], profile: str) -> dict[CaseId, float]:
         return tables.get(key, {}).get(case.case, typical.get(key, 1))
 
     return {case: seconds(case) for case in sorted(cases, key=lambda case: (-seconds(case), case.case, case))}
+
+
+def useful_processes(cases: Sequence[CaseId], profile: str, scale: float) -> int:
+    """Returns how many processes are worth starting. The longest case keeps one of them busy."""
+    _, *others = [*longest_first(cases, profile).values()] or [0]
+    return 1 + min(len(others), int(sum(others) * scale / _SECONDS_WORTH_A_PROCESS))
 
 
 class Dispatcher:

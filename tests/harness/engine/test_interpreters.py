@@ -156,6 +156,24 @@ def test_control_groups_bound_the_cases_at_a_time(tmp_path, monkeypatch, files, 
     assert (fit.cases, cause in fit.reason) == (cases, True)
 
 
+@pytest.mark.parametrize(
+    ("group", "files", "cores"),
+    [
+        ("0::/job", {"job/cpu.max": "max 100000"}, 64),
+        ("0::/job", {"job/cpu.max": "max 100000", "cpu.max": "250000 100000"}, 3),
+        ("3:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": 400, "cpu,cpuacct/cpu.cfs_period_us": 100}, 4),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100}, 64),
+    ],
+)
+def test_a_cpu_quota_bounds_the_cores(tmp_path, monkeypatch, group, files, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64))
+    made_up = {f"sys/fs/cgroup/{name}": content for name, content in files.items()}
+    for name, content in (made_up | {"proc/self/cgroup": group}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    assert limits.cores(tmp_path) == cores
+
+
 def test_a_card_holds_as_many_cases_as_their_contexts_fit():
     def card(gib):
         return Device("cuda", room=gib * GIB, context_bytes=GIB // 2)

@@ -15,6 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpucts.engine import limits
 from gpucts.engine.gpulock import using_gpu
 from gpucts.session import caseid, scheduling
 from gpucts.session.caseid import CaseId
@@ -45,7 +46,7 @@ def test_ids_and_results_are_the_same_serially_under_xdist_and_in_shards(larger_
         larger_site.run(*options, status=0)
         return [(case, result["examples"]) for case, result in larger_site.results().items()]
 
-    serial = judged()
+    serial = judged("-n0")
     assert len(serial) == 10
     assert judged("-n2") == serial
     assert sorted(judged("--shard=1/2", "--require=hypot") + judged("--shard=2/2", "-n2")) == serial
@@ -137,3 +138,14 @@ def test_local_processes_share_one_import_of_torch(larger_site):
     larger_site.plant("pathlib.Path(f'server-{os.getppid()}').touch()")
     larger_site.run("-n2", status=0)
     assert len(list(larger_site.folder.glob("server-*"))) == 1
+
+
+@pytest.mark.skipif(limits.cores() < 2, reason="one core gets one process")
+@pytest.mark.parametrize(("options", "processes"), [([], 2), (["-n0"], 1), (["-k", "more.1 or more.2"], 1)])
+def test_a_run_is_parallel_by_default_if_that_is_worth_it(larger_site, options, processes):
+    larger_site.edit(
+        "test_more.py", "    check(", "    pathlib.Path(f'process-{os.getpid()}').touch()\n    check("
+    )
+    larger_site.gpucts("run", "--device=cpu", *options, status=0)
+    assert min(2, len(list(larger_site.folder.glob("process-*")))) == processes
+    assert set(larger_site.outcomes().values()) <= {"passed", "known", "fixed"}
