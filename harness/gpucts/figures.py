@@ -26,6 +26,8 @@ class Figure:
 
     Two figures are compared only if this is the same in both.
     """
+    seconds: float = 0
+    """For a time that is a ratio to a yardstick: how long the work itself took."""
 
     def __post_init__(self) -> None:
         if not (0 <= self.value < math.inf and 0 <= self.noise < math.inf):
