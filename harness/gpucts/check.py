@@ -168,6 +168,8 @@ class Check:
             pytest.skip(f"its reproducer is also covered by {', '.join(others)}, which would hide a fix")
         elif not (result.tally.judged or result.tally.results):
             nothing = "the known defect's reproducer checked nothing"
+            if result.tally.unrun:
+                pytest.skip(result.tally.unrun.most_common(1)[0][0])
             if backend in defect.unobserved:
                 pytest.skip(f"{nothing}, and the defect was never seen on {backend}")
             self._conclude(Outcome.ERROR, nothing)

@@ -245,7 +245,8 @@ class Verdict:
     def cost(self, name: str, figure: Figure) -> None:
         """Records a cost, for `compare` to check against an earlier run. It must not vary with the seed."""
         merge_figures(self.tally.costs, {name: figure})
-        self.count(1, "costs")
+        if not figure.too_noisy:
+            self.count(1, "costs")
 
     def _is_present(self, defect: _KnownDefect) -> bool:
         if not self._active(defect):

@@ -17,6 +17,7 @@ from gpucts_cases.allocator.steps.experiments.functions import CopyThroughPeer
 from gpucts_cases.allocator.steps.pools import POOL_KINDS, DropPool
 from gpucts_cases.allocator.steps.process import DRIVER_FUNCTIONS, Refuse
 from gpucts_cases.allocator.steps.transfers import Grow, New, TransferStep
+from gpucts_cases.allocator.timing import TIMED, TIMED_FACTS
 from gpucts_cases.allocator.upgrade import UPGRADE
 from gpucts_cases.driver import ONE_STREAM
 from gpucts_cases.kits.leaks import LEAK_PROBLEMS, leak_worker
@@ -29,6 +30,7 @@ from gpucts_cases.kits.segments import (
     worker_for,
     worker_on_one_connection,
 )
+from gpucts_cases.kits.timing import with_timing
 from gpucts_cases.kits.worker.options import LATER_FUNCTIONS, LATER_OPTIONS
 from gpucts_reference.allocator.checkers.goals import BASIC_GOALS, EXPANDABLE_GOALS, POOL_GOALS, PROGRAM_GOALS
 from gpucts_reference.allocator.model import Model
@@ -362,7 +364,7 @@ _PROPERTIES += [
     STREAMS,
     STREAM_AFTER_CAPTURE,
 ]
-SUBSYSTEM = Subsystem(
+_UNTIMED = Subsystem(
     "allocator",
     _PROPERTIES,
     survey,
@@ -377,3 +379,4 @@ SUBSYSTEM = Subsystem(
     ],
     upgrade=UPGRADE,
 )
+SUBSYSTEM = with_timing(_UNTIMED, TIMED, TIMED_FACTS)

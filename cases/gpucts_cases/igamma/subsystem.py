@@ -8,10 +8,12 @@ import numpy as np
 from gpucts.host import Call
 from gpucts.subsystem import Array
 from gpucts_cases.igamma import facts, generate, judge, regimes
+from gpucts_cases.igamma.timing import TIMED, TIMED_FACTS
 from gpucts_cases.kits.elementwise import calls, script, shrink
 from gpucts_cases.kits.elementwise.operator import Domain, Function, Operator
 from gpucts_cases.kits.elementwise.subsystem import properties, property_of, subsystem
 from gpucts_cases.kits.shapes import one_of, require
+from gpucts_cases.kits.timing import with_timing
 from gpucts_reference.igamma import curvature, evaluate, regularized
 
 
@@ -69,4 +71,5 @@ FAULTING_VALUES = replace(properties(IGAMMA)["values"], name="faulting_values", 
 
 _PROPERTIES = [LAWS, DIFFERENCES, FAULTING_VALUES]
 _QUANTITIES = [*judge.EXPRESSIONS, *(f"d{name}/dx beside the slope" for name in facts.SIGNS)]
-SUBSYSTEM = subsystem(IGAMMA, _PROPERTIES, facts.FACTS, ["laws", "finite differences"], _QUANTITIES)
+_UNTIMED = subsystem(IGAMMA, _PROPERTIES, facts.FACTS, ["laws", "finite differences"], _QUANTITIES)
+SUBSYSTEM = with_timing(_UNTIMED, TIMED, TIMED_FACTS)

@@ -8,7 +8,9 @@ from gpucts.host import Call
 from gpucts.subsystem import Property, Shape, Subsystem
 from gpucts.workers import WorkerSpec
 from gpucts_cases.kits import modes, operator_problems, operators
+from gpucts_cases.kits.timing import with_timing
 from gpucts_cases.segment_reduce import calls, facts, judge, regimes, script, shrink
+from gpucts_cases.segment_reduce.timing import TIMED, TIMED_FACTS
 from gpucts_reference.formats import FORMATS
 
 _FEATURES = (*operators.FEATURES, "finite differences", "invalid input")
@@ -59,7 +61,7 @@ TILED = _property("tiled", calls.TILED, shrink.fewer_tiles, worker=_worker_for_t
 
 _PROPERTIES = [REDUCTION, DIFFERENCES, INVALID, FEATURE, TILED]
 _survey = partial(operators.survey, regimes=regimes.REGIMES)
-SUBSYSTEM = Subsystem(
+_UNTIMED = Subsystem(
     "segment_reduce",
     _PROPERTIES,
     _survey,
@@ -70,3 +72,4 @@ SUBSYSTEM = Subsystem(
     problems=operator_problems.PROBLEMS,
     upgrade=operator_problems.UPGRADE,
 )
+SUBSYSTEM = with_timing(_UNTIMED, TIMED, TIMED_FACTS)

@@ -8,6 +8,7 @@ from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Sup
 from gpucts.workers import WorkerSpec
 from gpucts_cases.driver import ONE_STREAM
 from gpucts_cases.kits.leaks import LEAK_PROBLEMS, leak_worker
+from gpucts_cases.kits.timing import with_timing
 from gpucts_cases.kits.worker.counters import DEVICE_MEMORY
 from gpucts_cases.vmm import facts, judge
 from gpucts_cases.vmm.calls import (
@@ -23,6 +24,7 @@ from gpucts_cases.vmm.goals import BY_FEATURE
 from gpucts_cases.vmm.script import write_program
 from gpucts_cases.vmm.shrink import simpler_sequences
 from gpucts_cases.vmm.steps.ranges import Unmap
+from gpucts_cases.vmm.timing import TIMED, TIMED_FACTS
 from gpucts_cases.vmm.upgrade import UPGRADE
 from gpucts_cases.vmm.worker import programs
 from gpucts_cases.vmm.worker.probe import CALLS_SINCE, ask_support, try_conventions
@@ -149,7 +151,7 @@ def worker_group(case: str, profile: str) -> str:
 
 
 _PROPERTIES = [SEQUENCE, LEAKS, OUTSIDE_CONTRACT, ENFORCEMENT, FD_CONVENTION]
-SUBSYSTEM = Subsystem(
+_UNTIMED = Subsystem(
     "vmm",
     _PROPERTIES,
     survey,
@@ -161,3 +163,4 @@ SUBSYSTEM = Subsystem(
     problems=[*problems_in(problems), *LEAK_PROBLEMS],
     upgrade=UPGRADE,
 )
+SUBSYSTEM = with_timing(_UNTIMED, TIMED, TIMED_FACTS)
