@@ -188,7 +188,7 @@ class Check:
         checked = self._tester.subsystem.property_named(name)
         if self._settings.profile == "smoke" and checked.slow(call):
             return
-        broken = f"the workaround for known defect {defect.id} does not work: {defect.workaround}"
+        broken = f"the workaround for known defect {defect.id} does not work: {defect.advice.workaround}"
         tally = Tally()
         search = Search(self._tester, checked, tally, shrink_seconds=0)
         search.try_each([call])

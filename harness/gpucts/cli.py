@@ -16,6 +16,7 @@ from gpucts.util.text import printable
 
 _COMMANDS = {
     "doctor": ("gpucts.commands.doctor", "show this host's devices and what can be checked on each"),
+    "known": ("gpucts.commands.known", "list the known defects, worst first, or show one in full"),
     "replay": ("gpucts.commands.replay", "run a saved failure again and check its result"),
     "draft": ("gpucts.commands.draft", "turn a saved failure into a bug report or a known-defect entry"),
     "bisect": ("gpucts.commands.bisect", "find the torch build that introduced or fixed a saved failure"),

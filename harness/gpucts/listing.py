@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from gpucts.host import Call, Host, Observation
 from gpucts.verdict import Mismatch
+from gpucts_reference.interval import Interval
 
 _LISTED_ELEMENTS = 40
 _LONGEST_TITLE = 240
@@ -63,6 +64,10 @@ class Listing:
     """The lines are those that ran, so the script is kept even if the failure does not repeat in it."""
     with_checks: bool = False
     """Set for a second try at an exact script. It asks for the lines with which the suite observed, too."""
+    offline: bool = False
+    """Nothing has run, and torch is only a placeholder. `mismatch` has what the entry implies."""
+    notes: list[str] = field(default_factory=list)
+    """For an offline script: sentences for the comment at its top."""
 
     def add(self, *lines: str) -> None:
         self.lines += lines
@@ -86,6 +91,9 @@ class Listing:
         """Adds an assertion on the wrong element of `expression`, which `verdict.within` checked."""
         if (allowed := self.mismatch.allowed) is None:
             raise NoListing
+        if allowed.value.ndim:  # offline, nobody knows which element is wrong
+            self._assert_all_allowed(expression, allowed)
+            return
         low, high, value = float(allowed.low), float(allowed.high), float(allowed.value)
         tests = []
         if low == high:
@@ -98,6 +106,18 @@ class Listing:
         right = f"  # the right value is {value!r}" if 0 < high - low < abs(value) else ""
         self.add(f"got = {expression}{index}.item()")
         self.add(f"assert {' or '.join(tests) or 'False'}, got{right}")
+
+    def _assert_all_allowed(self, expression: str, allowed: Interval) -> None:
+        if allowed.value.size == 1:
+            self.mismatch = replace(self.mismatch, allowed=allowed[(0,) * allowed.value.ndim])
+            self.assert_allowed(expression)
+            return
+        low, high = (self.tensor(bound, "float64", "cpu") for bound in (allowed.low, allowed.high))
+        test = "(low <= got) & (got <= high)"
+        if allowed.nan.any():
+            test += f" | got.isnan() & {self.tensor(allowed.nan, 'bool', 'cpu')}"
+        self.add(f"got = {expression}.detach().double().cpu()", f"low = {low}", f"high = {high}")
+        self.add(f"assert ({test}).all(), got")
 
     def source(self, title: str, hang_seconds: float) -> str:
         """Returns the whole script: the title, the imports that the lines need, and the lines."""

@@ -15,6 +15,7 @@ from gpucts_reference.allocator.problems.memory import GrowsWithoutBound
 HELPERS = "gpucts_cases.allocator.worker.helpers"
 READINGS = "gpucts_cases.allocator.worker.readings"
 TRAINING = "gpucts_cases.allocator.worker.training"
+_WORKER = "gpucts_cases.allocator.worker"
 
 
 def _begin(listing: Listing) -> None:
@@ -23,14 +24,18 @@ def _begin(listing: Listing) -> None:
     )
 
 
-def write_program(listing: Listing) -> None:
+def write_program(listing: Listing, dry_executor: str = "dry_runs:DrySequence") -> None:
     _begin(listing)
-    write_script(listing, HELPERS, _ending(listing))
+    write_script(listing, HELPERS, _ending(listing), f"{_WORKER}.{dry_executor}")
+
+
+def write_release(listing: Listing) -> None:
+    write_program(listing, "dry_runs:DryRelease")
 
 
 def write_transfers(listing: Listing) -> None:
     _begin(listing)
-    write_script(listing, HELPERS)
+    write_script(listing, HELPERS, dry_executor=f"{_WORKER}.transfers:TransferExecutor")
 
 
 def _ending(listing: Listing) -> Iterator[str]:
@@ -45,19 +50,19 @@ def _ending(listing: Listing) -> Iterator[str]:
 
 def write_workload(listing: Listing) -> None:
     _begin(listing)
-    write_script(listing, TRAINING)
+    write_script(listing, TRAINING, dry_executor=f"{_WORKER}.workloads:WorkloadExecutor")
 
 
 def write_experiments(listing: Listing) -> None:
     _begin(listing)
-    write_script(listing, READINGS)
+    write_script(listing, READINGS, dry_executor=f"{_WORKER}.dry_runs:DryExperiments")
 
 
 def write_cycle(listing: Listing) -> None:
-    if (allowed := listing.mismatch.allowed) is not None:
+    if (allowed := listing.mismatch.allowed) is not None and not listing.offline:
         problem = GrowsWithoutBound(rounds=listing.mismatch.index[0] + 1, allowed=int(allowed.high))
         listing.mismatch = replace(listing.mismatch, problem=problem)
-    write_program(listing)
+    write_program(listing, "rounds:CycleExecutor")
 
 
 def write_first_use(listing: Listing) -> None:

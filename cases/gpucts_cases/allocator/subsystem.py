@@ -126,6 +126,7 @@ RELEASE = replace(
     worker=lambda call: leak_worker(worker_on_one_connection(call, [*_requests(call), 2**28])),
     stateful=False,
     shape=calls.RELEASE,
+    script=script.write_release,
 )
 PEER = replace(
     SEQUENCE,

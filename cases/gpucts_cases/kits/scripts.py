@@ -85,6 +85,8 @@ class Source:
 def write(listing: Listing, source: Source) -> None:
     """Writes the whole script: the inputs, the call in its mode, and the assertion that fails."""
     problem = listing.mismatch.problem
+    if isinstance(problem, problems.LostCopyOnWrite) and not problem.tensor:  # offline, it may be unknown
+        raise NoListing
     _write_inputs(listing, source)
     if isinstance(problem, problems.InputModified):
         listing.add(f"before = {problem.tensor}.detach().clone()")
@@ -98,7 +100,7 @@ def write(listing: Listing, source: Source) -> None:
         _write_within(listing, [*contexts, _MUST_RAISE], [line])
     elif isinstance(problem, problems.WrongMetadata):
         _write_metadata_check(listing, source, problem)
-    elif listing.mismatch.quantity == "outcome":
+    elif listing.mismatch.quantity == "outcome" or (listing.offline and not source.results):
         _write_within(listing, [_MUST_RAISE], _call_lines(listing, source))
     elif listing.mismatch.quantity == "capture":
         # The operator may decline to be captured, with an error of its own.

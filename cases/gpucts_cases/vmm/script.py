@@ -21,7 +21,7 @@ def write_program(listing: Listing) -> None:
     if listing.host.backend == "rocm":
         listing.add(*_SKIP_DESTRUCTORS)
     listing.host = replace(listing.host, findings={}, cannot={}, known=())  # the lines use none of these
-    write_script(listing, HELPERS)
+    write_script(listing, HELPERS, dry_executor="gpucts_cases.vmm.worker.dry_runs:DryProgram")
     listing.lines = _without_unused_bindings("\n".join(listing.lines)).split("\n")
     if isinstance(problem := listing.mismatch.problem, CallFailed | CallFailedOnRepeat):
         listing.raises = problem.error  # it may also be an OSError

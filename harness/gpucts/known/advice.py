@@ -53,6 +53,7 @@ USES = {
 """The words of an entry's `uses`, each with what a program that matches it has or does."""
 _RARE_USES = {"vmm", "extremes", "mistakes", "driver-errors"}
 _LONGEST_USE = 40
+_BACKEND_NAMES = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm"}
 
 
 def impact_of(advice: Advice) -> str:
@@ -91,11 +92,13 @@ def concerns(advice: Advice, uses: Collection[str]) -> bool:
     return not uses or not advice.uses or any(word in uses for word in advice.uses)
 
 
-def rank(advice: Advice, uses: Collection[str] = ()) -> tuple[int, bool, int, str]:
+def rank(advice: Advice, uses: Collection[str] = ()) -> tuple[int, bool, int, bool, str]:
     """Returns the key that sorts worst first: by impact, and then by how easily a program meets it."""
     missing = also_needs(advice, uses)
-    is_rare = not _RARE_USES.isdisjoint(missing)
-    return list(_IMPACT_NAMES).index(impact_of(advice)), is_rare, len(missing), advice.case_id
+    is_rare = not _RARE_USES.isdisjoint(missing) or set(advice.backends) == set(advice.unobserved)
+    on_some_setups = bool(advice.versions) or len(advice.backends) < 2
+    severity = list(_IMPACT_NAMES).index(impact_of(advice))
+    return severity, is_rare, len(missing), on_some_setups, advice.case_id
 
 
 def worst_first(defects: Iterable[Advice], uses: Collection[str] = ()) -> list[Advice]:
@@ -107,6 +110,17 @@ def worst_first(defects: Iterable[Advice], uses: Collection[str] = ()) -> list[A
 def releases(advice: Advice) -> str:
     """Returns the affected releases, such as "torch >=2.8,<2.13.0rc1" or "all releases"."""
     return ", ".join(f"{name} {allowed}" for name, allowed in advice.versions.items()) or "all releases"
+
+
+def where_seen(advice: Advice) -> str:
+    """Returns a text such as "seen on CPU and CUDA; suspected on ROCm"."""
+    seen = [name for name in advice.backends if name not in advice.unobserved]
+    parts = {"seen": seen, "suspected": advice.unobserved}
+    return "; ".join(f"{how} on {backend_names(names)}" for how, names in parts.items() if names)
+
+
+def backend_names(backends: Iterable[str]) -> str:
+    return " and ".join(_BACKEND_NAMES.get(name, name) for name in sorted(backends))
 
 
 def parse_impact(text: str) -> str:

@@ -4,8 +4,9 @@ import dataclasses
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
@@ -111,31 +112,11 @@ class KnownDefect:
     witness_property: str
     witness: Call
     source: str
+    advice: Advice
     also: Mapping[str, tuple[Region, Ceiling]] = dataclasses.field(default_factory=dict)
     """Its region and ceiling in other subsystems. The same reproducer tells whether it is present there."""
-    impact: str = UNRATED
-    uses: tuple[str, ...] = ()
-    example: str = ""
-    workaround: str = ""
     workaround_call: tuple[str, Call] | None = None
     """A property's name and a call of it, which follows the workaround and so must pass."""
-
-    @property
-    def advice(self) -> Advice:
-        return Advice(
-            subsystem=self.subsystem,
-            id=self.id,
-            summary=self.summary,
-            impact=self.impact,
-            uses=self.uses,
-            example=self.example,
-            workaround=self.workaround,
-            has_workaround_call=self.workaround_call is not None,
-            versions={key: _lower_bound_first(allowed) for key, allowed in self.versions.items()},
-            backends=self.backends,
-            unobserved=self.unobserved,
-            link=self.link or "",
-        )
 
     def as_seen_in(self, subsystem: str) -> "KnownDefect | None":
         if subsystem not in self.also:
@@ -150,10 +131,6 @@ class KnownDefect:
         )
 
 
-def _lower_bound_first(allowed: SpecifierSet) -> str:
-    return ",".join(sorted(map(str, allowed), reverse=True))
-
-
 def within(version: Version, allowed: SpecifierSet) -> bool:
     """A nightly or vendor build counts as its base release, unless a bound names a release candidate."""
     return all(
@@ -162,9 +139,19 @@ def within(version: Version, allowed: SpecifierSet) -> bool:
     )
 
 
+def _own_files() -> dict[str, Path]:
+    paths = {name: folder_of(name) / FILE_NAME for name in subsystem_names()}
+    return {name: path for name, path in paths.items() if path.exists()}
+
+
+def load_own_advice() -> list[Advice]:
+    """Reads only the advice in the subsystems' own files, which is quick because it imports none of them."""
+    files = _own_files().items()
+    return [advice for name, path in files for advice in _read(path, name, lambda _, advice, __: advice)]
+
+
 def load_all(site_files: Iterable[Path]) -> list[KnownDefect]:
-    own_files = {name: folder_of(name) / FILE_NAME for name in subsystem_names()}
-    defects = [defect for name, path in own_files.items() if path.exists() for defect in load(path, name)]
+    defects = [defect for name, path in _own_files().items() for defect in load(path, name)]
     defects += [defect for path in site_files for defect in load(path)]
     seen: dict[str, KnownDefect] = {}
     for defect in defects:
@@ -177,7 +164,12 @@ def load_all(site_files: Iterable[Path]) -> list[KnownDefect]:
 
 
 def load(path: Path, subsystem: str | None = None) -> list[KnownDefect]:
-    text, place, decoder = read_text(path, _MAX_BYTES), str(path), codec.Decoder()
+    return _read(path, subsystem, partial(_defect, path=path, decoder=codec.Decoder()))
+
+
+def _read(path: Path, subsystem: str | None, convert: Callable[[_Entry, Advice, float], T]) -> list[T]:
+    """`convert` gets each entry, its advice and the file's version."""
+    text, place = read_text(path, _MAX_BYTES), str(path)
     try:
         if key := _LONG_KEY.search(text):
             line = text.count("\n", 0, key.start()) + 1
@@ -191,7 +183,8 @@ def load(path: Path, subsystem: str | None = None) -> list[KnownDefect]:
         for number, entry in enumerate(_listed(document.defect), 1):
             name = entry.get("id")
             place = f"{path}: defect {number}" + (f" ({name:.100})" if isinstance(name, str) else "")
-            defects.append(_defect(_table(entry, _Entry, ""), path, subsystem, decoder, document.version))
+            given = _table(entry, _Entry, "")
+            defects.append(convert(given, _advice(given, subsystem), document.version))
         return defects
     except (BadInput, ValueError) as error:
         raise BadInput(f"{place}: {error}") from error
@@ -199,43 +192,58 @@ def load(path: Path, subsystem: str | None = None) -> list[KnownDefect]:
         raise BadInput(f"{place}: nested too deeply") from error
 
 
-def _defect(
-    entry: _Entry, path: Path, default_subsystem: str | None, decoder: codec.Decoder, version: float
-) -> KnownDefect:
+def _advice(entry: _Entry, default_subsystem: str | None) -> Advice:
+    """Reads the keys that need none of the subsystem's code."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", _word(entry.id)):
         raise BadInput("an id is at most 100 letters, digits, - and _")
-    if not (name := entry.subsystem or default_subsystem):
+    if not (subsystem := entry.subsystem or default_subsystem):
         raise BadInput("subsystem is missing")
-    subsystem, scope = subsystem_named(_word(name)), _table(entry.scope, _Scope, "scope")
+    scope = _table(entry.scope, _Scope, "scope")
     unobserved = _choices(scope.unobserved, "scope.unobserved", BACKENDS)
     backends = _choices(scope.backends, "scope.backends", BACKENDS)
     if not backends:
         raise BadInput("scope.backends is empty")
+    if entry.workaround_call is not None and not entry.workaround.strip():
+        raise BadInput("workaround_call needs a `workaround`, which says in words what to do")
     ranges = {"torch": scope.torch, "runtime": scope.runtime}
-    witness_property, witness = _call(entry.witness, "witness", subsystem, path, decoder, version)
-    workaround_call = None
-    if entry.workaround_call is not None:
-        if not entry.workaround.strip():
-            raise BadInput("workaround_call needs a `workaround`, which says in words what to do")
-        workaround_call = _call(entry.workaround_call, "workaround_call", subsystem, path, decoder, version)
-    return KnownDefect(
+    return Advice(
+        subsystem=_word(subsystem),
         id=_word(entry.id),
-        subsystem=subsystem.name,
         summary=entry.summary.strip(),
-        link=entry.link and entry.link.strip(),
-        backends=tuple(dict.fromkeys((*backends, *unobserved))),
-        unobserved=unobserved,
-        versions={key: _version_range(text, key) for key, text in ranges.items() if text is not None},
-        region=_region(entry.region, subsystem, _choices(scope.dtypes, "scope.dtypes", FORMATS), version),
-        ceiling=_ceiling(entry.ceiling, subsystem, version),
-        witness_property=witness_property,
-        witness=witness,
-        source=str(path),
-        also=_elsewhere(entry, subsystem, version),
         impact=UNRATED if entry.impact is None else parse_impact(entry.impact),
         uses=tuple(dict.fromkeys(map(parse_entry_use, _listed(entry.uses)))),
         example=entry.example.strip(),
         workaround=entry.workaround.strip(),
+        has_workaround_call=entry.workaround_call is not None,
+        versions={key: _version_range(text, key) for key, text in ranges.items() if text is not None},
+        backends=tuple(dict.fromkeys((*backends, *unobserved))),
+        unobserved=unobserved,
+        link=(entry.link or "").strip(),
+    )
+
+
+def _defect(entry: _Entry, advice: Advice, version: float, path: Path, decoder: codec.Decoder) -> KnownDefect:
+    subsystem = subsystem_named(advice.subsystem)
+    dtypes = _choices(_table(entry.scope, _Scope, "scope").dtypes, "scope.dtypes", FORMATS)
+    witness_property, witness = _call(entry.witness, "witness", subsystem, path, decoder, version)
+    workaround_call = None
+    if entry.workaround_call is not None:
+        workaround_call = _call(entry.workaround_call, "workaround_call", subsystem, path, decoder, version)
+    return KnownDefect(
+        id=advice.id,
+        subsystem=subsystem.name,
+        summary=advice.summary,
+        link=advice.link or None,
+        backends=advice.backends,
+        unobserved=advice.unobserved,
+        versions={key: SpecifierSet(text) for key, text in advice.versions.items()},
+        region=_region(entry.region, subsystem, dtypes, version),
+        ceiling=_ceiling(entry.ceiling, subsystem, version),
+        witness_property=witness_property,
+        witness=witness,
+        source=str(path),
+        advice=advice,
+        also=_elsewhere(entry, subsystem, version),
         workaround_call=workaround_call,
     )
 
@@ -250,9 +258,10 @@ def _elsewhere(entry: _Entry, own: Subsystem, version: float) -> dict[str, tuple
     return found
 
 
-def _version_range(text: str, key: str) -> SpecifierSet:
+def _version_range(text: str, key: str) -> str:
+    """Returns the range without spaces, and with its lower bound first."""
     try:
-        return SpecifierSet(text)
+        return ",".join(sorted(map(str, SpecifierSet(text)), reverse=True))
     except InvalidSpecifier as error:
         raise BadInput(f'bad version range {text!r} in scope.{key}; write it like ">=2.11,<2.14"') from error
 

@@ -10,7 +10,7 @@ from gpucts.record import Advice, CaseResult, Outcome, RunRecord
 @cache
 def shipped() -> Mapping[str, Advice]:
     """Returns the advice of this installation's own entries, by the id of each one's case."""
-    return {defect.advice.case_id: defect.advice for defect in entries.load_all([])}
+    return {advice.case_id: advice for advice in entries.load_own_advice()}
 
 
 def advice_of(case: CaseResult) -> Advice | None:

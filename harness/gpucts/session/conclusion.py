@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from gpucts.engine.settings import Settings
+from gpucts.known import advice, recorded
 from gpucts.record import CaseResult, Outcome, RunRecord
 from gpucts.reports import reportdir
 from gpucts.reports.causes import by_cause
@@ -30,6 +31,14 @@ def describe(cause: str, alike: Sequence[tuple[RunRecord, CaseResult]]) -> tuple
     return f"{cause} ({counted(len(alike), 'case')})", textwrap.indent(text, "  ")
 
 
+def known_defects(records: Sequence[RunRecord], settings: Settings) -> str:
+    """Returns the line that counts the known defects which reproduced by impact, if there are any."""
+    if not (reproduced := recorded.reproduced(records)):
+        return ""
+    command = shlex.join(["gpucts", "known", str(settings.report_dir)])
+    return f"Known defects: {advice.counts_in_words(reproduced)}. For advice: {command}"
+
+
 def last_line(records: Sequence[RunRecord], found: Failures, settings: Settings, status: int) -> str:
     cases = [case for record in records for case in record.cases]
     red = [case for alike in found.values() for _, case in alike]
@@ -42,10 +51,9 @@ def last_line(records: Sequence[RunRecord], found: Failures, settings: Settings,
         verdict.append(f"{counted(unrun, 'case')} not run")
     if status and not red:
         verdict.append(f"exit status {status}")
-    known = sum(case.outcome is Outcome.KNOWN and bool(case.defect) for case in cases)
     verdict += [
         f"{sum(case.outcome is Outcome.PASSED for case in cases):,} passed",
-        counted(known, "known defect"),
+        counted(len(recorded.reproduced(records)), "known defect"),
     ]
     gaps = "; ".join(_not_covered(records)) or "nothing"
     colour = "RED" if status or red else "GREEN"

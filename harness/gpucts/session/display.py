@@ -76,6 +76,8 @@ class Display:
             self._say(text)
         took = _clock(max(record.seconds for record in records))
         self._say(f"\n{self._reporting.invocation()}; it took {took}; reports are in {settings.report_dir}")
+        if known_defects := conclusion.known_defects(records, settings):
+            self._say(known_defects)
         last_line = conclusion.last_line(records, found, settings, status)
         self._say(last_line, "bold red" if status or found else "bold green")
 

@@ -156,6 +156,8 @@ class Reporting:
         terminalreporter.section("gpucts")
         lines = [*terminal.lines(self._records.values()), *self.notes()]
         lines.append(f"{self.invocation()}; reports are in {self.settings.report_dir}")
+        if known_defects := conclusion.known_defects([*self._records.values()], self.settings):
+            lines.append(known_defects)
         for line in lines:
             terminalreporter.write_line(printable(line))
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Generic
 
 from gpucts.host import Call, Host, Unsupported
 from gpucts_cases.kits.steps import journal
-from gpucts_cases.kits.steps.interpreter import Interpreter
+from gpucts_cases.kits.steps.interpreter import DryInterpreter, Interpreter
 from gpucts_cases.kits.steps.journal import Entry, Part
 from gpucts_cases.kits.steps.lines import for_the_checks
 from gpucts_cases.kits.steps.step import AnyStep
@@ -30,7 +30,7 @@ class Executor(Generic[AnyStep]):
         self.part = Part.STEPS
         self.stopped = False
         """A subclass sets it when the program cannot go on. There is then no cleanup."""
-        self._interpreter = Interpreter(self.helpers, host)
+        self._interpreter = (DryInterpreter if call.get("dry run") else Interpreter)(self.helpers, host)
         self._rounds = self._entries = self._latest_run = 0
         self._journal: Mapping[str, str] = call.get("journal", {})
 

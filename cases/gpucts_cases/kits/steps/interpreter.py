@@ -29,3 +29,13 @@ class Interpreter:
 
     def evaluate(self, expression: str) -> Any:
         return eval(_compiled(expression, "eval"), self.variables)
+
+
+class DryInterpreter(Interpreter):
+    """Runs nothing, so that an executor only writes its journal. Every expression gives 0."""
+
+    def run(self, code: str) -> None:
+        pass
+
+    def evaluate(self, expression: str) -> Any:
+        return 0

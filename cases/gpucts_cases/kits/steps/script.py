@@ -1,5 +1,6 @@
 """Writes the script for a failing program: the lines that ran, and the problem's own assertion."""
 
+import pkgutil
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -17,15 +18,26 @@ from gpucts_cases.kits.steps.lines import FOR_THE_CHECKS, indented, within
 from gpucts_cases.kits.steps.report import failing_step
 from gpucts_reference.problems import Problem, ProblemOfRounds
 
+_NO_CHECKS = (
+    "These are the reproducer's calls without the suite's checks, so a wrong value or a leak raises nothing. "
+    "After a run, `gpucts draft issue` writes a script that asserts."
+)
 _ASSIGNED = re.compile(r"\s*([\w, ]+)(?:\.\w+)? = ")
 
 
-def write_script(listing: Listing, helpers: str, ending: Iterable[str] = ()) -> None:
-    """`helpers` is the module of the program's `Executor`. The `ending` follows the lines that ran."""
+def write_script(listing: Listing, helpers: str, ending: Iterable[str] = (), dry_executor: str = "") -> None:
+    """`helpers` is the module of the program's `Executor`. The `ending` follows the lines that ran.
+
+    An offline script comes from a dry run of `dry_executor`, which is given as "module:Class".
+    """
+    if listing.offline:
+        entries = _journal_of_dry_run(listing, dry_executor)
+        listing.mismatch = replace(listing.mismatch, problem=None)  # its assertion needs observed values
+        listing.notes.append(_NO_CHECKS)
+    else:
+        entries = _journal_of(listing)
     problem = listing.mismatch.problem
-    if listing.kind == "wrong" and problem is None:
-        raise NoListing
-    lines = [*_Printer(listing, _journal_of(listing)).lines(), *ending]
+    lines = [*_Printer(listing, entries).lines(), *ending]
     if "host" in names_in("\n".join(lines)):
         lines.insert(0, _host_line(listing.host))
     definitions = helpers_for("\n".join(lines), helpers)
@@ -40,6 +52,8 @@ def write_script(listing: Listing, helpers: str, ending: Iterable[str] = ()) -> 
 
 def _journal_of(listing: Listing) -> list[Entry]:
     problem = listing.mismatch.problem
+    if listing.kind == "wrong" and problem is None:
+        raise NoListing
     until = Part.STEPS if problem else None
     if isinstance(problem, ProblemOfRounds):
         until = Part.DOUBLED_ROUND if problem.doubles_memory else Part.ROUND
@@ -49,6 +63,25 @@ def _journal_of(listing: Listing) -> list[Entry]:
         entries = journal.read(Path(file.name))
     if not entries or (isinstance(problem, ProblemOfRounds) and entries[-1].part is not Part.COUNTERS):
         raise NoListing
+    return entries
+
+
+def _journal_of_dry_run(listing: Listing, executor_name: str) -> list[Entry]:
+    if not executor_name:
+        raise NoListing
+    with tempfile.NamedTemporaryFile(prefix="gpucts-journal-") as file:
+        call = listing.call | {"journal": {"path": file.name}, "dry run": True}
+        executor = pkgutil.resolve_name(executor_name)(call, listing.host)
+        if "rounds" in call:
+            executor.run_round()
+            executor.run([f"print({executor.counters})"])
+        else:
+            executor.play()
+        entries = journal.read(Path(file.name))
+    problem = listing.mismatch.problem
+    if problem and problem.raises and (guarded := [entry for entry in entries if entry.guards]):
+        # The error is the defect, so the last step that may raise it must not swallow it.
+        guarded[-1].guards = [guard for guard in guarded[-1].guards if problem.raises not in guard]
     return entries
 
 
@@ -65,6 +98,12 @@ class _Printer:
         while True:
             if isinstance(self._problem, ProblemOfRounds):
                 lines = [*self._repeated(self._problem)]
+            elif self._listing.offline and "rounds" in self._listing.call:
+                lines = [*self._shown(entry for entry in self._entries if entry.part is Part.SETUP)]
+                lines += [
+                    f"for _ in range({self._listing.call['rounds']}):",
+                    *indented(self._first(Part.ROUND)),
+                ]
             else:
                 lines = [*(self._up_to(self._problem) if self._problem else self._up_to_the_error())]
             if (names := names_in("\n".join(lines))) <= self._names:
