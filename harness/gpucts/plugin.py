@@ -36,6 +36,7 @@ _SEARCHING_SHARE, _LONGEST_RUN_OUT = 0.925, 30
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    internals.release_option(parser, "--trace")
     options.add_run_options(parser.getgroup("gpucts").addoption)
     parser.addoption("--parallel-by-default", action="store_true", help=argparse.SUPPRESS)
     config: Any = pluginmanager.get_plugin("pytestconfig")

@@ -135,6 +135,8 @@ class Subsystem:
     problems: Sequence[type[Problem]] = ()
     """What its checkers can return, and so what the key `problem` of a known defect can name."""
     upgrade: Upgrade = field(default_factory=Upgrade)
+    read_trace: Callable[[Path], Mapping[str, object]] | None = None
+    """Reads a file of --trace, or raises BadInput. Returns, by mode, what a case gets as `job_trace`."""
     replaceable: Sequence[str] = ()
     """The functions that --impl can name. Worker code finds the user's in `Host.implementations`.
 

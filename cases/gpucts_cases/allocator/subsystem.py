@@ -13,6 +13,8 @@ from gpucts.subsystem import WHOLE_CARD, Prober, Property, Shape, Subsystem, Sup
 from gpucts.workers import WorkerFailure, WorkerSpec
 from gpucts_cases.allocator import calls, facts, judge, script, shrink
 from gpucts_cases.allocator.generate.blocks import OPTIONS
+from gpucts_cases.allocator.replays.property import REPLAY
+from gpucts_cases.allocator.replays.traces import read_trace
 from gpucts_cases.allocator.steps.experiments.functions import CopyThroughPeer
 from gpucts_cases.allocator.steps.pools import POOL_KINDS, DropPool
 from gpucts_cases.allocator.steps.process import DRIVER_FUNCTIONS, Refuse
@@ -34,7 +36,15 @@ from gpucts_cases.kits.timing import with_timing
 from gpucts_cases.kits.worker.options import LATER_FUNCTIONS, LATER_OPTIONS
 from gpucts_reference.allocator.checkers.goals import BASIC_GOALS, EXPANDABLE_GOALS, POOL_GOALS, PROGRAM_GOALS
 from gpucts_reference.allocator.model import Model
-from gpucts_reference.allocator.problems import accounts, blocks, experiments, memory, process, workloads
+from gpucts_reference.allocator.problems import (
+    accounts,
+    blocks,
+    experiments,
+    memory,
+    process,
+    replays,
+    workloads,
+)
 from gpucts_reference.problems import problems_in
 
 _PROGRAMS_SINCE = (2, 9)
@@ -49,7 +59,7 @@ _QUANTITIES = (
     *("settings", "expandable", "placement", "overlap", "contents", "early", "growth", "cap", "reuse"),
     *("out of memory", "release", "kept", "pinned statistics", "reserved", "fds", "leak", "access"),
     *("stretches", "backend", "ends", "untiled", "left", "references lost", "held back", "history"),
-    *("returned", "stream", "result", "state", "message", "pinned growth", "effect"),
+    *("returned", "stream", "result", "state", "message", "pinned growth", "effect", "steady state"),
 )
 
 
@@ -364,6 +374,7 @@ _PROPERTIES += [
     CHURN,
     STREAMS,
     STREAM_AFTER_CAPTURE,
+    REPLAY,
 ]
 _UNTIMED = Subsystem(
     "allocator",
@@ -374,10 +385,11 @@ _UNTIMED = Subsystem(
     quantities=_QUANTITIES,
     lane=lane,
     problems=[
-        *problems_in(accounts, blocks, experiments, memory, process, workloads),
+        *problems_in(accounts, blocks, experiments, memory, process, replays, workloads),
         *LEAK_PROBLEMS,
         SegmentModeIgnored,
     ],
     upgrade=UPGRADE,
+    read_trace=read_trace,
 )
 SUBSYSTEM = with_timing(_UNTIMED, TIMED, TIMED_FACTS)

@@ -44,3 +44,5 @@ class Settings:
     duration: float | None = None
     notes: Sequence[str] = ()
     allow_gpu_faults: bool = False
+    traces: dict[str, object] = field(default_factory=dict)
+    """What `Subsystem.read_trace` made of the files of --trace, by the id of the case's parameter."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from gpucts.devices import SLUG
 
+HYPHEN = "~"
+"""Stands for a hyphen within a parameter's id, since pytest puts one between the parameters."""
 _NODE_ID = re.compile(
     rf"(?:.*gpucts_cases/)?(?P<subsystem>\w+)/[\w.]+::(?P<function>\w+)\[(?P<device>{SLUG})(?:-(?P<rest>.*))?\]"
 )
@@ -27,4 +29,4 @@ def from_node_id(node_id: str) -> CaseId | None:
     name = [match["subsystem"], match["function"].removeprefix("test_")]
     if rest := match["rest"]:
         name += [rest] if match["function"] == "known" else rest.split("-")
-    return CaseId(match["device"], ".".join(name))
+    return CaseId(match["device"], ".".join(name).replace(HYPHEN, "-"))

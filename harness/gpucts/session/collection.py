@@ -11,7 +11,7 @@ import pytest
 from gpucts import registry
 from gpucts.known import entries
 from gpucts.known.entries import KnownDefect
-from gpucts.session import caseid, scheduling
+from gpucts.session import caseid, scheduling, traces
 from gpucts.session.execution import Execution
 from gpucts.subsystem import TORCH_ONLY
 
@@ -24,6 +24,9 @@ class Collection:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "check" in metafunc.fixturenames:
             metafunc.parametrize("device", self._settings.devices, ids=lambda device: device.slug)
+        if traces.FIXTURE in metafunc.fixturenames:
+            given = self._settings.traces
+            metafunc.parametrize(traces.FIXTURE, [*given.values()], ids=[*given])
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         if file_path.name == entries.FILE_NAME and file_path.parent.parent == registry.cases_folder():
@@ -38,6 +41,8 @@ class Collection:
         self, session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
         self._add_outside_cases(session, items)
+        if not self._settings.traces:  # pytest makes a skipped case of one that has no parameters
+            items[:] = [item for item in items if traces.FIXTURE not in getattr(item, "fixturenames", ())]
         settings = self._settings
         cases = {item: case for item in items if (case := caseid.from_node_id(item.nodeid))}
         for item, case in cases.items():

@@ -9,6 +9,11 @@ from xdist.dsession import DSession
 from xdist.scheduler import LoadScheduling
 
 
+def release_option(parser: pytest.Parser, flag: str) -> None:
+    """Takes a flag away from pytest. For --trace, the public -p no:debugging would lose --pdb too."""
+    parser.optparser._option_string_actions.pop(flag, None)
+
+
 def run_unreported(item: pytest.Item) -> list[pytest.TestReport]:
     """Runs a case again without telling pytest's reporters.
 

@@ -18,6 +18,7 @@ from gpucts.errors import BadInput
 from gpucts.known import entries
 from gpucts.registry import subsystem_named
 from gpucts.reports.coverage import feature_name
+from gpucts.session import traces
 
 SMOKE_SEED = 0
 AddOption = Callable[..., Any]
@@ -138,6 +139,15 @@ def add_run_options(add: AddOption) -> None:
         help="fail unless this subsystem or feature was checked on every device; repeatable",
     )
     add(
+        "--trace",
+        action="append",
+        default=[],
+        dest="traces",
+        type=user_path,
+        metavar="FILE",
+        help="replay this file from torch.cuda.memory._dump_snapshot, and report its peak; repeatable",
+    )
+    add(
         "--profile",
         type=_word,
         choices=("smoke", "nightly"),
@@ -227,6 +237,7 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
     subsystems = [subsystem_named(name).name for name in options.subsystem]
     subsystems = subsystems or implementations.subsystems_of(options.impl)
     defects = entries.load_all(options.known)
+    job_traces = traces.read_all(options.traces)
     inventory = find_devices(options, workers, requests(options))
     devices, problems = inventory.admit(requests(options), workers, options.call_timeout)
     default_seed = SMOKE_SEED if options.profile == "smoke" else secrets.randbelow(10**9)
@@ -258,6 +269,7 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
         all_paths=all_paths,
         marks=options.markexpr,
         allow_gpu_faults=options.allow_gpu_faults,
+        traces=job_traces,
         replay_options=replay_options,
         problems={slug: {"device": problem} for slug, problem in problems.items()},
     )

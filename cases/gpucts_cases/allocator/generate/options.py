@@ -58,7 +58,14 @@ def some_options(
 
 def own_options(lacking: Collection[str]) -> dict[str, Any]:
     """Those in this run's environment, with `backend` if it is set. Raises ValueError for a wrong one."""
-    text = next((os.environ[name] for name in _VARIABLES if os.environ.get(name) and name not in lacking), "")
+    return parse_options(own_text(lacking))
+
+
+def own_text(lacking: Collection[str]) -> str:
+    return next((os.environ[name] for name in _VARIABLES if os.environ.get(name) and name not in lacking), "")
+
+
+def parse_options(text: str) -> dict[str, Any]:
     pairs = re.findall(r"([^,:]+):?(\[.*?\]|[^,]*)", re.sub(r"\s", "", text))
     options = {name.replace("_hip", "_cuda"): value for name, value in pairs}
     backend = options.pop("backend", "native").replace("hip", "cuda")
