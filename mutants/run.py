@@ -83,7 +83,7 @@ def run_with_fault(chosen: Chosen, profile: str, options: argparse.Namespace) ->
 def first_catch(reports: Path, chosen: Chosen, profile: str, options: argparse.Namespace) -> Catch | None:
     for path in reports.glob("run-*.json"):
         record = json.loads(path.read_text())
-        for case in record["cases"]:
+        for case in sorted(record["cases"], key=lambda case: "shrunk_in" in case):
             if case["outcome"] in DETECTIONS and case["reproducer"]:
                 reproducer = reports / case["reproducer"]
                 size = len(json.dumps(json.loads(reproducer.read_text())["call"]))

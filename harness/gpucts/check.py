@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace as replace_fields
 
 from gpucts.diagnosis import evidence
+from gpucts.diagnosis.causes import Cause
 from gpucts.diagnosis.message import annotated, error_of, explain, outcome_of
 from gpucts.engine import overdue
 from gpucts.engine.defect_reproducers import hiding
@@ -24,6 +25,7 @@ from gpucts.host import Call, Unsupported
 from gpucts.known.entries import KnownDefect
 from gpucts.record import TOO_LITTLE_CHECKED, CaseResult, Outcome, report_name
 from gpucts.reports import replays
+from gpucts.reports.causes import cause_of
 from gpucts.reports.coverage import feature_name
 from gpucts.reports.delivery import Delivery, Notice
 from gpucts.repro.reproducer import Reproducer
@@ -35,7 +37,10 @@ from gpucts.verdict import Mismatch
 
 _SECONDS_BETWEEN_REPORTS = 2
 _SECONDS_FOR_A_SCRIPT = 10
+_GROSS_ERROR = 0.5
 _UNFINISHED = "not finished: the run ended first"
+_AS_FOUND = "this is the input as found, before this was shrunk and confirmed"
+_LEFT_MODE = "it was found in this case's mode, but a plain eager call fails in the same way"
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class Check:
         self.support = Support()
         self._files: dict[str, str | bytes] = {}
         self._searches = 0
+        self._cause: Cause | None = None
 
     @property
     def seed(self) -> int:
@@ -116,9 +122,8 @@ class Check:
         __tracebackhide__ = True
         report, this_pass = partial(self._report_progress, checked), self._pass
         watch = partial(self._watch, checked)
-        search = Search(
-            self._tester, checked, self._tally, self._settings.shrink_seconds, this_pass, report, watch
-        )
+        seconds, is_first = self._settings.shrink_seconds, partial(self._is_first_of_its_cause, checked)
+        search = Search(self._tester, checked, self._tally, seconds, this_pass, report, watch, is_first)
         this_pass.generates |= source is not None
         self._searches += 1
         seed = self._settings.seed << 32 | zlib.crc32(f"{self._result.id} {self._searches}".encode())
@@ -131,8 +136,9 @@ class Check:
                 )
         except Unsupported as reason:
             pytest.skip(str(reason))
-        if finding := search.conclude():
-            self._fail(checked, finding)
+        if self._cause:
+            finding = self._investigate(search, self._cause)
+            self._fail(checked, finding, shrunk_in=self._cause.shrunk_in)
 
     def witness(self, defect: KnownDefect) -> None:
         """Runs a known defect's reproducer, to see whether the defect is still there."""
@@ -154,7 +160,9 @@ class Check:
         if result.failure:
             why = f"it fails because {self._why_not_expected(defect, result.failure, applies)}"
             finding = Finding(evidence.about(result.failure, defect), 1, 1)
-            self._fail(checked, finding, [f"known defect {about}"], [why], defect)
+            # One fault can hang many reproducers, and trying a script for each would take a whole timeout.
+            is_repeat = result.failure.kind == "hang" and self._cause_of(checked, result.failure).shrunk_in
+            self._fail(checked, finding, [f"known defect {about}"], [why], defect, try_script=not is_repeat)
         self._result.input = checked.describe(defect.witness)
         backend = self.device.backend
         if defect.id in result.tally.excused:
@@ -274,9 +282,7 @@ class Check:
 
     def _as_found(self, checked: Property, failure: Failure) -> Delivery:
         """Returns the result to keep if the run ends before this failure has been shrunk."""
-        message = explain(
-            checked, self.device, failure, ["the run ended before this was shrunk and confirmed"]
-        )
+        message = explain(checked, self.device, failure, [_AS_FOUND])
         path = self._path_in("failures")
         content = annotated(self._reproducer(checked, failure.call, message), checked, failure).to_json()
         result = self._with_totals(self._described(checked, failure), time.monotonic() - self._began)
@@ -297,6 +303,37 @@ class Check:
         result = replace(self._result, input=checked.describe(failure.call), cause=cause)
         return replace(result, error=error_of(failure), severity=failure.mismatches[0].severity)
 
+    def _cause_of(self, checked: Property, failure: Failure) -> Cause:
+        """Splits the reports' causes further, so that defects which only look alike are each shrunk."""
+        shown = cause_of(replace(self._described(checked, failure), defect=None))
+        operation, problem = checked.operation(failure.call), type(failure.mismatches[0].problem).__name__
+        # A crash or a hang says little about itself. In a mode, it is shrunk to an eager call if it can be.
+        place = (operation or checked.name) if failure.loses_worker else operation
+        in_mode = not failure.loses_worker and checked.in_eager(failure.call) is not None
+        # A user's own function often has several bugs, and a rounding error must not hide a gross one.
+        is_gross = bool(self.device.implementations) and failure.mismatches[0].severity > _GROSS_ERROR
+        is_reproducer = bool(self._result.defect)
+        where = self.device.backend, self._result.subsystem, place, in_mode, is_reproducer
+        key = repr((where, shown, problem, is_gross))
+        return Cause(self._tester.scratch, key, f"{self._result.id} on {self.device.slug}")
+
+    def _is_first_of_its_cause(self, checked: Property, failure: Failure) -> bool:
+        self._cause = self._cause_of(checked, failure)
+        return not self._cause.shrunk_in
+
+    def _investigate(self, search: Search, cause: Cause) -> Finding:
+        """Shrinks the failure unless another case does so for its cause."""
+        if cause.shrunk_in:
+            finding = search.as_found(repeat_hang=not cause.always_repeats)
+            if finding.tries > 1:
+                cause.note(finding.flaky)
+            if cause.shrunk_in:
+                return finding
+        shrunk = search.conclude()
+        assert shrunk
+        cause.note(shrunk.flaky)
+        return shrunk
+
     def _count(self, examples: Examples) -> int:
         count = examples.smoke if self.profile == "smoke" else examples.nightly
         if self.profile == "nightly" and self.device.backend != "cpu" and not self.support.stand_in:
@@ -313,12 +350,23 @@ class Check:
         notes: Sequence[str] = (),
         suite_notes: Sequence[str] = (),
         defect: KnownDefect | None = None,
+        *,
+        shrunk_in: str = "",
+        try_script: bool = True,
     ) -> None:
         """Saves the failure and its script, and ends the case. A bug report leaves out the `suite_notes`."""
         failure = finding.failure
-        notes = [*notes, *suite_notes, *self._notes_on(checked, finding)]
+        if shrunk_in:
+            suite_notes = [f"not shrunk: {shrunk_in} has the same cause. Run this case alone to shrink it"]
+        elif finding.left_mode:
+            suite_notes = [_LEFT_MODE]
+        notes = [*notes, *suite_notes, *self._notes_on(finding)]
+        try_script = try_script and not shrunk_in
+        # A flaky input may pass elsewhere by chance.
+        if not finding.flaky and (try_script or not failure.loses_worker):
+            notes += evidence.opinions(checked, failure, self._tester, self._cpu())
         tries = 3 if finding.flaky else 1
-        if self._pass.left <= _SECONDS_FOR_A_SCRIPT:
+        if not try_script or self._pass.left <= _SECONDS_FOR_A_SCRIPT:
             tries = 0
         files, script_notes = evidence.short_script(checked, failure, self._tester, tries)
         notes += script_notes
@@ -335,18 +383,18 @@ class Check:
             saved = replace_fields(saved, flaky=(finding.hits, finding.tries))
         self._files[path] = saved.to_json()
         self._files |= {path.removesuffix(".json") + suffix: content for suffix, content in files.items()}
-        self._result = replace(self._described(checked, failure), reproducer=path, replay=replay)
+        self._result = replace(
+            self._described(checked, failure), reproducer=path, replay=replay, shrunk_in=shrunk_in
+        )
         self._conclude(Outcome.FLAKY if finding.flaky else outcome_of(failure), message)
         pytest.fail(message, pytrace=False)
 
-    def _notes_on(self, checked: Property, finding: Finding) -> Iterator[str]:
+    def _notes_on(self, finding: Finding) -> Iterator[str]:
         if finding.flaky:
             otherwise = f", and in another way in {finding.others}" if finding.others else ""
             yield f"flaky: this input failed in {finding.hits} of {finding.tries} runs{otherwise}"
         if self.support.stand_in:
             yield f"ran on a stand-in: {self.support.stand_in}"
-        if not finding.flaky:  # a flaky input may pass elsewhere by chance
-            yield from evidence.opinions(checked, finding.failure, self._tester, self._cpu())
 
     def _reproducer(self, checked: Property, call: Call, message: str) -> Reproducer:
         return Reproducer(

@@ -124,9 +124,9 @@ class Listing:
         before_torch = setting(self.environment)
         if self.kind == "crash":
             before_torch.append(_IN_A_CHILD)
-        if self.kind == "hang":
-            before_torch.append(f"faulthandler.dump_traceback_later({hang_seconds:g}, exit=True)")
         body = [_READ_INPUTS, *self.lines] if self.inputs else [*self.lines]
+        if self.kind == "hang":
+            body.insert(0, f"faulthandler.dump_traceback_later({hang_seconds:g}, exit=True)")
         code = "\n".join([*before_torch, *body])
         used = [name for name in IMPORTED if re.search(rf"(?<![\w.]){name}\.\w", code)]
         lines = [comment(title[:_LONGEST_TITLE])]

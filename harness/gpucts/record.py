@@ -19,7 +19,7 @@ REPRODUCER_FOLDERS = ("failures", "known")
 SCRIPT_SUFFIXES = (".py", ".bin")
 """The files beside a reproducer: its script, and that script's large inputs."""
 _OPTIONAL = {"features", "unrun", "lacked_room", "whole_subsystems", "selection", "worst_at"}
-_OPTIONAL |= {"error", "replay", "summary", "worst_at_zero", "worst_cell", "costs"}
+_OPTIONAL |= {"error", "replay", "summary", "worst_at_zero", "worst_cell", "shrunk_in", "costs"}
 _OPTIONAL |= {"advice", "workaround_passed"}
 _OPTIONAL |= {"implementations", "severity"}
 """Fields that are left out when they are empty."""
@@ -141,6 +141,8 @@ class CaseResult:
     """For an exception, crash or hang: its first line, by which failures are grouped across subsystems."""
     replay: list[str] = field(default_factory=list)
     """The arguments of the `gpucts replay` command in the message: the reproducer's path, then options."""
+    shrunk_in: str = ""
+    """For a failure that was left as found: the case and device that shrink the same cause."""
     summary: str = ""
     """For the case of a known defect: what the defect is."""
     implementations: dict[str, int] = field(default_factory=dict)

@@ -82,6 +82,8 @@ class Property:
     """Fits a call to the user's functions with these names. If unset, the property concerns torch alone."""
     parts: Callable[[Call], Iterable[Call]] = lambda call: ()
     """Yields the calls to try if the user's function declines this one, such as the forward pass alone."""
+    operation: Callable[[Call], str] = lambda call: ""
+    """If an input is one quick use of an operator: returns which, such as "sum". Each has its own causes."""
 
     def faults_gpu(self, call: Call, backend: str) -> bool:
         return "faults_gpu" in self.marks or self.faulting(call, backend)

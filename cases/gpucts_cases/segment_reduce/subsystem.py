@@ -38,6 +38,7 @@ def _property(
         shape=shape,
         ask_cpu=True,
         script=script.write,
+        operation=lambda call: call["reduce"],
     )
     return replace(default, **options)
 

@@ -83,13 +83,14 @@ def short_script(
                 checked.script(listing)
             except NoListing:
                 return {}, []
-            source = _source(listing, checked, failure, tester)
+            source = _source(listing, checked, failure, tester, _hang_seconds(checked, failure, tester))
             written: dict[str, str | bytes] = {".py": source}
             if listing.inputs:
                 written[".bin"] = bytes(listing.inputs)
             if listing.exact:
                 files = files or written
-            if any(_reproduces(listing, **_try_out(listing, source, checked, tester)) for _ in range(tries)):
+            trial = _source(listing, checked, failure, tester, _timeout(checked, failure, tester))
+            if any(_reproduces(listing, **_try_out(listing, trial, checked, tester)) for _ in range(tries)):
                 return written, []
             if not listing.exact:
                 break
@@ -109,11 +110,11 @@ def _empty_listing(checked: Property, failure: Failure, tester: Tester, with_che
     )
 
 
-def _source(listing: Listing, checked: Property, failure: Failure, tester: Tester) -> str:
+def _source(listing: Listing, checked: Property, failure: Failure, tester: Tester, timeout: float) -> str:
     heading = title(checked, failure)
     if checked.faults_gpu(failure.call, tester.device.backend):
         heading = f"{script.FAULTS} {heading}"
-    return listing.source(heading, _hang_seconds(checked, failure, tester))
+    return listing.source(heading, timeout)
 
 
 def _try_out(listing: Listing, source: str, checked: Property, tester: Tester) -> Observation:
@@ -132,9 +133,13 @@ def full_script(checked: Property, failure: Failure, tester: Tester, message: st
     }
 
 
+def _timeout(checked: Property, failure: Failure, tester: Tester) -> float:
+    return tester.call_timeout * checked.worker(failure.call).patience
+
+
 def _hang_seconds(checked: Property, failure: Failure, tester: Tester) -> float:
-    """Returns the call's own timeout, but at least enough time to import torch."""
-    return max(tester.call_timeout * checked.worker(failure.call).patience, 20)
+    """Returns the timeout of a saved script, which may run on a slower machine."""
+    return max(_timeout(checked, failure, tester), 20)
 
 
 def _reproduces(listing: Listing, status: int, errors: str) -> bool:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 from gpucts.engine import clock, interpreter, machine
 from gpucts.engine.arrays import Arriving, ToWorker
+from gpucts.engine.hangs import KnownHang
 from gpucts.host import Call, Host, Observation, Unsupported
 from gpucts.util.text import printable
 from gpucts.worker import serving, wire
@@ -53,6 +55,15 @@ class _Output:
             os.kill(pid, signal.SIGUSR1)  # makes it print its stack
         time.sleep(0.05)
         return self.tail()
+
+    def is_stuck_at(self, pid: int, hang: KnownHang) -> bool:
+        """Looks at the process's stack, and leaves no trace of that in the output."""
+        size = os.fstat(self.fd).st_size
+        self.stuck_at(pid)
+        stack = os.pread(self.fd, os.fstat(self.fd).st_size, size).decode(errors="replace")
+        if "most recent call first" in stack and "Fatal Python error" not in stack:
+            os.ftruncate(self.fd, size)
+        return hang.shows_in(printable(stack))
 
     def clear(self) -> None:
         os.ftruncate(self.fd, 0)
@@ -106,10 +117,18 @@ class _Worker:
             os.close(self.output.fd)
             raise
 
-    def run(self, function: Run, call: Call, host: Host, seconds: float, take_card: TakeCard) -> Observation:
+    def run(
+        self,
+        function: Run,
+        call: Call,
+        host: Host,
+        seconds: float,
+        take_card: TakeCard,
+        known_hang: KnownHang | None,
+    ) -> Observation:
         self.output.clear()
         self.retired = True
-        kind, answer = self._exchange((locate(function), call, vars(host)), seconds)
+        kind, answer = self._exchange((locate(function), call, vars(host)), seconds, known_hang)
         while kind == serving.WANTS_GPU:
             take_card()
             kind, answer = self._exchange(None, seconds)
@@ -120,11 +139,15 @@ class _Worker:
         observation: Observation = answer
         return observation
 
-    def _exchange(self, message: object, seconds: float) -> tuple[str, Any]:
+    def _exchange(
+        self, message: object, seconds: float, known_hang: KnownHang | None = None
+    ) -> tuple[str, Any]:
         self.child.channel.settimeout(seconds)
         self.answered = False
         try:
             wire.send(self.child.channel, message, ToWorker)
+            if known_hang:
+                self._await_answer(seconds, known_hang)
             kind, answer, self.retired = wire.receive(self.child.channel, Arriving)
         except TimeoutError:
             output = self.output.stuck_at(self.child.pid)
@@ -137,6 +160,19 @@ class _Worker:
             raise WorkerFailure("crash", f"the worker {serving.ending(code)}", self.output.tail()) from None
         self.answered = True
         return kind, answer
+
+    def _await_answer(self, seconds: float, hang: KnownHang) -> None:
+        """Waits until the answer begins, but gives up early on a worker that is stuck at the known hang."""
+        began, answer = time.monotonic(), select.poll()
+        answer.register(self.child.channel, select.POLLIN)
+        while not answer.poll(1000 * hang.seconds):
+            if (waited := time.monotonic() - began) >= seconds:
+                raise TimeoutError
+            # Looking twice tells a worker that is stuck from one that has only just reached that line.
+            is_stuck = partial(self.output.is_stuck_at, self.child.pid, hang)
+            if is_stuck() and not answer.poll(1000 * hang.seconds / 5) and is_stuck() and not answer.poll(0):
+                message = f"no answer within {waited:.1f} s\nit is stuck at the same line as an earlier hang"
+                raise WorkerFailure("hang", message, self.output.stuck_at(self.child.pid))
 
     def close(self) -> None:
         self.child.kill()
@@ -204,10 +240,11 @@ class Workers:
         seconds: float,
         owner: str = "",
         take_card: TakeCard = lambda: None,
+        known_hang: KnownHang | None = None,
     ) -> Observation:
         """Runs a call. Each `owner` has its own workers, so one subsystem's state cannot affect another."""
         key = _IdleKey(_WorkerKind.of(owner, spec), host.backend, host.index, with_torch)
-        attempt = partial(self._run_once, key, function, call, host, spec, seconds, take_card)
+        attempt = partial(self._run_once, key, function, call, host, spec, seconds, take_card, known_hang)
         # Timeouts keep running while the job is suspended, so a try that was suspended proves nothing.
         for _ in range(_MOST_SUSPENSIONS):
             before = clock.suspended()
@@ -230,6 +267,7 @@ class Workers:
         spec: WorkerSpec,
         seconds: float,
         take_card: TakeCard,
+        known_hang: KnownHang | None,
     ) -> Observation:
         def wait_for_gpu() -> None:
             self._asked = None  # waiting for the lock is not a hang
@@ -241,7 +279,7 @@ class Workers:
         worker = worker or self._start(locate(function)[0], spec, key.with_torch)
         self._asked = self._asked or (clock.awake(), spec.patience)
         try:
-            return worker.run(function, call, host, seconds * spec.patience, wait_for_gpu)
+            return worker.run(function, call, host, seconds * spec.patience, wait_for_gpu, known_hang)
         finally:
             if worker.answered:
                 self._asked = None

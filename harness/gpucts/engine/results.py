@@ -28,6 +28,10 @@ class Failure:
     def signature(self) -> tuple[str, str]:
         return self.kind, self.mismatches[0].quantity
 
+    @property
+    def loses_worker(self) -> bool:
+        return self.kind in ("crash", "hang")
+
     def same_as(self, other: "Failure") -> bool:
         """Returns whether both are the same failure, so that shrinking does not drift to another defect."""
         return (self.signature, self._wording()) == (other.signature, other._wording())

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
@@ -16,7 +16,7 @@ from gpucts.engine import declines
 from gpucts.engine.health import NotEnoughMemory, Unusable
 from gpucts.engine.results import Failure
 from gpucts.engine.search_pass import SearchPass
-from gpucts.engine.tester import Tester
+from gpucts.engine.tester import Tester, Wait
 from gpucts.host import Call, Unsupported
 from gpucts.search import Planner, Source
 from gpucts.subsystem import Property
@@ -28,12 +28,13 @@ _DRAWS = 3
 _HYPOTHESIS_TRIES = 100
 _MIN_EXAMPLES_IN_A_PASS = 3
 """More than one, because Hypothesis begins every search with the same simplest example."""
-_HANG_SECONDS_WHILE_SHRINKING = 2
 _MAX_UNSUPPORTED = 30
 """A case is skipped if this many calls are unsupported before any has run. Each may cost a new worker."""
 _RETRIES_IF_STEADY = 2
 _KEPT_SEVERITY = 1 / 16
 _RETRIES_IF_FLAKY = 20
+_SLOW_RETRY_SECONDS = 1
+"""A failure that is not shrunk is repeated only once if that takes this long, and it fails again."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Finding:
     """How often this call was run, including the run that found it. `hits` of these failed the same way."""
     others: int = 0
     """How many of the runs failed in another way."""
+    left_mode: bool = False
+    """Whether it was found in a mode, such as torch.compile, and shrunk to a plain eager call."""
 
     @property
     def flaky(self) -> bool:
@@ -68,9 +71,14 @@ class Search:
         this_pass: SearchPass | None = None,
         report: Callable[[Failure | None], None] = lambda failure: None,
         watch: Callable[[Call], AbstractContextManager[object]] = nullcontext,
+        should_shrink: Callable[[Failure], bool] = lambda failure: True,
     ) -> None:
-        """Up to the first failure, each call runs inside `watch`, and `report` is called after it."""
-        self._watch = watch
+        """Up to the first failure, each call runs inside `watch`, and `report` is called after it.
+
+        The search stops at that failure unless `should_shrink` accepts it.
+        """
+        self._watch, self._should_shrink = watch, should_shrink
+        self._shrinks_draws = False
         self._tester, self._property, self._tally = tester, checked, tally
         self._shrink_seconds, self._pass, self._report = shrink_seconds, this_pass or SearchPass(), report
         self._generated, self._stop_at = 0, math.inf
@@ -141,18 +149,34 @@ class Search:
             if not self._first:
                 raise
 
+    def as_found(self, repeat_hang: bool) -> Finding:
+        """Confirms the first failure without shrinking it."""
+        assert self._first
+        if self._first.kind == "hang" and not repeat_hang:
+            return Finding(self._first, 1, 1)
+        return self._confirm(self._first, Wait.USUAL)
+
     def conclude(self) -> Finding | None:
+        """Shrinks and confirms the first failure, if there is one."""
         if not self._first:
             return None
+        if not self._shrinks_draws:
+            self._found_at = time.monotonic()
+        plain = self._without_slow_mode(self._first)
+        left_mode = plain is not None and not self._has_used(1) and self._fails(plain)
         self._shrink_concretely()
         assert self._smallest
-        finding = self._confirm(self._smallest)
+        finding = replace(self._confirm(self._smallest, Wait.WHOLE), left_mode=left_mode)
         if finding.flaky and self._smallest is not self._first:
             # The smaller call may have failed only because of what ran before it, or of the shorter timeout.
-            original = self._confirm(self._first)
+            original = self._confirm(self._first, Wait.WHOLE)
             if original.hits / original.tries > finding.hits / finding.tries or finding.hits == 1:
                 return original
         return finding
+
+    def _without_slow_mode(self, failure: Failure) -> Call | None:
+        """Returns the plain eager call of a crash or hang in a mode, whose workers are slow to replace."""
+        return self._property.in_eager(failure.call) if failure.loses_worker else None
 
     def _submitting(self, planner: type[Planner]) -> type[Planner]:
         def teardown(machine: Planner) -> None:
@@ -172,7 +196,7 @@ class Search:
         except (Unsupported, Unusable) as reason:
             raise _Stop from reason
         if fails:
-            raise _Failed if self._property.shrink_draws else _Stop
+            raise _Failed if self._shrinks_draws else _Stop
 
     def _fails(self, call: Call) -> bool:
         if self._first is None:
@@ -194,13 +218,15 @@ class Search:
             self._found_at = time.monotonic()
             if result.failure:  # a third each for shrinking, confirming and the script
                 self._shrink_seconds = min(self._shrink_seconds, self._pass.left / 3)
+                self._shrinks_draws = (
+                    self._should_shrink(result.failure)
+                    and self._property.shrink_draws
+                    and self._without_slow_mode(result.failure) is None
+                )
             self._report(result.failure)
             return result.failure is not None
         self._shrink_tries += 1
-        hang = self._first.kind == "hang"
-        failure = self._retry(
-            call, min(self._tester.call_timeout, _HANG_SECONDS_WHILE_SHRINKING) if hang else None
-        )
+        failure = self._retry(call, Wait.BRIEF if self._first.kind == "hang" else Wait.USUAL)
         assert self._smallest
         if failure is None or not failure.same_as(self._first):
             return False
@@ -212,9 +238,9 @@ class Search:
         self._smallest = failure
         return True
 
-    def _retry(self, call: Call, seconds: float | None = None) -> Failure | None:
+    def _retry(self, call: Call, wait: Wait) -> Failure | None:
         try:
-            return self._tester.repeat(self._property, call, seconds).failure
+            return self._tester.repeat(self._property, call, wait).failure
         except (Unsupported, Unusable):  # the failure that was found still stands
             return None
 
@@ -231,14 +257,14 @@ class Search:
             else:
                 return
 
-    def _confirm(self, failure: Failure) -> Finding:
+    def _confirm(self, failure: Failure, wait: Wait) -> Finding:
         """Runs the call again, starting from a new worker as a replay would."""
         self._tester.retire_worker(self._property, failure.call)
         hits, tries, others = 1, 1, 0
         started = time.monotonic()
         while tries <= (_RETRIES_IF_STEADY if hits == tries else _RETRIES_IF_FLAKY):
             try:
-                again = self._tester.repeat(self._property, failure.call).failure
+                again = self._tester.repeat(self._property, failure.call, wait).failure
             except (Unsupported, Unusable):
                 break
             tries += 1
@@ -246,8 +272,8 @@ class Search:
                 hits, failure = hits + 1, again
             elif again:
                 others += 1
-            if failure.kind == "hang" and hits == tries:
-                break
-            if time.monotonic() - started > self._shrink_seconds:
+            spent = time.monotonic() - started
+            is_slow = failure.kind == "hang" or (wait is Wait.USUAL and spent > _SLOW_RETRY_SECONDS)
+            if (is_slow and hits == tries) or spent > self._shrink_seconds:
                 break
         return Finding(failure, hits, tries, others)

@@ -3,15 +3,17 @@
 import pickle
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property, partial
 from pathlib import Path
 
 from gpucts.devices import Device
 from gpucts.engine.declines import Declined, run_accepted_parts
 from gpucts.engine.defect_reproducers import DefectReproducers
+from gpucts.engine.hangs import Hangs, KnownHang
 from gpucts.engine.health import GPU_MEMORY_TAKEN, LEAST_SECONDS, Health, NotEnoughMemory, Unusable
 from gpucts.engine.pool import Workers
 from gpucts.engine.results import CallResult, Failure
@@ -31,7 +33,19 @@ FAULTS_NOT_ALLOWED = "it faults the GPU on purpose; on a dedicated machine, add 
 _ANY_WORKER = WorkerSpec()
 _TRIES_ON_A_FULL_GPU = 5
 _HANGS_IN_A_ROW = 4
-"""After this many hangs in a row, which takes two cases, the subsystem's other cases are skipped."""
+"""After this many hangs in a row, the subsystem is given up unless it still answers some other input."""
+_HANG_SECONDS_WHILE_SHRINKING = 2
+
+
+class Wait(Enum):
+    """How long a call may go unanswered before it counts as a hang."""
+
+    USUAL = auto()
+    """The call timeout, or less if it is stuck at a `KnownHang`."""
+    WHOLE = auto()
+    """The call timeout, as in a replay."""
+    BRIEF = auto()
+    """For shrinking a hang."""
 
 
 @dataclass
@@ -58,7 +72,8 @@ class Tester:
         self.reproducers = self._reproducers_of_known_defects()
         self.health = Health(self.workers, self.device, self.call_timeout)
         self._other_testers: dict[str, Tester] = {}
-        self._hangs = 0
+        self._hangs_in_a_row = 0
+        self._hangs = Hangs(self.scratch and self.scratch / f"hangs-{self.device.slug}-{self.subsystem.name}")
 
     def _keep_own_implementations(self) -> None:
         """Finds the user's functions that this subsystem checks. torch's known defects do not cover those."""
@@ -150,12 +165,12 @@ class Tester:
 
         return run_accepted_parts(checked, call, self.device.implementations, run)
 
-    def repeat(self, checked: Property, call: Call, seconds: float | None = None) -> CallResult:
+    def repeat(self, checked: Property, call: Call, wait: Wait = Wait.WHOLE) -> CallResult:
         """Like `attempt`, but without the health check after an error. For shrinking and confirming."""
 
         def run(call: Call) -> CallResult:
             verdict = self._verdict(checked, call)()
-            return self.steered(checked, call) or self._check(checked, call, verdict, seconds)
+            return self.steered(checked, call) or self._check(checked, call, verdict, wait)
 
         return run_accepted_parts(checked, call, self.device.implementations, run)
 
@@ -200,17 +215,14 @@ class Tester:
                 return result
         raise NotEnoughMemory(GPU_MEMORY_TAKEN)
 
-    def _check(
-        self, checked: Property, call: Call, verdict: Verdict, seconds: float | None = None
-    ) -> CallResult:
+    def _check(self, checked: Property, call: Call, verdict: Verdict, wait: Wait = Wait.USUAL) -> CallResult:
         if not self.may_fault and self._faults_gpu(checked, call):
             raise Unsupported(FAULTS_NOT_ALLOWED)
-        if self._hangs >= _HANGS_IN_A_ROW:
-            self.health.examine()
-            raise Unusable(f"{self.subsystem.name} hung on {self._hangs} inputs in a row", whole_device=False)
+        if self._hangs_in_a_row >= _HANGS_IN_A_ROW:
+            self._give_up_unless_it_answers()
         kind, output, observation = "wrong", "", None
         try:
-            observation = self._run(checked.run, call, self.host, checked.worker(call), seconds)
+            observation = self._run_waiting(checked, call, wait)
         except Unsupported:
             if checked.stateful:
                 self.retire_worker(checked, call)
@@ -224,9 +236,10 @@ class Tester:
             else:
                 verdict.count(verdict.fail(Mismatch(kind, f"{kind}: {failure}")), "checks")
         if kind != "hang":
-            self._hangs = 0
-        elif seconds is None:  # a shortened timeout, as in shrinking, does not count
-            self._hangs += 1
+            self._hangs_in_a_row = 0
+        elif wait is not Wait.BRIEF:
+            self._hangs_in_a_row += 1
+            self._hangs.note_hang(checked.operation(call), output)
         if observation is not None and self.device.implementations:
             if "declined" in observation:
                 raise Declined(printable(observation["declined"]))
@@ -241,6 +254,8 @@ class Tester:
                     kind, output = "unjudged", traceback.format_exc()
                     verdict.mismatches.append(Mismatch(kind, f"the result could not be checked: {error!r}"))
         if not verdict.mismatches:
+            if not self._hangs.has_passing_input and observation and self._is_plain(checked, call):
+                self._hangs.note_pass(checked.name, call)
             return CallResult(verdict.tally)
         if checked.stateful:
             self.retire_worker(checked, call)
@@ -248,6 +263,52 @@ class Tester:
         return CallResult(
             verdict.tally, Failure(call, kind, verdict.mismatches, output, observation, *defects)
         )
+
+    def _run_waiting(self, checked: Property, call: Call, wait: Wait) -> Observation:
+        spec, operation = checked.worker(call), checked.operation(call)
+        seconds, known_hang = self.call_timeout, None
+        if wait is Wait.BRIEF:
+            seconds = min(seconds, _HANG_SECONDS_WHILE_SHRINKING)
+            known_hang = self._hangs.known_while_shrinking(operation)
+        elif wait is Wait.USUAL and not spec.exclusive and not spec.is_large:
+            known_hang = self._hangs.known(operation, seconds)
+        return self._run(checked.run, call, self.host, spec, seconds, known_hang)
+
+    def _give_up_unless_it_answers(self) -> None:
+        """Raises Unusable if all of the subsystem hangs, and not only the inputs of the last few cases."""
+        self.health.examine()
+        for checked, call in self._control_inputs():
+            try:
+                self.run_unchecked(checked, call)
+            except Unsupported:
+                continue
+            except WorkerFailure as failure:
+                if failure.kind == "hang":
+                    continue
+            self._hangs_in_a_row = 0
+            return
+        message = f"{self.subsystem.name} hung on {self._hangs_in_a_row} inputs in a row"
+        raise Unusable(message, whole_device=False)
+
+    def _control_inputs(self) -> Iterator[tuple[Property, Call]]:
+        """Yields an input that passed earlier, then one for each operation that has not hung.
+
+        No input need have passed yet, so the latter are reproducers of harmless known defects.
+        """
+        if passed := self._hangs.passing_input():
+            yield self.subsystem.property_named(passed[0]), passed[1]
+        by_operation: dict[str, tuple[Property, Call]] = {}
+        for defect in (*self.known, *self.switched_off):
+            if defect.subsystem == self.subsystem.name and not defect.ceiling.steer:
+                checked, call = self.subsystem.property_named(defect.witness_property), defect.witness
+                operation = checked.operation(call)
+                if operation and not self._hangs.lines(operation) and self._is_plain(checked, call):
+                    by_operation.setdefault(operation, (checked, call))
+        yield from by_operation.values()
+
+    def _is_plain(self, checked: Property, call: Call) -> bool:
+        """Returns whether this is an eager call that does not fault on purpose."""
+        return checked.in_eager(call) is None and not checked.faults_gpu(call, self.device.backend)
 
     def run_unchecked(self, checked: Property, call: Call) -> Observation:
         """Runs a call that has run before, in a new worker. It may raise WorkerFailure."""
@@ -257,11 +318,19 @@ class Tester:
         seconds = max(LEAST_SECONDS, self.call_timeout)
         return self._run(run, call, self.device.host(), replace(spec, fresh=True), seconds)
 
-    def _run(self, run: Run, call: Call, host: Host, spec: WorkerSpec, seconds: float | None) -> Observation:
+    def _run(
+        self,
+        run: Run,
+        call: Call,
+        host: Host,
+        spec: WorkerSpec,
+        seconds: float | None,
+        known_hang: KnownHang | None = None,
+    ) -> Observation:
         seconds = seconds or self.call_timeout
         arguments = run, call, host, spec, self.device.has_torch, seconds, self.subsystem.name
         try:
-            return self.health.with_room(partial(self.workers.run, *arguments), spec)
+            return self.health.with_room(partial(self.workers.run, *arguments, known_hang=known_hang), spec)
         except WorkerFailure as failure:
             if failure.kind == "killed":
                 raise Unusable(str(failure)) from failure

@@ -30,9 +30,9 @@ def cause_of(case: CaseResult) -> str:
 def by_cause(results: Iterable[tuple[Item, CaseResult]]) -> dict[str, list[Item]]:
     """Groups the red results, largest group first. Those with no reproducer, often side effects, go last.
 
-    In a group the worst result comes first, to serve as its example.
+    In a group the worst of the shrunk results comes first, to serve as its example.
     """
-    results = sorted(results, key=lambda pair: -pair[1].severity)
+    results = sorted(results, key=lambda pair: (bool(pair[1].shrunk_in), -pair[1].severity))
     groups = largest_first(
         group((cause_of(case), (item, case)) for item, case in results if case.outcome.red)
     )

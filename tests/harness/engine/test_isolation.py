@@ -140,6 +140,19 @@ def test_a_subsystem_that_no_longer_answers_is_given_up(site):
     assert "hung on 4 inputs in a row" in site.results()["run.device.hypot"]["message"]
 
 
+def test_a_subsystem_that_still_answers_is_not_given_up(site):
+    site.write("cases/gpucts_cases/hypot/test_many.py", MANY_CASES.replace("range(20)", "range(7)"))
+    site.edit("subsystem.py", "ask_cpu=True", "operation=lambda call: 'hypot'")
+    site.plant(
+        "if os.path.exists('first') and x.tolist() != eval(open('first').read()): time.sleep(600)\n"
+        "open('first', 'w').write(str(x.tolist()))"
+    )
+    site.run("-n0", "-k", "many", "--call-timeout=2", "--shrink-timeout=0", status=1)
+    assert Counter(site.outcomes().values()) == {"passed": 1, "hung": 6}
+    messages = [result["message"] for result in site.results().values()]
+    assert sum("stuck at the same line as an earlier hang" in message for message in messages) == 5
+
+
 def test_a_worker_that_lacks_a_feature_serves_the_next_case(site):
     site.edit("device.py", "import torch", "import os\nimport torch")
     noting = "print(os.getpid(), file=open('workers', 'a'))"

@@ -40,6 +40,7 @@ def property_of(
         shape=shape,
         ask_cpu=True,
         script=partial(script.write, operator),
+        operation=lambda call: operator.name,
     )
     return replace(default, **options)
 
