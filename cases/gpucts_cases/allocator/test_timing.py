@@ -1,3 +1,5 @@
+from collections.abc import Collection
+
 import pytest
 
 from gpucts.check import Check
@@ -6,7 +8,7 @@ from gpucts_cases.allocator.worker.timing import GROWTH, REQUESTS, THREADS
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.timing import check_times
 
-USES = {
+USES: dict[str, list[tuple[Collection[str], int]]] = {
     # The smaller size comes first, because a slow allocator may take minutes to make the larger one's blocks.
     "requests": [(REQUESTS, 1_000), (REQUESTS, 10_000)],
     "threads": [([THREADS], 10)],

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from gpucts.devices import SLUG
+from gpucts.fleet import costs
 from gpucts.fleet.sources import Report, diagnosis
 from gpucts.record import CaseResult, Outcome, RunRecord
 from gpucts.reports.causes import cause_of
@@ -24,6 +25,7 @@ class Kind(Enum):
     NEWLY_FAILING = "Newly failing", "regression"
     CAME_BACK = "A fixed defect came back", "regression"
     ARRIVED = "Known defects that the old release did not have", "regression"
+    COST_GREW = "Costs that grew", "regression"
     RUN_ERROR = "Errors of the run", "run error"
     DEVICE_VANISHED = "Devices that vanished", "device"
     VANISHED = "Cases that vanished", "case"
@@ -36,12 +38,21 @@ class Kind(Enum):
     ABSENT = "Known defects that the new release does not have"
     NEWLY_KNOWN = "Newly listed as known defects"
     ERROR_GREW = "Worst errors that grew inside their tolerance"
+    COST_CHANGED = "Other changes in cost"
+    COST_NOT_COMPARED = "Costs that were not compared"
     BEHAVIOUR = "Recorded behaviour that changed"
     ENVIRONMENT = "Environment"
     GAINED = "New coverage"
 
     def __init__(self, title: str, counts_as: str | None = None) -> None:
         self.title, self.counts_as = title, counts_as
+
+
+_COST_KINDS = {
+    costs.Shift.REGRESSED: Kind.COST_GREW,
+    costs.Shift.CHANGED: Kind.COST_CHANGED,
+    costs.Shift.NOT_COMPARED: Kind.COST_NOT_COMPARED,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +156,8 @@ class _Pair:
         if before is None or judged_nothing(before):
             gain = Change(Kind.GAINED, name, "not checked before" if before else "new case", now.id)
             return None if judged_nothing(now) else gain
+        if now.outcome is Outcome.SKIPPED and costs.is_too_noisy(now):
+            return None  # it is listed among the costs that were not compared
         if now.outcome is Outcome.SKIPPED:
             return Change(Kind.BEGAN_TO_SKIP, name, now.message or "no reason given", now.id)
         if now.stand_in and not before.stand_in:
@@ -185,6 +198,8 @@ class _Pair:
             if new >= max(old * factor, old + step):
                 item = f"{now.id}: {old:.0%} → {new:.0%} of its tolerance"
                 yield Change(Kind.ERROR_GREW, self._name, now.subsystem, item, now.worst.where)
+        for shift, heading, item in costs.between(self._old.record, before, self._new.record, now):
+            yield Change(_COST_KINDS[shift], self._name, heading, item)
         for question, answer in now.behaviour.items():
             if before.behaviour.get(question, answer) != answer:
                 heading = f"{question}: {before.behaviour[question]} → {answer}"
