@@ -207,7 +207,7 @@ class Check:
             return
         if defects := ", ".join(tally.steered | tally.excused):
             problem = f"its call runs into known defect {defects}"
-        elif not tally.results:
+        elif tally.too_many_weak or not (tally.results or tally.judged):
             problem = "none of its call's results could be checked"
         else:
             self._result.workaround_passed = True

@@ -42,6 +42,7 @@ USES = {
     "autocast": "torch.autocast",
     "vmap": "torch.vmap",
     "strided": "tensors that are not plainly contiguous: transposed, sliced or expanded",
+    "copy-on-write": "tensors from torch._lazy_clone",
     **{dtype: f"tensors of {dtype}" for dtype in DTYPES},
     "segment_reduce": "torch.segment_reduce",
     "igamma": "torch.igamma or torch.igammac (torch.special.gammainc, gammaincc)",
@@ -51,7 +52,7 @@ USES = {
     "driver-errors": "a driver that fails a call which normally succeeds",
 }
 """The words of an entry's `uses`, each with what a program that matches it has or does."""
-_RARE_USES = {"vmm", "extremes", "mistakes", "driver-errors"}
+_RARE_USES = {"vmm", "copy-on-write", "extremes", "mistakes", "driver-errors"}
 _LONGEST_USE = 40
 _BACKEND_NAMES = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm"}
 
