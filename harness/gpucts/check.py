@@ -189,7 +189,7 @@ class Check:
             self._conclude(Outcome.FIXED, f"fixed, or absent on this device: {about}")
 
     def _check_workaround(self, defect: KnownDefect) -> None:
-        """Runs the workaround's call, if there is one. It must pass without any expected failure."""
+        """Runs the workaround's call, if there is one. Only another, cosmetic defect may show in it."""
         if not defect.workaround_call:
             return
         name, call = defect.workaround_call
@@ -205,7 +205,8 @@ class Check:
         if tally.unrun:
             self._tally.unrun.update(f"the workaround's call: {reason}" for reason in tally.unrun)
             return
-        if defects := ", ".join(tally.steered | tally.excused):
+        harmless = {each.id for each in self._tester.known if each.advice.impact == "cosmetic"} - {defect.id}
+        if defects := ", ".join(name for name in tally.steered | tally.excused if name not in harmless):
             problem = f"its call runs into known defect {defects}"
         elif tally.too_many_weak or not (tally.results or tally.judged):
             problem = "none of its call's results could be checked"
