@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,8 +24,8 @@ from gpucts.diagnosis.evidence import DRIFTED, NOT_REPEATED  # noqa: E402
 SMOKE_TARGET = 0.95
 # An error in the harness or in a fault's own code does not count as a detection.
 DETECTIONS = ("failed", "flaky", "crashed", "hung")
-# A fault's own Python code breaks torch.compile and vmap, which would look like a detection.
-EAGER_CASES = "not (mode. or traced or mapped-in or second-deriv or second_derivatives)"
+# A fault's own Python code breaks torch.compile and vmap, and takes time. Each would look like a detection.
+USUAL_CASES = "not (mode. or traced or mapped-in or second-deriv or second_derivatives or cost.time)"
 
 
 @dataclass(frozen=True)
@@ -53,31 +54,34 @@ class Catch:
     fails without the fault too."""
 
 
-def run_with_fault(chosen: Chosen, profile: str, options: argparse.Namespace) -> Catch | None:
+def gpucts(*arguments: object, fault: str = "", verbose: bool = False) -> subprocess.CompletedProcess[str]:
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    environment = os.environ | {
-        "GPUCTS_FAULT": f"{chosen.file}:{chosen.name}",
-        "PYTHONPATH": os.pathsep.join(filter(None, SEARCH_PATH + inherited)),
-    }
-    selection = f"{chosen.fault.subsystem or chosen.file.stem} and {chosen.fault.cases or EAGER_CASES}"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, SEARCH_PATH + inherited))}
+    if fault:
+        environment["GPUCTS_FAULT"] = fault
+    command = [sys.executable, "-m", "gpucts", *map(str, arguments)]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if verbose or run.returncode not in (0, 1) or "Error in sitecustomize" in run.stderr:
+        print(run.stdout, run.stderr)
+    return run
+
+
+def run_with_fault(chosen: Chosen, profile: str, options: argparse.Namespace) -> Catch | None:
+    selection = f"{chosen.fault.subsystem or chosen.file.stem} and {chosen.fault.cases or USUAL_CASES}"
+    command = ["run", "-q", "-x", "-k", selection, "-n0", "--call-timeout=20", "--shrink-timeout=3"]
+    command += [f"--device={options.device}", f"--profile={profile}", f"--seed={options.seed}"]
+    run = partial(gpucts, *command, *options.extra, verbose=options.verbose)
     with tempfile.TemporaryDirectory() as folder:
-        command = [
-            sys.executable,
-            "-m",
-            "gpucts",
-            "run",
-            "-q",
-            "-x",
-            "-k",
-            selection,
-            f"--report-dir={folder}",
-        ]
-        command += [f"--device={options.device}", f"--profile={profile}", f"--seed={options.seed}"]
-        command += ["-n0", "--call-timeout=20", "--shrink-timeout=3", *options.extra]
-        run = subprocess.run(command, env=environment, capture_output=True, text=True)
-        if options.verbose or run.returncode not in (0, 1) or "Error in sitecustomize" in run.stderr:
-            print(run.stdout, run.stderr)
-        return first_catch(Path(folder), chosen, profile, options)
+        healthy, faulty = Path(folder, "healthy"), Path(folder, "faulty")
+        run(f"--report-dir={faulty}", fault=f"{chosen.file}:{chosen.name}")
+        if (catch := first_catch(faulty, chosen, profile, options)) or not chosen.fault.compared:
+            return catch
+        run(f"--report-dir={healthy}")
+        comparison = gpucts("compare", healthy, faulty, verbose=options.verbose)
+        if grown := re.search(r"^Costs that grew.*\n  (\S+)", comparison.stdout, re.MULTILINE):
+            seconds = sum(json.loads(path.read_text())["seconds"] for path in faulty.glob("run-*.json"))
+            return Catch(profile, f"{grown[1]}, by compare", seconds, 0, "none")
+        return None
 
 
 def first_catch(reports: Path, chosen: Chosen, profile: str, options: argparse.Namespace) -> Catch | None:
@@ -170,7 +174,8 @@ def main() -> int:
     by_smoke = sum(catch.profile == "smoke" for catch in catches)
     print(f"{len(chosen)} faults: smoke caught {by_smoke}, nightly {len(catches) - by_smoke} more")
     all_sound = all(catch.script != "unsound" for catch in catches)
-    return 0 if all_sound and len(catches) == len(chosen) and by_smoke >= SMOKE_TARGET * len(chosen) else 1
+    untimed = sum("cost.time" not in each.fault.cases for each in chosen)  # smoke measures no time
+    return 0 if all_sound and len(catches) == len(chosen) and by_smoke >= SMOKE_TARGET * untimed else 1
 
 
 if __name__ == "__main__":

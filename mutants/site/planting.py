@@ -23,10 +23,12 @@ class Fault:
     """The profile to start with: "nightly" if smoke skips those cases."""
     subsystem: str = ""
     """By default, the name of the fault's file."""
+    compared: bool = False
+    """It only raises a cost, so `gpucts compare` must catch it beside a run without the fault."""
 
 
 def fault(
-    after: str = "torch", device: str = "cpu", cases: str = "", **more: str
+    after: str = "torch", device: str = "cpu", cases: str = "", **more: Any
 ) -> Callable[[Patch], Fault]:
     return lambda patch: Fault(patch, after, device, cases, **more)
 

@@ -71,13 +71,17 @@ class TooSlow(Problem):
     allowed: float
     yardstick: str
 
+    @property
+    def excess(self) -> float:
+        return self.ratio / self.allowed
+
     def sentence(self) -> str:
         return f"it takes {self.ratio:,.0f} times as long as {self.yardstick}, allowed {self.allowed:,.0f}"
 
 
 def assess(
     job: Job, size: int, samples: Sequence[Sequence[Sequence[float]]]
-) -> tuple[dict[str, Figure], Problem | None]:
+) -> tuple[dict[str, Figure], GrowsTooFast | TooSlow | None]:
     """Returns a job's figures by name, and any problem that shows in all passes but one."""
     small, large = ([Sample(*sample) for sample in passes] for passes in samples)
     figures = {_title(job, size): _figure(job, large)}
@@ -127,6 +131,7 @@ def _title(job: Job, size: int) -> str:
 def _judge(
     job_of: JobOf, facts_of: Callable[[Call], Facts], call: Call, seen: Observation, verdict: Verdict
 ) -> None:
+    failing = []
     for number, (parameters, samples) in enumerate(zip(jobs_in(call), seen["samples"], strict=True)):
         job, size = job_of(parameters, _ANY_HOST), parameters["size"]
         figures, problem = assess(job, size, samples)
@@ -135,7 +140,10 @@ def _judge(
         if problem:
             message = f"{_title(job, size)}: {problem.sentence()}"
             mismatch = Mismatch(problem.quantity, message, ("samples", number), problem=problem)
-            verdict.count(verdict.fail(mismatch, facts_of(parameters)), "checks")
+            failing.append((problem.excess, mismatch, facts_of(parameters)))
+    # The first is the one that gets shrunk, and a job near its limit would fail only now and then.
+    for _, mismatch, facts in sorted(failing, key=lambda each: -each[0]):
+        verdict.count(verdict.fail(mismatch, facts), "checks")
     reasons = [figure.too_noisy for figure in verdict.tally.costs.values()]
     if all(reasons):  # Unsupported would also skip the case, but lose its figures
         verdict.tally.unrun[f"too noisy to time: {reasons[0]}"] += 1
@@ -158,7 +166,7 @@ def _simpler(call: Call, mismatch: Mismatch) -> Iterator[Call]:
         return
     if isinstance(problem, GrowsTooFast) and problem.excess < 1.6:
         return
-    if isinstance(problem, TooSlow) and problem.ratio < 3 * problem.allowed:
+    if isinstance(problem, TooSlow) and problem.excess < 3:
         return
     if half := jobs[0]["size"] // (2 * SIZE_FACTOR) * SIZE_FACTOR:
         yield call | {"jobs": [jobs[0] | {"size": half}]}
