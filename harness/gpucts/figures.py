@@ -35,16 +35,20 @@ class Figure:
 
     @property
     def amount(self) -> str:
-        """The value with its unit, as in "1.5 GiB"."""
-        if self.unit == "bytes":
-            return sized(self.value)
-        number = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}"
-        return f"{number} {self.unit}".rstrip()
+        return amount(self.value, self.unit)
 
     def __str__(self) -> str:
         if self.too_noisy:
             return f"{self.amount} (too noisy to compare: {self.too_noisy})"
         return f"{self.amount} (±{self.noise:.0%})" if self.noise >= 0.005 else self.amount
+
+
+def amount(value: float, unit: str) -> str:
+    """Returns a value with its unit, as in "1.5 GiB"."""
+    if unit == "bytes":
+        return sized(value)
+    number = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{number} {unit}".rstrip()
 
 
 def merge_figures(into: dict[str, Figure], others: Mapping[str, Figure]) -> None:

@@ -32,7 +32,7 @@ def columns_take_three_passes(torch):
 
     @wrap("segment_reduce", torch)
     def _(real, data, *arguments, **named):
-        return [real(data, *arguments, **named) for _ in range(3 if data.dim() == 2 else 1)][0]
+        return [real(data, *arguments, **named) for _ in range(3 if data.dim() == 2 else 1)].pop()
 
 
 @timed(subsystem="igamma", cases="cost.time.float32", compared=True)
@@ -41,7 +41,7 @@ def asymptotic_branch_is_slower(torch):
 
     @wrap("igammac", torch)
     def _(real, a, x):
-        return [real(a, x) for _ in range(3 if a[0] > 20 else 1)][0]
+        return [real(a, x) for _ in range(3 if a[0] > 20 else 1)].pop()
 
 
 @in_allocator()

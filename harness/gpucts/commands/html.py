@@ -8,6 +8,8 @@ from importlib.resources import files
 import jinja2
 
 from gpucts.fleet import nights, output, pictures, sources, summary, vendors
+from gpucts.fleet.changes import Kind
+from gpucts.fleet.cost_history import CostHistory
 from gpucts.fleet.history import History
 from gpucts.fleet.overview import BACKENDS, Overview, column
 from gpucts.session.options import user_path
@@ -48,7 +50,7 @@ def render(overview: Overview) -> str:
     )
     templates.globals |= {"states": nights.states, "column": column, "counted": counted, "pictures": pictures}
     templates.filters["diagnosis"] = sources.diagnosis
-    parts = (files("gpucts.fleet") / f"assets/{name}.js" for name in ("page", "maps", "cases"))
+    parts = (files("gpucts.fleet") / f"assets/{name}.js" for name in ("page", "maps", "cases", "costs"))
     script = "\n".join(part.read_text(encoding="utf-8") for part in parts)
     page = templates.get_template("page.html").render(
         overview=overview,
@@ -56,6 +58,10 @@ def render(overview: Overview) -> str:
         vendors=vendors.side_by_side(overview.results),
         changes=summary.sections(overview.changes, complete=True),
         regression=summary.verdict(overview.changes),
+        costs=CostHistory(
+            [[c for run in night.runs.values() for c in run.costs] for night in overview.nights]
+        ),
+        costs_that_grew={change.heading for change in overview.changes if change.kind is Kind.COST_GREW},
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from gpucts.fleet import sources
+from gpucts.fleet.cost_history import RunCosts
 from gpucts.fleet.history import History
 from gpucts.fleet.sources import Source
 from gpucts.record import CaseResult, RunRecord
@@ -33,6 +34,7 @@ class Run:
     states: Counter[str]
     packed: list[str]
     """Its parts, as `History.packed` returns them."""
+    costs: list[RunCosts]
 
     @classmethod
     def of(cls, source: Source, record: RunRecord, history: History) -> "Run":
@@ -44,6 +46,7 @@ class Run:
             slicing,
             states(record.cases),
             [history.packed(record)],
+            [RunCosts.of(source.name, record)],
         )
 
     @property
@@ -80,6 +83,7 @@ class Night:
             whole.work |= run.work
             whole.states += run.states
             whole.packed += run.packed
+            whole.costs += run.costs
 
 
 def gather(places: Sequence[Path], history: History | None = None) -> list[Night]:

@@ -13,6 +13,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
+from gpucts.figures import Figure
 from gpucts.record import WorstError
 
 MARKUP = (
@@ -215,6 +216,32 @@ def test_a_defect_has_the_same_colour_on_every_page(gpucts):
         )
     assert colours[0] < colours[1]
     assert len({colour for colour, _ in colours[1]}) == 4
+
+
+def test_costs_are_plotted_by_night_and_by_build(show):
+    name = "<b>'peak</b>"
+    for day, torch, peak in (1, "2.11", 1), (2, "2.11", 1), (3, "2.12", 2):
+        for device, extra in ("cuda-0", 0), ("cuda-1", day == 3):
+            costs = {name: Figure("count", (peak + extra) * 2**30, "bytes")}
+            costs["sum"] = Figure("time", 9, too_noisy="its passes differ")
+            cases = case("a.cost.flat", costs={"calls": Figure("count", 0)}), case("a.cost.x", costs=costs)
+            write(f"n{day}", *cases, device=device, day=day, environment={"card": "A", "torch": torch})
+    page = show("n1", "n2", "n3")
+    assert page.texts("#costs summary") == ["grew a.cost.x 2 figures", "a.cost.flat 1 figure"]
+    assert page.texts(".cost p") == [
+        f"{name} 2.5 GiB A",
+        "sum A too noisy in 6 runs, which the plots leave out",
+    ]
+    last = "2.5 GiB, from 2 GiB to 3 GiB (on cuda-1)"
+    assert [title.get_attribute("textContent") for title in page.all(".cost title")] == [
+        "2030-01-01 01:00 UTC: 1 GiB",
+        "2030-01-02 01:00 UTC: 1 GiB",
+        f"2030-01-03 01:00 UTC: {last}",
+        "torch 2.11: 1 GiB",
+        f"torch 2.12: {last}",
+    ]
+    first, second, third = (dot.location["y"] for dot in page.all(".cost circle")[:3])
+    assert first == second > third
 
 
 def test_cuda_stands_beside_rocm(show):
