@@ -23,6 +23,10 @@ _DAMAGE = {
     "modified": "was modified",
     "wrote_outside": "had the memory around it written",
 }
+_NOT_REPEATABLE = {
+    "in deterministic mode": "a second run gave other bits, in deterministic mode",
+    "on a side stream": "a run on a side stream gave other bits",
+}
 
 
 class SideEffect(NamedTuple):
@@ -56,8 +60,8 @@ class Placed:
     out-of-bounds read spoils the result. Integers are surrounded by zeros, so that an index which is read out
     of bounds does little harm.
 
-    Unless it is `writable`, the buffer is copy-on-write, if this torch supports that. `reach` adds that many
-    sentinels after the tensor, for an operator that may read so far.
+    Unless it is `writable`, the buffer is `copy_on_write`, if this torch supports that. `reach` adds that
+    many sentinels after the tensor, for an operator that may read so far.
     """
 
     def __init__(
@@ -68,6 +72,7 @@ class Placed:
         *,
         writable: bool = False,
         reach: int = 0,
+        copy_on_write: bool = True,
     ) -> None:
         shape = values.shape
         strides = layout["strides"] if layout else torch.empty(shape, device="meta").stride()
@@ -75,7 +80,7 @@ class Placed:
         span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
         sentinel = math.nan if values.is_floating_point() else 0
         self._view = (shape, strides, start)
-        self._writable, self._lazy = writable, not writable and has_copy_on_write()
+        self._writable, self._lazy = writable, copy_on_write and not writable and has_copy_on_write()
         self._shared = torch.full(
             (start + span + reach + MARGIN,), sentinel, dtype=values.dtype, device=device
         )
@@ -201,13 +206,21 @@ def side_stream(device: torch.device | str, sizes: Sequence[int]) -> Iterator[No
 def repeated(
     compute: Callable[[], Sequence[torch.Tensor]], device: torch.device | str, again: bool = True
 ) -> tuple[list[torch.Tensor], list[str]]:
-    """Returns the results of `compute`, and one sentence for each repetition that gave different bits.
+    """Returns the results of `compute`, and one sentence for each of `repetitions` that gave other bits."""
+    results, others = repetitions(compute, device, again)
+    return results, [_NOT_REPEATABLE[circumstance] for circumstance in others]
+
+
+def repetitions(
+    compute: Callable[[], Sequence[torch.Tensor]], device: torch.device | str, again: bool = True
+) -> tuple[list[torch.Tensor], dict[str, list[torch.Tensor]]]:
+    """Returns the results of `compute` and, by circumstance, those of each repetition that gave other bits.
 
     If `again` is set, it also runs in deterministic mode and, on a GPU, on a side stream. Each run finds
     different garbage in fresh memory, so an element that is never written shows.
     """
     if not again:
-        return [result.detach() for result in compute()], []
+        return [result.detach() for result in compute()], {}
     with empty_filled_with_nan():
         deterministic = [result.detach() for result in compute()]
     sizes = [result.nbytes for result in deterministic]
@@ -217,12 +230,23 @@ def repeated(
     def differ(others: Sequence[torch.Tensor]) -> bool:
         return not all(same_bits(one, other) for one, other in zip(results, others, strict=True))
 
-    found = ["a second run gave other bits, in deterministic mode"] if differ(deterministic) else []
+    found = {"in deterministic mode": deterministic} if differ(deterministic) else {}
     if torch.device(device).type == "cuda":
         with side_stream(device, sizes):
-            if differ(compute()):
-                found.append("a run on a side stream gave other bits")
+            # These are copies, since a kernel on the wrong stream may yet put the originals right.
+            if differ(copies := [result.detach().clone() for result in compute()]):
+                found["on a side stream"] = copies
     return results, found
+
+
+def repeated_on(
+    host: Host, compute: Callable[[], Sequence[torch.Tensor]], again: bool
+) -> tuple[list[torch.Tensor], dict[str, list[torch.Tensor]], list[SideEffect]]:
+    """Like `repetitions`. torch must repeat its bits, so its differences are returned as side effects."""
+    if host.implementations:
+        return *repetitions(compute, host.torch_device, again), []
+    results, sentences = repeated(compute, host.torch_device, again)
+    return results, {}, [SideEffect(sentence, kind="not_repeatable") for sentence in sentences]
 
 
 def add_side_effects(seen: Observation, effects: Sequence[str | SideEffect]) -> None:
@@ -242,7 +266,7 @@ def side_effects(effects: Sequence[str | SideEffect], host: Host, again: bool = 
     `again` is what was passed to `repeated`.
     """
     checked = {
-        "copy-on-write": has_copy_on_write(),
+        "copy-on-write": has_copy_on_write() and not host.implementations,
         "deterministic mode": again,
         "side stream": again and host.backend != "cpu",
     }

@@ -1,6 +1,7 @@
 """Tolerances for any elementwise function, derived from its condition number."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,23 @@ _STORED_STEPS = 4
 """Autograd evaluates a derivative as a few tensor operations, each of which rounds to the dtype."""
 _NUDGE = 2.0**-54
 """The relative step for estimating a slope. It is below one float64 ulp, so it cannot cross a pole."""
+_FLOAT64_EPS = 2.0**-52
+_COARSE_NUDGE = 2.0**-32
+"""The step for a float64 formula. It is below one float32 ulp, and far above the formula's own errors."""
+
+
+@dataclass(frozen=True)
+class Float64Formula:
+    """A formula that works in float64 only, as SciPy's functions do. Its own error widens the tolerance."""
+
+    formula: Formula
+    roundings: float = ROUNDINGS
+    """Its own error, as the factor c with float64's eps."""
+
+    def __call__(self, *arguments: Array) -> Array:
+        result = self.formula(*(np.asarray(argument, np.float64) for argument in arguments))
+        shape = np.broadcast_shapes(*map(np.shape, arguments))
+        return np.broadcast_to(np.asarray(result, np.float64), shape)
 
 
 @np.errstate(all="ignore")
@@ -50,15 +68,20 @@ def _conditioned(formula: Formula, arguments: Sequence[Floats], number: Format) 
     """Returns the right results, their tolerances, and where those make the check weak."""
     wide = [argument.astype(np.longdouble) for argument in arguments]
     right, unit = np.asarray(formula(*wide), np.longdouble), ROUNDINGS * number.accumulator.eps
+    nudge, slope_is_precise = _NUDGE, True
+    if isinstance(formula, Float64Formula):
+        unit += formula.roundings * _FLOAT64_EPS
+        slope_is_precise = number.accumulator.eps > _COARSE_NUDGE
+        nudge = _COARSE_NUDGE if slope_is_precise else _FLOAT64_EPS
     drift = np.zeros_like(right)
     for at, argument in enumerate(wide):
         nudged, above, below = (
             np.abs(formula(*wide[:at], argument * (1 + share), *wide[at + 1 :]) - right)
-            for share in np.array([_NUDGE, unit, -unit], np.longdouble)
+            for share in np.array([nudge, unit, -unit], np.longdouble)
         )
-        by_slope, by_ends = np.fmax(nudged * (unit / _NUDGE), 0), np.fmax(above, below)
+        by_slope, by_ends = np.fmax(nudged * (unit / nudge), 0), np.fmax(above, below)
         pole_between = (by_slope > 2 * by_ends) & (by_slope > np.abs(right))
-        drift += np.where(pole_between, np.inf, np.fmax(by_slope, by_ends))
+        drift += np.where(pole_between, np.inf, np.fmax(by_slope if slope_is_precise else 0, by_ends))
     floor, finite = number.accumulator.smallest_normal, np.isfinite(right)
     weak = finite & (drift > np.maximum(WEAK_ABOVE * np.abs(right), floor))
     return right, np.where(finite, drift + unit * np.abs(right) + floor, 0), np.asarray(weak)

@@ -33,14 +33,23 @@ class GammaPoints(Points):
         super().__init__(operator, call)
         self.at = evaluate(*self.inputs.values())
         self.allowed = Allowed(self.at, self.number)
+        a = self.inputs["a"]
+        self.undefined = np.asarray(((a == 0) | (a == np.inf)) & self.is_users)
+        """Where torch takes a limit in a. A user's function may give NaN, or anything if none exists."""
 
     def result(self, function: str) -> tuple[Interval, Facts]:
         allowed = self.allowed.probability(upper=function == "Q")
+        if self.is_users:
+            allowed = replace(allowed, nan=allowed.nan | self.undefined)
+            allowed = allowed.or_anything(self.undefined & (self.inputs["a"] == self.inputs["x"]))
         return allowed, self.facts | _of_probability(self, function, allowed)
 
     def gradient(self, function: str, name: str) -> tuple[Interval, Facts]:
         upstream = SIGNS[function] * self.held("upstream")
-        return self._gradients.allowed.gradient(upstream), self.facts | self._gradients.facts(upstream)
+        allowed = self._gradients.allowed.gradient(upstream)
+        if self.is_users:  # where the function is not defined, neither is its gradient
+            allowed = allowed.or_anything(self.undefined | np.isnan(self.at.p))
+        return allowed, self.facts | self._gradients.facts(upstream)
 
     def regimes(self, function: str) -> dict[str, Bools]:
         return of_points(self.at, self.branches[function], self.number)

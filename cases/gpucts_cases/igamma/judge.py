@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpucts.host import Call, Observation
+from gpucts.host import Call, Observation, Unsupported
 from gpucts.verdict import Verdict
 from gpucts_cases.igamma.facts import SIGNS, GammaPoints
 from gpucts_cases.kits.elementwise.operator import Operator
@@ -54,21 +54,24 @@ def _near(value: Floats, radius: Floats, scale: Floats, points: GammaPoints) -> 
 @np.errstate(all="ignore")
 def laws(operator: Operator, call: Call, observation: Observation, verdict: Verdict) -> None:
     points = GammaPoints(operator, call)
-    got = {function: observation[function].astype(np.float64) for function in SIGNS}
-    tolerated = {function: verdict.granted(function, *points.result(function)) for function in SIGNS}
+    got = {function: observation[function].astype(np.float64) for function in call["functions"]}
+    tolerated = {function: verdict.granted(function, *points.result(function)) for function in got}
     first = {name: values[:, 0] for name, values in points.inputs.items()}
     if call["law"] == "complement":
+        if len(got) < len(SIGNS):
+            raise Unsupported("P + Q = 1 needs --impl for both igamma and igammac")
         one = np.ones_like(got["P"])
         allowed = _near(one, _radius(tolerated["P"]) + _radius(tolerated["Q"]), one, points)
         verdict.within("P + Q", got["P"] + got["Q"], allowed, inputs=points.inputs)
         return
-    for function, sign in SIGNS.items():
-        forward, rise = tolerated[function], sign * (got[function][:, -1] - got[function][:, 0])
+    for function in got:
+        forward, rise = tolerated[function], SIGNS[function] * (got[function][:, -1] - got[function][:, 0])
         radius, scale = _radius(forward).sum(1), forward.value.max(1)
         if call["law"] == "range":
             known = {**points.result(function)[1], "forward_model": forward}
             inside = replace(
-                Interval.between(np.full_like(got[function], 0.5), 0, 1), nan=np.isnan(forward.value)
+                Interval.between(np.full_like(got[function], 0.5), 0, 1),
+                nan=np.isnan(forward.value) | points.undefined,
             )
             verdict.within(
                 f"range of {function}", got[function], inside, known, at=(function,), inputs=points.inputs
@@ -89,7 +92,7 @@ def differences(operator: Operator, call: Call, observation: Observation, verdic
     span = points.at.x[:, 2] - points.at.x[:, 0]
     # Twice the leading error term, h²/6 times the third derivative of P.
     truncation = density * ((span / x) ** 2 * ((a - 1 - x) ** 2 + np.abs(a - 1))) / 12
-    for function in SIGNS:
+    for function in call["functions"]:
         name, upstream = f"d{function}/dx", call["upstream"]
         tolerated = verdict.granted(name, *points.gradient(function, "x"))
         slope = upstream[:, 1] * (observation[function][:, 2] - observation[function][:, 0]) / span

@@ -9,7 +9,7 @@ from gpucts.host import Call
 from gpucts.subsystem import Array
 from gpucts_cases.igamma import facts, generate, judge, regimes
 from gpucts_cases.igamma.timing import TIMED, TIMED_FACTS
-from gpucts_cases.kits.elementwise import calls, script, shrink
+from gpucts_cases.kits.elementwise import calls, conventions, script, shrink
 from gpucts_cases.kits.elementwise.operator import Domain, Function, Operator
 from gpucts_cases.kits.elementwise.subsystem import properties, property_of, subsystem
 from gpucts_cases.kits.shapes import one_of, require
@@ -40,7 +40,8 @@ def _check_rows(call: Call) -> None:
     columns = judge.LAWS.get(call.get("law", ""), 3)
     rows = call["a"].shape == call["x"].shape and call["a"].shape[1:] == (columns,)
     require(rows, f"a and x must have the same number of rows, and {columns} columns")
-    require({*call["functions"]} == {*facts.SIGNS}, "the call must have both functions, P and Q")
+    both = {*call["functions"]} == {*facts.SIGNS}
+    require(both or call.get("law") != "complement", "the call must have both functions, P and Q")
 
 
 IGAMMA = Operator(
@@ -64,6 +65,7 @@ LAWS = property_of(
     shrink.fewer_rows,
     _LAW_CALL,
     script=partial(script.write_derived, IGAMMA, judge.EXPRESSIONS),
+    parts=lambda call: () if call["law"] == "complement" else conventions.each_function(call),
 )
 _DIFFERENCES_CALL = calls.shape(IGAMMA, _check_rows, upstream=Array)
 DIFFERENCES = property_of(IGAMMA, "differences", judge.differences, shrink.fewer_rows, _DIFFERENCES_CALL)
@@ -72,4 +74,4 @@ FAULTING_VALUES = replace(properties(IGAMMA)["values"], name="faulting_values", 
 _PROPERTIES = [LAWS, DIFFERENCES, FAULTING_VALUES]
 _QUANTITIES = [*judge.EXPRESSIONS, *(f"d{name}/dx beside the slope" for name in facts.SIGNS)]
 _UNTIMED = subsystem(IGAMMA, _PROPERTIES, facts.FACTS, ["laws", "finite differences"], _QUANTITIES)
-SUBSYSTEM = with_timing(_UNTIMED, TIMED, TIMED_FACTS)
+SUBSYSTEM = with_timing(replace(_UNTIMED, replaceable=["igamma", "igammac"]), TIMED, TIMED_FACTS)

@@ -19,6 +19,8 @@ globals().update(cases(IGAMMA))
 def test_law(check: Check, law: str, dtype: str) -> None:
     """P and Q lie in [0, 1], add up to 1, are monotone in a and x, and follow the recurrence in a."""
     check.needs("laws", dtype)
+    if law == "complement" and len(check.device.implementations) == 1:
+        pytest.skip("P + Q = 1 needs --impl for both igamma and igammac")
     check(LAWS, SEEDS.map(partial(generate.for_law, IGAMMA, law, dtype)), Examples(smoke=3, nightly=40))
 
 

@@ -90,6 +90,8 @@ _SEEDS = st.integers(0, 2**48)
 _VARIANTS = 36
 _SPARE_PROGRAMS = 12
 """About one program in seven gives nothing to check, as when it is empty. A case then tries more."""
+_MOST_DECLINED = 500
+"""A user's function may take few of the programs, and the mode has no other case."""
 _KEEP_CACHING_ALLOCATOR = dict.fromkeys(["PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING"])
 """These variables are unset, because a capture cannot allocate without the caching allocator."""
 _TRACING_ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "1", **_KEEP_CACHING_ALLOCATOR}
@@ -132,6 +134,10 @@ def _why_unsupported(mode: Mode, device: Device, tools: Mapping[str, bool]) -> s
 def _mode_of(call: Call) -> Mode:
     """Returns the call's mode. An eager call has the defaults."""
     return MODES.get(call.get("mode", ""), Mode())
+
+
+def needs_backward(call: Call) -> bool:
+    return bool(_mode_of(call).backward)
 
 
 def check_call(call: Call) -> None:
@@ -286,10 +292,14 @@ def search(
         numbered = enumerate(every_choice(mode))
         check(checked, fixed=(one | {"mode": name, "variant": 5 * n % _VARIANTS} for n, one in numbered))
 
+    any_program = st.builds(call, _SEEDS, _SEEDS)
     if mode.programs == Mode.programs:  # each input is a program of its own
         is_cheap = mode.since == Mode.since
         first = range(FIRST_PROGRAMS if is_cheap else 0)
-        check(checked, st.builds(call, _SEEDS, _SEEDS), examples, fixed=(call(n, n) for n in first))
+        check(checked, any_program, examples, fixed=(call(n, n) for n in first), declined=_MOST_DECLINED)
+        return
+    if check.device.implementations:  # a declined program must give way to another, not to other values
+        check(checked, any_program, Examples(*(2 * n for n in mode.programs)), declined=_MOST_DECLINED)
         return
 
     first_spare = check.seed + program_count

@@ -10,7 +10,7 @@ from gpucts.host import Observation
 from gpucts.regions import Fact
 from gpucts.subsystem import Prober, Support
 from gpucts.verdict import Verdict
-from gpucts_cases.kits import modes
+from gpucts_cases.kits import implementations, modes
 from gpucts_cases.kits.operator_problems import InputModified, LostCopyOnWrite, UnexpectedSideEffect, report
 
 HUGE = "past 2^31 elements"
@@ -54,7 +54,8 @@ def survey(device: Device, probe: Prober, regimes: Sequence[str]) -> Support:
             cannot["copy-on-write"] = reason
         else:
             missing["copy-on-write"] = reason
-    return Support(cannot=cannot, regimes=regimes, missing=missing)
+    support = Support(cannot=cannot, regimes=regimes, missing=missing)
+    return implementations.support_of(support) if device.implementations else support
 
 
 def is_clean(message: str) -> bool:

@@ -4,8 +4,8 @@ import numpy as np
 
 from gpucts.host import Call, Observation
 from gpucts.verdict import Verdict
-from gpucts_cases.kits import operators
-from gpucts_cases.segment_reduce import calls, facts, regimes
+from gpucts_cases.kits import implementations, operators
+from gpucts_cases.segment_reduce import calls, conventions, facts, regimes
 from gpucts_reference.interval import Interval
 
 UNIT = "segment elements"
@@ -19,11 +19,13 @@ def _values(call: Call, observation: Observation, verdict: Verdict, at: tuple[st
     output, segments = seen["output"], reduction.segments
     by_cub = observation["backend"] != "cpu" and call["data"].ndim == 1
     element_facts = facts.of_output(reduction, by_cub)
-    checked = verdict.within(
-        "output", output, reduction.forward(), element_facts, at=(*at, "output"), unit=None
-    )
+    is_users = implementations.is_users(observation)
+    allowed = conventions.allowed_output(reduction, output) if is_users else reduction.forward()
+    checked = verdict.within("output", output, allowed, element_facts, at=(*at, "output"), unit=None)
     if output.shape != checked.shape:
         return 0
+    if is_users:
+        conventions.explain_rounding(reduction, output, verdict)
     verdict.cover("values")
     for goal in regimes.reached(call, reduction, checked):
         verdict.reach(goal)
@@ -31,7 +33,10 @@ def _values(call: Call, observation: Observation, verdict: Verdict, at: tuple[st
         return int(segments.lengths @ segments.totals(checked))
     verdict.cover("gradients")
     data, upstream = call["data"], call["upstream"]
-    allowed = reduction.gradient(upstream)
+    if is_users:
+        allowed = conventions.allowed_gradient(reduction, upstream, seen["grad"])
+    else:
+        allowed = reduction.gradient(upstream)
     element_facts = facts.of_gradient(reduction, data, upstream, output)
     checked = verdict.within(
         "grad", seen["grad"], allowed, element_facts, at=(*at, "grad"), inputs={"data": data}, unit=None
@@ -41,6 +46,7 @@ def _values(call: Call, observation: Observation, verdict: Verdict, at: tuple[st
 
 def reduction(call: Call, seen: Observation, verdict: Verdict) -> None:
     verdict.count(_values(call, seen, verdict), UNIT)
+    implementations.judge_other_runs(lambda other: _values(call, other, verdict), seen, verdict)
     operators.judge_side_effects(seen, verdict)
 
 

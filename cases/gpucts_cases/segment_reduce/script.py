@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpucts.host import Call
 from gpucts.listing import Listing, NoListing
-from gpucts_cases.kits import scripts
+from gpucts_cases.kits import implementations, scripts
 from gpucts_cases.segment_reduce import calls
 
 _SENTINELS_PER_ROW = 8
@@ -19,7 +19,10 @@ def write(listing: Listing) -> None:
     arguments = ["data", repr(call["reduce"])]
     arguments += [f"{name}={name}" for name in index_names]
     arguments += [f"{name}={call[name]!r}" for name in ("axis", "unsafe", "initial") if name in call]
-    expression = f"torch.segment_reduce({', '.join(arguments)})"
+    function = "torch.segment_reduce"
+    if listing.host.implementations:
+        function = implementations.in_script(listing, "segment_reduce")
+    expression = f"{function}({', '.join(arguments)})"
     results = {}
     if calls.flaw(call) == "none":
         results["output"] = scripts.Result(calls.output_shape(call), call["dtype"])

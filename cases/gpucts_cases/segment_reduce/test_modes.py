@@ -4,6 +4,7 @@ from functools import partial
 
 from gpucts.check import Check, Examples
 from gpucts_cases.kits import modes
+from gpucts_cases.kits.implementations import torch_only
 from gpucts_cases.segment_reduce.generate import special, valid
 from gpucts_cases.segment_reduce.subsystem import FEATURE, INVALID, REDUCTION
 
@@ -13,9 +14,11 @@ BY_SHAPE_OR_TYPE = ("unknown_reduction", "no_index", "float_index", "index_rank"
 @modes.each
 def test_mode(check: Check, mode: str) -> None:
     """Results and gradients are right in this mode. Meta and fake tensors match eager's metadata."""
-    modes.search(check, REDUCTION, mode, valid.for_mode, valid.every_choice)
+    make = valid.often_plain if check.device.implementations else valid.for_mode
+    modes.search(check, REDUCTION, mode, make, valid.every_choice)
 
 
+@torch_only
 @modes.each_without_data
 def test_traced_refusal(check: Check, mode: str) -> None:
     """What eager rejects for its shape or dtype is also rejected with meta and fake tensors."""

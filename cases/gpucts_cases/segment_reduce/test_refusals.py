@@ -3,6 +3,7 @@
 import pytest
 
 from gpucts.check import Check, Examples
+from gpucts_cases.kits.implementations import torch_only
 from gpucts_cases.segment_reduce import calls
 from gpucts_cases.segment_reduce.generate import special
 from gpucts_cases.segment_reduce.subsystem import FAULTING_FLAWS, FEATURE, INVALID
@@ -12,8 +13,12 @@ FLAWS = [
     pytest.param(flaw, marks=[pytest.mark.faults_gpu] if flaw in FAULTING_FLAWS else [])
     for flaw in special.FLAWS
 ]
+FEATURES = [
+    pytest.param(name, marks=[torch_only] if name == "integer_data" else []) for name in calls.FEATURES
+]
 
 
+@torch_only
 @pytest.mark.parametrize("flaw", FLAWS)
 def test_invalid(check: Check, flaw: str) -> None:
     """Without `unsafe=True`, an invalid input raises an exception. It neither crashes nor returns numbers."""
@@ -25,7 +30,7 @@ def test_invalid(check: Check, flaw: str) -> None:
     check(INVALID, special.SEEDS.map(lambda seed: special.invalid(seed, flaw, backend)), Examples(40, 150))
 
 
-@pytest.mark.parametrize("feature", calls.FEATURES)
+@pytest.mark.parametrize("feature", FEATURES)
 def test_unsupported(check: Check, feature: str) -> None:
     """A feature that torch lacks today either raises a clear error or gives the right values."""
     for reduce in IDENTITIES:

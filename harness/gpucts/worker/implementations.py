@@ -74,4 +74,4 @@ def _folder_to_search(top_level: ModuleType) -> str:
     path = next(iter(getattr(top_level, "__path__", ())), None) or getattr(top_level, "__file__", None)
     if not path or os.path.abspath(path).startswith(os.path.join(sys.prefix, "lib", "")):
         return ""
-    return os.path.dirname(os.path.abspath(path))
+    return os.path.dirname(os.path.abspath(str(path)))

@@ -54,6 +54,10 @@ def optional(operator: Operator) -> list[str]:
     return names
 
 
+def is_derivative(attempt: str) -> bool:
+    return "derivative" in attempt or attempt == "forward_mode"
+
+
 def check(operator: Operator, call: Call) -> None:
     """Raises ValueError if a stored attempt is malformed."""
     require(
@@ -84,7 +88,7 @@ def judge(operator: Operator, call: Call, seen: Observation, verdict: Verdict) -
         return
     with verdict.aside():  # once it is accepted, only right values make a pass
         verdict.record(question, "accepted")
-    if "derivative" in attempt or attempt == "forward_mode":
+    if is_derivative(attempt):
         allowed = _allowed_derivative(operator, call)
     else:
         allowed = _allowed_values(operator, call)

@@ -3,7 +3,7 @@
 Its test file adds them with `globals().update(cases(OPERATOR))`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import pytest
@@ -13,14 +13,22 @@ from gpucts.check import Check, Examples
 from gpucts.host import Call
 from gpucts_cases import layouts
 from gpucts_cases.kits import modes
-from gpucts_cases.kits.elementwise import attempts, families, generate, overlap
+from gpucts_cases.kits.elementwise import attempts, conventions, families, generate, overlap
 from gpucts_cases.kits.elementwise.generate import SEEDS
 from gpucts_cases.kits.elementwise.operator import Operator
 from gpucts_cases.kits.elementwise.subsystem import properties
+from gpucts_cases.kits.implementations import torch_only
 from gpucts_cases.kits.operators import HUGE
 from gpucts_reference.formats import FORMATS
 
 each = pytest.mark.parametrize
+
+
+def _each_marked(
+    parameter: str, values: Iterable[str], for_users_too: Callable[[str], bool]
+) -> pytest.MarkDecorator:
+    """Like `each`, but the values that are not `for_users_too` concern only torch."""
+    return each(parameter, [pytest.param(v, marks=[] if for_users_too(v) else [torch_only]) for v in values])
 
 
 def _supported_dtypes(check: Check) -> list[str]:
@@ -53,7 +61,7 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
         check.needs(dtype)
         check(values, generate.sweeps(operator, dtype, [*families.of(operator)]), Examples(4, 60))
 
-    @each("form", operator.forms)
+    @_each_marked("form", operator.forms, lambda form: form in conventions.FORMS)
     def test_form(check: Check, form: str) -> None:
         """Aliases, methods, in-place forms and `out=` are right in every layout and under broadcasting."""
         fixed = [
@@ -82,6 +90,7 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
         """Strides and broadcasting work in tensors so large that the kernel splits the work."""
         check(values, fixed=generate.large_examples(operator, dtype))
 
+    @torch_only
     def test_promotion(check: Check) -> None:
         """Arguments of two dtypes are computed in the promoted dtype, whatever the dtype of `out`."""
         if not several_arguments and "out" not in operator.forms:
@@ -113,12 +122,13 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
             pytest.skip("each tensor takes 8 GiB of GPU memory, so this runs only in the nightly profile")
         check(tiled, fixed=[generate.tiled(operator, "float32", 2**31 + 2**20)])
 
+    @torch_only
     @each("attempt", attempts.invalid(operator))
     def test_invalid(check: Check, attempt: str) -> None:
         """An invalid input raises an exception, and the device still works afterwards."""
         check(attempted, fixed=[generate.attempt(operator, attempt, name) for name in operator.functions])
 
-    @each("attempt", attempts.optional(operator))
+    @_each_marked("attempt", attempts.optional(operator), attempts.is_derivative)
     def test_refused_or_right(check: Check, attempt: str) -> None:
         """A feature that torch may lack either raises a clear error or gives the right values."""
         make = partial(generate.attempt, operator, attempt)
@@ -130,10 +140,12 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
         """Results and gradients are right in this mode. Meta and fake tensors match eager's metadata."""
         if modes.MODES[mode].backward and not operator.differentiable:
             pytest.skip("the operator has no gradient")
-        dtypes = [*FORMATS] if mode == "autocast" else _supported_dtypes(check)
+        casts = mode == "autocast" and not check.device.implementations
+        dtypes = [*FORMATS] if casts else _supported_dtypes(check)
         make = partial(generate.for_mode, operator, dtypes)
         modes.search(check, values, mode, make, partial(generate.every_choice, operator, dtypes))
 
+    @torch_only
     @modes.each_without_data
     def test_traced_refusal(check: Check, mode: str) -> None:
         """What eager rejects for its shape or dtype is also rejected with meta and fake tensors."""
@@ -145,6 +157,7 @@ def cases(operator: Operator) -> dict[str, Callable[..., None]]:
         ]
         check(attempted, fixed=[call | {"mode": mode} for call in calls])
 
+    @torch_only
     def test_overlapping_out(check: Check) -> None:
         """An `out` that shares an argument's buffer, in any layout, is rejected or gets right values."""
         check.needs("overlapping out")

@@ -20,6 +20,8 @@ Family = Callable[[Generator, int, Format], Sequence[Floats] | Floats]
 """Draws the given number of points, as one array for each argument."""
 
 DIFFERENTIABLE_FORMS = ("function", "special", "method", "in_place")
+IS_USERS = "is user's"
+"""A key that is added to a call for its check, if a user's own function ran it."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,22 @@ class Function:
     """
 
 
+@dataclass(frozen=True)
+class Elementwise:
+    """Declares an operator in one file, as `OPERATOR`. The file's function `kernel` is checked against it."""
+
+    reference: Formula
+    """Takes one NumPy array for each argument, and returns the right results."""
+    domains: Mapping[str, Domain]
+    """The domain of each argument, by its name and in the kernel's order."""
+    derivatives: Mapping[str, Formula] = field(default_factory=dict)
+    """By the argument's name. They take the same arrays as `reference`."""
+    reference_error: float = conditioning.ROUNDINGS
+    """How far the formulas themselves may be off, in float64 roundings. It is added to the tolerance."""
+    long_double: bool = False
+    """If set, the formulas get long doubles in place of float64, and must be exact to float64's precision."""
+
+
 class Points:
     """The allowed results at the points of one call, and the facts that known defects can ask about them.
 
@@ -56,6 +74,7 @@ class Points:
 
     def __init__(self, operator: "Operator", call: Call) -> None:
         self.operator, self.call, self.number = operator, call, FORMATS[call["dtype"]]
+        self.is_users = bool(call.get(IS_USERS))
         held = (self.held(name) for name in operator.domains)
         self.inputs = dict(zip(operator.domains, np.broadcast_arrays(*held), strict=True))
         is_nan = {f"{name}_is_nan": partial(np.isnan, values) for name, values in self.inputs.items()}

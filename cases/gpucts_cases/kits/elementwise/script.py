@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpucts.listing import Listing, NoListing
-from gpucts_cases.kits import scripts
+from gpucts_cases.kits import implementations, scripts
 from gpucts_cases.kits.elementwise.operator import Operator, type_name
 
 
@@ -42,14 +42,19 @@ def _tensor_expressions(operator: Operator, listing: Listing) -> dict[str, str]:
     }
 
 
-def _call_expression(listing: Listing, function: str, form: str, arguments: list[str], out: str = "") -> str:
+def _call_expression(
+    operator: Operator, listing: Listing, function: str, form: str, arguments: list[str], out: str = ""
+) -> str:
     """Returns the source of the call. It asks the worker for the function's name, which only torch knows."""
-    name = listing.ask({"spell": function, "form": form})["name"]
+    if listing.host.implementations:
+        name = implementations.in_script(listing, operator.functions[function].title or operator.name)
+    else:
+        name = listing.ask({"spell": function, "form": form})["name"]
     if not name:
         raise NoListing
     if name.startswith("."):
         return f"{arguments[0]}{name}({', '.join(arguments[1:])})"
-    if (module := name.rpartition(".")[0]).split(".")[0] != "torch":
+    if (module := name.rpartition(".")[0]).split(".")[0] not in ("torch", ""):
         listing.add(f"import {module}")
     if out:
         arguments = [*arguments, f"out={out}"]
@@ -95,7 +100,7 @@ def _attempt_expression(operator: Operator, listing: Listing, function: str) -> 
         raise NoListing
     first, *others = operator.domains
     arguments = [attempt.first.format(first), *map(attempt.others.format, others)]
-    return _call_expression(listing, function, attempt.form, arguments, attempt.out.format(first))
+    return _call_expression(operator, listing, function, attempt.form, arguments, attempt.out.format(first))
 
 
 def _form_expression(operator: Operator, listing: Listing, function: str) -> str:
@@ -113,7 +118,7 @@ def _form_expression(operator: Operator, listing: Listing, function: str) -> str
         before = np.full((0,) if form == "out_resized" else operator.shape(call), -7.0)
         layout = call.get("layouts", {}).get("out")
         out = scripts.tensor_in_layout(listing, before, type_name(call, "out"), layout)
-    return _call_expression(listing, function, form, arguments, out)
+    return _call_expression(operator, listing, function, form, arguments, out)
 
 
 def _write_tiled(operator: Operator, listing: Listing, function: str) -> None:
@@ -127,7 +132,7 @@ def _write_tiled(operator: Operator, listing: Listing, function: str) -> None:
         )
         listing.add(f"buffer = {shared}.new_zeros({size})", f"{shared} = {source}.copy_({shared})")
         form = "out"
-    line = f"out = {_call_expression(listing, function, form, [*operator.domains], out)}"
+    line = f"out = {_call_expression(operator, listing, function, form, [*operator.domains], out)}"
     if shared and listing.kind == "wrong":
         listing.add(f"try: {line}", "except RuntimeError: sys.exit()  # rejecting the overlap is right too")
     else:
@@ -139,7 +144,7 @@ def _write_tiled(operator: Operator, listing: Listing, function: str) -> None:
 def _write_second_derivative(operator: Operator, listing: Listing, function: str) -> None:
     first, second = operator.differentiable[-1], listing.call["again_in"]
     listing.add(*(f"{name}.requires_grad_()" for name in dict.fromkeys([first, second])))
-    listing.add(f"out = {_call_expression(listing, function, 'function', [*operator.domains])}")
+    listing.add(f"out = {_call_expression(operator, listing, function, 'function', [*operator.domains])}")
     listing.add(f"(slope,) = torch.autograd.grad(out, {first}, upstream, create_graph=True)")
     listing.add(f"(second,) = torch.autograd.grad(slope.sum(), {second})")
     if listing.kind == "wrong":
@@ -155,7 +160,6 @@ def write_derived(operator: Operator, expressions: Mapping[str, str], listing: L
         raise NoListing
     listing.add(*(f"{name} = {tensor}" for name, tensor in _tensor_expressions(operator, listing).items()))
     for function in listing.call["functions"]:
-        listing.add(
-            f"{function} = {_call_expression(listing, function, 'function', [*operator.domains])}.double()"
-        )
+        call = _call_expression(operator, listing, function, "function", [*operator.domains])
+        listing.add(f"{function} = {call}.double()")
     listing.assert_allowed(expressions[listing.mismatch.quantity])

@@ -7,6 +7,7 @@ import numpy as np
 from gpucts.host import Call
 from gpucts.verdict import Mismatch
 from gpucts_cases import layouts
+from gpucts_cases.kits.elementwise.conventions import each_function
 from gpucts_cases.kits.elementwise.operator import Operator, type_name
 from gpucts_cases.kits.shapes import without
 from gpucts_reference.formats import FORMATS
@@ -22,7 +23,7 @@ def simpler(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[Call
         yield plain | {name: np.broadcast_to(call[name], size)[mismatch.index][None] for name in names}
     for axis in range(len(size)):
         yield from _shorter(operator, call, axis, mismatch)
-    yield from _one_function(call)
+    yield from each_function(call)
     yield from (without(call, key) for key in ("upstream", "layouts", "form", "repeat") if key in call)
     for name, current in call.get("layouts", {}).items():
         for other in layouts.simpler(call[name].shape if name in call else size, current):
@@ -36,14 +37,9 @@ def fewer_rows(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[C
 
 
 def fewer_tiles(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    yield from _one_function(call)
+    yield from each_function(call)
     yield from (call | {"tiles": tiles} for tiles in (1, call["tiles"] // 2) if 0 < tiles < call["tiles"])
     yield from _shorter(operator, call, 0, Mismatch(mismatch.quantity, "", index=mismatch.index[1:]))
-
-
-def _one_function(call: Call) -> Iterator[Call]:
-    if len(call["functions"]) > 1:
-        yield from (call | {"functions": [function]} for function in call["functions"])
 
 
 def _shorter(operator: Operator, call: Call, axis: int, mismatch: Mismatch) -> Iterator[Call]:

@@ -10,14 +10,24 @@ from gpucts.host import Call, Observation
 from gpucts.regions import Fact
 from gpucts.subsystem import Array, Prober, Property, Shape, Subsystem, Support
 from gpucts.verdict import Mismatch, Verdict
-from gpucts.workers import WorkerSpec
-from gpucts_cases.kits import modes, operator_problems, operators
-from gpucts_cases.kits.elementwise import attempts, calls, generate, judge, overlap, script, shrink
-from gpucts_cases.kits.elementwise.operator import Operator
-from gpucts_cases.kits.shapes import LAYOUT, Positive, list_of, one_of, require, require_tiles
+from gpucts.workers import WorkerFailure, WorkerSpec
+from gpucts_cases.kits import implementations, modes, operator_problems, operators
+from gpucts_cases.kits.elementwise import (
+    attempts,
+    calls,
+    conventions,
+    generate,
+    judge,
+    overlap,
+    script,
+    shrink,
+)
+from gpucts_cases.kits.elementwise.operator import IS_USERS, Operator
+from gpucts_cases.kits.shapes import LAYOUT, Positive, list_of, one_of, require, require_tiles, without
 from gpucts_reference.formats import FORMATS
 
 _SIXTEEN_BITS = ("float16", "bfloat16")
+_TORCH_NAMES = {"float16": "Half", "bfloat16": "BFloat16"}
 _FEATURES = (*operators.FEATURES, "call forms", *_SIXTEEN_BITS, "overlapping out", "second derivatives")
 
 
@@ -33,7 +43,7 @@ def property_of(
     default = Property(
         name,
         operator.run,
-        judge=partial(judge, operator),
+        judge=partial(_judge_every_run, partial(judge, operator)),
         describe=partial(calls.describe, operator),
         simpler=partial(simpler, operator),
         facts=partial(calls.facts, operator),
@@ -41,8 +51,20 @@ def property_of(
         ask_cpu=True,
         script=partial(script.write, operator),
         operation=lambda call: operator.name,
+        keeps_severity=True,
+        for_implementation=partial(conventions.fitted, operator),
+        parts=conventions.each_function,
     )
     return replace(default, **options)
+
+
+def _judge_every_run(
+    judge: Callable[[Call, Observation, Verdict], None], call: Call, seen: Observation, verdict: Verdict
+) -> None:
+    if implementations.is_users(seen):
+        call = call | {IS_USERS: True}
+    judge(call, seen, verdict)
+    implementations.judge_other_runs(lambda other: judge(call, other, verdict), seen, verdict)
 
 
 def properties(operator: Operator) -> dict[str, Property]:
@@ -90,15 +112,44 @@ def properties(operator: Operator) -> dict[str, Property]:
     )
     second = calls.shape(operator, check_second, upstream=Array, again_in=argument)
     made = (
-        modes.with_modes(property_of(operator, "values", judge.values, shrink.simpler, values)),
+        modes.with_modes(
+            property_of(operator, "values", judge.values, shrink.simpler, values, parts=conventions.parts)
+        ),
         modes.with_modes(property_of(operator, "attempt", attempts.judge, lambda *_: (), attempt)),
         property_of(
             operator, "tiled", judge.tiled, shrink.fewer_tiles, tiled, worker=worker_for_tiles, ask_cpu=False
         ),
-        property_of(operator, "overlap", overlap.judge_overlap, shrink.fewer_tiles, shared),
+        property_of(
+            operator, "overlap", overlap.judge_overlap, shrink.fewer_tiles, shared, for_implementation=None
+        ),
         property_of(operator, "second_derivative", judge.second_derivative, shrink.simpler, second),
     )
     return {each.name: each for each in made}
+
+
+def _why_lacking(operator: Operator, dtype: str, device: Device, probe: Prober) -> str:
+    """Returns why the operator lacks this 16-bit type, or nothing if it may have it."""
+    if not device.implementations:
+        if device.backend in operator.sixteen_bits_on:
+            return ""
+        seen = probe(operator.run, generate.attempt(operator, dtype, next(iter(operator.functions))))
+        message = seen.get("message", "")
+        return (
+            f"torch does not support {dtype} for this operator here: {message}"
+            if operators.is_clean(message)
+            else ""
+        )
+    reason = ""
+    for function in conventions.replaced(operator, device.implementations):
+        call = generate.attempt(operator, dtype, function)
+        try:
+            probe(operator.run, without(call, "attempt") | {"dtype": dtype})
+        except WorkerFailure as failure:
+            if failure.kind == "exception" and (dtype in str(failure) or _TORCH_NAMES[dtype] in str(failure)):
+                reason = f"the function does not take {dtype}: {failure}"
+                continue
+        return ""  # the cases will count a decline, or show any other failure
+    return reason
 
 
 def subsystem(
@@ -113,13 +164,11 @@ def subsystem(
 
     def survey(device: Device, probe: Prober) -> Support:
         support = operators.survey(device, probe, judge.coverage_goals(operator))
-        if support.unavailable or device.backend in operator.sixteen_bits_on:
+        if support.unavailable:
             return support
-        refused = {}
-        for dtype in _SIXTEEN_BITS:
-            seen = probe(operator.run, generate.attempt(operator, dtype, next(iter(operator.functions))))
-            if operators.is_clean(message := seen.get("message", "")):
-                refused[dtype] = f"torch does not support {dtype} for this operator here: {message}"
+        refused = {
+            name: why for name in _SIXTEEN_BITS if (why := _why_lacking(operator, name, device, probe))
+        }
         return replace(support, cannot={**refused, **support.cannot})
 
     vocabulary = {

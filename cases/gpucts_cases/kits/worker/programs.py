@@ -23,6 +23,8 @@ class Program:
     """Makes valid inputs of other sizes. Sizes of 0 and 1 stay, because tracers specialise on them."""
     has_meta_kernels: bool = False
     """If set, a missing meta kernel is a failure. Otherwise the input is skipped."""
+    is_users: bool = False
+    """It calls a user's own function, which need not work without data."""
 
     def leaves(self) -> Tensors:
         """Returns the inputs as new autograd leaves."""

@@ -4,13 +4,14 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from gpucts.host import Call, Observation, Unsupported
+from gpucts_cases.kits.worker.null_pointers import NullPointerGuard
 from gpucts_cases.kits.worker.programs import (
     Program,
     Tensors,
@@ -78,9 +79,12 @@ def _metadata(tensor: torch.Tensor) -> dict[str, Any]:
 
 def traced_and_real(program: Program, mode: str) -> list[dict[str, Any]]:
     """Returns the shape, dtype and strides of the output and each gradient, without data and in eager."""
-    real = program.run()
+    real, guard = program.run(), NullPointerGuard() if program.is_users else None
     try:
-        with without_data(mode, program.has_meta_kernels) as convert:
+        with (
+            without_data(mode, program.has_meta_kernels or program.is_users) as convert,
+            guard or nullcontext(),
+        ):
             converted = program.converted(convert)
             leaves = converted.leaves()
             traced = [converted.apply(*leaves)]
@@ -89,9 +93,15 @@ def traced_and_real(program: Program, mode: str) -> list[dict[str, Any]]:
     except Unsupported:
         raise
     except Exception as error:
+        if program.is_users:
+            raise
         name = type(error).__name__
         return [{"traced": {"shape": f"{name}: {error}"}, "eager": _metadata(real[0]), "exception": name}]
-    return [{"traced": _metadata(a), "eager": _metadata(b)} for a, b in zip(traced, real, strict=False)]
+    pairs = [{"traced": _metadata(a), "eager": _metadata(b)} for a, b in zip(traced, real, strict=False)]
+    if guard and not guard.saw_custom_operator:  # the strides are torch's choice, not the user's
+        for pair in pairs:
+            pair["eager"]["strides"] = pair["traced"]["strides"] = []
+    return pairs
 
 
 def as_meta_or_fake(program: Program, call: Call, seen: Observation) -> Tensors:
@@ -107,7 +117,12 @@ def _use_temporary_caches() -> None:
 
 def _is_safe_to_trace(program: Program, seen: Observation) -> bool:
     """Checks fake tensors first: with a wrong shape or dtype, generated code could write out of bounds."""
-    seen["metadata"] = traced_and_real(program, "fake")
+    try:
+        seen["metadata"] = traced_and_real(program, "fake")
+    except Exception:
+        if program.is_users:  # the compiler may manage more, such as shapes that depend on the data
+            return True
+        raise
     for pair in seen["metadata"]:
         del pair["eager"]["strides"]
         pair["traced"].pop("strides", None)

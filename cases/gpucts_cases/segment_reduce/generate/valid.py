@@ -211,6 +211,20 @@ def for_mode(mode: Mode, program: int, seed: int) -> Call:
     return other
 
 
+def often_plain(mode: Mode, program: int, seed: int) -> Call:
+    """Like `for_mode`, but every second call has no options, since a user's function may take none."""
+    call = for_mode(mode, program, seed)
+    rng = np.random.default_rng([program, seed])
+    if rng.random() < 0.5:
+        return call
+    form, rank = _pick(rng, "lengths", "offsets"), int(rng.integers(1, 3))
+    recipe = replace(PLAIN, seed=seed, rank=rank, axis=0, form=form, values=None)
+    plain = without(
+        expand(recipe, call["reduce"], call["dtype"], "upstream" in call), "axis", "unsafe", "initial"
+    )
+    return plain | {form: plain[form].astype(np.int64)}
+
+
 def every_choice(mode: Mode) -> Iterator[Call]:
     """Yields each reduction by lengths and by offsets, cycling through dtypes, ranks, layouts and options."""
     forms = [*["lengths"] * 4, "partial_lengths", "partial_offsets", "both", *["offsets"] * 3]

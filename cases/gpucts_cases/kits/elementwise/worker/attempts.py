@@ -9,7 +9,10 @@ from torch.autograd import forward_ad
 
 
 def attempts(
-    apply: Callable[..., torch.Tensor], tensors: dict[str, torch.Tensor], differentiable: Sequence[str]
+    apply: Callable[..., torch.Tensor],
+    tensors: dict[str, torch.Tensor],
+    differentiable: Sequence[str],
+    is_users: bool,
 ) -> dict[str, Callable[[], torch.Tensor]]:
     """Returns a function for each attempt, by its name.
 
@@ -42,6 +45,8 @@ def attempts(
         with forward_ad.dual_level():
             dual = with_argument(name, forward_ad.make_dual(tensors[name].clone(), torch.ones_like(first)))
             tangent = forward_ad.unpack_dual(dual).tangent
+            if tangent is None and is_users:
+                raise RuntimeError("its result has no tangent")
             return torch.zeros_like(first) if tangent is None else tangent
 
     def overlapping() -> torch.Tensor:

@@ -3,13 +3,14 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
 
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.kits.elementwise.worker.attempts import attempts
+from gpucts_cases.kits.worker import implementations
 from gpucts_cases.kits.worker.modes import run_in_mode, traced_outcome
 from gpucts_cases.kits.worker.programs import Program, Tensors, contiguous_copy
 from gpucts_cases.tensors import (
@@ -17,13 +18,15 @@ from gpucts_cases.tensors import (
     SideEffect,
     gradients,
     outcome,
-    repeated,
+    repeated_on,
     side_effects,
     side_effects_on,
 )
 
 Spellings = Mapping[str, Callable[..., torch.Tensor]]
 """One function's callables, by form: "function" and optionally "special", "method" and "in_place"."""
+_UNWRITTEN = -7.0
+"""What `out` holds before the call."""
 
 
 def spellings(name: str, special: str | None = None) -> Spellings:
@@ -62,6 +65,17 @@ def _public_name(function: Callable[..., torch.Tensor]) -> str | None:
     return None
 
 
+def _optional_part(call: Call) -> str:
+    """Describes what the call asks for beyond a plain result and gradient."""
+    if "mode" in call:
+        return f"in the mode {call['mode']}"
+    if "attempt" in call:
+        return f"the feature {call['attempt']}"
+    if "again_in" in call:
+        return f"a second derivative in {call['again_in']}"
+    return "with out=" if "form" in call else ""
+
+
 def type_of(call: Call, name: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, call.get("types", {}).get(name, call["dtype"]))
     return dtype
@@ -69,7 +83,8 @@ def type_of(call: Call, name: str) -> torch.dtype:
 
 def place(call: Call, name: str, values: torch.Tensor, host: Host, writable: bool = False) -> Placed:
     layout = call.get("layouts", {}).get(name)
-    return Placed(values.to(type_of(call, name)), layout, host.torch_device, writable=writable)
+    values, lazy = values.to(type_of(call, name)), not host.implementations
+    return Placed(values, layout, host.torch_device, writable=writable, copy_on_write=lazy)
 
 
 @dataclass(frozen=True)
@@ -81,8 +96,24 @@ class Runner:
     differentiable: Sequence[str] = ()
     has_meta_kernels: bool = False
     """If set, a missing meta kernel is a failure. Otherwise the modes that need one are skipped."""
+    replaceable: Mapping[str, str] = field(default_factory=dict)
+    """For each function that a user's own can replace: its name in `Host.implementations`."""
 
     def __call__(self, call: Call, host: Host) -> Observation:
+        if not host.implementations:
+            return self._run(call, host)
+
+        def run(call: Call, host: Host) -> Observation:
+            functions = {
+                function: {"function": implementations.callee(host.implementations[name], call)}
+                for function, name in zip(call["functions"], names, strict=True)
+            }
+            return replace(self, functions=functions)._run(call, host)
+
+        names = [self.replaceable[function] for function in call["functions"]]
+        return implementations.observe(run, call, host, names, _optional_part(call))
+
+    def _run(self, call: Call, host: Host) -> Observation:
         if "spell" in call:
             return {"name": _public_name(self.functions[call["spell"]][_spelling(call["form"])])}
         if call.get("mode") != "autocast":  # autocast must work even if the operator lacks a 16-bit kernel
@@ -113,7 +144,7 @@ class Runner:
         def attempt(*tensors: torch.Tensor) -> torch.Tensor:
             named = dict(zip(self.arguments, tensors, strict=True))
             apply = partial(self.apply, call["functions"][0])
-            return attempts(apply, named, self.differentiable)[call["attempt"]]()
+            return attempts(apply, named, self.differentiable, bool(host.implementations))[call["attempt"]]()
 
         tensors = [inputs[name].tensor for name in self.arguments]
         seen = outcome(partial(attempt, *tensors), host) | side_effects(side_effects_on(inputs), host)
@@ -158,6 +189,7 @@ class Runner:
             needing_grad,
             resize,
             self.has_meta_kernels,
+            bool(host.implementations),
         )
         results, seen = run_in_mode(program, call, host, inputs)
         return self._by_quantity(function, results) | seen
@@ -199,8 +231,11 @@ class Runner:
         again = bool(call.get("repeat"))
         for function in call["functions"]:
             compute = partial(self._compute, call, host, function, inputs, effects)
-            results, differences = repeated(compute, host.torch_device, again)
-            effects += [SideEffect(sentence, kind="not_repeatable") for sentence in differences]
+            results, others, differences = repeated_on(host, compute, again)
+            effects += differences
+            for circumstance, other in others.items():
+                runs = seen.setdefault("other runs", {})
+                runs[circumstance] = runs.get(circumstance, {}) | self._by_quantity(function, other)
             named = self._by_quantity(function, results)
             seen |= named
             for name, result in zip(named, results, strict=False):
@@ -227,12 +262,14 @@ class Runner:
             out = torch.empty(0, dtype=type_of(call, "out"), device=host.torch_device)
         elif "out" in form:
             shape = torch.broadcast_tensors(*(call[name] for name in self.arguments))[0].shape
-            written["out"] = place(call, "out", torch.full(shape, -7.0), host, writable=True)
+            written["out"] = place(call, "out", torch.full(shape, _UNWRITTEN), host, writable=True)
             out = written["out"].tensor
         result = self.apply(function, form, [*tensors.values()], out)
         found = gradients(result, [*leaves.values()], inputs["upstream"].tensor) if leaves else ()
         effects += side_effects_on(written)
         if out is not None and result is not out:
+            if host.implementations and (out == _UNWRITTEN).all():
+                raise NotImplementedError("it ignores that argument")
             sentence = "the result is not the tensor that it was to be written to"
             effects.append(SideEffect(sentence, kind="out_not_returned"))
         return [result, *found]
@@ -247,3 +284,13 @@ class Runner:
             result.fill_(torch.nan)  # Whatever gets this memory next must not find a right answer in it.
             del result
         return seen
+
+
+def run_kernel(call: Call, host: Host) -> Observation:
+    """Runs the kernel of an operator in one file."""
+    ((name, kernel),) = host.implementations.items()
+    settings = kernel["settings"]
+    runner = Runner(
+        {}, settings["arguments"], settings["differentiable"], replaceable={settings["result"]: name}
+    )
+    return runner(call, host)
