@@ -3,7 +3,7 @@
 import io
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import TextIO
 
@@ -13,12 +13,14 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from gpucts.record import Outcome, RunRecord
+from gpucts.record import RunRecord
 from gpucts.reports.coverage import RUN
 from gpucts.session import caseid, conclusion, scheduling, terminal
 from gpucts.session.caseid import CaseId
+from gpucts.session.first_failures import FirstFailures
 from gpucts.session.options import LISTING_OPTIONS
 from gpucts.session.reporting import Reporting
+from gpucts.session.time_left import TimeLeft
 from gpucts.util.text import printable
 
 _SECONDS_BETWEEN_LINES = 30
@@ -44,7 +46,8 @@ class Display:
         self._finished = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._began = time.monotonic()
-        self._expected: dict[CaseId, float] = {}
+        self._stored: dict[CaseId, float] = {}
+        self._time_left = TimeLeft()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -57,10 +60,20 @@ class Display:
         if self._reporting:
             type(reporter).__init__(reporter, session.config, _Discarded())
             self._say("\n".join(self._reporting.pytest_report_header()))
+            self._reporting.first_failures = FirstFailures(self._say, as_found=True)
             self._watcher.start()
 
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if case := caseid.from_node_id(nodeid):
+            self._time_left.start(case, time.monotonic())
+
+    @pytest.hookimpl(tryfirst=True)  # before the diagnosis
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._reporting and report.failed and (case := caseid.from_node_id(report.nodeid)):
+        if not self._reporting or not (case := caseid.from_node_id(report.nodeid)):
+            return
+        if report.when == "call" or not report.passed:
+            self._time_left.finish(case, time.monotonic(), report.skipped and not hasattr(report, "wasxfail"))
+        if report.failed:
             self._say(f"FAILED {case.case} on {case.device}", "red")
 
     def conclude(self, status: int) -> None:
@@ -97,28 +110,30 @@ class Display:
                 self._live.update(grid, refresh=True)
 
     def _progress(self) -> Iterator[tuple[str, float, str]]:
-        """Yields each device's name, the fraction that is done, and a line of progress."""
+        """Yields each device's name, the fraction of the run that is done, and a line of progress."""
         assert self._reporting
-        spent, left = time.monotonic() - self._began, self._reporting.seconds_left
-        for record in self._reporting.snapshot():
+        records, spent = self._reporting.snapshot(), time.monotonic() - self._began
+        left, about = self._reporting.seconds_left, ""
+        if left is None:
+            left, about = self._estimate(records), "about "
+        for record in records:
             states = [case.state for case in record.cases if case.subsystem != RUN]
-            share = self._share_done(record) if left is None else spent / (spent + max(left, 0))
             done = len(states) - states.count("not run")
             words = f"{done} of {len(states)} cases, {states.count('failed')} failed"
-            if left is not None:
-                words += f", {_clock(max(left, 0))} left"
-            elif share:
-                words += f", about {_clock(spent / share - spent)} left"
-            yield record.name, share, words
+            if left is None:
+                yield record.name, 0, words
+            else:
+                yield (
+                    record.name,
+                    spent / (spent + max(left, 0)),
+                    f"{words}, {about}{_clock(max(left, 0))} left",
+                )
 
-    def _share_done(self, record: RunRecord) -> float:
-        cases = {CaseId(record.device, case.id): case for case in record.cases if case.subsystem != RUN}
-        if not cases.keys() <= self._expected.keys():
-            self._expected |= scheduling.longest_first([*cases], record.profile)
-        done = sum(
-            self._expected[name] for name, case in cases.items() if case.outcome is not Outcome.NOT_RUN
-        )
-        return done / (sum(map(self._expected.__getitem__, cases)) or 1)
+    def _estimate(self, records: Sequence[RunRecord]) -> float | None:
+        cases = [CaseId(r.device, case.id) for r in records for case in r.cases if case.subsystem != RUN]
+        if len(cases) != len(self._stored):
+            self._stored = scheduling.longest_first(cases, records[0].profile)
+        return self._time_left.seconds(self._stored, records[0].scale, time.monotonic())
 
 
 def _clock(seconds: float) -> str:

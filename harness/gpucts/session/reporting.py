@@ -20,6 +20,7 @@ from gpucts.reports import coverage, reportdir
 from gpucts.reports.delivery import PROGRESS, Delivery, Notice
 from gpucts.session import caseid, conclusion, distribution, junitxml, terminal
 from gpucts.session.deadline import Deadline
+from gpucts.session.first_failures import FirstFailures
 from gpucts.util.files import write_atomically
 from gpucts.util.text import counted, printable
 
@@ -41,6 +42,7 @@ class Reporting:
     ) -> None:
         """`pytests_file` is the path given with --junitxml."""
         self.settings, self._deadline, self._pytests_file = settings, deadline, pytests_file
+        self.first_failures: FirstFailures | None = None
         self._in_flight: dict[caseid.CaseId, Notice] = {}
         self._failed_in_pytest: set[caseid.CaseId] = set()
         self._started = self._next_write = time.monotonic()
@@ -69,6 +71,8 @@ class Reporting:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         if reporter := session.config.pluginmanager.getplugin("terminalreporter"):
             reporter.stats[PROGRESS] = deque(maxlen=0)  # it would keep every report of a whole night
+            # While a case runs, pytest would capture what is written.
+            self.first_failures = self.first_failures or FirstFailures(reporter.write_line, as_found=False)
 
     def snapshot(self) -> list[RunRecord]:
         with self._lock:
@@ -119,6 +123,9 @@ class Reporting:
                     self._in_flight[case] = delivery
                 return
             self._accept(case, delivery)
+            if self.first_failures and delivery.result.outcome.red:
+                is_last = not (self.settings.duration or self._interim) and self._each_case_ran()
+                self.first_failures.show(case, delivery, is_last)
             # The next case may hang until the run is killed, so a result must not wait for another.
             delay = self._next_write - time.monotonic()
             if delivery.result.outcome.red or delay <= 0:

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import takewhile
 
 from gpucts.cli import main
 
@@ -44,3 +45,21 @@ def test_a_terminal_gets_live_progress_with_the_time_left(site):
     assert re.search(rb"cpu .*\d of \d cases, 0 failed, about 0:00:\d\d left", shown)
     assert b"\x1b[2K" in shown
     assert b"GREEN: " in shown.splitlines()[-1]
+
+
+def test_the_first_failure_is_shown_while_it_is_still_being_shrunk(site):
+    site.plant(
+        "if os.path.exists('found'):\n"
+        "    while not os.path.exists('seen'): time.sleep(0.05)\n"
+        "pathlib.Path('found').touch(); result += 1"
+    )
+    process = site.start("run", "--device=cpu", "-n1", "-k", "values", "--call-timeout=100")
+    shown = "".join(takewhile(lambda line: "as found" not in line, process.stdout))
+    assert "First failure: hypot.values.float" in shown
+    assert "allowed" in shown
+    assert "FAILED" not in shown
+    site.write("seen", "")
+    later = process.stdout.read()
+    assert process.wait() == 1
+    assert later.count("Diagnosis: ") == 1
+    assert later.index("replay: gpucts replay") < later.rindex("FAILED ")

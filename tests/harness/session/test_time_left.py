@@ -1,0 +1,46 @@
+"""The estimate of the time left, on simulated runs."""
+
+import heapq
+import random
+
+import pytest
+
+from gpucts.session.caseid import CaseId
+from gpucts.session.time_left import TimeLeft
+
+
+def worst_factor(stored, real, processes):
+    """Runs the longest cases first, and returns the estimate's error from the first tenth to the last."""
+    free, events = [0] * processes, []
+    for case in sorted(stored, key=stored.get, reverse=True):
+        began = heapq.heappop(free)
+        heapq.heappush(free, began + real[case])
+        events += [(began, 1, case), (began + real[case], 0, case)]
+    estimate, end, factors = TimeLeft(), max(free), []
+    for now, starts, case in sorted(events):
+        if starts:
+            estimate.start(case, now)
+        else:
+            estimate.finish(case, now, skipped=real[case] < 0.002)
+        if starts and 0.1 * end < now < 0.9 * end:
+            factors.append(estimate.seconds(stored, 1, now) / (end - now))
+    return max(max(factors), 1 / min(factors))
+
+
+@pytest.mark.parametrize("processes", [1, 8])
+@pytest.mark.parametrize(
+    "paces",
+    [(1, 1, 1), (0.3, 0.3, 0.3), (4, 4, 4), (1, 2, 3), (0, 2, 2)],
+    ids=["as stored", "fast", "slow", "uneven", "one subsystem skips"],
+)
+def test_the_estimate_is_within_a_factor_of_two_after_the_first_tenth(paces, processes):
+    rng, stored, real = random.Random(0), {}, {}
+    for number in range(150):
+        case = CaseId("cuda-0", f"part{number % 3}.case{number}")
+        stored[case] = round(rng.lognormvariate(0, 1), 1)
+        real[case] = 0.001 + stored[case] * paces[number % 3] * rng.uniform(0.7, 1.4)
+    assert worst_factor(stored, real, processes) < 2
+
+
+def test_there_is_no_estimate_before_the_first_case():
+    assert TimeLeft().seconds({CaseId("cpu", "part.case"): 1}, 1, now=5) is None
