@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 HAS_TORCH := $(shell '$(PYTHON)' -B -c "import importlib.util as u; print('yes' * bool(u.find_spec('torch')))")
 OWN_TORCH := $(VENV)/torch-$(firstword $(shell echo '$(TORCH)' | cksum)).stamp
 
-.PHONY: run test lint install dev bench mutants docs
+.PHONY: run test lint install dev bench bench-parts mutants docs
 .DEFAULT_GOAL := run
 
 run: install
@@ -25,7 +25,10 @@ lint: dev
 docs: dev
 	$(BIN)/python scripts/generate_docs.py
 
-bench: dev
+bench: install
+	$(BIN)/python benchmarks/commands $(if $(HAS_TORCH),--python='$(PYTHON)') $(ARGS)
+
+bench-parts: dev
 	@status=0; for script in benchmarks/[a-z]*.py; do echo "== $$script"; $(BIN)/python $$script || status=1; done; \
 		exit $$status
 

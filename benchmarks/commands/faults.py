@@ -1,0 +1,32 @@
+"""Faults in one of segment_reduce's five reductions, planted as those in mutants/faults are."""
+
+import os
+import time
+
+from planting import fault, wrap
+
+
+def _in_max(spoil):
+    def patch(torch):
+        @wrap("segment_reduce", torch)
+        def broken(real, data, reduce, **options):
+            result = real(data, reduce, **options)
+            return spoil(result) if reduce == "max" else result
+
+    return fault()(patch)
+
+
+@_in_max
+def wrong(result):
+    return result * 2
+
+
+@_in_max
+def crash(result):
+    os.abort()
+
+
+@_in_max
+def hang(result):
+    while True:
+        time.sleep(3600)
