@@ -8,6 +8,8 @@ from gpucts.devices import SLUG
 from gpucts.fleet import changes, combine, output, sources, summary
 from gpucts.fleet.scope import Scope
 from gpucts.fleet.sources import Report
+from gpucts.fleet.upgrade import Upgrade, are_two_builds
+from gpucts.known.advice import parse_uses
 from gpucts.session.options import user_path
 from gpucts.util.text import counted
 
@@ -17,6 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("new", type=user_path, metavar="NEW", help="the later report folder or JUnit file")
     parser.add_argument(
         "--markdown", type=user_path, metavar="FILE", help="also write a Markdown summary, for a CI job"
+    )
+    parser.add_argument(
+        "--uses",
+        action="append",
+        default=[],
+        metavar="WORDS",
+        help="what your program uses, such as graphs,ipc, to narrow the known defects; "
+        "`gpucts known --help` lists the words",
     )
     parser.add_argument("--all", action="store_true", help="show every list and message in full")
 
@@ -28,19 +38,23 @@ def run(arguments: argparse.Namespace) -> int:
     elif renamed := _two_builds([*old.groups], [*new.groups]):
         old.groups = {renamed.get(name, name): parts for name, parts in old.groups.items()}
     found: list[changes.Change] = []
-    scope = Scope()
+    scope, upgrade = Scope(), Upgrade()
     for name in sorted({*old.groups, *new.groups}):
         before, now = old.load(name), new.load(name)
         found += changes.between(name, before, now)
         if now:
             scope.add(now.record, before.record if before else None)
+        if before and now and (arguments.uses or are_two_builds(before.record, now.record)):
+            upgrade.add(name, before.record, now.record)
     found += scope.leftovers()
+    uses = parse_uses(arguments.uses, upgrade.advice)
     red = summary.verdict(found)
     still = sum(change.kind is changes.Kind.STILL_FAILING for change in found)
     conclusion = [red or "no regression and no lost coverage"]
     if still:
         conclusion.append(f"{still:,} still failing")
-    sections = summary.sections(found, arguments.all)
+    sections = upgrade.opening(found, scope.caveats(), uses, arguments.all)
+    sections += summary.sections(upgrade.details(found, uses), arguments.all)
     content = f"old: {old}\nnew: {new}", sections, "; ".join(conclusion + scope.caveats())
     if arguments.markdown:
         output.write(arguments.markdown, summary.markdown(*content), summary.MARKDOWN_OPENING.encode())

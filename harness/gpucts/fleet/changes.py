@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from gpucts.devices import SLUG
-from gpucts.fleet import costs
+from gpucts.fleet import costs, defects
 from gpucts.fleet.sources import Report, diagnosis
+from gpucts.known import recorded
 from gpucts.record import CaseResult, Outcome, RunRecord
 from gpucts.reports.causes import cause_of
 from gpucts.reports.coverage import RUN
@@ -16,7 +17,7 @@ _GOOD = (Outcome.PASSED, Outcome.FIXED)
 # A worst error has grown markedly if it rose by both this factor and this share of its tolerance.
 _GROWTH_ON_SAME_INPUTS = 2, 0.1
 _GROWTH_ON_OTHER_INPUTS = 3, 0.3
-_BUILD = ("torch", "torch_commit", "torch_toolkit", "card", "architecture", "driver", "runtime")
+BUILD_KEYS = ("torch", "torch_commit", "torch_toolkit", "card", "architecture", "driver", "runtime")
 
 
 class Kind(Enum):
@@ -108,7 +109,7 @@ def _settings(record: RunRecord) -> dict[str, str]:
     return asked | {"required": " ".join(sorted(record.required))} | record.environment
 
 
-def _release(record: RunRecord) -> list[list[int]]:
+def release_numbers(record: RunRecord) -> list[list[int]]:
     """Returns the major and minor version of torch, and then of the runtime."""
     versions = (record.environment.get(key, "") for key in ("torch", "runtime"))
     return [[*map(int, re.findall(r"\d{1,9}", version)[:2])] for version in versions]
@@ -119,10 +120,10 @@ class _Pair:
         self._name, self._old, self._new = name, old, new
         inputs = {(record.seed, record.profile, record.scale) for record in (old.record, new.record)}
         self._same_inputs = len(inputs) == 1
-        builds = {tuple(map(record.environment.get, _BUILD)) for record in (old.record, new.record)}
+        builds = {tuple(map(record.environment.get, BUILD_KEYS)) for record in (old.record, new.record)}
         self._same_build = len(builds) == 1
-        self._is_upgrade = _release(old.record) < _release(new.record)
-        self._is_downgrade = _release(old.record) > _release(new.record)
+        self._is_upgrade = release_numbers(old.record) < release_numbers(new.record)
+        self._is_downgrade = release_numbers(old.record) > release_numbers(new.record)
 
     def changes(self) -> Iterator[Change]:
         earlier = {case.id: case for case in self._old.record.cases}
@@ -143,9 +144,7 @@ class _Pair:
 
     def _outcome(self, before: CaseResult | None, now: CaseResult) -> Change | None:
         name, was = self._name, before.outcome if before else None
-        # "Fixed" on an older release only means that the defect had not been introduced yet.
-        never_had = was is Outcome.PASSED or (was is Outcome.FIXED and self._is_upgrade)
-        if never_had and now.defect and now.outcome is Outcome.KNOWN:
+        if now.defect and now.outcome is Outcome.KNOWN and self._never_had(before, now):
             return _failure(Kind.ARRIVED, name, self._new, now)
         if was is Outcome.FIXED and now.defect and now.outcome not in _GOOD and not judged_nothing(now):
             return _failure(Kind.CAME_BACK, name, self._new, now)
@@ -166,6 +165,14 @@ class _Pair:
             kind = Kind.ONLY_EXPECTED_FAILURES if was in _GOOD else Kind.NEWLY_KNOWN
             return None if was is Outcome.KNOWN else _failure(kind, name, self._new, now)
         return None if was in _GOOD else self._recovery(before, now)
+
+    def _never_had(self, before: CaseResult | None, now: CaseResult) -> bool:
+        """Returns whether the old build lacked the known defect that `now` reproduces."""
+        if before and before.outcome not in (Outcome.SKIPPED, Outcome.NOT_RUN):
+            # "Fixed" on an older release only means that the defect had not been introduced yet.
+            return before.outcome is Outcome.PASSED or (before.outcome is Outcome.FIXED and self._is_upgrade)
+        advice = None if self._same_build else recorded.advice_of(now)
+        return bool(advice and defects.standing(advice, before, self._old.record).is_absent)
 
     def _recovery(self, before: CaseResult, now: CaseResult) -> Change:
         """Classifies a case that was a failure or a known defect, and now passes."""

@@ -42,11 +42,12 @@ def sections(changes: Sequence[Change], complete: bool = False) -> list[Section]
         title = f"{kind.title}: {len(kinds[kind]):,}"
         if kind in (Kind.NEWLY_FAILING, Kind.STILL_FAILING):
             title += f", from {counted(len(groups), 'cause')}"
-        found.append(Section(title, bool(kind.counts_as), _first(texts, _SHOWN_GROUPS, complete)))
+        found.append(Section(title, bool(kind.counts_as), first(texts, _SHOWN_GROUPS, complete)))
     return found
 
 
-def _first(items: list[str], limit: int, complete: bool) -> list[str]:
+def first(items: list[str], limit: int, complete: bool) -> list[str]:
+    """Cuts a list at `limit` and says how much is left out, unless it is to be complete."""
     return items if complete or len(items) <= limit else [*items[:limit], f"and {len(items) - limit:,} more"]
 
 
@@ -54,10 +55,10 @@ def _describe(heading: str, changes: Sequence[Change], complete: bool) -> str:
     """Lists the cases and devices of a group of changes, and shows one in full."""
     cut = (lambda text, lines: text) if complete else shortened
     rows = [
-        f"{cut(item, 1)} on {', '.join(_first(devices, _SHOWN, complete))}".lstrip()
+        f"{cut(item, 1)} on {', '.join(first(devices, _SHOWN, complete))}".lstrip()
         for item, devices in group((change.item, change.device) for change in changes).items()
     ]
-    lines = _first(rows, _SHOWN, complete)
+    lines = first(rows, _SHOWN, complete)
     example = next((change for change in changes if change.replay), changes[0])
     if example.detail and example.detail != heading:
         lines += [f"for example, {cut(example.item, 1)} on {example.device}:"] if len(changes) > 1 else []

@@ -1,6 +1,15 @@
 import pytest
 
 from gpucts.cli import main
+from gpucts.known import recorded
+
+
+@pytest.fixture
+def no_shipped_defects():
+    """Else every shipped defect would count as not tried in a made-up report."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(recorded, "shipped", dict)
+        yield patch
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from gpucts.record import Axis, CaseResult, ErrorMap, Outcome, RunRecord
+from gpucts.record import Advice, Axis, CaseResult, ErrorMap, Outcome, RunRecord
 from gpucts.reports import reportdir
 from gpucts.util.files import write_atomically
 
@@ -23,6 +23,14 @@ def witness(outcome, defect="pi"):
     saved = "known" if outcome == "known" else None
     fields = {"message": f"known defect {defect}: too few digits", "input": "a [25]", "reproducer": saved}
     return case(f"op.known.{defect}", outcome, defect=defect, summary="too few digits", **fields)
+
+
+def defect(name, outcome="known", torch="", **fields):
+    """The case of a known defect, with advice."""
+    texts = {key: f"{name}'s {key}" for key in ("example", "workaround")} | {"summary": f"{name}'s sentence"}
+    versions = {"torch": torch} if torch else {}
+    advice = Advice("op", name, versions=versions, **texts | {"impact": "wrong-result"} | fields)
+    return case(advice.case_id, outcome, message="why", defect=name, advice=advice)
 
 
 def excused(case_id):
