@@ -202,12 +202,17 @@ class Check:
         search.try_each([call])
         if finding := search.conclude():
             self._fail(checked, finding, suite_notes=[broken])
+        others = [each for each in self._tester.known if each.id != defect.id]
+        cosmetic = {each.id for each in others if each.advice.impact == "cosmetic"}
+        met = [name for name in tally.steered | tally.excused if name not in cosmetic]
+        # Advice cannot allow for a defect that was only suspected here, such as that of a MIG slice.
+        if met and set(met) <= {each.id for each in others if self.device.backend in each.unobserved}:
+            tally.unrun[f"it runs into known defect {', '.join(met)}"] += 1
         if tally.unrun:
             self._tally.unrun.update(f"the workaround's call: {reason}" for reason in tally.unrun)
             return
-        harmless = {each.id for each in self._tester.known if each.advice.impact == "cosmetic"} - {defect.id}
-        if defects := ", ".join(name for name in tally.steered | tally.excused if name not in harmless):
-            problem = f"its call runs into known defect {defects}"
+        if met:
+            problem = f"its call runs into known defect {', '.join(met)}"
         elif tally.too_many_weak or not (tally.results or tally.judged):
             problem = "none of its call's results could be checked"
         else:

@@ -82,6 +82,13 @@ def test_a_shared_gpu_is_faulted_only_when_asked_and_enforcement_is_still_checke
     assert outcomes(cases) == {"passed"}
 
 
+def test_a_workaround_that_meets_the_defect_of_a_mig_slice_neither_passes_nor_fails(run):
+    cases, output = run("-k", "failed-resize-keeps-new-shape", "-n0", status=0, host="mig")
+    (case,) = cases.values()
+    assert (case["outcome"], case.get("workaround_passed", False)) == ("known", False)
+    assert "the workaround's call: it runs into known defect out-of-memory-asserts" in output
+
+
 def test_a_required_feature_is_not_met_by_another(run):
     required = ["--require=ipc", "--require=ipc:classic", "--require=ipc:expandable"]
     cases, _ = run("-k", "ipc.steps.classic", *required, status=1)
