@@ -224,6 +224,14 @@ def pool_counts_a_user_twice(torch):
         return 2 * real() - 1
 
 
+@in_options
+def count_of_live_blocks_is_too_narrow(torch):
+    @wrap("memory_allocated", torch.cuda)
+    def _(real, *arguments):
+        blocks = torch.cuda.memory_stats(*arguments).get("allocation.all.current", 0)
+        return real(*arguments) - 512 * (blocks - blocks % 2**10)
+
+
 @beneath_torch("same_placement", subsystem="allocator")
 def placement_depends_on_the_process(torch):
     """Blocks are padded against cache conflicts, by an amount that is drawn for each process."""

@@ -135,6 +135,7 @@ class Experiments(StepPlanner[Experiment]):
     def use_functions(self) -> None:
         self.take(functions.ReadFigures(size=self.size(), reset=self.one_of(functions.ReadFigures, "reset")))
         self.take(functions.BypassCache(size=self.size()))
+        self.take(functions.HoldMany(count=self.random.randint(1000, 5000)))
         self.take(functions.UsePool())
         self.take(functions.FreeInCapture(count=self.pick([1, 3, 40]), streams=self.pick([0, 1, 2])))
         if not self.model.native:  # torch's own allocator has cases for two GPUs

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from gpucts_cases.allocator.steps.experiments.base import Experiment, Size, note
 from gpucts_cases.kits.steps.lines import within
 from gpucts_cases.kits.steps.step import Between, Whole
-from gpucts_reference.allocator import MIB
+from gpucts_reference.allocator import MIB, QUANTUM
 from gpucts_reference.allocator.experiments import (
     NO,
     YES,
@@ -51,6 +51,32 @@ class ReadFigures(Experiment):
         yield f"torch.cuda.{self.reset}()"
         yield "torch.cuda.reset_accumulated_memory_stats()"
         yield note("peak after the reset", "torch.cuda.max_memory_allocated()")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldMany(Experiment):
+    """Holds thousands of blocks at once, as a large model does, and frees them out of order."""
+
+    on_any_backend = True
+
+    count: Annotated[int, Between(2, 20_000)] = 2
+
+    def apply(self, model: Setup) -> Expectations:
+        return {
+            "bytes allocated": exactly(self.count * QUANTUM),
+            "bytes allocated by the kept half": exactly(self.count // 2 * QUANTUM),
+            "overlapping blocks": NO,
+        }
+
+    def code(self, model: Setup) -> Iterator[str]:
+        yield f"blocks = [empty({QUANTUM}) for _ in range({self.count})]"
+        yield note("bytes allocated", "torch.cuda.memory_allocated()")
+        yield "del blocks[::2]"
+        yield note("bytes allocated by the kept half", "torch.cuda.memory_allocated()")
+        yield f"blocks += [empty({QUANTUM}) for _ in range({self.count})]"
+        yield "addresses = sorted(block.data_ptr() for block in blocks)"
+        yield note("overlapping blocks", f"sum(high - low < {QUANTUM} for low, high in pairwise(addresses))")
+        yield "del blocks"
 
 
 @dataclass(frozen=True, kw_only=True)
