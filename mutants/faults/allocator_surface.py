@@ -232,6 +232,20 @@ def count_of_live_blocks_is_too_narrow(torch):
         return real(*arguments) - 512 * (blocks - blocks % 2**10)
 
 
+@in_options
+def statistics_of_a_missing_gpu_are_the_last_ones(torch):
+    @wrap("_cuda_memoryStats", torch._C)
+    def _(real, device):
+        return real(min(device, torch.cuda.device_count() - 1))
+
+
+@in_options
+def empty_raw_request_takes_a_block(torch):
+    @wrap("caching_allocator_alloc", torch.cuda)
+    def _(real, size, *arguments, **named):
+        return real(size or 1, *arguments, **named)
+
+
 @beneath_torch("same_placement", subsystem="allocator")
 def placement_depends_on_the_process(torch):
     """Blocks are padded against cache conflicts, by an amount that is drawn for each process."""

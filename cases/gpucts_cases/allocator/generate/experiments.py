@@ -6,7 +6,14 @@ from typing import Any, get_args
 
 from gpucts.host import Call
 from gpucts_cases.allocator.generate.options import VALUES, some_options
-from gpucts_cases.allocator.steps.experiments import Experiment, functions, history, options, pinned
+from gpucts_cases.allocator.steps.experiments import (
+    Experiment,
+    arguments,
+    functions,
+    history,
+    options,
+    pinned,
+)
 from gpucts_cases.allocator.steps.experiments.base import setup_of
 from gpucts_cases.kits.segments import any_size
 from gpucts_cases.kits.steps.planner import Moves, StepPlanner
@@ -40,6 +47,8 @@ class Experiments(StepPlanner[Experiment]):
 
     def plan(self, length: int) -> Call:
         """Each kind of experiment comes up before any is repeated."""
+        self.pass_odd_arguments()  # first, so that the other experiments show any damage
+        length += len(self.steps)
         while len(self.steps) < length:
             if self.at_run_time:
                 self.change_options(last=len(self.steps) > 0.7 * length)
@@ -140,6 +149,11 @@ class Experiments(StepPlanner[Experiment]):
         self.take(functions.FreeInCapture(count=self.pick([1, 3, 40]), streams=self.pick([0, 1, 2])))
         if not self.model.native:  # torch's own allocator has cases for two GPUs
             self.take(functions.CopyThroughPeer(size=1 + self.size() % 2**24))
+
+    def pass_odd_arguments(self) -> None:
+        self.take(arguments.RequestNothing())
+        for mistake in get_args(arguments.Mistake):
+            self.take(arguments.MakeMistake(mistake=mistake))
 
     def place_in_pools(self) -> None:
         self.take(functions.PlaceAlike(seed=self.random.getrandbits(16), against="reversed addresses"))

@@ -3,7 +3,7 @@
 Its lines may use every name in worker/readings.py.
 """
 
-from gpucts_cases.allocator.steps.experiments import functions, history, options, pinned
+from gpucts_cases.allocator.steps.experiments import arguments, functions, history, options, pinned
 from gpucts_cases.allocator.steps.experiments.base import Experiment
 
-__all__ = ["Experiment", "functions", "history", "options", "pinned"]
+__all__ = ["Experiment", "arguments", "functions", "history", "options", "pinned"]
