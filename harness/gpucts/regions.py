@@ -1,7 +1,7 @@
 """Regions (the inputs that a known defect covers) and ceilings (how wrong it may be), in terms of facts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -21,6 +21,8 @@ class Fact:
     kind: type[bool] | type[float] | type[str] | type[Interval]
     """An Interval is a model of what a defective kernel returns, for use as a ceiling."""
     meaning: str
+    uses: Mapping[object, str] = field(default_factory=dict)
+    """For `draft known`: the word of an entry's `uses` that a value implies, as in {True: "graphs"}."""
 
 
 class LazyFacts:

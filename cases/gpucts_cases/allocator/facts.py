@@ -34,7 +34,9 @@ _OF_WORKLOADS = {
 }
 FACTS = {
     **{name: Fact(bool, meaning) for name, meaning in _OF_WORKLOADS.items()},
-    "async_backend": Fact(bool, "a workload or an experiment runs with backend:cudaMallocAsync"),
+    "async_backend": Fact(
+        bool, "a workload or an experiment runs with backend:cudaMallocAsync", {True: "malloc-async"}
+    ),
     "exceeds_fraction": Fact(bool, "an experiment asks for more than per_process_memory_fraction allows"),
     "shares": Fact(bool, "an experiment asks for an IPC handle of virtual or stream-ordered memory"),
     "reverses_addresses": Fact(bool, "an experiment compares pools whose segments lie in opposite orders"),
@@ -52,11 +54,11 @@ FACTS = {
     "refused_function": Fact(str, "the driver's function into which the program has last injected an error"),
     "refused_with": Fact(float, "the number of that error; 2 is out of memory"),
     "op": Fact(str, "the step after which something is wrong"),
-    "pool_entered": Fact(bool, "during that step, some thread is inside use_mem_pool"),
+    "pool_entered": Fact(bool, "during that step, some thread is inside use_mem_pool", {True: "pools"}),
     "frees_pending": Fact(bool, "before that step, a freed block awaited its streams"),
     "unmapped": Fact(bool, "that step unmapped a chunk"),
-    "capturing": Fact(bool, "after that step, a capture is under way"),
-    "beside_capture": Fact(bool, "another thread than that capture's took the step"),
+    "capturing": Fact(bool, "after that step, a capture is under way", {True: "graphs"}),
+    "beside_capture": Fact(bool, "another thread than that capture's took the step", {True: "threads"}),
     "holds_recorded": Fact(bool, "a live block is recorded on another stream, or pinned and has been copied"),
     "stranded": Fact(
         Interval, "what a cycle may reserve, plus the free blocks that max_split_size_mb strands"

@@ -78,7 +78,9 @@ MODES = {
 WITHOUT_DATA = ("meta", "fake")
 KEYS = {"mode?": one_of(MODES), "variant?": Whole}
 """The keys that a mode adds to a call. The variant picks among a mode's options, such as vmap's axis."""
-FACTS = {"mode": Fact(str, f"how the operator is run: eager, {', '.join(MODES)}")}
+_USES: dict[object, str] = {"graph": "graphs", "vmap": "vmap", "autocast": "autocast"}
+_USES |= {name: "compile" for name, mode in MODES.items() if mode.loads_dynamo and not mode.backward}
+FACTS = {"mode": Fact(str, f"how the operator is run: eager, {', '.join(MODES)}", _USES)}
 
 FIRST_PROGRAMS = 20
 """Programs with a number below this cycle through the functions and dtypes. Each cheap mode runs them all.

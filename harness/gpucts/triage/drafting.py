@@ -7,10 +7,11 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pytest
 from packaging.version import Version
@@ -29,7 +30,7 @@ from gpucts.repro import reproducer
 from gpucts.repro.reproducer import Reproducer
 from gpucts.session import caseid
 from gpucts.session.execution import Execution
-from gpucts.triage import probing, proposal
+from gpucts.triage import first_advice, probing, proposal
 from gpucts.util.files import MIB, read_bytes, write_atomically
 from gpucts.util.text import counted
 
@@ -167,6 +168,8 @@ class Draft:
             "id": self.id,
             "subsystem": self._saved.subsystem,
             "summary": title(checked, self._failure)[:240],
+            **first_advice.keys(self._tester.subsystem, self._failure, region, self._tester.known),
+            **self._workaround(region),
             "scope": {
                 "backends": [device.backend],
                 key: f"=={Version(device.environment[key]).base_version}",
@@ -184,7 +187,20 @@ class Draft:
             "and any other that is in its region and no worse than its ceiling. "
             f"Of the {total:,} right ones, {inside:,} lie in that region."
         )
+        if missing := [key for key in ("impact", "uses", "workaround") if key not in fields]:
+            account += f" For `gpucts known` to advise on it, add: {', '.join(missing)}."
         return text, account
+
+    def _workaround(self, region: Mapping[str, Any]) -> dict[str, str]:
+        """Advises a plain eager call, if the defect needs a mode and the failing input passes without it."""
+        checked = self._tester.subsystem.property_named(self._saved.property)
+        plain = checked.in_eager(self._failure.call)
+        if plain and "eager" not in region.get("mode", "eager"):
+            with suppress(Unsupported, Unusable):
+                result = self._tester.attempt(checked, plain)
+                if not result.failure and result.tally.results:
+                    return {"workaround": "Make this call in plain eager mode."}
+        return {}
 
     def _with_entry(self, text: str) -> bytes:
         before = self._content() or f"version = {entries.VERSION}\n".encode()

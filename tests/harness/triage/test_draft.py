@@ -45,6 +45,9 @@ def test_an_entry_is_narrow_keeps_the_file_and_turns_the_case_green(site):
     }
     assert entry["region"] == {"quantity": "length", "dtype": "float64", "x": {"min": 200, "max": 400}}
     assert 1e-9 < entry["ceiling"]["relative"] < 1.5e-9
+    assert (entry["impact"], entry["uses"]) == ("wrong-result", ["float64"])
+    assert entry["example"].startswith("length")
+    assert "add: workaround." in output
     assert (site.folder / entry["witness"]).is_file()
     assert "KNOWN" in site.gpucts("replay", "reports", "--known=site.toml", status=0)
     assert "covers it" in site.gpucts("draft", "known", SAVED, "-o", "site.toml", status=1)
@@ -63,6 +66,7 @@ def test_an_exception_gets_its_words_as_the_ceiling_and_a_bad_file_is_left_alone
     site.gpucts("draft", "known", SAVED, "-o", "new/site.toml", status=0)
     (entry,) = tomli.loads((site.folder / "new/site.toml").read_text())["defect"]
     assert entry["ceiling"] == {"message": "is more than a warp"}
+    assert entry["impact"] == "wrong-refusal"
     assert entry["region"]["size"]["min"] == 33
     report = site.gpucts("draft", "issue", SAVED, status=0)
     assert report.startswith("# hypot, float64: exception: RuntimeError:")
