@@ -5,14 +5,15 @@ A page asks for a table with the two lines `<!-- generated: NAME -->` and `<!-- 
 
 import inspect
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import MISSING, fields
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from gpucts.known import entries
+from gpucts.known import advice, entries
 from gpucts.known.entries import KnownDefect
+from gpucts.record import Advice
 from gpucts_cases.allocator.steps import AllocatorStep
 from gpucts_cases.allocator.steps.experiments import Experiment
 from gpucts_cases.allocator.steps.transfers import TransferStep
@@ -31,7 +32,6 @@ LANGUAGES: dict[str, type[Step[Any, Any]]] = {
     "vmm": VmmStep,
 }
 _BLOCK = re.compile(r"(<!-- generated: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
-_BACKENDS = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm"}
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -52,37 +52,31 @@ def steps_table(language: type[Step[Any, Any]]) -> str:
     return table(["Step", "What it does"], rows)
 
 
-def backends_of(defect: KnownDefect) -> str:
-    seen = [label for name, label in _BACKENDS.items() if name in {*defect.backends} - {*defect.unobserved}]
-    unseen = [label for name, label in _BACKENDS.items() if name in defect.unobserved]
-    parts = []
-    if seen:
-        parts.append(f"seen on {' and '.join(seen)}")
-    if unseen:
-        parts.append(f"suspected on {' and '.join(unseen)}")
-    return "; ".join(parts)
-
-
-def defect_row(defect: KnownDefect) -> list[str]:
+def defect_name(defect: KnownDefect) -> str:
     name = f"[`{defect.id}`]({defect.link})" if defect.link else f"`{defect.id}`"
-    if defect.ceiling.steer:
-        name += "†"
-    ranges = []
-    for key, bounds in defect.versions.items():
-        lower_bound_first = sorted(map(str, bounds), reverse=True)
-        text = f"`{','.join(lower_bound_first)}`"
-        ranges.append(text if key == "torch" else f"{key} {text}")
-    return [name, ", ".join(ranges) or "all", defect.summary]
+    return f"{name}†" if defect.ceiling.steer else name
+
+
+def defect_scope(defect: Advice) -> str:
+    ranges = [f"`{text}`" if key == "torch" else f"{key} `{text}`" for key, text in defect.versions.items()]
+    return ", ".join(filter(None, [*ranges, advice.backend_caveat(defect)]))
 
 
 def defects_tables(subsystem: str) -> str:
-    """Returns one table for each set of backends, the largest first."""
-    groups = defaultdict(list)
-    for defect in entries.load_all([]):
-        if defect.subsystem == subsystem:
-            groups[backends_of(defect)].append(defect_row(defect))
-    largest_first = sorted(groups.items(), key=lambda group: -len(group[1]))
-    return "\n".join(table(["Id", "Releases", f"Defect ({where})"], rows) for where, rows in largest_first)
+    """Gives each defect of the two worst impacts a row, and only names the others."""
+    defects = [defect for defect in entries.load_all([]) if defect.subsystem == subsystem]
+    defects.sort(key=lambda defect: advice.rank(defect.advice))
+    parts = []
+    for impact, alike in groupby(defects, lambda defect: defect.advice.impact):
+        heading = advice.impact_name(impact).capitalize()
+        rows = [(defect_name(defect), defect_scope(defect.advice), defect.summary) for defect in alike]
+        if impact in advice.IMPACTS[:2]:
+            cells = [(name, scope or "all", summary) for name, scope, summary in rows]
+            parts.append(table(["Id", "Scope", heading], cells))
+        else:
+            names = (f"{name} ({scope})" if scope else name for name, scope, _ in rows)
+            parts.append(f"**{heading}:** {', '.join(names)}.\n")
+    return "\n".join(parts)
 
 
 def generated(name: str) -> str:

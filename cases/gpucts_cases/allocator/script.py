@@ -35,7 +35,7 @@ def write_release(listing: Listing) -> None:
 
 def write_transfers(listing: Listing) -> None:
     _begin(listing)
-    write_script(listing, HELPERS, dry_executor=f"{_WORKER}.transfers:TransferExecutor")
+    write_script(listing, HELPERS, dry_executor=f"{_WORKER}.dry_runs:DryTransfers")
 
 
 def _ending(listing: Listing) -> Iterator[str]:

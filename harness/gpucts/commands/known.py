@@ -9,7 +9,6 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -20,10 +19,12 @@ from gpucts.errors import BadInput
 from gpucts.fleet import sources
 from gpucts.known import advice, entries, recorded, scripts, text
 from gpucts.record import Advice, Outcome, RunRecord
+from gpucts.session.options import user_path
 from gpucts.util.text import counted, printable
 
 _WIDEST = 140
 _NARROWEST = 40
+_NO_SCRIPT = "no short script; after a run, `gpucts draft issue` writes a full one"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,10 +52,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print a list of objects, worst first")
     formats.add_argument("--script", action="store_true", help="print only the script of the defect ID")
-
-
-def user_path(word: str) -> Path:
-    return Path(word).expanduser()
 
 
 def _release(word: str) -> Version:
@@ -174,8 +171,9 @@ def _listing(
         yield text.wrapped(note, width)
     if defects:
         yield text.wrapped("`gpucts known ID` shows one in full, with its workaround and script.", width)
-    if not (records or uses):
-        yield text.wrapped("Narrow the list with --uses, --torch, --backend or --impact.", width)
+        options = ("uses", "impact") if records else ("uses", "torch", "backend", "impact")
+        if unused := [f"--{name}" for name in options if not getattr(arguments, name)]:
+            yield text.wrapped(f"To narrow the list: {', '.join(unused)}.", width)
 
 
 def _undecided(
@@ -210,8 +208,8 @@ def _in_full(
             f"--cases={path}" for path in arguments.cases
         ]
         yield f"\nTo try it here: {printable(shlex.join(['gpucts', 'run', defect.case_id, *options]))}"
-        if script := _script(defect, arguments):
-            yield f"\n{script}"
+        yield ""
+        yield _script(defect, arguments) or f"It has {_NO_SCRIPT}."
 
 
 def _outcome_in(record: RunRecord, defect: Advice) -> str:
@@ -231,9 +229,7 @@ def _script(defect: Advice, arguments: argparse.Namespace) -> str | None:
 def _required_script(defect: Advice, arguments: argparse.Namespace) -> str:
     if script := _script(defect, arguments):
         return script
-    raise BadInput(
-        f"{defect.case_id} has no short script; after a run, `gpucts draft issue` writes a full one"
-    )
+    raise BadInput(f"{defect.case_id} has {_NO_SCRIPT}")
 
 
 def _print(lines: Iterable[str]) -> None:

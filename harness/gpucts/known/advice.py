@@ -96,7 +96,7 @@ def concerns(advice: Advice, uses: Collection[str]) -> bool:
 def rank(advice: Advice, uses: Collection[str] = ()) -> tuple[int, bool, int, bool, str]:
     """Returns the key that sorts worst first: by impact, and then by how easily a program meets it."""
     missing = also_needs(advice, uses)
-    is_rare = not _RARE_USES.isdisjoint(missing) or set(advice.backends) == set(advice.unobserved)
+    is_rare = not _RARE_USES.isdisjoint(missing) or _is_only_suspected(advice)
     on_some_setups = bool(advice.versions) or len(advice.backends) < 2
     severity = list(_IMPACT_NAMES).index(impact_of(advice))
     return severity, is_rare, len(missing), on_some_setups, advice.case_id
@@ -118,6 +118,17 @@ def where_seen(advice: Advice) -> str:
     seen = [name for name in advice.backends if name not in advice.unobserved]
     parts = {"seen": seen, "suspected": advice.unobserved}
     return "; ".join(f"{how} on {backend_names(names)}" for how, names in parts.items() if names)
+
+
+def backend_caveat(advice: Advice) -> str:
+    """Returns a text such as "ROCm only" or "suspected on CUDA", or else nothing."""
+    if _is_only_suspected(advice):
+        return where_seen(advice)
+    return f"{backend_names(advice.backends)} only" if len(advice.backends) == 1 else ""
+
+
+def _is_only_suspected(advice: Advice) -> bool:
+    return bool(advice.backends) and set(advice.backends) == set(advice.unobserved)
 
 
 def backend_names(backends: Iterable[str]) -> str:

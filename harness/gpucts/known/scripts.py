@@ -14,7 +14,7 @@ import numpy as np
 from gpucts.host import Call, Host, Observation
 from gpucts.known import absent_torch
 from gpucts.known.entries import KnownDefect
-from gpucts.listing import Listing, NoListing, comment
+from gpucts.listing import Listing, comment
 from gpucts.regions import OneOf, Region
 from gpucts.registry import subsystem_named
 from gpucts.subsystem import Property
@@ -43,10 +43,7 @@ def _write(defect: KnownDefect, backend: str) -> str | None:
     host = Host(backend, library=_LIBRARIES.get(backend), peer=1 if uses_peer else None)
 
     def ask(call: Call) -> Observation:
-        try:
-            answer: Observation = pkgutil.resolve_name(":".join(locate(checked.run)))(call, host)
-        except Exception as error:  # a site's own worker module may need the real torch, or other packages
-            raise NoListing from error
+        answer: Observation = pkgutil.resolve_name(":".join(locate(checked.run)))(call, host)
         return answer
 
     steer = defect.ceiling.steer
@@ -58,7 +55,7 @@ def _write(defect: KnownDefect, backend: str) -> str | None:
     )
     try:
         checked.script(listing)
-    except NoListing:
+    except Exception:  # NoListing, or a site's own code that needs the real torch or other packages
         return None
     notes = [f"What goes wrong: {defect.advice.example or defect.summary}"]
     if checked.faults_gpu(defect.witness, backend):

@@ -32,16 +32,24 @@ def ranked(defects: Sequence[Advice], uses: Collection[str], width: int) -> Iter
     subject = f" can hit a program that uses {', '.join(uses)}" if uses else ""
     counts = f": {advice.counts_in_words(direct)}" if direct else ""
     yield wrapped(f"{counted(len(direct), 'known defect')}{subject}{counts}.", width)
-    for impact, numbered in groupby(enumerate(direct), lambda pair: advice.impact_of(pair[1])):
-        yield f"\n{advice.impact_name(impact).upper()}"
-        for number, defect in numbered:
-            yield from _item(defect, width, in_detail=number < _WITH_WORKAROUND)
-    if others := [defect for defect in defects if defect not in direct]:
+    yield from _sections(direct, width)
+    others = [defect for defect in defects if defect not in direct]
+    if others and not direct:
+        yield wrapped(f"{len(others):,} can, if it also uses what is in the brackets:", width)
+        yield from _sections(others, width)
+    elif others:
         yield ""
         yield wrapped(f"{len(others):,} more, if it also uses (see --help for the words):", width)
         by_need = group((" + ".join(advice.also_needs(defect, uses)), defect) for defect in others)
         for need, alike in by_need.items():
             yield wrapped(f"{need}: {_by_impact(alike)}", width, "  ", "      ")
+
+
+def _sections(defects: Sequence[Advice], width: int) -> Iterator[str]:
+    for impact, numbered in groupby(enumerate(defects), lambda pair: advice.impact_of(pair[1])):
+        yield f"\n{advice.impact_name(impact).upper()}"
+        for number, defect in numbered:
+            yield from _item(defect, width, in_detail=number < _WITH_WORKAROUND)
 
 
 def _by_impact(defects: Sequence[Advice]) -> str:
@@ -53,10 +61,7 @@ def _item(defect: Advice, width: int, in_detail: bool) -> Iterator[str]:
     conditions = [" + ".join(advice.also_needs(defect)) or "uses not stated"]
     if defect.versions:
         conditions.append(advice.releases(defect))
-    if set(defect.backends) == set(defect.unobserved):
-        conditions.append(advice.where_seen(defect))
-    elif len(defect.backends) == 1:
-        conditions.append(f"{advice.backend_names(defect.backends)} only")
+    conditions.append(advice.backend_caveat(defect))
     heading = f"{defect.id} [{'; '.join(filter(None, conditions))}]"
     if not in_detail:
         yield wrapped(f"{heading} {_sentence(defect.summary)}", width, "  ", "      ")

@@ -8,12 +8,13 @@ from gpucts_cases.allocator.steps.graphs import Capture
 from gpucts_cases.allocator.worker.experiments import ExperimentExecutor
 from gpucts_cases.allocator.worker.rounds import ReleaseExecutor
 from gpucts_cases.allocator.worker.sequence import SequenceExecutor
+from gpucts_cases.allocator.worker.transfers import TransferExecutor
 from gpucts_reference.allocator.model import Effects
 from gpucts_reference.allocator.observation import Ending
 
 _PRINT_MEMORY = (
     "print({when!r}, torch.cuda.memory_allocated(), 'bytes allocated,', "
-    "torch.cuda.memory_reserved(), 'reserved', flush=True)"
+    "torch.cuda.memory_reserved(), 'reserved on GPU', torch.cuda.current_device(), flush=True)"
 )
 
 
@@ -49,6 +50,12 @@ class DrySequence(SequenceExecutor):
 class DryRelease(ReleaseExecutor):
     def observe(self, expression: str) -> Any:
         return ()
+
+
+class DryTransfers(TransferExecutor):
+    def clean_up(self) -> None:
+        super().clean_up()
+        self.run(["print(readings)"])
 
 
 class DryExperiments(ExperimentExecutor):

@@ -18,9 +18,9 @@ from gpucts_cases.kits.steps.lines import FOR_THE_CHECKS, indented, within
 from gpucts_cases.kits.steps.report import failing_step
 from gpucts_reference.problems import Problem, ProblemOfRounds
 
-_NO_CHECKS = (
-    "These are the reproducer's calls without the suite's checks, so a wrong value or a leak raises nothing. "
-    "After a run, `gpucts draft issue` writes a script that asserts."
+_FEW_CHECKS = (
+    "The script lacks most of the suite's checks, so it may end without an error although the defect is "
+    "present. After a run, `gpucts draft issue` writes one that fails."
 )
 _ASSIGNED = re.compile(r"\s*([\w, ]+)(?:\.\w+)? = ")
 
@@ -33,7 +33,7 @@ def write_script(listing: Listing, helpers: str, ending: Iterable[str] = (), dry
     if listing.offline:
         entries = _journal_of_dry_run(listing, dry_executor)
         listing.mismatch = replace(listing.mismatch, problem=None)  # its assertion needs observed values
-        listing.notes.append(_NO_CHECKS)
+        listing.notes.append(_FEW_CHECKS)
     else:
         entries = _journal_of(listing)
     problem = listing.mismatch.problem
