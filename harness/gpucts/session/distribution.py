@@ -4,7 +4,6 @@ import os
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -99,18 +98,16 @@ class GroupScheduler(internals.ChoosingScheduler):
     def __init__(self, config: pytest.Config, log: Any, profile: str) -> None:
         super().__init__(config, log)
         self._profile = profile
-
-    @cached_property
-    def _cases(self) -> list[CaseId | None]:
-        return [caseid.from_node_id(name) for name in self.collection]
-
-    @cached_property
-    def _dispatcher(self) -> Dispatcher:
-        return Dispatcher([*filter(None, self._cases)], self._profile)
+        self._numbers: dict[CaseId | None, int] = {}
+        self._dispatcher = Dispatcher([], profile)
 
     def choose(self, node: Any) -> int:
-        waiting: dict[Any, int] = {self._cases[number]: number for number in self.pending}
-        return waiting[None if None in waiting else self._dispatcher.choose(node, waiting)]
+        if len(self.pending) != len(self._dispatcher):  # at the start, or after a process was lost
+            self._numbers = {caseid.from_node_id(self.collection[number]): number for number in self.pending}
+            if None in self._numbers:
+                return self._numbers[None]
+            self._dispatcher = Dispatcher([*filter(None, self._numbers)], self._profile)
+        return self._numbers[self._dispatcher.take(node)]
 
 
 def keep_temporary_files_in(config: pytest.Config, scratch: Path) -> None:

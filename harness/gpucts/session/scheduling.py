@@ -2,8 +2,8 @@
 
 import json
 import statistics
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, deque
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from gpucts.registry import cases_folder, subsystem_named
@@ -57,23 +57,31 @@ class Dispatcher:
 
     def __init__(self, cases: Sequence[CaseId], profile: str) -> None:
         self._seconds = longest_first(cases, profile)
-        self._groups = {case: _group_of(case, profile) for case in cases}
+        self._waiting: dict[WorkerGroup, deque[CaseId]] = {}
+        self._seconds_left: dict[WorkerGroup, float] = {}
         self._taken: dict[Hashable, WorkerGroup] = {}
+        for case, seconds in self._seconds.items():
+            group = _group_of(case, profile)
+            self._waiting.setdefault(group, deque()).append(case)
+            self._seconds_left[group] = self._seconds_left.get(group, 0) + seconds + _LEAST_SECONDS
 
-    def choose(self, process: Hashable, waiting: Iterable[CaseId]) -> CaseId:
-        left: dict[WorkerGroup, list[CaseId]] = {}
-        for case in waiting:
-            left.setdefault(self._groups[case], []).append(case)
-        if (group := self._taken.pop(process, None)) not in left:
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def take(self, process: Hashable) -> CaseId:
+        if (group := self._taken.pop(process, None)) is None or group not in self._waiting:
             busy = Counter(self._taken.values())
 
             def priority(group: WorkerGroup) -> tuple[bool, float]:
-                seconds = sum(self._seconds[case] + _LEAST_SECONDS for case in left[group])
-                return group.name != WHOLE_CARD, seconds / (busy[group] + _FIRST_DIVISOR)
+                return group.name != WHOLE_CARD, self._seconds_left[group] / (busy[group] + _FIRST_DIVISOR)
 
-            group = max(left, key=priority)
+            group = max(self._waiting, key=priority)
         self._taken[process] = group
-        return max(left[group], key=self._seconds.__getitem__)
+        case = self._waiting[group].popleft()
+        self._seconds_left[group] -= self._seconds[case] + _LEAST_SECONDS
+        if not self._waiting[group]:
+            del self._waiting[group]
+        return case
 
 
 def _group_of(case: CaseId, profile: str) -> WorkerGroup:

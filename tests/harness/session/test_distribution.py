@@ -72,7 +72,7 @@ def test_a_process_keeps_to_its_lane_and_the_whole_card_comes_last():
     waiting = [CaseId("cuda-0", name) for name in names]
     dealer, dealt = scheduling.Dispatcher(waiting, "smoke"), []
     for process in "ababa":
-        waiting.remove(case := dealer.choose(process, waiting))
+        case = dealer.take(process)
         dealt.append("mode" if ".mode." in case.case else case.subsystem)
     assert dealt[0] == dealt[2] != dealt[1] == dealt[3]
     assert dealt[4] == "allocator"
