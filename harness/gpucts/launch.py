@@ -12,7 +12,7 @@ from gpucts.registry import CASES_PACKAGE, cases_folder
 
 def run_suite(words: Sequence[str], plugins: Sequence[object] = ()) -> int:
     own = ["-p", "gpucts.plugin", "--noconftest", f"--config-file={os.devnull}"]
-    own += [f"--rootdir={cases_folder()}", "--pyargs", CASES_PACKAGE]
+    own += [f"--rootdir={cases_folder()}", "--ids-as-arguments", "--pyargs", CASES_PACKAGE]
     own += ["-o", f"cache_dir={Path('.pytest_cache').absolute()}"]  # keeps it out of the installation
     own += ["--parallel-by-default"]
     own += ["--assert=plain"]  # rewriting Hypothesis's asserts takes seconds if it cannot be cached

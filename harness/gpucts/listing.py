@@ -16,7 +16,12 @@ _LONGEST_TITLE = 240
 _READ_INPUTS = (
     'inputs = torch.frombuffer(bytearray(open(__file__[:-3] + ".bin", "rb").read()), dtype=torch.uint8)'
 )
-_IN_A_CHILD = 'if __name__ == "__main__" and os.fork(): sys.exit(os.wait()[1] != 0)  # a crash gives status 1'
+NOT_DEBUGGED = r'"TracerPid:\t0" in open("/proc/self/status").read()'
+"""A script's test that no debugger is attached. A debugger would stay in the parent of a fork."""
+_IN_A_CHILD = (
+    f'if __name__ == "__main__" and {NOT_DEBUGGED}:  # no debugger\n'
+    "    if os.fork(): sys.exit(os.wait()[1] != 0)  # a crash gives status 1"
+)
 IMPORTED = (
     "contextlib",
     "ctypes",

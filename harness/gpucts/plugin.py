@@ -21,7 +21,7 @@ from gpucts import registry
 from gpucts.engine.pool import Workers
 from gpucts.engine.scratch import scratch_folder
 from gpucts.errors import never_raise_warnings
-from gpucts.session import bad_usage, controller, distribution, internals, options
+from gpucts.session import bad_usage, controller, distribution, internals, options, selection
 from gpucts.session.collection import Collection
 from gpucts.session.deadline import Deadline
 from gpucts.session.execution import Execution
@@ -37,6 +37,7 @@ _SEARCHING_SHARE, _LONGEST_RUN_OUT = 0.925, 30
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     internals.release_option(parser, "--trace")
+    options.add_internal_options(parser.addoption)
     options.add_run_options(parser.getgroup("gpucts").addoption)
     parser.addoption("--parallel-by-default", action="store_true", help=argparse.SUPPRESS)
     config: Any = pluginmanager.get_plugin("pytestconfig")
@@ -50,13 +51,13 @@ def _report_bad_usage(config: pytest.Config) -> None:
     paths = [word for word in words if os.path.exists(word.partition("::")[0])]
     paths = paths or config.getini("testpaths") or ["."]
     if option.cases or registry.CASES_PACKAGE in words or _case_paths(config, paths):
-        cause = str(error).strip()
-        bad_usage.report(option, words, printable(cause[max(cause.find("error: "), 0) :]))
+        bad_usage.report(option, words, printable(bad_usage.cause_in(str(error))))
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "faults_gpu: faults the GPU on purpose; needs --allow-gpu-faults")
     config.addinivalue_line("markers", "torch_only: checks a convention of torch's; left out under --impl")
+    selection.take_ids(config)
     config.stash[_CONFIGURED] = True
     inherited = getattr(config, "workerinput", {}).get("gpucts")
     asking = config.option.help or config.option.markers or config.option.version
@@ -104,6 +105,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     if _EXECUTION in session.config.stash:
         internals.survive_lost_machines(session.config)
+        internals.collect_every_file_under_lf(session.config)
 
 
 @pytest.hookimpl(optionalhook=True)

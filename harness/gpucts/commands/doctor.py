@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
 from gpucts import registry
-from gpucts.commands import vocabulary
+from gpucts.commands import run_options, vocabulary
+from gpucts.commands.list import selected_ids
 from gpucts.devices import Device
 from gpucts.engine.health import Unusable
 from gpucts.engine.inventory import Inventory
@@ -14,6 +15,7 @@ from gpucts.engine.pool import Workers
 from gpucts.engine.scratch import scratch_folder
 from gpucts.engine.tester import Tester
 from gpucts.errors import BadInput
+from gpucts.known import entries
 from gpucts.reports.coverage import feature_name
 from gpucts.session import options
 from gpucts.session.terminal import table
@@ -28,24 +30,28 @@ _Probed = list[tuple[Subsystem, Support | Unusable]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_device_options(parser.add_argument)
-    parser.add_argument(
-        "-v",
-        "--verbose",
-        action="store_true",
-        help="also show versions, every feature, and why one is lacking",
-    )
+    run_options.add_arguments(parser, verbose="also show versions, every feature, and why one is lacking")
+    parser.epilog = "It takes every option of `gpucts run`, and ignores those that only shape a run."
     parser.add_argument(
         "--facts", action="store_true", help="list the facts and problem codes that a known defect can name"
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    line = arguments.command_line
+    if arguments.leftovers:  # only pytest can tell whether a run would accept them
+        selected_ids([word for word in line.words if word != "--facts"])
     registry.add_folders(arguments.cases)
-    subsystems = [registry.subsystem_named(name) for name in registry.subsystem_names()]
+    required = [*dict.fromkeys(map(options.requirement, arguments.require))]
+    names = [*arguments.subsystem, *(each.partition(":")[0] for each in required)]
+    names = names if arguments.subsystem else [*registry.subsystem_names()]
+    subsystems = [registry.subsystem_named(name) for name in dict.fromkeys(names)]
     if arguments.facts:
         _print(vocabulary.lines(subsystems))
         return 0
+    entries.load_all(arguments.known)
+    if line.file:
+        _print([f"settings from {line.file}"])
     with scratch_folder() as scratch, closing(Workers(scratch=scratch)) as workers:
         options.start_workers(arguments, workers)
         inventory = options.find_devices(arguments, workers, options.requests(arguments))
@@ -54,6 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
             probed = [(each, _probe(workers, device, each, arguments.call_timeout)) for each in subsystems]
             _print([*(_details if arguments.verbose else _summary)(device, probed), ""])
             blockers += _blockers(device, probed)
+            if arguments.device or device.backend != "cpu" or not inventory.cards:  # a run would use it
+                blockers += _unmet(required, device, probed)
     for backend in ("cuda", "rocm") if not arguments.device else ():
         if not any(gpu.backend == backend for gpu in inventory.cards):
             _print(_wrapped(f"no {backend} device: {inventory.why_no_gpu(backend)}"))
@@ -94,6 +102,17 @@ def _blockers(device: Device, probed: _Probed) -> Iterator[str]:
         else:
             for feature, reason in support.missing.items():
                 yield f"{feature} is missing from {subsystem.name} on {device.name}: {reason}"
+
+
+def _unmet(required: Sequence[str], device: Device, probed: _Probed) -> Iterator[str]:
+    """Yields what --require names and the device lacks."""
+    supports = {subsystem.name: support for subsystem, support in probed if isinstance(support, Support)}
+    for requirement in required:
+        name, _, feature = requirement.partition(":")
+        if support := supports.get(name):
+            lacking = {feature_name(each): reason for each, reason in support.cannot.items()}
+            if reason := support.unavailable or lacking.get(feature):
+                yield f"{requirement} is required, but cannot be checked on {device.name}: {reason}"
 
 
 def _summary(device: Device, probed: _Probed) -> Iterator[str]:

@@ -10,7 +10,7 @@ from gpucts.diagnosis.bundle import bundle
 from gpucts.diagnosis.fingerprint import fingerprint
 from gpucts.engine.results import Failure
 from gpucts.host import Host, Observation, Unsupported
-from gpucts.listing import comment, setting
+from gpucts.listing import NOT_DEBUGGED, comment, setting
 from gpucts.repro import codec
 from gpucts.subsystem import Property
 from gpucts.verdict import Mismatch
@@ -63,7 +63,8 @@ if __name__ == "__main__":
 """
 
 _GUARDS = {
-    "crash": """    if os.fork():  # so that a crash gives status 1
+    "crash": f"""    # So that a crash gives status 1. A debugger would stay in the parent, and see nothing.
+    if {NOT_DEBUGGED} and os.fork():
         status = os.waitstatus_to_exitcode(os.wait()[1])
         sys.exit(status if status in (0, 2) else 1)
 """,

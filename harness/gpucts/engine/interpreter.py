@@ -45,9 +45,12 @@ def find(text: str, role: str = "--python") -> str:
 
 
 def server_command(
-    python: str | None, listener: int, modules: Sequence[str], scratch: Path | None
+    python: str | None, listener: int | None, modules: Sequence[str], scratch: Path | None
 ) -> list[str]:
-    """Returns the command line. Without `python`, it uses this interpreter and this process's sys.path."""
+    """Returns the command line. Without `python`, it uses this interpreter and this process's sys.path.
+
+    Without `listener`, it starts the worker of `replay --foreground` and no fork server.
+    """
     arguments = {
         "packages": worker_packages(),
         "path": None if python else sys.path,

@@ -36,10 +36,13 @@ class Request:
         return cls(match[1] or match[2], int(match[3]) if match[3] else None)
 
     @property
+    def likely_backend(self) -> str:
+        return [*machine.shown_backends(), "cpu"][0] if self.backend == "auto" else self.backend
+
+    @property
     def likely_slug(self) -> str:
         """Names the report of a run that ends before its devices are known."""
-        backend = [*machine.shown_backends(), "cpu"][0] if self.backend == "auto" else self.backend
-        return Device(backend, self.index or 0).slug
+        return Device(self.likely_backend, self.index or 0).slug
 
     def __str__(self) -> str:
         return self.backend if self.index is None else f"{self.backend}:{self.index}"

@@ -106,6 +106,16 @@ class _ForkServer:
         os.close(self.output.fd)
 
 
+def observation_in(kind: str, answer: Any, output: str) -> Observation:
+    """Returns the observation in a worker's answer, or raises what the answer describes."""
+    if kind == "unsupported":
+        raise Unsupported(printable(answer))
+    if kind != "observed":
+        raise WorkerFailure(kind, printable(answer), output)
+    observation: Observation = answer
+    return observation
+
+
 class _Worker:
     def __init__(self, server: bytes, module: str, environment: Mapping[str, str], seconds: float) -> None:
         self.output = _Output()
@@ -132,12 +142,7 @@ class _Worker:
         while kind == serving.WANTS_GPU:
             take_card()
             kind, answer = self._exchange(None, seconds)
-        if kind == "unsupported":
-            raise Unsupported(printable(answer))
-        if kind != "observed":
-            raise WorkerFailure(kind, printable(answer), self.output.tail())
-        observation: Observation = answer
-        return observation
+        return observation_in(kind, answer, "" if kind == "observed" else self.output.tail())
 
     def _exchange(
         self, message: object, seconds: float, known_hang: KnownHang | None = None

@@ -32,6 +32,8 @@ class Settings:
     cases: Sequence[Path] = ()
     subsystems: Sequence[str] = ()
     all_paths: bool = True
+    config_file: Path | None = None
+    """The gpucts.toml that gave some of the options."""
     marks: str = ""
     """The expression given with -m."""
     replay_options: Sequence[str] = ()

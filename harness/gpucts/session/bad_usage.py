@@ -15,10 +15,14 @@ from gpucts.session import controller, options
 
 
 def read_leniently(config: pytest.Config) -> tuple[argparse.Namespace, Sequence[str]]:
-    """Returns gpucts's options as unvalidated text, and the remaining arguments."""
     words = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *map(str, config.invocation_params.args)]
     with suppress(ValueError):  # pytest has not read its configuration file yet
         words = [*config.getini("addopts"), *words]
+    return parse_leniently(words)
+
+
+def parse_leniently(words: Sequence[str]) -> tuple[argparse.Namespace, Sequence[str]]:
+    """Returns gpucts's options as unvalidated text, and the remaining arguments."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
 
     def add(*flags: str, action: str = "store", default: object = None, **strict: Any) -> None:
@@ -28,6 +32,11 @@ def read_leniently(config: pytest.Config) -> tuple[argparse.Namespace, Sequence[
     options.add_run_options(add)
     parser.add_argument("--junitxml", "--junit-xml", dest="xmlpath", nargs="?")
     return parser.parse_known_args(words)
+
+
+def cause_in(message: str) -> str:
+    """Returns an error of pytest's without the usage text that comes before it."""
+    return message[max(message.find("error: "), 0) :].strip()
 
 
 def report(option: argparse.Namespace, other_words: Sequence[str], message: str) -> None:

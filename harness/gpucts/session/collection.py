@@ -2,18 +2,20 @@
 
 import hashlib
 import sys
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from gpucts import registry
+from gpucts.errors import BadInput
 from gpucts.known import entries
 from gpucts.known.entries import KnownDefect
-from gpucts.session import caseid, scheduling, traces
+from gpucts.session import caseid, scheduling, selection, traces
 from gpucts.session.execution import Execution
 from gpucts.subsystem import TORCH_ONLY
+from gpucts.util.text import printable
 
 
 class Collection:
@@ -27,6 +29,21 @@ class Collection:
         if traces.FIXTURE in metafunc.fixturenames:
             given = self._settings.traces
             metafunc.parametrize(traces.FIXTURE, [*given.values()], ids=[*given])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        if session.config.option.wanted_cases and session.config.pluginmanager.has_plugin("dsession"):
+            session.perform_collect()  # checks the ids; xdist would take that error for a crashed process
+        return (yield)
+
+    def pytest_ignore_collect(self, collection_path: Path, config: pytest.Config) -> bool | None:
+        """Saves the time to import the subsystems that cannot be selected."""
+        if collection_path.parent != registry.cases_folder():
+            return None
+        needed = {each.subsystem for each in config.option.wanted_cases} or {*self._settings.subsystems}
+        if needed and collection_path.name not in needed and needed <= {*registry.subsystem_names()}:
+            return True
+        return None
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         if file_path.name == entries.FILE_NAME and file_path.parent.parent == registry.cases_folder():
@@ -47,10 +64,13 @@ class Collection:
         cases = {item: case for item in items if (case := caseid.from_node_id(item.nodeid))}
         for item, case in cases.items():
             item.extra_keyword_matches.add(case.case)
+        named = self._named(config.option.wanted_cases, items)
         if settings.subsystems:
             _keep(config, items, {item for item in cases if cases[item].subsystem in settings.subsystems})
         if of_torch := {item for item in cases if self._concerns_only_torch(item, cases[item])}:
             _keep(config, items, set(items) - of_torch)
+        if named:
+            _keep(config, items, {item for item in items if cases.get(item) in named})
         offered = set(items)
         yield
         left_out = offered.difference(items)
@@ -62,6 +82,17 @@ class Collection:
                 self._execution.selections[device.slug] = hashlib.sha256(ids.encode()).hexdigest()[:16]
             ours = scheduling.shard(selected, settings.profile, *settings.shard)
             _keep(config, items, {item for item in cases if cases[item] in ours})
+
+    def _named(self, wanted: Sequence[selection.Wanted], items: list[pytest.Item]) -> set[caseid.CaseId]:
+        """Returns the cases that the ids on the command line name. An unknown id is an error of usage."""
+        index = selection.Index(item.nodeid for item in items if wanted)
+        try:
+            index.require_all(wanted)
+        except BadInput as error:
+            items.clear()  # or the reports would list them all as not run
+            raise pytest.UsageError(printable(str(error))) from error
+        devices = [device.slug for device in self._settings.devices]
+        return {case for each in wanted for case in index.cases(each, devices)}
 
     def _concerns_only_torch(self, item: pytest.Item, case: caseid.CaseId) -> bool:
         """Returns whether a user's function replaces torch's, and the case does not apply to that."""
@@ -118,9 +149,11 @@ class _KnownDefectFile(pytest.File):
 
     def collect(self) -> Iterator[pytest.Item]:
         settings = self._execution.settings
+        named = {each.name for each in self.config.option.wanted_cases}
         for device in settings.devices:
             for defect in settings.defects:
-                if defect.subsystem == self._subsystem and device.backend in defect.backends:
+                applies = device.backend in defect.backends or f"{self._subsystem}.known.{defect.id}" in named
+                if defect.subsystem == self._subsystem and applies:
                     name = f"known[{device.slug}-{defect.id}]"
                     yield _KnownDefectCase.from_parent(
                         self, name=name, execution=self._execution, defect=defect
@@ -135,7 +168,10 @@ class _KnownDefectCase(pytest.Item):
             self.add_marker(mark)
 
     def runtest(self) -> None:
-        self._execution.begin(self).witness(self.defect)
+        check = self._execution.begin(self)
+        if check.device.backend not in self.defect.backends:  # it was asked for by its id
+            pytest.skip(f"known defect {self.defect.id} is listed only for {', '.join(self.defect.backends)}")
+        check.witness(self.defect)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

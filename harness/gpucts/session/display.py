@@ -81,6 +81,8 @@ class Display:
         if not self._reporting:
             return
         self._watcher.join()
+        if status == pytest.ExitCode.USAGE_ERROR:  # pytest has printed the cause
+            return
         records, settings = self._reporting.snapshot(), self._reporting.settings
         self._say("\n".join(["", *terminal.lines(records, with_errors=False), *self._reporting.notes()]))
         for cause, alike in (found := conclusion.failures(records)).items():

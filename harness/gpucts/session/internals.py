@@ -83,3 +83,12 @@ def survive_lost_machines(config: pytest.Config) -> None:
                 session.sched.pending.clear()  # no process is left to run these, so they stay "not run"
 
     session._clone_node = replace_if_reachable
+
+
+def collect_every_file_under_lf(config: pytest.Config) -> None:
+    """Makes --lf choose among all cases. pytest skips the files that it cannot find under its root folder.
+
+    It would so lose the failures of --cases whenever a shipped case has failed too. No option stops that.
+    """
+    if shortcut := config.pluginmanager.get_plugin("lfplugin-collwrapper"):
+        config.pluginmanager.unregister(shortcut)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpucts import registry
+from gpucts.devices import Device
 from gpucts.engine import implementations, interpreter, limits
 from gpucts.engine.health import LEAST_SECONDS
 from gpucts.engine.inventory import Inventory, Request, take_inventory
@@ -201,6 +202,15 @@ def add_run_options(add: AddOption) -> None:
     )
 
 
+def add_internal_options(add: AddOption) -> None:
+    """Adds the options through which gpucts's commands talk to the plugin. Users never see them."""
+    hidden = partial(add, help=argparse.SUPPRESS)
+    hidden("--ids-as-arguments", action="store_true")  # and not paths, as in plain pytest
+    hidden("--assume-devices", action="store_true")  # for listing the cases without torch
+    hidden("--settings-from", type=Path)  # the gpucts.toml that the header names
+    hidden("--replay-without-settings", action="store_true")
+
+
 def requests(options: argparse.Namespace, default: str = "auto") -> list[Request]:
     return [Request.parse(text) for text in options.device or [default]]
 
@@ -222,7 +232,14 @@ def find_devices(options: argparse.Namespace, workers: Workers, wanted: Sequence
     return implementations.added_to(inventory, options.impl, workers)
 
 
-def _requirement(text: str) -> str:
+def _assumed_devices(options: argparse.Namespace) -> list[Device]:
+    """Returns the devices that a run would probably find, without starting the interpreter under test."""
+    given = implementations.parse(options.impl)
+    likely = dict.fromkeys((request.likely_backend, request.index or 0) for request in requests(options))
+    return [Device(backend, index, implementations=given) for backend, index in likely]
+
+
+def requirement(text: str) -> str:
     name, colon, feature = (part.strip() for part in text.partition(":"))
     features = [feature_name(feature) for feature in subsystem_named(name).features]
     if colon and feature_name(feature) not in features:
@@ -232,16 +249,22 @@ def _requirement(text: str) -> str:
 
 def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Settings:
     registry.add_folders(options.cases)
-    start_workers(options, workers)
-    required = list(dict.fromkeys(map(_requirement, options.require)))
+    if not options.assume_devices:
+        start_workers(options, workers)
+    required = list(dict.fromkeys(map(requirement, options.require)))
     subsystems = [subsystem_named(name).name for name in options.subsystem]
     subsystems = subsystems or implementations.subsystems_of(options.impl)
     defects = entries.load_all(options.known)
     job_traces = traces.read_all(options.traces)
-    inventory = find_devices(options, workers, requests(options))
-    devices, problems = inventory.admit(requests(options), workers, options.call_timeout)
+    problems: dict[str, str] = {}
+    if options.assume_devices:
+        devices, cpu = _assumed_devices(options), None
+    else:
+        inventory = find_devices(options, workers, requests(options))
+        devices, problems = inventory.admit(requests(options), workers, options.call_timeout)
+        cpu = inventory.cpu
     default_seed = SMOKE_SEED if options.profile == "smoke" else secrets.randbelow(10**9)
-    selectors = ("keyword", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
+    selectors = ("wanted_cases", "keyword", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
     same_subject = {
         "python": [workers.python],
         "driver-library": [options.driver_library],
@@ -252,11 +275,13 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
     replay_options = [f"--{flag}={value}" for flag in same_subject for value in same_subject[flag] if value]
     if options.allow_gpu_faults:
         replay_options.append("--allow-gpu-faults")
+    if options.replay_without_settings:  # or the folder's gpucts.toml would bring back what this run left out
+        replay_options.append("--no-config")
     as_typed = ("profile", "scale", "shard", "label", "report_dir", "call_timeout", "duration")
     return Settings(
         **{name: getattr(options, name) for name in as_typed},
         devices=devices,
-        cpu=inventory.cpu,
+        cpu=cpu,
         defects=defects,
         grant_known=not options.no_known,
         seed=default_seed if options.seed is None else options.seed,
@@ -267,6 +292,7 @@ def decide(options: argparse.Namespace, workers: Workers, all_paths: bool) -> Se
         cases=[folder.resolve() for folder in options.cases],
         subsystems=subsystems,
         all_paths=all_paths,
+        config_file=options.settings_from,
         marks=options.markexpr,
         allow_gpu_faults=options.allow_gpu_faults,
         traces=job_traces,

@@ -2,6 +2,7 @@
 
 import pickle
 import signal
+import sys
 import threading
 import time
 from collections import Counter, deque
@@ -80,7 +81,8 @@ class Reporting:
 
     def pytest_report_header(self) -> list[str]:
         devices = [f"  {device}" for device in self.settings.devices]
-        return [f"gpucts: {self.invocation()}", *devices]
+        source = f", settings from {self.settings.config_file}" if self.settings.config_file else ""
+        return [f"gpucts: {self.invocation()}{source}", *devices]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._expect(item.nodeid for item in session.items)
@@ -139,6 +141,8 @@ class Reporting:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         for stop in (signal.SIGINT, signal.SIGTERM):  # a second Ctrl-C must not lose the reports
             signal.signal(stop, signal.SIG_IGN)
+        if session.exitstatus == pytest.ExitCode.USAGE_ERROR:  # such as an unknown id
+            self._note_problem("started", str(sys.exc_info()[1]))
         red, option = self._finish(), session.config.option
         # xdist reports -x as an interruption.
         stopped = (option.maxfail and session.testsfailed >= option.maxfail) or self._out_of_time

@@ -220,7 +220,8 @@ class Draft:
             write_atomically(draft, self._with_entry(text))
             entries.load(draft)
             for seed in (self._arguments.seed, self._arguments.seed + 1):
-                command = [sys.executable, "-m", "gpucts", "run", *self._run_options, f"--known={draft}"]
+                command = [sys.executable, "-m", "gpucts", "run", "--no-config", *self._run_options]
+                command.append(f"--known={draft}")
                 command += [f"--seed={seed}", f"--report-dir={folder}", "--shrink-timeout=1"]
                 command += ["-k", f"{self._saved.case} or {self._saved.subsystem}.known.{self.id}"]
                 subprocess.run(command, capture_output=True)

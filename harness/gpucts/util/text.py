@@ -1,6 +1,8 @@
 """Formats text for people, and escapes what a terminal or a Markdown viewer would interpret."""
 
+import difflib
 import re
+from collections.abc import Iterable
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -27,3 +29,8 @@ def sized(amount: float) -> str:
     """Formats a number of bytes, as in "1.5 GiB"."""
     power = min(max(int(abs(amount)).bit_length() - 1, 0) // 10, 4)
     return f"{amount / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def did_you_mean(word: str, choices: Iterable[str], count: int = 3) -> str:
+    """Returns a question that names the choices nearest to a misspelt word."""
+    return f"Did you mean {' or '.join(difflib.get_close_matches(word[:200], [*choices], count, 0))}?"

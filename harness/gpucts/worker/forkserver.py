@@ -145,6 +145,8 @@ class _Server:
             os.dup2(output, 1)
             os.dup2(output, 2)
             os.close(output)
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), 0)  # reading the run's pipe would hang
             os.environ.update(environment)
             entry(channel, address)
             os._exit(0)
@@ -181,6 +183,7 @@ def main(listener_fd: int, modules: Sequence[str], scratch: str | None) -> NoRet
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
+    sys.breakpointhook = lambda *_, **__: print("breakpoint() stops only in `gpucts replay --foreground`")
     fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
     with compiling_ahead(scratch, len(os.sched_getaffinity(0))) if modules else nullcontext():

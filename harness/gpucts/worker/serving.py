@@ -23,9 +23,11 @@ _peers: list[Child] = []
 class _WorkerHost(Host):
     """Starts second processes through the fork server, so that they need not import torch again."""
 
-    def __init__(self, server: bytes, run: socket.socket | None = None, **fields: Any) -> None:
+    def __init__(
+        self, server: bytes, start: type[Child], run: socket.socket | None = None, **fields: Any
+    ) -> None:
         super().__init__(**fields)
-        self._server, self._run = server, run
+        self._server, self._start, self._run = server, start, run
 
     def take_card(self) -> None:
         if self._run:
@@ -33,7 +35,8 @@ class _WorkerHost(Host):
             wire.receive(self._run)
 
     def spawn(self, function: Callable[..., object], *arguments: object) -> Peer:
-        child = Child(self._server, _serve_peer, sys.stdout.fileno(), [function.__module__], dict(os.environ))
+        modules = [function.__module__]
+        child = self._start(self._server, _serve_peer, sys.stdout.fileno(), modules, dict(os.environ))
         wire.send(child.channel, (function, asdict(self), arguments))
         _peers.append(child)
 
@@ -45,19 +48,19 @@ class _WorkerHost(Host):
         return Peer(Connection(child.channel.detach()), child.pid, child.wait, kill)
 
 
-def _serve_peer(channel: socket.socket, server: bytes) -> None:
+def _serve_peer(channel: socket.socket, server: bytes, start: type[Child] = Child) -> None:
     function, fields, arguments = wire.receive(channel)
-    function(Connection(channel.detach()), _WorkerHost(server, **fields), *arguments)
+    function(Connection(channel.detach()), _WorkerHost(server, start, **fields), *arguments)
 
 
-def serve(channel: socket.socket, server: bytes) -> None:
+def serve(channel: socket.socket, server: bytes, start: type[Child] = Child) -> None:
     """Answers each call with (how it ended, the observation or a message, whether to replace the worker)."""
     while True:
         try:
             (module, function), call, fields = wire.receive(channel)
         except EOFError:
             return
-        host = _WorkerHost(server, channel, **fields)
+        host = _WorkerHost(server, start, channel, **fields)
         try:
             observation = getattr(importlib.import_module(module), function)(call, host)
             if not host.retired:

@@ -15,16 +15,25 @@ class _OurPackages:
 
 
 def _start(
-    packages: dict[str, str], path: list[str] | None, scratch: str | None, listener: int, modules: list[str]
+    packages: dict[str, str],
+    path: list[str] | None,
+    scratch: str | None,
+    listener: int | None,
+    modules: list[str],
 ) -> None:
     sys.path[:] = path or [folder for folder in sys.path if f"{folder}/start.py" != __file__]
     tempfile.tempdir = scratch  # the run removes this folder, which a killed worker could not do
     # Just before the usual search, so that a site's own import hooks still come first.
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _OurPackages(packages))
 
-    from gpucts.worker.forkserver import main
+    if listener is None:
+        from gpucts.worker import foreground
 
-    main(listener, modules, scratch)
+        foreground.main()
+    else:
+        from gpucts.worker import forkserver
+
+        forkserver.main(listener, modules, scratch)
 
 
 if __name__ == "__main__":
