@@ -100,6 +100,8 @@ _TRACING_ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "1", **_KEEP_CACHING_AL
 _NIGHTLY_ONLY = "this mode generates code, which takes seconds, so it runs only in the nightly profile"
 _COMPILE_TIMEOUT_FACTOR = 10
 """Modes that generate code get this many times --call-timeout."""
+_TRACING_TIMEOUT_FACTOR = 2
+"""The first traced call of a worker imports for seconds, which must not look like a hang."""
 
 _WRONG_METADATA = {
     "shape": problems.WrongTracedShape,
@@ -160,7 +162,7 @@ def with_modes(eager: Property) -> Property:
     def worker(call: Call) -> WorkerSpec:
         mode = _mode_of(call)
         if mode.loads_dynamo:
-            patience = _COMPILE_TIMEOUT_FACTOR if mode.generates_code else 1
+            patience = _COMPILE_TIMEOUT_FACTOR if mode.generates_code else _TRACING_TIMEOUT_FACTOR
             return WorkerSpec(_TRACING_ENVIRONMENT, patience=patience, common=True)
         spec = eager.worker(call)
         if mode.captures:
