@@ -14,12 +14,16 @@ MOST_MIB = 2048
 LINE = "{:18} {:46} {:>8} {:>9}  {}"
 
 
+def selects(word, name):
+    return f"{name}.".startswith(f"{word}.") or (name.endswith(f".{word}") and word in ("small", "large"))
+
+
 def parse():
     parser = argparse.ArgumentParser(
         "benchmarks/commands", description=__doc__, epilog=f"Rows: {' '.join(ROWS)}"
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="a row, or one part of its name, such as red or small")
+    add("rows", nargs="*", metavar="ROW", help="a row, a group such as red, or small or large")
     add("--python", default=sys.executable, help="the interpreter whose torch is tested")
     add("--device", default="auto")
     add("--released", type=Path, metavar="DIR", help=f"the source of {RELEASED} (default: taken from git)")
@@ -28,10 +32,10 @@ def parse():
     )
     add("--keep", type=Path, metavar="DIR", help="save each command's output and run record there")
     options = parser.parse_args()
-    parts = {name: {name, *name.split(".")} for name in ROWS}
-    if unknown := {*options.rows}.difference(*parts.values()):
-        parser.error(f"no such row: {', '.join(sorted(unknown))}")
-    options.rows = [name for name in ROWS if not options.rows or parts[name] & {*options.rows}]
+    chosen = {word: [name for name in ROWS if selects(word, name)] for word in options.rows or ROWS}
+    if unknown := [word for word, names in chosen.items() if not names]:
+        parser.error(f"no such row: {', '.join(unknown)}")
+    options.rows = [*dict.fromkeys(name for names in chosen.values() for name in names)]
     return options
 
 

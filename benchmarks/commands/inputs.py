@@ -1,4 +1,4 @@
-"""Made-up inputs of any size: reports, known-defect files, memory snapshots and a user's own function."""
+"""Made-up inputs of any size: reports, known-defect files, memory snapshots and a user's own functions."""
 
 import pickle
 import random
@@ -18,6 +18,16 @@ def igamma(a, x):
     return torch.special.gammainc(a.double(), x.double()).to(torch.result_type(a, x))
 """
 
+_OPERATOR = """
+import numpy as np
+from gpucts_cases.kits.elementwise.operator import Domain, Elementwise
+
+def kernel(x):
+    return x.exp()
+
+OPERATOR = Elementwise(np.exp, {"x": Domain(-20, 20)})
+"""
+
 _DEFECT = """
 [[defect]]
 id = "site-{number}"
@@ -32,6 +42,12 @@ witness.call.dtype = "float32"
 witness.call.a = {{ array = [1], dtype = "float32" }}
 witness.call.x = {{ array = [{number}], dtype = "float32" }}
 """
+
+
+def write_operators(folder, count):
+    folder.mkdir()
+    for number in range(count):
+        (folder / f"own{number}.py").write_text(_OPERATOR)
 
 
 def write_known_defects(path, count):

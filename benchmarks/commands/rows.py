@@ -12,6 +12,8 @@ import inputs
 from bench import RELEASED, ROOT, NotMeasured, on_path, planted
 from measuring import Measurement
 
+from gpucts.util.text import counted
+
 ONE_CASE = "segment_reduce.forward.max.float32"
 RED = (1,)
 EITHER = (0, 1)
@@ -145,26 +147,29 @@ def plain_pytest(bench, is_large):
     return Row(name, bench.command(sys.executable, "-m", "pytest", *words))
 
 
-def _site_defects(bench):
-    return f"--known={bench.made('site.toml', inputs.write_known_defects, 5000)}"
+def _own_operators(bench):
+    return [f"--cases={path}" for path in sorted(bench.made("own", inputs.write_operators, 30).glob("*.py"))]
 
 
 @row("doctor", small=False, large=True)
 def doctor(bench, is_large):
-    name, words = (
-        ("verbose, with 5,000 more defects", ["--verbose", _site_defects(bench)]) if is_large else ("", [])
+    words = ["--verbose", *_own_operators(bench)] if is_large else []
+    return Row(
+        "30 more operators" if is_large else "this host", bench.gpucts("doctor", *bench.target, *words)
     )
-    return Row(name or "this host", bench.gpucts("doctor", *bench.target, *words))
 
 
-@row("list", small=["-k", ONE_CASE], large=[])
-def list_cases(bench, words):
-    return Row("one case" if words else "every case", bench.gpucts("list", *words, tries=2))
+@row("list", small=False, large=True)
+def list_cases(bench, is_large):
+    words = _own_operators(bench) if is_large else ["-k", ONE_CASE]
+    return Row(
+        "all, with 30 more operators" if is_large else "one case", bench.gpucts("list", *words, tries=2)
+    )
 
 
 @row("known", small=False, large=True)
 def known(bench, is_large):
-    words = [_site_defects(bench)] if is_large else []
+    words = ["--known", bench.made("site.toml", inputs.write_known_defects, 5000)] if is_large else []
     return Row(
         "5,000 more defects" if is_large else "the shipped defects", bench.gpucts("known", *words, tries=2)
     )
@@ -229,7 +234,7 @@ def _shards(bench, fleet, night):
 def merge(bench, fleet, night=0):
     shards = _shards(bench, fleet, night)
     measured = bench.gpucts("merge", *shards, "-o", shards[0].with_name("merged"), statuses=EITHER)
-    return Row(f"a night of {fleet[0]} devices", measured)
+    return Row(f"a night of {counted(fleet[0], 'device')}", measured)
 
 
 def _nights(bench, fleet, count):
@@ -242,13 +247,13 @@ def _nights(bench, fleet, count):
 @row("compare", **FLEETS)
 def compare(bench, fleet):
     measured = bench.gpucts("compare", *_nights(bench, fleet, 2), "--markdown", "changes.md", statuses=EITHER)
-    return Row(f"two nights of {fleet[0]} devices", measured)
+    return Row(f"2 nights of {counted(fleet[0], 'device')}", measured)
 
 
 @row("html", **FLEETS)
 def html(bench, fleet):
     measured = bench.gpucts("html", *_nights(bench, fleet, fleet[1]), "-o", "page.html")
-    return Row(f"{fleet[1]} nights of {fleet[0]} devices", measured)
+    return Row(f"{fleet[1]} nights of {counted(fleet[0], 'device')}", measured)
 
 
 @row("trace", small=1_000, large=1_000_000)

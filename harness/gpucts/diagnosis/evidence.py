@@ -18,6 +18,7 @@ from gpucts.workers import WorkerFailure
 
 DRIFTED = "a short script did not reproduce this, so the saved script contains the suite's own code"
 NOT_REPEATED = "the script has the lines that ran, but the failure did not repeat when it was tried"
+_LONGEST_TRIAL = 15
 _WRONG_TOO = "wrong too"
 _OWN_MISTAKES = ("NameError", "SyntaxError", "AttributeError")
 
@@ -89,7 +90,7 @@ def short_script(
                 written[".bin"] = bytes(listing.inputs)
             if listing.exact:
                 files = files or written
-            trial = _source(listing, checked, failure, tester, _timeout(checked, failure, tester))
+            trial = _source(listing, checked, failure, tester, _trial_seconds(checked, failure, tester))
             if any(_reproduces(listing, **_try_out(listing, trial, checked, tester)) for _ in range(tries)):
                 return written, []
             if not listing.exact:
@@ -133,13 +134,14 @@ def full_script(checked: Property, failure: Failure, tester: Tester, message: st
     }
 
 
-def _timeout(checked: Property, failure: Failure, tester: Tester) -> float:
-    return tester.call_timeout * checked.worker(failure.call).patience
+def _trial_seconds(checked: Property, failure: Failure, tester: Tester) -> float:
+    """Returns the timeout for trying a script. The hang itself has been confirmed with the whole timeout."""
+    return min(tester.call_timeout, _LONGEST_TRIAL) * checked.worker(failure.call).patience
 
 
 def _hang_seconds(checked: Property, failure: Failure, tester: Tester) -> float:
     """Returns the timeout of a saved script, which may run on a slower machine."""
-    return max(_timeout(checked, failure, tester), 20)
+    return max(tester.call_timeout * checked.worker(failure.call).patience, 20)
 
 
 def _reproduces(listing: Listing, status: int, errors: str) -> bool:

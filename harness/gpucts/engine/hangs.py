@@ -13,6 +13,8 @@ _INNERMOST_FRAME = re.compile(r"^(?:Current thread|Stack) .*\n +(File .*)", re.M
 _HANGS_AS_EVIDENCE = 2
 _SHARE_OF_TIMEOUT = 0.1
 _LEAST_SECONDS = 0.25
+"""A new worker spends part of this on loading the GPU's kernel, at the very line that may hang."""
+_LEAST_SECONDS_ON_THE_CPU = 0.05
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,11 @@ class Hangs:
             return None
         return KnownHang(frozenset(lines), max(_SHARE_OF_TIMEOUT * timeout, _LEAST_SECONDS))
 
-    def known_while_shrinking(self, operation: str) -> KnownHang | None:
+    def known_while_shrinking(self, operation: str, on_gpu: bool) -> KnownHang | None:
         """Like `known`, but less careful, since the shrunk input is confirmed with the whole timeout."""
         lines = self.lines(operation)
-        return KnownHang(frozenset(lines), _LEAST_SECONDS) if lines else None
+        seconds = _LEAST_SECONDS if on_gpu else _LEAST_SECONDS_ON_THE_CPU
+        return KnownHang(frozenset(lines), seconds) if lines else None
 
     def note_pass(self, property_name: str, call: Call) -> None:
         """Keeps the first input that passed. It shows later whether the subsystem still answers at all."""

@@ -269,7 +269,7 @@ class Tester:
         seconds, known_hang = self.call_timeout, None
         if wait is Wait.BRIEF:
             seconds = min(seconds, _HANG_SECONDS_WHILE_SHRINKING)
-            known_hang = self._hangs.known_while_shrinking(operation)
+            known_hang = self._hangs.known_while_shrinking(operation, self.device.backend != "cpu")
         elif wait is Wait.USUAL and not spec.exclusive and not spec.is_large:
             known_hang = self._hangs.known(operation, seconds)
         return self._run(checked.run, call, self.host, spec, seconds, known_hang)

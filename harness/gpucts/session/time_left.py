@@ -68,8 +68,8 @@ class TimeLeft:
         overall = whole.pace(1, _WEIGHT_OF_STORED)
         paces = {part: work.pace(overall, _WEIGHT_OF_RUN) for part, work in parts.items()}
         left = [
-            # A case that is overdue is taken to need a part of its time again.
-            max(seconds * paces[case.device, case.subsystem] - running.get(case, 0), running.get(case, 0) / 3)
+            # A case that is overdue is taken to need half its time again.
+            max(seconds * paces[case.device, case.subsystem] - running.get(case, 0), running.get(case, 0) / 2)
             for case, seconds in expected.items()
             if case not in took
         ]
