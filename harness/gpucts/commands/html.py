@@ -10,8 +10,11 @@ import jinja2
 from gpucts.fleet import nights, output, pictures, sources, summary, vendors
 from gpucts.fleet.changes import Kind
 from gpucts.fleet.cost_history import CostHistory
+from gpucts.fleet.defect_list import DefectList
+from gpucts.fleet.defects import Status
 from gpucts.fleet.history import History
 from gpucts.fleet.overview import BACKENDS, Overview, column
+from gpucts.known import advice
 from gpucts.session.options import user_path
 from gpucts.util.text import counted, printable
 
@@ -49,12 +52,16 @@ def render(overview: Overview) -> str:
         lstrip_blocks=True,
     )
     templates.globals |= {"states": nights.states, "column": column, "counted": counted, "pictures": pictures}
+    templates.globals |= {"advise": advice, "Status": Status}
     templates.filters["diagnosis"] = sources.diagnosis
-    parts = (files("gpucts.fleet") / f"assets/{name}.js" for name in ("page", "maps", "cases", "costs"))
+    parts = (
+        files("gpucts.fleet") / f"assets/{name}.js" for name in ("page", "defects", "maps", "cases", "costs")
+    )
     script = "\n".join(part.read_text(encoding="utf-8") for part in parts)
     page = templates.get_template("page.html").render(
         overview=overview,
         backends=BACKENDS.values(),
+        known=DefectList(device.report for device in overview.devices),
         vendors=vendors.side_by_side(overview.results),
         changes=summary.sections(overview.changes, complete=True),
         regression=summary.verdict(overview.changes),

@@ -17,8 +17,11 @@ from gpucts import registry
 from gpucts.devices import BACKENDS
 from gpucts.errors import BadInput
 from gpucts.fleet import sources
+from gpucts.fleet.defect_list import DefectList
+from gpucts.fleet.defects import Status, standing
+from gpucts.fleet.sources import Report
 from gpucts.known import advice, entries, recorded, scripts, text
-from gpucts.record import Advice, Outcome, RunRecord
+from gpucts.record import Advice, RunRecord
 from gpucts.session.options import user_path
 from gpucts.util.text import counted, printable
 
@@ -180,11 +183,10 @@ def _undecided(
     records: Sequence[RunRecord], uses: Sequence[str], arguments: argparse.Namespace
 ) -> Iterator[str]:
     """Says what the reports leave open, since a defect that was not tried may well be there."""
-    reproduced = {defect.case_id for defect in recorded.reproduced(records)}
-    cases = [case for record in records for case in record.cases if case.id not in reproduced]
-    states = {"Not tried there": ("skipped", "not run"), "Failed there, as the reports explain": ("failed",)}
-    for heading, wanted in states.items():
-        found = filter(None, (recorded.advice_of(case) for case in cases if case.state in wanted))
+    listed = DefectList(Report(record, "", {}) for record in records).defects
+    headings = {Status.NOT_TRIED: "Not tried there", Status.FAILS: "Failed there, as the reports explain"}
+    for status, heading in headings.items():
+        found = (defect.advice for defect in listed if defect.status is status)
         if counts := advice.count_by_impact(advice.worst_first(_filtered(found, arguments), uses)):
             yield f"{heading}: {counted(sum(counts.values()), 'other known defect')}."
     if any(record.filtered or (record.shard and record.shard[1] > 1) for record in records):
@@ -213,10 +215,8 @@ def _in_full(
 
 
 def _outcome_in(record: RunRecord, defect: Advice) -> str:
-    outcome = next((case.outcome for case in record.cases if case.id == defect.case_id), Outcome.NOT_RUN)
-    words = {Outcome.KNOWN: "reproduced", Outcome.PASSED: "absent", Outcome.SKIPPED: "not tried"}
-    words[Outcome.NOT_RUN] = "not tried"
-    return f"{words.get(outcome, outcome)} on {record.name}"
+    case = next((case for case in record.cases if case.id == defect.case_id), None)
+    return f"{standing(defect, case, record)} on {record.name}"
 
 
 def _script(defect: Advice, arguments: argparse.Namespace) -> str | None:

@@ -21,7 +21,7 @@ class Status(Enum):
     REPRODUCES = "reproduces"
     FAILS = "its reproducer failed"
     NOT_TRIED = "not tried"
-    FIXED = "fixed"
+    FIXED = "fixed or absent"
     NOT_AFFECTED = "not affected"
 
 
@@ -56,6 +56,8 @@ class Standing:
             return "not tried, but listed as fixed"
         if self.status is Status.NOT_AFFECTED and self.why_not_tried:
             return "not affected (by its release; not tried)"
+        if self.status is Status.NOT_AFFECTED and self.release is Release.AFTER:
+            return "no longer affected"
         return self.status.value
 
 
@@ -70,7 +72,7 @@ def standing(advice: Advice, case: CaseResult | None, record: RunRecord) -> Stan
     if case.outcome.red:
         return Standing(Status.FAILS, release)
     # Older records say "fixed" also for a release from before the defect.
-    is_fixed = release is Release.AFTER or (case.outcome is Outcome.FIXED and release is not Release.BEFORE)
+    is_fixed = case.outcome is Outcome.FIXED and release is not Release.BEFORE
     return Standing(Status.FIXED if is_fixed else Status.NOT_AFFECTED, release)
 
 

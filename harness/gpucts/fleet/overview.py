@@ -12,6 +12,7 @@ from gpucts.fleet.nights import Night, states
 from gpucts.fleet.pictures import Painter, Picture
 from gpucts.fleet.scope import Scope
 from gpucts.fleet.sources import Report
+from gpucts.known import recorded
 from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome
 from gpucts.reports.causes import by_cause
 from gpucts.reports.coverage import RUN
@@ -145,6 +146,8 @@ class Overview:
         )
         fresh = (changes.Kind.NEWLY_FAILING, changes.Kind.CAME_BACK)
         self._new = {(change.device, change.item) for change in self.changes if change.kind in fresh}
+        returned = (changes.Kind.ARRIVED, changes.Kind.CAME_BACK)
+        self.new_defects = {change.item for change in self.changes if change.kind in returned}
         self.results = [Result(device, c) for device in self.devices for c in device.report.record.cases]
         columns = {column(result.case) for result in self.results}
         self.columns = sorted(columns, key=lambda name: (name in (RUN, OTHER), name))
@@ -231,11 +234,10 @@ class Overview:
             "runs": [*runs.items()],
         }
 
-    def defects(self) -> dict[str, list[Result]]:
-        """Returns the results of known defects by case, with those that reproduced first."""
-        shown = (Outcome.KNOWN, Outcome.FIXED)
-        found = [r for outcome in shown for r in self.results if r.case.outcome is outcome]
-        return dict(sorted(group((result.case.id, result) for result in found).items()))
+    def excused(self) -> dict[str, list[Result]]:
+        """Returns, by id, the cases that had only expected failures and are not a known defect's own."""
+        known = (result for result in self.results if result.case.outcome is Outcome.KNOWN)
+        return dict(sorted(group((r.case.id, r) for r in known if not recorded.advice_of(r.case)).items()))
 
     def maps(self) -> dict[str, dict[str, str]]:
         """Arranges the error maps in tables. A map called "A, B" goes in table A and column B."""

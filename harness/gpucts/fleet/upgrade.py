@@ -15,6 +15,7 @@ from gpucts.util.text import counted, shortened
 
 _SHOWN_DEFECTS = 20
 _SHOWN_IN_BRIEF = 5
+_NAMED_NEEDS = 3
 _NAMED_KEYS = {"torch": "torch", "driver": "driver", "runtime": "runtime", "card": "GPU"}
 _ABOUT_DEFECTS = (Kind.ARRIVED, Kind.CAME_BACK, Kind.FIXED, Kind.ABSENT, Kind.NEWLY_KNOWN)
 
@@ -226,12 +227,20 @@ class _Opening:
         if doubts:
             return f"CANNOT TELL whether the new build is worse{whom}: {'; '.join(doubts)}"
         answer = f"The new build is NO WORSE{whom} in what was checked"
-        if near := len(self._by_fate.get(Fate.NEW, [])):
-            answer += f", unless it also uses what the {counted(near, 'new known defect')} below need"
-            answer += "s" if near == 1 else ""
+        if near := self._by_fate.get(Fate.NEW):
+            answer += f", unless it also uses {self._least_needed(near)}"
         if untried := self._hitting(Fate.NOT_TRIED):
             answer += f"; {counted(len(untried), 'known defect')} not tried"
         return answer
+
+    def _least_needed(self, near: Sequence[_Defect]) -> str:
+        """Names the least that the program must use as well to meet one of these defects."""
+        needs = {frozenset(advise.also_needs(defect.advice, self._uses)) for defect in near}
+        least = sorted(sorted(need) for need in needs if not any(other < need for other in needs))
+        words = {word for need in least for choice in need for word in choice.split(" or ")}
+        if len(least) > _NAMED_NEEDS or not words <= advise.USES.keys():
+            return "what the new known defects below need"
+        return ", or ".join(" + ".join(need) for need in least)
 
     def _subject(self) -> Iterator[str]:
         builds = group((difference, device) for device, difference in self._builds.items())

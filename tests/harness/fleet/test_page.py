@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -5,7 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from made_up_reports import as_revision_1, case, contents, error_map, excused, failure, junit, witness, write
+from made_up_reports import (
+    as_revision_1,
+    case,
+    contents,
+    defect,
+    error_map,
+    excused,
+    failure,
+    junit,
+    witness,
+    write,
+)
 from selenium import webdriver
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.pointer_input import PointerInput
@@ -83,7 +95,7 @@ def test_the_matrix_leads_to_a_failure_with_input_and_replay_command(show):
     assert page.browser.execute_script("return getSelection().toString()") == command
     assert page.texts("#failures .copy") == ["Copied"]
     page.wait_until(lambda: page.texts("#failures .copy") == ["Copy"])
-    page.all("#defects summary")[0].click()
+    page.all(".defect:not([hidden]) summary")[0].click()
     assert "a [25] gpucts replay r/known/cuda-0/op.known.pi.json" in page.texts("#defects .entry")[0]
 
 
@@ -97,6 +109,7 @@ def test_markup_anywhere_in_a_report_stays_text(show):
         case(MARKUP, "skipped", message=MARKUP),
         case("op.b", behaviour={MARKUP: MARKUP}, stand_in=MARKUP, judged={MARKUP: 1}),
         case("op.c", "known", message=MARKUP, input=MARKUP),
+        defect(MARKUP, torch=MARKUP, impact=MARKUP, uses=(MARKUP,), backends=(MARKUP,), link=MARKUP),
         environment={MARKUP: MARKUP, "card": MARKUP},
         maps={f"{MARKUP}, {MARKUP}": drawn},
         day=2,
@@ -199,7 +212,7 @@ def test_a_map_names_its_worst_point_and_answers_to_keys_and_touch(show, width):
     page.browser.execute_script("document.body.style.height = '9000px'; scrollTo(0, 8000)")
     page.wait_until(lambda: page.texts("#tip") == [])
     assert page.all(".map")[0].size["width"] > 280
-    assert page.all("#defects a")[0].get_dom_attribute("href") == "https://example.com/1"
+    assert page.all("[id='op.known.pi'] a")[0].get_dom_attribute("href") == "https://example.com/1"
 
 
 def test_a_defect_has_the_same_colour_on_every_page(gpucts):
@@ -491,3 +504,90 @@ def test_a_table_of_many_nights_starts_at_the_latest_and_says_that_it_scrolls(sh
     page.all("nav a[href='#trend']")[0].click()
     page.wait_until(lambda: on_screen(page, page.all("#trend td")[-1]))
     assert page.texts("#trend .hint") == (["← Scroll the table for earlier nights"] if width < 400 else [])
+
+
+def shown_defects(page):
+    return [entry.get_dom_attribute("id") for entry in page.all(".defect:not([hidden])")]
+
+
+def tick(page, *values):
+    for value in values:
+        page.all(f"#defects input[value='{value}']")[0].click()
+
+
+def test_a_trainer_finds_the_same_worst_defects_as_in_the_terminal(show, gpucts, width, no_shipped_defects):
+    for device in ("cuda-0", "cuda-1"):
+        write(
+            "r",
+            defect("a-slow", uses=("graphs",), impact="slow"),
+            defect("b-crash", uses=("graphs",), impact="crash", torch=">=2.8"),
+            defect("c-crash", uses=("ipc", "graphs"), impact="crash", backends=("cuda", "rocm")),
+            defect("d-sum", uses=("float16", "bfloat16")),
+            defect("e-threads", uses=("graphs", "threads")),
+            defect("f-far", "known" if device == "cuda-1" else "fixed", uses=("vmap",)),
+            defect("g-untried", "skipped", uses=("ipc",)),
+            defect("h-later", "skipped", uses=("ipc",), torch=">=2.13"),
+            device=device,
+            environment={"torch": "2.11.0"},
+        )
+    page = show("r")
+    counts = "3 silently wrong results, 2 crashes or hangs, 1 slowdown"
+    assert page.texts("#known") == [f"6 known defects reproduced: {counts}. Not tried: 1."]
+    assert on_screen(page, page.all("#known")[0])
+    printed = " ".join(gpucts("known", "r").split())
+    assert f"6 known defects: {counts}." in printed
+    assert "Not tried there: 1 other" in printed
+    assert shown_defects(page) == [each["case"] for each in json.loads(gpucts("known", "r", "--json"))]
+
+    tick(page, "bfloat16", "graphs", "ipc")
+    listed = json.loads(gpucts("known", "r", "--uses=bfloat16,graphs,ipc", "--json"))
+    hitting = [each["case"] for each in listed if not each["also_needs"]]
+    assert shown_defects(page) == [*hitting, "op.known.e-threads"]
+    assert hitting[:3] == ["op.known.d-sum", "op.known.c-crash", "op.known.b-crash"]
+    assert page.texts("#defects .status span") == [
+        "4 known defects can hit a program that uses graphs, ipc, bfloat16. "
+        "After them: 1 more, if it also uses something else. 1 more was not tried."
+    ]
+    assert page.texts(".also") == ["if it also uses threads"]
+    assert page.texts("[id='op.known.b-crash'] dd") == [
+        "b-crash's example",
+        "b-crash's workaround",
+        "graphs",
+        "torch >=2.8",
+    ]
+    tick(page, "slow")
+    assert shown_defects(page) == ["op.known.a-slow"]
+    assert page.browser.execute_script("return document.documentElement.scrollWidth") <= width
+
+
+def test_links_and_filters_lead_to_just_the_defects_that_they_count(show, no_shipped_defects):
+    others = [defect("untried", "skipped"), defect("later", "passed", torch=">=2.13"), excused("op.b")]
+    release = {"environment": {"torch": "2.11.0"}}
+    write("1", case("op.a"), defect("pi", "passed"), **release)
+    write("2", case("op.a"), defect("pi"), defect("e", "fixed", impact="slow"), *others, day=2, **release)
+    write("2", case("op.a"), defect("e", impact="slow"), device="cuda-1", day=2, **release)
+    page = show("1", "2")
+    assert page.texts(".defect h3") == ["new silently wrong result op.known.pi", "slowdown op.known.e"]
+    link = page.all("#matrix a.known[data-place='cuda-0/op']")[0]
+    link.click()
+    assert (link.text, shown_defects(page)) == ("2 known", ["op.known.pi"])
+    assert page.texts("#excused summary") == ["op.b on cuda-0"]
+    page.all("#known a[data-impact='slow']")[0].send_keys(Keys.ENTER)
+    assert page.texts(".defect summary") == ["reproduces on cuda-1 fixed or absent on cuda-0"]
+    page.all("#known a[data-state]")[0].send_keys(Keys.ENTER)
+    assert page.texts(".defect summary") == ["not tried on cuda-0"]
+    page.type("#defects input", "later")
+    assert page.texts("#defects .status span") == [
+        'The filters match none of 4 known defects. Tick more under "Show" for 1 other.'
+    ]
+    tick(page, "NOT_AFFECTED")
+    assert page.texts(".defect summary") == ["not affected on cuda-0"]
+    page.all("#defects .status button")[0].click()
+    assert shown_defects(page) == ["op.known.pi", "op.known.e"]
+
+
+def test_a_record_of_the_released_version_shows_the_shipped_advice(show):
+    page = show(Path(__file__).parents[2] / "stored/b92b7c4/run-cuda-0.json")
+    assert page.texts("#known")[0].startswith("8 known defects reproduced: ")
+    assert "unrated" not in page.texts("#known")[0]
+    assert len(shown_defects(page)) == 8

@@ -36,7 +36,7 @@ def section(printed, title):
         ("skipped", "skipped", "", "not tried", "why", 0),
         ("known", "failed", "", "reproducer fails", "new: its reproducer failed", 1),
         ("passed", "passed", ">=2.20", "not in the new build", "old: not affected, new: not affected", 0),
-        ("passed", "passed", "<2.4", "not in the new build", "old: fixed, new: fixed", 0),
+        ("passed", "passed", "<2.4", "not in the new build", "new: no longer affected", 0),
         ("skipped", "known", "not a range", "present, and not tried on the old", "old: not tried", 0),
     ],
 )
@@ -88,7 +88,7 @@ def test_uses_narrow_the_lists_and_the_answer_but_not_the_gate(gpucts):
     ]
     builds(*([*stay, *(defect(n, o, uses=u) for n, u in entries.items())] for o in ("passed", "known")))
     printed = gpucts("compare", "old", "new", "--uses", "Graphs, bfloat16", status=1)
-    assert "NO WORSE for this program in what was checked, unless it also uses" in printed
+    assert "NO WORSE for this program in what was checked, unless it also uses threads\n" in printed
     assert "also needs threads" in section(printed, "new: 1, of which 0 can hit")
     assert "mine's workaround" in section(printed, "remaining: 1, of which 1 can hit")
     assert "--uses leaves out 1 new known defect\n" in printed
@@ -130,7 +130,8 @@ def test_the_answer_is_not_reassuring_without_cause(gpucts, old, new, answer, st
 
 def test_an_entrys_text_stays_text(gpucts):
     text = "\x1b[2J\n```\n# heading <img src=x>"
-    builds([defect("pi", "passed")], [defect("pi", summary=text, workaround=text, uses=(text,))])
+    builds([defect("pi", "passed")], [defect("pi", summary=text, workaround=text, uses=(text, "ipc"))])
+    assert "unless it also uses what the new" in gpucts("compare", "old", "new", "--uses=ipc", status=1)
     assert "\x1b" not in gpucts("compare", "old", "new", "--markdown=summary.md", status=1)
     assert not any(line.startswith("# ") for line in Path("summary.md").read_text().splitlines())
 

@@ -65,13 +65,14 @@ function setFilter(section, text) {
 
 function showWholeList(list) {
   delete list.dataset.limit;
-  filter(list.closest(".filtered"));
+  list.closest("section").dispatchEvent(new Event("input"));
+}
+
+for (const list of all(".entries")) {
+  list.append(element("button", { type: "button", className: "more", onclick: () => showWholeList(list) }));
 }
 
 for (const section of all(".filtered")) {
-  for (const list of all(".entries", section)) {
-    list.append(element("button", { type: "button", className: "more", onclick: () => showWholeList(list) }));
-  }
   section.addEventListener("input", () => filter(section));
   section.querySelector(".status button").addEventListener("click", () => setFilter(section, ""));
   filter(section);
