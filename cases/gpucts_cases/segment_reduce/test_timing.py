@@ -3,6 +3,7 @@ import pytest
 from gpucts.check import Check
 from gpucts_cases.kits.timing import check_times
 from gpucts_cases.segment_reduce.timing import TIMED
+from gpucts_cases.segment_reduce.worker.timing import VARIANTS
 from gpucts_reference.segment_reduce import IDENTITIES
 
 
@@ -17,4 +18,7 @@ def test_cost(check: Check, reduce: str) -> None:
         for layout in ("few long", "many short", "skewed")
         for columns in ({}, {"columns": 16})
     ]
+    if reduce == "sum":
+        short = [job for job in jobs if job["layout"] == "many short" and "columns" in job]
+        jobs += [job | {"variant": variant} for job in short for variant in VARIANTS]
     check_times(check, TIMED, {"jobs": jobs})

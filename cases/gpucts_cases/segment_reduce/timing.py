@@ -17,12 +17,14 @@ _KEYS = {
     "layout": one_of(timing.LAYOUTS),
     "columns?": Positive,
     "zeros?": bool,
+    "variant?": one_of(timing.VARIANTS),
 }
 
 
 def _facts(job: Call) -> Facts:
     derived = {"rank": 2 if "columns" in job else 1, "longest": timing.longest_segment(job)}
-    return {"zeros": False, "dtype": "float32", **job, **derived}
+    dtype = job["variant"] if job.get("variant") in timing.OTHER_DTYPES else "float32"
+    return {"zeros": False, "dtype": dtype, **job, **derived}
 
 
 TIMED = timed_property("segment_reduce", timing.run, timing.job_of, _KEYS, _facts)

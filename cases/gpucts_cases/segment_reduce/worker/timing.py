@@ -11,6 +11,9 @@ LAYOUTS = {"one long": (1, 1), "few long": (16, 16), "skewed": (1, 16), "many sh
 
 The other rows make short segments.
 """
+OTHER_DTYPES = ("float64", "bfloat16")
+VARIANTS = ("offsets", "unsafe=False", *OTHER_DTYPES)
+"""Each changes one thing about the usual call, which has lengths, unsafe=True and float32."""
 _RATIO_LIMIT = 1000
 
 
@@ -33,13 +36,20 @@ def job_of(parameters: Call, host: Host) -> Job:
     setup.append(f"lengths = torch.cat([{', '.join(lengths)}])")
     # Values near 1 keep a long product away from subnormal numbers, which are slow on a CPU.
     shape = f"int(lengths.sum()), {columns or ''}".rstrip()
-    setup.append(f"data = torch.empty(({shape}){on}).uniform_(0.999, 1.001)")
+    variant = parameters.get("variant")
+    dtype = f", dtype=torch.{variant}" if variant in OTHER_DTYPES else ""
+    setup.append(f"data = torch.empty(({shape}){dtype}{on}).uniform_(0.999, 1.001)")
     name = f"{reduce}, {layout}, {f'{columns} columns' if columns else 'a vector'}"
+    if variant:
+        name += f", {variant}"
     if parameters.get("zeros"):
         setup.append("data[::2] = 0")
         name += " with zeros"
-    # unsafe=True leaves out the validation, which waits for the GPU.
-    work = f'torch.segment_reduce(data, "{reduce}", lengths=lengths, unsafe=True)'
+    bounds = "offsets" if variant == "offsets" else "lengths"
+    if bounds == "offsets":
+        setup.append("offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])")
+    unsafe = variant != "unsafe=False"  # the validation waits for the GPU, which would hide a slower kernel
+    work = f'torch.segment_reduce(data, "{reduce}", {bounds}={bounds}, unsafe={unsafe})'
     if parameters["backward"]:
         setup += ["torch.autograd.set_multithreading_enabled(False)", "leaf = data.detach().requires_grad_()"]
         setup += [f"output = {work.replace('data', 'leaf')}", "upstream = torch.ones_like(output)"]
