@@ -87,6 +87,11 @@ class Check:
         """Whether the case, if it ended now, would be an error for having checked too little."""
         return not self._tally.suffices and _outcome_of_too_little(self._tally)[0] is Outcome.ERROR
 
+    @property
+    def unrun(self) -> list[str]:
+        """The reasons why some of the inputs so far could not be run."""
+        return [*self._tally.unrun]
+
     def begin(self) -> None:
         self.support = self._tester.support
         if self.support.unavailable:

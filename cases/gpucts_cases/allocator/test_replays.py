@@ -6,7 +6,7 @@ from gpucts.check import Check
 from gpucts.util.text import sized
 from gpucts_cases.allocator.generate.options import parse_options
 from gpucts_cases.allocator.replays.patterns import PATTERNS, pattern_call
-from gpucts_cases.allocator.replays.property import REPLAY, memory_needed
+from gpucts_cases.allocator.replays.property import REPLAY, does_not_fit, memory_needed
 from gpucts_cases.allocator.replays.traces import Trace
 from gpucts_cases.kits.segments import MODES
 from gpucts_cases.kits.worker.options import mode_of
@@ -19,10 +19,12 @@ def test_trace(check: Check, job_trace: Trace) -> None:
     except ValueError as error:
         pytest.skip(f"gpucts does not know the allocator's settings {job_trace.options!r}: {error}")
     check.needs(mode_of(calls[0]["settings"]))
-    if (needed := max(map(memory_needed, calls))) > check.device.room:
-        free = sized(check.device.room)
-        pytest.skip(f"it does not fit: it needs at least {sized(needed)} of GPU memory, and {free} are free")
+    largest = max(calls, key=memory_needed)
+    if (needed := memory_needed(largest)) > check.device.room:
+        pytest.skip(does_not_fit(largest, needed, f"{sized(check.device.room)} are free"))
     check(REPLAY, fixed=calls)
+    if check.unrun:  # a job fits only if the part of each of its GPUs does
+        pytest.skip(check.unrun[0])
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -24,7 +24,7 @@ from gpucts.session.time_left import TimeLeft
 from gpucts.util.text import printable
 
 _SECONDS_BETWEEN_LINES = 30
-_NEED_PYTESTS_OUTPUT = ("usepdb", "trace", "setupshow", *LISTING_OPTIONS)
+_NEED_PYTESTS_OUTPUT = ("usepdb", "setupshow", *LISTING_OPTIONS)
 
 
 class _Discarded(io.TextIOBase):

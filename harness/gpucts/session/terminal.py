@@ -9,6 +9,7 @@ from rich.text import Text
 
 from gpucts.record import RunRecord
 from gpucts.reports.coverage import RUN
+from gpucts.session import traces
 from gpucts.util.text import counted
 
 _ANY_WIDTH = 10_000
@@ -24,6 +25,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def lines(records: Iterable[RunRecord], with_errors: bool = True) -> list[str]:
+    peaks: list[Sequence[str]] = []
     rows: list[Sequence[str]] = [("device", "subsystem", *_COLUMNS, "checked")]
     notes = []
     for record in records:
@@ -39,6 +41,7 @@ def lines(records: Iterable[RunRecord], with_errors: bool = True) -> list[str]:
             notes += [f"{place} was skipped: {case.message}" for case in cases if case.unavailable]
             unrun = sum((Counter(case.unrun) for case in cases), Counter[str]())
             notes += [f"{place} did not run {counted(n, 'input')}: {reason}" for reason, n in unrun.items()]
+        peaks += traces.peaks(record)
         errors = [case for case in record.cases if case.subsystem == RUN and with_errors]
         notes += [f"{record.name} ERROR: {case.message}" for case in errors]
-    return [*table(rows), *dict.fromkeys(notes)]
+    return [*table(rows), *dict.fromkeys(notes), *(["", *table(peaks)] if peaks else [])]

@@ -1,12 +1,13 @@
-"""Reads the files of --trace, and names their cases."""
+"""Reads the files of --trace, names their cases, and lists their peaks."""
 
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpucts import registry
+from gpucts.record import Outcome, RunRecord
 from gpucts.session.caseid import HYPHEN
 from gpucts.util.grouping import group
 
@@ -36,6 +37,16 @@ def names_of(paths: Sequence[Path]) -> dict[str, Path]:
     for path in _ambiguous(names):
         names[path] += f"_{hashlib.sha256(bytes(path)).hexdigest()[:6]}"
     return {name: path for path, name in names.items()}
+
+
+def peaks(record: RunRecord) -> Iterator[tuple[str, str, str]]:
+    """Yields rows for the cases of --trace: what each of the job's GPUs needed, or the reason for a skip."""
+    for case in sorted(record.cases, key=lambda case: case.id):
+        if case.id.startswith(f"{case.subsystem}.trace."):
+            by_gpu = group((figure.basis, f"{name} {figure}") for name, figure in case.costs.items())
+            yield from ((record.name, case.id, ", ".join(figures)) for figures in by_gpu.values())
+            if case.outcome is Outcome.SKIPPED:
+                yield record.name, case.id, f"skipped: {case.message}"
 
 
 def _safe(text: str) -> str:

@@ -59,6 +59,14 @@ def memory_needed(call: Call) -> int:
     return int(live.max())
 
 
+def does_not_fit(call: Call, needed: int, ending: str) -> str:
+    part = f"the job's GPU {call['gpu']}" if "gpu" in call else "the job"
+    reason = f"it does not fit: {part} needs at least {sized(needed)} of GPU memory, and {ending}"
+    if recorded := call.get("recorded_peak"):
+        reason += f". Where it was recorded, it reserved {sized(recorded)}"
+    return reason
+
+
 def _worker(call: Call) -> WorkerSpec:
     """A pattern shares the workers of other cases. A trace gets a new one, as its job did."""
     spec = worker_for(call, ())
@@ -106,11 +114,8 @@ def _judge(call: Call, observation: Observation, verdict: Verdict) -> None:
         )
         return
     if seen.needs_over:
-        raise NotEnoughMemory(
-            f"it does not fit: with {environment_of(call)} it needs at least "
-            f"{sized(max(seen.needs_over, memory_needed(call)))} of GPU memory, and ran out at event "
-            f"{seen.events_done:,} of {len(call['events']):,}"
-        )
+        ending = f"ran out at event {seen.events_done:,} of {len(call['events']):,}"
+        raise NotEnoughMemory(does_not_fit(call, max(seen.needs_over, memory_needed(call)), ending))
     if "backend" in call:
         verdict.cover("async backend")
     else:

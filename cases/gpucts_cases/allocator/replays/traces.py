@@ -82,7 +82,7 @@ def _packed_calls(job: Job, packed: list[bytes], own_settings: Settings | None) 
         digest = hashlib.sha256(np.array(requests, np.int64).tobytes() + history.events.tobytes())
         yield {
             "events": [zlib.compress(np.array(start, np.int64).tobytes(), 1), events],
-            "digest": digest.hexdigest()[:16],
+            "digest": f"{digest.hexdigest()[:16]}-{history.gpu}",
             "recorded_peak": history.peak_reserved,
             **({"gpu": history.gpu} if len(job.histories) > 1 else {}),
         }

@@ -83,7 +83,7 @@ class Marks:
 
 
 class PrivatePools:
-    """The pools of graphs and MemPools, through the functions that every release has beneath both."""
+    """The pools of graphs and MemPools, through the private functions beneath both."""
 
     def __init__(self, gpu: int) -> None:
         self.gpu, self.ever_used = gpu, False
@@ -95,7 +95,9 @@ class PrivatePools:
         is_new, self.ever_used = pool not in self.handles, True
         if is_new:
             self.handles[pool] = torch.cuda.graph_pool_handle()
-        api._cuda_beginAllocateCurrentStreamToPool(self.gpu, handle := self.handles[pool])
+        # The function for the current stream is older, but later releases allow it only in a capture.
+        begin = getattr(api, "_cuda_beginAllocateToPool", api._cuda_beginAllocateCurrentStreamToPool)
+        begin(self.gpu, handle := self.handles[pool])
         try:
             yield
         finally:
