@@ -1,17 +1,21 @@
 """The `gpucts` command."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from types import ModuleType
 from typing import NoReturn
 
 from gpucts import __version__
 from gpucts.commands import config_file
+from gpucts.engine.servers import starting_early
 from gpucts.errors import BadInput, never_raise_warnings
 from gpucts.util.text import printable
 
@@ -28,6 +32,7 @@ _COMMANDS = {
     "html": ("gpucts.commands.html", "write a self-contained HTML page from one or more report folders"),
 }
 _TAKE_PYTESTS_OPTIONS = ("run", "list", "doctor")
+_NEED_TORCH = ("run", "doctor", "replay", "draft")
 _INTERRUPTED, _BAD_USAGE = 2, 4  # as in pytest, which is slow to import
 
 
@@ -49,6 +54,26 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")  # the locale may lack signs such as ×
     words = list(sys.argv[1:] if argv is None else argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    atexit.register(gc.freeze)  # skips the slow last collection
+    with _importing_torch(words):
+        return _dispatch(words)
+
+
+def _importing_torch(words: list[str]) -> AbstractContextManager[None]:
+    """Lets the import of torch overlap with gpucts's own, if the command will need it."""
+    if not words or words[0] not in _NEED_TORCH:
+        return nullcontext()
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--python", metavar="PATH")
+    parser.add_argument("--driver-library", "--help", "-h", dest="without_torch", nargs="?", const=True)
+    try:
+        options, _ = parser.parse_known_args(config_file.complete(words[1:], parser, set).words)
+    except BadInput:
+        return nullcontext()
+    return nullcontext() if options.without_torch else starting_early(options.python)
+
+
+def _dispatch(words: list[str]) -> int:
     line = config_file.CommandLine(words)
     try:
         name = words[0] if words and words[0] in _COMMANDS else _show_commands(words)

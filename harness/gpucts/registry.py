@@ -50,9 +50,9 @@ def added_names() -> list[str]:
     return [name for name in subsystem_names() if folder_of(name).parent != cases_folder()]
 
 
-def worker_packages() -> dict[str, str]:
-    """Returns the top-level packages that workers can import, each with the folder that holds it."""
-    names = {"gpucts", "gpucts_reference", CASES_PACKAGE, *(p.split(".")[0] for p in _packages().values())}
+def added_packages() -> dict[str, str]:
+    """Returns the top-level packages of the added subsystems, each with the folder that holds it."""
+    names = {package_of(name).split(".")[0] for name in added_names()}
     return {name: str(_folder(name).parent) for name in names}
 
 

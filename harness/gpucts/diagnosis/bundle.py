@@ -7,7 +7,8 @@ from modulefinder import Module, ModuleFinder
 from pathlib import Path
 from typing import Any
 
-from gpucts.registry import worker_packages
+from gpucts.engine.interpreter import OWN_PACKAGES
+from gpucts.registry import added_packages
 
 _IMPORTER = '''
 import importlib.abc, importlib.util, sys
@@ -46,7 +47,9 @@ def bundle(modules: Iterable[str]) -> str:
 def sources(modules: Iterable[str]) -> dict[str, str]:
     """Returns the source of these modules, and of every module of the suite that they import."""
     names = list(modules)
-    finder = _SuiteModuleFinder({*worker_packages(), *(name.partition(".")[0] for name in names)})
+    finder = _SuiteModuleFinder(
+        {*OWN_PACKAGES, *added_packages(), *(name.partition(".")[0] for name in names)}
+    )
     for name in names:
         finder.import_hook(name)
     return {name: _source(module) for name, module in sorted(finder.modules.items())}

@@ -21,6 +21,7 @@ from gpucts.engine.scratch import scratch_folder
 from gpucts.engine.tester import Tester
 from gpucts.errors import BadInput
 from gpucts.host import Call, Host, Observation, Unsupported
+from gpucts.registry import added_packages
 from gpucts.worker import foreground, serving, wire
 from gpucts.worker.foreground import WORKER, Plan, Program
 from gpucts.workers import Run, WorkerSpec, locate
@@ -83,7 +84,7 @@ class Foreground(Workers):
         environment = {name: value for name, value in variables.items() if value is not None}
         request = locate(function), call, vars(host)
         with scratch_folder() as scratch:
-            command = interpreter.server_command(self.python, None, [], scratch)
+            command = interpreter.server_command(self.python, None, [], scratch, added_packages())
             if self._wrapper:  # --python may be a shell script, which a debugger cannot load
                 command[0] = start["executable"]
             crash_file = scratch / "crashed"

@@ -1,10 +1,8 @@
 """Starts, reuses and replaces worker processes. A call returns an observation or raises WorkerFailure."""
 
-import fcntl
 import os
 import select
 import signal
-import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping
@@ -13,22 +11,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpucts.engine import clock, interpreter, machine
+from gpucts.engine import clock, machine
 from gpucts.engine.arrays import Arriving, ToWorker
 from gpucts.engine.hangs import KnownHang
+from gpucts.engine.servers import ForkServer, Launch, Output, ServerKey, start_server
 from gpucts.host import Call, Host, Observation, Unsupported
+from gpucts.registry import added_packages
 from gpucts.util.text import printable
 from gpucts.worker import serving, wire
 from gpucts.worker.forkserver import Child
-from gpucts.worker.linux import memfd_create
 from gpucts.workers import Run, WorkerFailure, WorkerSpec, locate
 
-_OUTPUT_TAIL = 4000
 IDLE_WORKERS = 3
-# Many workers share the cores, and idle threads that spin would starve the others.
-_QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
-# These would turn torch's warnings into errors, or take its asserts out.
-_NOT_INHERITED = {"PYTHONWARNINGS", "PYTHONOPTIMIZE", "PYTHONDEVMODE", "PYTHONINSPECT"}
 _MOST_SUSPENSIONS = 5
 """How often one call is run again because the job was suspended during it."""
 
@@ -37,73 +31,6 @@ START_SECONDS = 180.0
 """A first import of torch from a network disk can take minutes."""
 
 TakeCard = Callable[[], None]
-
-
-class _Output:
-    """A file in memory that collects what processes print."""
-
-    def __init__(self) -> None:
-        self.fd = memfd_create("gpucts-output")
-        fcntl.fcntl(self.fd, fcntl.F_SETFL, os.O_APPEND)
-
-    def tail(self) -> str:
-        start = max(0, os.fstat(self.fd).st_size - _OUTPUT_TAIL)
-        return printable(os.pread(self.fd, _OUTPUT_TAIL, start).decode(errors="replace").strip())
-
-    def stuck_at(self, pid: int) -> str:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGUSR1)  # makes it print its stack
-        time.sleep(0.05)
-        return self.tail()
-
-    def is_stuck_at(self, pid: int, hang: KnownHang) -> bool:
-        """Looks at the process's stack, and leaves no trace of that in the output."""
-        size = os.fstat(self.fd).st_size
-        self.stuck_at(pid)
-        stack = os.pread(self.fd, os.fstat(self.fd).st_size, size).decode(errors="replace")
-        if "most recent call first" in stack and "Fatal Python error" not in stack:
-            os.ftruncate(self.fd, size)
-        return hang.shows_in(printable(stack))
-
-    def clear(self) -> None:
-        os.ftruncate(self.fd, 0)
-
-
-class _ServerKey(NamedTuple):
-    with_torch: bool
-    without: frozenset[str] = frozenset()
-    """The variables to hide from the server: a call replaces them, and torch may read them on import."""
-    given: tuple[tuple[str, str], ...] = ()
-    """The variables to set before torch is imported."""
-
-
-class _ForkServer:
-    def __init__(self, python: str | None, scratch: Path | None, key: _ServerKey) -> None:
-        self.output = _Output()
-        listener = socket.socket(socket.AF_UNIX)
-        listener.bind("")  # Linux picks a free name, and leaves no file behind
-        listener.listen(1024)
-        self.address: bytes = listener.getsockname()
-        inherited = {name: os.environ[name] for name in os.environ.keys() - key.without - _NOT_INHERITED}
-        preloaded = ["torch"] if key.with_torch else []
-        with listener:
-            self.process = subprocess.Popen(
-                interpreter.server_command(python, listener.fileno(), preloaded, scratch),
-                stdin=subprocess.PIPE,
-                stdout=self.output.fd,
-                stderr=self.output.fd,
-                pass_fds=[listener.fileno()],
-                env=_QUIET_THREADS | inherited | dict(key.given),
-                start_new_session=True,
-            )
-
-    def close(self) -> None:
-        try:
-            self.process.communicate(timeout=3)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-        os.close(self.output.fd)
 
 
 def observation_in(kind: str, answer: Any, output: str) -> Observation:
@@ -118,7 +45,7 @@ def observation_in(kind: str, answer: Any, output: str) -> Observation:
 
 class _Worker:
     def __init__(self, server: bytes, module: str, environment: Mapping[str, str], seconds: float) -> None:
-        self.output = _Output()
+        self.output = Output()
         self.retired = self.answered = False
         self._oom_kills = machine.oom_kills()
         try:
@@ -174,10 +101,13 @@ class _Worker:
             if (waited := time.monotonic() - began) >= seconds:
                 raise TimeoutError
             # Looking twice tells a worker that is stuck from one that has only just reached that line.
-            is_stuck = partial(self.output.is_stuck_at, self.child.pid, hang)
+            is_stuck = partial(self._is_stuck_at, hang)
             if is_stuck() and not answer.poll(1000 * hang.seconds / 5) and is_stuck() and not answer.poll(0):
                 message = f"no answer within {waited:.1f} s\nit is stuck at the same line as an earlier hang"
                 raise WorkerFailure("hang", message, self.output.stuck_at(self.child.pid))
+
+    def _is_stuck_at(self, hang: KnownHang) -> bool:
+        return hang.shows_in(self.output.stack_of(self.child.pid))
 
     def close(self) -> None:
         self.child.kill()
@@ -208,7 +138,7 @@ class Workers:
 
     def __init__(
         self,
-        borrowed: Mapping[_ServerKey, bytes] | None = None,
+        borrowed: Mapping[ServerKey, bytes] | None = None,
         python: str | None = None,
         scratch: Path | None = None,
     ) -> None:
@@ -217,7 +147,7 @@ class Workers:
         self.start_seconds = START_SECONDS
         self.idle_limit = IDLE_WORKERS
         self._borrowed = dict(borrowed or {})
-        self._servers: dict[_ServerKey, _ForkServer] = {}
+        self._servers: dict[ServerKey, ForkServer] = {}
         self._idle: dict[_IdleKey, _Worker] = {}
         self._asked: tuple[float, float] | None = None
         """When the oldest unanswered call was sent, and its `WorkerSpec.patience`."""
@@ -230,9 +160,9 @@ class Workers:
     def warm_up(self, with_torch: bool) -> None:
         """Starts the slow import in the background."""
         if not self._borrowed:
-            self._server(_ServerKey(with_torch))
+            self._server(ServerKey(with_torch))
 
-    def addresses(self) -> dict[_ServerKey, bytes]:
+    def addresses(self) -> dict[ServerKey, bytes]:
         return {key: server.address for key, server in self._servers.items()}
 
     def run(
@@ -329,7 +259,7 @@ class Workers:
     def _start(self, module: str, spec: WorkerSpec, with_torch: bool) -> _Worker:
         settings = {name: value for name, value in spec.environment.items() if value is not None}
         given = tuple(settings.items()) if spec.before_import else ()
-        key = _ServerKey(with_torch, frozenset(os.environ.keys() & spec.environment.keys()), given)
+        key = ServerKey(with_torch, frozenset(os.environ.keys() & spec.environment.keys()), given)
         if key in self._borrowed:
             try:
                 return _Worker(self._borrowed[key], module, settings, self.start_seconds)
@@ -350,9 +280,9 @@ class Workers:
             )
             raise WorkerFailure("crash", message, server.output.tail()) from error
 
-    def _server(self, key: _ServerKey) -> _ForkServer:
+    def _server(self, key: ServerKey) -> ForkServer:
         if key in self._servers and self._servers[key].process.poll() is not None:
             self._servers.pop(key).close()
         if key not in self._servers:
-            self._servers[key] = _ForkServer(self.python, self._scratch, key)
+            self._servers[key] = start_server(Launch(self.python, self._scratch, key, added_packages()))
         return self._servers[key]

@@ -101,6 +101,7 @@ def test_a_run_killed_during_a_hung_import_leaves_no_process_and_no_folder(site)
     site.environment["TMPDIR"] = str(temporary := site.write("tmp/.keep", "").parent)
     with site.start("run", "--device=cpu", f"--python={python}") as run:
         site.wait_for((site.folder / "hanging").exists)
+        site.wait_for((site.folder / "reports/run-cpu.json").exists)
         run.send_signal(signal.SIGKILL)
     site.wait_for(lambda: not site.processes())
     assert [path.name for path in temporary.iterdir()] == [".keep"]
