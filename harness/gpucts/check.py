@@ -15,8 +15,8 @@ from gpucts.diagnosis import evidence
 from gpucts.diagnosis.causes import Cause
 from gpucts.diagnosis.message import annotated, error_of, explain, outcome_of
 from gpucts.engine import overdue
-from gpucts.engine.defect_reproducers import hiding
-from gpucts.engine.results import Failure
+from gpucts.engine.defect_reproducers import hiding, met_by_workaround
+from gpucts.engine.results import CallResult, Failure
 from gpucts.engine.search import Finding, Search
 from gpucts.engine.search_pass import SearchPass
 from gpucts.engine.settings import Settings
@@ -194,7 +194,7 @@ class Check:
             self._conclude(Outcome.FIXED, f"fixed, or absent on this device: {about}")
 
     def _check_workaround(self, defect: KnownDefect) -> None:
-        """Runs the workaround's call, if there is one. Only another, cosmetic defect may show in it."""
+        """Runs the workaround's call, if there is one. An unrelated known defect leaves it undecided."""
         if not defect.workaround_call:
             return
         name, call = defect.workaround_call
@@ -207,17 +207,15 @@ class Check:
         search.try_each([call])
         if finding := search.conclude():
             self._fail(checked, finding, suite_notes=[broken])
-        others = [each for each in self._tester.known if each.id != defect.id]
-        cosmetic = {each.id for each in others if each.advice.impact == "cosmetic"}
-        met = [name for name in tally.steered | tally.excused if name not in cosmetic]
-        # Advice cannot allow for a defect that was only suspected here, such as that of a MIG slice.
-        if met and set(met) <= {each.id for each in others if self.device.backend in each.unobserved}:
-            tally.unrun[f"it runs into known defect {', '.join(met)}"] += 1
+        known, backend = self._tester.known, self.device.backend
+        undoing, unrelated = met_by_workaround(defect, CallResult(tally), known, backend)
+        if unrelated and not undoing:
+            tally.unrun[f"it runs into known defect {', '.join(unrelated)}"] += 1
         if tally.unrun:
             self._tally.unrun.update(f"the workaround's call: {reason}" for reason in tally.unrun)
             return
-        if met:
-            problem = f"its call runs into known defect {', '.join(met)}"
+        if undoing:
+            problem = f"its call runs into known defect {', '.join(undoing)}"
         elif tally.too_many_weak or not (tally.results or tally.judged):
             problem = "none of its call's results could be checked"
         else:

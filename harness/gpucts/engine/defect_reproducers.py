@@ -27,6 +27,26 @@ def hiding(defect: KnownDefect, result: CallResult) -> list[str]:
     return [other for other in dict.fromkeys([*tally.steered, *covering]) if other != defect.id]
 
 
+def met_by_workaround(
+    defect: KnownDefect, result: CallResult, known: Sequence[KnownDefect], backend: str
+) -> tuple[list[str], list[str]]:
+    """Returns the known defects that a workaround's call ran into: those that undo it, and unrelated ones.
+
+    Advice cannot allow for a defect that was only suspected on this backend, such as that of a MIG slice.
+    """
+    undoing: list[str] = []
+    unrelated: list[str] = []
+    for other in known:
+        if other.id not in result.tally.steered | result.tally.excused:
+            continue
+        if other.id == defect.id:
+            undoing.append(other.id)
+        elif other.advice.impact != "cosmetic":
+            is_alike = other.id in hiding(defect, result) and backend not in other.unobserved
+            (undoing if is_alike else unrelated).append(other.id)
+    return undoing, unrelated
+
+
 def refuted(defect: KnownDefect, result: CallResult) -> bool:
     """Returns whether the reproducer is wrong in the defect's quantity, but only outside its region.
 
