@@ -47,7 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
         wrapper = [] if arguments.wrap is None else parse_wrapper(arguments.wrap)
         registry.add_folders(arguments.cases)
         calls = [reproducer.load(path) for path in saved_calls.files_in(arguments.paths)]
-        entries.load_all(arguments.known)
+        if arguments.git_bisect:  # a bad file must end the bisection, not skip the commit
+            entries.load_all(arguments.known)
         if not calls:
             print("no reproducer was found")
             return _GIT_ABORTS if arguments.git_bisect else _NOT_CHECKED

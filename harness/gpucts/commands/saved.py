@@ -92,8 +92,11 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
 class Bench:
     """The workers and devices on which to run some saved failures."""
 
-    def __init__(self, workers: Workers, arguments: argparse.Namespace, calls: Sequence[Reproducer]) -> None:
+    def __init__(
+        self, workers: Workers, scratch: Path, arguments: argparse.Namespace, calls: Sequence[Reproducer]
+    ) -> None:
         self._workers, self._arguments = workers, arguments
+        self._scratch = scratch if len(calls) > 1 else None
         self._defects = entries.load_all(arguments.known)
         for saved in calls:
             implementations.require_for_replay(saved, arguments.impl)
@@ -119,10 +122,17 @@ class Bench:
                 subsystem_named(saved.subsystem),
                 known,
                 self._arguments.call_timeout,
+                scratch=self._shared_with(saved),
                 allow_faults=self._arguments.allow_gpu_faults,
                 switched_off=[defect for defect in self._defects if not any(defect is d for d in known)],
             )
             self._workers.retire_all()
+
+    def _shared_with(self, saved: Reproducer) -> Path | None:
+        """Returns where failures with the same known defects share feature probes and hangs, as in a run."""
+        if folder := self._scratch and self._scratch / f"grant-known-{saved.grant_known}":
+            folder.mkdir(exist_ok=True)
+        return folder
 
     def on_the_cpu(self, saved: Reproducer) -> Tester | None:
         cpu, subsystem = self._inventory.cpu, subsystem_named(saved.subsystem)
@@ -136,4 +146,4 @@ class Bench:
 @contextmanager
 def bench(arguments: argparse.Namespace, *calls: Reproducer) -> Iterator[Bench]:
     with scratch_folder() as scratch, closing(Workers(scratch=scratch)) as workers:
-        yield Bench(workers, arguments, calls)
+        yield Bench(workers, scratch, arguments, calls)

@@ -12,7 +12,6 @@ from functools import cached_property, lru_cache
 
 from gpucts.known import entries
 from gpucts.record import Axis, ErrorMap
-from gpucts.util.grouping import group
 
 UNREACHED = "#ffffff"
 FAILED = "#e00000"
@@ -52,10 +51,7 @@ class Painter:
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        files = group(
-            (defect.subsystem, defect.id) for defect in entries.load_all([]) if defect.ceiling.is_for_numbers
-        )
-        return {name: place for names in files.values() for place, name in enumerate(names)}
+        return {name: place for names in entries.own_numeric_ids() for place, name in enumerate(names)}
 
     def _colour(self, defect: str) -> str:
         palette = _DEFECT_COLOURS.split()

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -148,6 +148,13 @@ def load_own_advice() -> list[Advice]:
     """Reads only the advice in the subsystems' own files, which is quick because it imports none of them."""
     files = _own_files().items()
     return [advice for name, path in files for advice in _read(path, name, lambda _, advice, __: advice)]
+
+
+def own_numeric_ids() -> Iterator[list[str]]:
+    """Yields each subsystem's defects that give wrong numbers. It too imports none of the subsystems."""
+    for name, path in _own_files().items():
+        found = _read(path, name, lambda entry, *_: entry)
+        yield [entry.id for entry in found if not entry.ceiling.keys() & {"message", "problem"}]
 
 
 def load_all(site_files: Iterable[Path]) -> list[KnownDefect]:
