@@ -1,4 +1,4 @@
-# Copy to .github/workflows/ in a repository that holds gpucts, and edit the matrix. See docs/ci.md.
+# Copy to .github/workflows/ in your repository, add gpucts.toml, and edit the matrix. See docs/ci.md.
 name: gpucts nightly
 
 on:
@@ -14,13 +14,10 @@ permissions:
 concurrency: gpucts-nightly
 
 env:
+  GPUCTS: ./gpucts-0.1.0-py3-none-any.whl # what pip installs: a wheel in your repository, or its URL
   SEED: ${{ github.run_id }} # one for all shards, new each night, and kept by a re-run
   SHARDS: 2 # as many as `shard` lists
-  REQUIRED: vmm allocator ipc segment_reduce igamma toolchain
-  TORCH_PYTHON: python3 # the image's interpreter whose torch is tested
   DURATION: 160m # the job's timeout, less the time to install, replay and upload
-  # "true" also runs the cases that fault the GPU on purpose, which disturbs other jobs: for dedicated runners.
-  ALLOW_GPU_FAULTS: "false"
 
 jobs:
   last-night:
@@ -54,12 +51,12 @@ jobs:
         machine: # `label` is both the runners' label and the name in the reports
           - label: h100
             device: cuda
-            features: allocator:expandable ipc:expandable
+            config: gpucts.toml
             image: registry.example.com/torch:cuda
             cards: --gpus=all
           - label: mi300
             device: rocm
-            features: allocator:expandable ipc:expandable # these need ROCm 7.0 and a torch of 2026
+            config: gpucts.toml
             image: registry.example.com/torch:rocm
             cards: --device=/dev/kfd --device=/dev/dri
         shard: [1, 2]
@@ -72,13 +69,13 @@ jobs:
     env:
       LABEL: ${{ matrix.machine.label }}
       DEVICE: ${{ matrix.machine.device }}
-      FEATURES: ${{ matrix.machine.features }}
+      CONFIG: ${{ matrix.machine.config }}
       SHARD: ${{ matrix.shard }}
     steps:
       - uses: actions/checkout@v5
       - name: Install apart from torch, and free of its image's pins
         id: install
-        run: python3 -m venv --clear .venv && env -u PIP_CONSTRAINT .venv/bin/pip install .
+        run: python3 -m venv --clear .gpucts && env -u PIP_CONSTRAINT .gpucts/bin/pip install "$GPUCTS"
       - name: Fetch last night's reports
         if: ${{ needs.last-night.outputs.run }}
         uses: actions/download-artifact@v7
@@ -91,19 +88,16 @@ jobs:
         if: ${{ matrix.shard == 1 }}
         run: |
           set -- last-night/failures/"$LABEL-$DEVICE"*
-          status=0 faults=
-          [ "$ALLOW_GPU_FAULTS" != true ] || faults=--allow-gpu-faults
-          [ ! -d "$1" ] || timeout 10m .venv/bin/gpucts replay --python="$TORCH_PYTHON" ${faults:+"$faults"} "$@" || status=$?
+          status=0
+          [ ! -d "$1" ] || timeout 10m .gpucts/bin/gpucts replay --config="$CONFIG" "$@" || status=$?
           if [ $status != 0 ]; then mkdir unresolved && cp -a "$@" unresolved/; fi
           [ $status = 0 ] || [ $status = 5 ] # 5: one could not be judged here
       - name: Run
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: |
           set -- --profile=nightly --seed="$SEED" --device="$DEVICE" --label="$LABEL" --shard="$SHARD/$SHARDS"
-          for name in $REQUIRED $FEATURES; do set -- "$@" --require="$name"; done
-          [ "$ALLOW_GPU_FAULTS" != true ] || set -- "$@" --allow-gpu-faults
-          .venv/bin/gpucts run --python="$TORCH_PYTHON" --duration="$DURATION" \
-            --report-dir="shards/$LABEL-$SHARD" -n 4 "$@"
+          .gpucts/bin/gpucts run --config="$CONFIG" --duration="$DURATION" \
+            --report-dir="shards/$LABEL-$SHARD" "$@"
       - name: Keep last night's reproducers until they all pass
         if: ${{ always() }}
         run: |
@@ -126,14 +120,14 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - name: Install, without torch
-        run: python3 -m venv .venv && .venv/bin/pip install .
+        run: python3 -m venv .gpucts && .gpucts/bin/pip install "$GPUCTS"
       - uses: actions/download-artifact@v7
         with:
           pattern: shard-*
           path: shards
           merge-multiple: true # each holds a folder of its own, since a lone artifact would be given none
       - name: Merge
-        run: .venv/bin/gpucts merge shards/* -o tonight
+        run: .gpucts/bin/gpucts merge shards/* -o tonight
       - name: Fetch last night's reports
         if: ${{ !cancelled() && needs.last-night.outputs.run }}
         uses: actions/download-artifact@v7
@@ -147,10 +141,10 @@ jobs:
         run: |
           status=0
           if [ -d last-night ]; then
-            .venv/bin/gpucts compare last-night tonight --markdown="$GITHUB_STEP_SUMMARY" || status=$?
-            .venv/bin/gpucts html last-night tonight -o tonight/report.html
+            .gpucts/bin/gpucts compare last-night tonight --markdown="$GITHUB_STEP_SUMMARY" || status=$?
+            .gpucts/bin/gpucts html last-night tonight -o tonight/report.html
           else
-            .venv/bin/gpucts html tonight -o tonight/report.html
+            .gpucts/bin/gpucts html tonight -o tonight/report.html
             echo "There is no earlier night to compare with." | tee "$GITHUB_STEP_SUMMARY"
           fi
           exit $status

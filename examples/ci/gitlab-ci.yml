@@ -1,4 +1,4 @@
-# Copy to .gitlab-ci.yml in a repository that holds gpucts, edit the matrix and add a schedule. See docs/ci.md.
+# Copy to .gitlab-ci.yml in your repository, add gpucts.toml, edit the matrix and add a schedule. See docs/ci.md.
 workflow:
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
@@ -6,13 +6,10 @@ workflow:
 stages: [last-night, test, report]
 
 variables:
+  GPUCTS: ./gpucts-0.1.0-py3-none-any.whl # what pip installs: a wheel in your repository, or its URL
   SEED: $CI_PIPELINE_ID # one for all shards, new each night, and kept by a retry
   SHARDS: "2" # as many as SHARD lists
-  REQUIRED: vmm allocator ipc segment_reduce igamma toolchain
-  TORCH_PYTHON: python3 # the image's interpreter whose torch is tested
   DURATION: 160m # the job's timeout, less the time to install, replay and upload
-  # "true" also runs the cases that fault the GPU on purpose, which disturbs other jobs: for dedicated runners.
-  ALLOW_GPU_FAULTS: "false"
   # The package registry, because the artifacts API finds only the latest green pipeline.
   BASELINE: $CI_API_V4_URL/projects/$CI_PROJECT_ID/packages/generic/gpucts-nightly/$CI_COMMIT_REF_SLUG/reports.tar.gz
 
@@ -45,28 +42,26 @@ test:
     matrix: # LABEL is both the runners' tag and the name in the reports
       - LABEL: h100
         DEVICE: cuda
-        FEATURES: allocator:expandable ipc:expandable
+        CONFIG: gpucts.toml
         SHARD: ["1", "2"]
       - LABEL: mi300
         DEVICE: rocm
-        FEATURES: allocator:expandable ipc:expandable # these need ROCm 7.0 and a torch of 2026
+        CONFIG: gpucts.toml
         SHARD: ["1", "2"]
   image: registry.example.com/torch:$DEVICE
   tags: [$LABEL]
   timeout: 180m # a runner's own maximum overrides this, and a job that times out uploads nothing
   before_script: # apart from torch, and free of its image's pins
-    - python3 -m venv --clear .venv && env -u PIP_CONSTRAINT .venv/bin/pip install .
+    - python3 -m venv --clear .gpucts && env -u PIP_CONSTRAINT .gpucts/bin/pip install "$GPUCTS"
   script:
     - |
-      reports=shards/$LABEL-$SHARD replayed=0 status=0 faults=
-      [ "$ALLOW_GPU_FAULTS" != true ] || faults=--allow-gpu-faults
+      reports=shards/$LABEL-$SHARD replayed=0 status=0
       set -- last-night/failures/"$LABEL-$DEVICE"*
       if [ "$SHARD" = 1 ] && [ -d "$1" ]; then
-        timeout 10m .venv/bin/gpucts replay --python="$TORCH_PYTHON" $faults "$@" || replayed=$?
+        timeout 10m .gpucts/bin/gpucts replay --config="$CONFIG" "$@" || replayed=$?
       fi
       set -- --profile=nightly --seed="$SEED" --device="$DEVICE" --label="$LABEL" --shard="$SHARD/$SHARDS"
-      for name in $REQUIRED $FEATURES; do set -- "$@" --require="$name"; done
-      .venv/bin/gpucts run --python="$TORCH_PYTHON" $faults --duration="$DURATION" --report-dir="$reports" -n 4 "$@" || status=1
+      .gpucts/bin/gpucts run --config="$CONFIG" --duration="$DURATION" --report-dir="$reports" "$@" || status=1
       if [ $replayed != 0 ]; then # keep last night's reproducers until they all pass
         mkdir -p "$reports/failures"
         cp -a --update last-night/failures/"$LABEL-$DEVICE"* "$reports/failures/"
@@ -85,17 +80,17 @@ report:
   when: always
   image: python:3.12
   before_script:
-    - python3 -m venv .venv && .venv/bin/pip install . # without torch
+    - python3 -m venv .gpucts && .gpucts/bin/pip install "$GPUCTS" # without torch
   script:
     - |
       status=0
-      .venv/bin/gpucts merge shards/* -o tonight || status=$?
+      .gpucts/bin/gpucts merge shards/* -o tonight || status=$?
       [ -d tonight ] || exit $status
       if [ -d last-night ]; then
-        .venv/bin/gpucts html last-night tonight -o tonight/report.html || status=$?
-        .venv/bin/gpucts compare last-night tonight --markdown=tonight/changes.md || status=$?
+        .gpucts/bin/gpucts html last-night tonight -o tonight/report.html || status=$?
+        .gpucts/bin/gpucts compare last-night tonight --markdown=tonight/changes.md || status=$?
       else
-        .venv/bin/gpucts html tonight -o tonight/report.html
+        .gpucts/bin/gpucts html tonight -o tonight/report.html
         echo "There is no earlier night to compare with."
       fi
       tar -czf reports.tar.gz -C tonight .

@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    ids = selected_ids(arguments.command_line.words)
+    ids = selected_ids(run_options.words_for_pytest(arguments))
     if not ids:
         print("gpucts: no case was selected", file=sys.stderr)
         return pytest.ExitCode.NO_TESTS_COLLECTED

@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     if line.overrides_default_file:
         words.append("--replay-without-settings")
     display = Display(sys.stdout)
-    status = launch.run_suite([*words, *line.words], [display])
+    status = launch.run_suite([*words, *run_options.words_for_pytest(arguments)], [display])
     display.conclude(status)
     if status == pytest.ExitCode.USAGE_ERROR:
         line.explain()

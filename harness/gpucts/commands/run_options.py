@@ -1,8 +1,12 @@
 """The options that `run`, `list` and `doctor` share: gpucts's own, and the most useful ones of pytest."""
 
 import argparse
+from itertools import pairwise
 
+from gpucts.commands.config_file import CommandLine
 from gpucts.session import options
+
+_SELECTING = ("--subsystem=", "--require=", "-k=", "-m=")
 
 
 def _processes(text: str) -> int | None:
@@ -27,3 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser, verbose: str = "show pytest's
     add("--maxfail", type=int, metavar="N", help="stop after N failures")
     add("--junitxml", "--junit-xml", type=options.user_path, metavar="FILE", help="write pytest's JUnit too")
     add("-v", "--verbose", action="store_true", help=verbose)
+
+
+def words_for_pytest(arguments: argparse.Namespace) -> list[str]:
+    """Ids and --lf say exactly which cases to run, so they win over the file's selection and requirements."""
+    line: CommandLine = arguments.command_line
+    pairs = pairwise(["", *arguments.leftovers])  # a word that follows an unknown option may be its value
+    has_ids = any(word[:1] != "-" and (before[:1] != "-" or "=" in before) for before, word in pairs)
+    if not (has_ids or {"--lf", "--last-failed"} & {*line.typed}):
+        return line.words
+    return [*(word for word in line.from_file if not word.startswith(_SELECTING)), *line.typed]

@@ -12,7 +12,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpucts.registry import subsystem_named, subsystem_names
+from gpucts import __version__, cli
+from gpucts.commands import config_file
+from gpucts.registry import subsystem_names
+from gpucts.session import options
 
 TEMPLATES = Path(__file__).resolve().parents[3] / "examples/ci"
 
@@ -30,40 +33,26 @@ class TestEachTemplate:
     def text(self, name):
         return (TEMPLATES / name).read_text()
 
-    def test_requires_every_subsystem(self, text):
-        assert sorted(setting(text, "REQUIRED").split()) == sorted(subsystem_names())
-
-    def test_grants_and_requires_expandable_sharing_on_both_vendors(self, text):
+    def test_grants_what_expandable_sharing_needs(self, text):
         assert re.search(r"cap.add.{1,6}SYS_PTRACE", text)
-        cuda, rocm = re.findall(r"features: '?(\w[\w: ]+)", text, re.IGNORECASE)
-        for features in (cuda.split(), rocm.split()):
-            assert "ipc:expandable" in features
-            for subsystem, feature in (feature.split(":") for feature in features):
-                assert feature in subsystem_named(subsystem).features
+
+    def test_installs_this_version_and_not_the_repository(self, text):
+        assert f"./gpucts-{__version__}-py3-none-any.whl" in text
+        assert re.findall(r"pip install ([^\s']+)", text) == ['"$GPUCTS"'] * 2
 
     def test_ends_its_run_before_the_job_is_killed(self, text):
         job = int(re.search(r"timeout(?:-minutes: |: |\(time: )(\d+)(?:\n|m|, unit: 'MINUTES')", text)[1])
         replay = int(re.search(r"timeout (\d+)m \S+ replay", text)[1])
         assert 5 <= job - replay - int(setting(text, "DURATION").removesuffix("m")) <= 15
 
-    @pytest.mark.parametrize("allowed", [False, True])
-    def test_lets_replay_and_run_fault_the_gpu_only_when_asked(self, name, text, tmp_path, allowed):
-        (tmp_path / ".venv/bin").mkdir(parents=True)
-        (tmp_path / ".venv/bin/gpucts").write_text('#!/bin/sh\necho "$@"\n')
-        (tmp_path / ".venv/bin/gpucts").chmod(0o755)
-        (tmp_path / "last-night/failures/box-cpu").mkdir(parents=True)
-        variables = {"LABEL": "box", "DEVICE": "cpu", "SHARD": "1"}
-        variables["ALLOW_GPU_FAULTS"] = "true" if allowed else setting(text, "ALLOW_GPU_FAULTS")
-        if name == "Jenkinsfile":
-            script = re.findall(r"sh '''(.*?)'''", text, re.DOTALL)[0]
-        elif name == "gitlab-ci.yml":
-            (script,) = yaml.safe_load(text)["test"]["script"]
-        else:
-            steps = yaml.safe_load(text)["jobs"]["test"]["steps"]
-            script = "\n".join(step["run"] for step in steps if "bin/gpucts" in step.get("run", ""))
-        printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=os.environ | variables)
-        commands = {line.split()[0]: b"--allow-gpu-faults" in line for line in printed.splitlines()}
-        assert commands == {b"replay": allowed, b"run": allowed}
+
+def test_the_settings_require_everything_and_fault_no_gpu():
+    typed = [f"--config={TEMPLATES / 'gpucts.toml'}"]
+    line = config_file.complete(typed, parser := cli._parser_of("run"), cli._all_keys)
+    assert not line.problems
+    settings = parser.parse_args(line.words)
+    assert {*subsystem_names(), "ipc:expandable"} <= {*map(options.requirement, settings.require)}
+    assert not settings.allow_gpu_faults
 
 
 def test_the_workflows_actions_run_on_node_24():
@@ -93,14 +82,15 @@ class Runner:
     def __init__(self, site):
         site.plant("result = result + 1")
         self.site, self.folder = site, site.folder / "workspace"
-        self.variables = {"LABEL": "box", "DEVICE": "cpu", "REQUIRED": "hypot", "SHARD": "1", "SHARDS": "1"}
+        self.variables = {"LABEL": "box", "DEVICE": "cpu", "SHARD": "1", "SHARDS": "1"}
         under_test = site.write(
             "under-test/python", f'#!/bin/sh\ntouch "$0.used"\nexec {sys.executable} "$@"\n'
         )
         under_test.chmod(0o755)
-        self.variables |= {"FEATURES": "", "DURATION": "160m", "TORCH_PYTHON": str(under_test)}
+        self.variables |= {"DURATION": "160m", "CONFIG": "gpucts.toml"}
+        site.write("workspace/gpucts.toml", f'python = "{under_test}"\nrequire = ["hypot"]')
         site.write(
-            "workspace/.venv/bin/gpucts",
+            "workspace/.gpucts/bin/gpucts",
             f"""\
             #!/bin/sh
             [ "$1" != run ] || set -- "$@" -n 0 --scale=0.01 --shrink-timeout=0
