@@ -85,6 +85,8 @@ def _replay(saved: Reproducer, tester: Tester, arguments: argparse.Namespace, wr
     if result.failure:
         if runs > 1:
             notes.append(f"flaky: it failed in run {runs} of this replay")
+        if result.failure.kind == "crash" and not wrapper:
+            notes.append("for the native stack, add --wrap 'gdb -ex run -ex bt --args'")
         print(f"FAILED {printable(saved.case)}\n{explain(checked, tester.device, result.failure, notes)}")
         return _FAILS
     if foreground and foreground.complaint:

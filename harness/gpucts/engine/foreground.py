@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -26,6 +27,7 @@ from gpucts.worker import foreground, serving, wire
 from gpucts.worker.foreground import WORKER, Plan, Program
 from gpucts.workers import Run, WorkerSpec, locate
 
+_ASSIGNMENT = re.compile(r"\w+=")
 _Answer = tuple[str, Any]
 """How a call ended, and its observation or message."""
 
@@ -39,11 +41,19 @@ def parse_wrapper(text: str) -> list[str]:
     if not words:
         raise BadInput("--wrap needs a command, as in --wrap 'gdb --args'")
     words[0] = os.path.expanduser(words[0])
-    if not shutil.which(words[0]):
-        raise BadInput(f"--wrap {text}: there is no program {words[0]}")
-    if Path(words[0]).name.endswith("gdb") and not {"--args", "-args"} & {*words}:
+    if _ASSIGNMENT.match(words[0]):
+        words.insert(0, "env")
+    if not shutil.which(tool := _tool_in(words)):
+        raise BadInput(f"--wrap {text}: there is no program {tool}")
+    if tool.endswith("gdb") and not {"--args", "-args"} & {*words}:
         words.append("--args")  # or gdb would take the interpreter's arguments for its own
     return words
+
+
+def _tool_in(wrapper: Sequence[str]) -> str:
+    """Returns the wrapper's program. That of `env NAME=VALUE valgrind` is valgrind."""
+    tool = next((word for word in wrapper if word != "env" and not _ASSIGNMENT.match(word)), "-")
+    return wrapper[0] if tool.startswith("-") else tool
 
 
 class Foreground(Workers):
@@ -52,7 +62,7 @@ class Foreground(Workers):
     def __init__(self, background: Workers, wrapper: Sequence[str]) -> None:
         super().__init__(python=background.python)
         self._background, self._wrapper = background, [*wrapper]
-        self._name = Path(wrapper[0]).name if wrapper else ""
+        self._name = Path(_tool_in(wrapper)).name if wrapper else ""
         # A debugger's exit status is that of its own last command, and it uses Ctrl-C itself.
         self._is_debugger = any(Path(word).name.endswith(("gdb", "lldb")) for word in wrapper)
         self.complaint = ""

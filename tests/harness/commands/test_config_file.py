@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from gpucts import cli
-from gpucts.commands import config_file
+from gpucts.commands import config_file, run_options
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +53,17 @@ def test_the_command_line_wins(typed, gone):
     line = completed(SITE, *typed)
     assert gone not in line.words
     assert line.overrides_default_file
+
+
+@pytest.mark.parametrize(
+    ("typed", "required"),
+    [(["vmm.wide"], False), (["--lf"], False), (["-k", "wide"], True), (["--tb", "short"], True)],
+)
+def test_only_ids_and_lf_drop_the_files_requirements(typed, required):
+    line = completed('require = "ipc"\nseed = 3', *typed)
+    arguments = cli._parse("run", cli._parser_of("run"), [], line)
+    arguments.command_line = line
+    assert run_options.words_for_pytest(arguments) == ["--require=ipc"] * required + ["--seed=3", *typed]
 
 
 def test_an_abbreviated_option_wins_too():

@@ -63,7 +63,8 @@ def test_the_workflows_actions_run_on_node_24():
 
 def test_the_manuals_commands_that_need_torch_name_its_interpreter():
     """After the README's install, gpucts's own interpreter has no torch."""
-    pages = "".join(page.read_text() for page in sorted(TEMPLATES.parents[1].glob("docs/*.md")))
+    texts = [page.read_text() for page in sorted(TEMPLATES.parents[1].glob("docs/*.md"))]
+    pages = "".join(text.partition('python = "')[0] for text in texts)  # a gpucts.toml names it from there on
     commands = re.findall(r"gpucts (?:run|replay|draft known) [^`\n#]+", pages)
     assert len(commands) >= 3
     assert [command for command in commands if "--python" not in command] == []
