@@ -29,11 +29,11 @@ def wrapped(text: str, width: int, first: str = "", later: str = "") -> str:
 def ranked(defects: Sequence[Advice], uses: Collection[str], width: int) -> Iterator[str]:
     """Lists the defects that can hit a program with these uses, and then, briefly, those that need more."""
     direct = [defect for defect in defects if not (uses and advice.also_needs(defect, uses))]
+    others = [defect for defect in defects if uses and advice.also_needs(defect, uses)]
     subject = f" can hit a program that uses {', '.join(uses)}" if uses else ""
     counts = f": {advice.counts_in_words(direct)}" if direct else ""
     yield wrapped(f"{counted(len(direct), 'known defect')}{subject}{counts}.", width)
     yield from _sections(direct, width)
-    others = [defect for defect in defects if defect not in direct]
     if others and not direct:
         yield wrapped(f"{len(others):,} can, if it also uses what is in the brackets:", width)
         yield from _sections(others, width)

@@ -7,11 +7,10 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pytest
 from packaging.version import Version
@@ -169,7 +168,7 @@ class Draft:
             "subsystem": self._saved.subsystem,
             "summary": title(checked, self._failure)[:240],
             **first_advice.keys(self._tester.subsystem, self._failure, region, self._tester.known),
-            **self._workaround(region),
+            **first_advice.workaround(self._tester, checked, self._failure, region),
             "scope": {
                 "backends": [device.backend],
                 key: f"=={Version(device.environment[key]).base_version}",
@@ -190,17 +189,6 @@ class Draft:
         if missing := [key for key in ("impact", "uses", "workaround") if key not in fields]:
             account += f" For `gpucts known` to advise on it, add: {', '.join(missing)}."
         return text, account
-
-    def _workaround(self, region: Mapping[str, Any]) -> dict[str, str]:
-        """Advises a plain eager call, if the defect needs a mode and the failing input passes without it."""
-        checked = self._tester.subsystem.property_named(self._saved.property)
-        plain = checked.in_eager(self._failure.call)
-        if plain and "eager" not in region.get("mode", "eager"):
-            with suppress(Unsupported, Unusable):
-                result = self._tester.attempt(checked, plain)
-                if not result.failure and result.tally.results:
-                    return {"workaround": "Make this call in plain eager mode."}
-        return {}
 
     def _with_entry(self, text: str) -> bytes:
         before = self._content() or f"version = {entries.VERSION}\n".encode()

@@ -1,12 +1,16 @@
-"""The advice in a drafted entry: as much of its impact, uses and example as follows from the failure."""
+"""The advice in a drafted entry: as much of it as follows from the failure."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+from gpucts.engine.health import Unusable
 from gpucts.engine.results import Failure
+from gpucts.engine.tester import Tester
+from gpucts.host import Unsupported
 from gpucts.known import advice
 from gpucts.known.entries import KnownDefect
-from gpucts.subsystem import Subsystem
+from gpucts.subsystem import Property, Subsystem
 
 _IMPACT_OF_KIND = {"crash": "crash", "hang": "crash", "exception": "wrong-refusal"}
 _LONGEST_EXAMPLE = 240
@@ -22,6 +26,19 @@ def keys(
         "example": failure.mismatches[0].headline[:_LONGEST_EXAMPLE],
     }
     return {key: value for key, value in found.items() if value}
+
+
+def workaround(
+    tester: Tester, checked: Property, failure: Failure, region: Mapping[str, Any]
+) -> dict[str, str]:
+    """Advises a plain eager call, if the defect needs a mode and the failing input passes without it."""
+    plain = checked.in_eager(failure.call)
+    if plain and "eager" not in region.get("mode", "eager"):
+        with suppress(Unsupported, Unusable):
+            result = tester.attempt(checked, plain)
+            if not result.failure and result.tally.results:
+                return {"workaround": "Make this call in plain eager mode."}
+    return {}
 
 
 def _impact(subsystem: Subsystem, failure: Failure, others: Iterable[KnownDefect]) -> str:

@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
-from gpucts.engine.results import Failure
+from gpucts.engine.results import CallResult, Failure
 from gpucts.known import entries
 from gpucts.registry import subsystem_named
+from gpucts.tally import Tally
 from gpucts.triage import first_advice
 from gpucts.verdict import Mismatch
 from gpucts_cases.kits.operator_problems import CaptureInvalidated
@@ -37,3 +40,18 @@ def test_the_impact_is_left_out_unless_it_follows():
     problem = CaptureInvalidated(error="")
     assert "impact" not in keys("igamma", {}, problem=problem)
     assert keys("igamma", {}, problem=problem, others=entries.load_all([]))["impact"] == "wrong-refusal"
+
+
+@pytest.mark.parametrize(
+    ("modes", "eager_fails", "advised"),
+    [("vmap", False, True), ("vmap", True, False), (["eager", "vmap"], False, False)],
+)
+def test_eager_mode_is_advised_only_if_it_helps(modes, eager_fails, advised):
+    failure = Failure({"functions": ["P"], "mode": "vmap"}, "wrong", [])
+
+    def attempt(checked, call):
+        return CallResult(Tally(results=1), failure if eager_fails or "mode" in call else None)
+
+    checked = subsystem_named("igamma").property_named("values")
+    found = first_advice.workaround(SimpleNamespace(attempt=attempt), checked, failure, {"mode": modes})
+    assert ("workaround" in found) is advised
