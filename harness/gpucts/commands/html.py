@@ -63,7 +63,7 @@ def render(overview: Overview) -> str:
         backends=BACKENDS.values(),
         known=DefectList(device.report for device in overview.devices),
         vendors=vendors.side_by_side(overview.results),
-        changes=summary.sections(overview.changes, complete=True),
+        changes=overview.change_sections(),
         regression=summary.verdict(overview.changes),
         costs=CostHistory(
             [[c for run in night.runs.values() for c in run.costs] for night in overview.nights]

@@ -12,6 +12,7 @@ from gpucts.fleet.nights import Night, states
 from gpucts.fleet.pictures import Painter, Picture
 from gpucts.fleet.scope import Scope
 from gpucts.fleet.sources import Report
+from gpucts.fleet.upgrade import Upgrade, are_two_builds
 from gpucts.known import recorded
 from gpucts.record import CLASS_SEPARATOR, CaseResult, Outcome
 from gpucts.reports.causes import by_cause
@@ -135,7 +136,7 @@ class Overview:
         """`words` is the `History.words` with which the nights were packed."""
         self.nights, self._words = nights, words
         self.painter = Painter()
-        self._scope = Scope()
+        self._scope, self._upgrade = Scope(), Upgrade()
         self.changes: list[changes.Change] = []
         self.devices = list(map(self._load, sorted({name for night in nights for name in night.runs})))
         self.changes += self._scope.leftovers()
@@ -160,6 +161,8 @@ class Overview:
             before = combine.load(earlier[-1].runs[name].sources) if earlier else None
             self.changes += changes.between(name, before, report) if len(self.nights) > 1 else ()
             self._scope.add(report.record, before.record if before else None)
+            if before and are_two_builds(before.record, report.record):
+                self._upgrade.add(name, before.record, report.record)
         else:
             self.changes += changes.between(name, report, None)
         pictures = {title: self.painter.paint(found) for title, found in sorted(report.record.maps.items())}
@@ -183,10 +186,16 @@ class Overview:
             rest = f" and {unnamed:,} more"
         return Verdict("failed", opening, first, "; ".join([rest, *remarks]))
 
-    def device_states(self) -> list[tuple[Device, State]]:
-        """Returns each device with its verdict, the red ones first."""
+    def device_states(self) -> list[list[tuple[Device, State]]]:
+        """Returns each device with its verdict, in groups of the same verdict, the red ones first."""
         found = ((device, self._state(device)) for device in self.devices)
-        return sorted(found, key=lambda pair: pair[1].colour != "failed")
+        alike = group((state.words, (device, state)) for device, state in found)
+        return sorted(alike.values(), key=lambda pairs: pairs[0][1].colour != "failed")
+
+    def change_sections(self) -> list[summary.Section]:
+        """Returns what `compare --all` prints for the last two nights."""
+        opening = self._upgrade.opening(self.changes, self._scope.caveats(), complete=True)
+        return opening + summary.sections(self._upgrade.details(self.changes), complete=True)
 
     def _state(self, device: Device) -> State:
         record, row = device.report.record, f"device-{device.name}"

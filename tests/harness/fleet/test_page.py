@@ -591,3 +591,20 @@ def test_a_record_of_the_released_version_shows_the_shipped_advice(show):
     assert page.texts("#known")[0].startswith("8 known defects reproduced: ")
     assert "unrated" not in page.texts("#known")[0]
     assert len(shown_defects(page)) == 8
+
+
+def test_an_upgrade_that_turns_a_fleet_red_leaves_every_device_on_the_first_screen(
+    show, width, no_shipped_defects
+):
+    for day, outcome in (1, "passed"), (2, "known"):
+        fields = {"day": day, "environment": {"torch": f"2.{day}.0"}}
+        for number in range(30):
+            write(str(day), case("op.a"), defect("pi", outcome), label=f"host{number}", **fields)
+        write(str(day), case("op.a"), device="rocm-0", **fields)
+    page = show("1", "2")
+    assert page.texts("#devices .shared") == ["30 devices, each: 1 regression"]
+    assert on_screen(page, page.all("#devices .passed")[0])
+    assert page.texts("#changes summary")[:2] == [
+        "The new build is NOT SAFE as it is: 1 new known defect (worst: silently wrong result)",
+        "Known defects, new: 1",
+    ]

@@ -54,7 +54,7 @@ function setUpDefects(section) {
   section.addEventListener("input", refresh);
   status.querySelector("button").addEventListener("click", () => choose(""));
   addEventListener("click", event => {
-    const link = event.target.closest("a[href='#defects']");
+    const link = event.target.closest("main a[href='#defects']");
     if (link) choose(link.dataset.place ? `@${link.dataset.place}` : "", link.dataset);
   });
   const linked = ranked.find(entry => `#${entry.id}` === location.hash);
