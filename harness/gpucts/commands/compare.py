@@ -11,6 +11,7 @@ from gpucts.fleet.sources import Report
 from gpucts.fleet.upgrade import Upgrade, are_two_builds
 from gpucts.known.advice import parse_uses
 from gpucts.session.options import user_path
+from gpucts.util.stdout import print_result
 from gpucts.util.text import counted
 
 
@@ -58,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     content = f"old: {old}\nnew: {new}", sections, "; ".join(conclusion + scope.caveats())
     if arguments.markdown:
         output.write(arguments.markdown, summary.markdown(*content), summary.MARKDOWN_OPENING.encode())
-    print(summary.terminal(*content))
+    print_result(summary.terminal(*content))
     return 1 if red else 0
 
 

@@ -6,7 +6,6 @@ import json
 import os
 import shlex
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
@@ -23,6 +22,7 @@ from gpucts.fleet.sources import Report
 from gpucts.known import advice, entries, recorded, scripts, text
 from gpucts.record import Advice, RunRecord
 from gpucts.session.options import user_path
+from gpucts.util.stdout import print_result
 from gpucts.util.text import counted, printable
 
 _WIDEST = 140
@@ -97,7 +97,7 @@ def run(arguments: argparse.Namespace) -> int:
         lines = _in_full(named, defects, records, arguments)
     else:
         lines = _listing(defects, uses, records, arguments)
-    _print(lines)
+    print_result("\n".join(lines).rstrip())
     return 0
 
 
@@ -230,10 +230,3 @@ def _required_script(defect: Advice, arguments: argparse.Namespace) -> str:
     if script := _script(defect, arguments):
         return script
     raise BadInput(f"{defect.case_id} has {_NO_SCRIPT}")
-
-
-def _print(lines: Iterable[str]) -> None:
-    try:
-        print("\n".join(lines).rstrip(), flush=True)
-    except BrokenPipeError:  # as with `| head`; Python would complain again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

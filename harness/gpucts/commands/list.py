@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
@@ -13,6 +12,7 @@ from gpucts import launch
 from gpucts.commands import run_options
 from gpucts.errors import BadInput
 from gpucts.session import bad_usage, caseid
+from gpucts.util.stdout import print_result
 from gpucts.util.text import printable
 
 
@@ -53,8 +53,5 @@ def run(arguments: argparse.Namespace) -> int:
     if not ids:
         print("gpucts: no case was selected", file=sys.stderr)
         return pytest.ExitCode.NO_TESTS_COLLECTED
-    try:
-        print(printable("\n".join(ids)), flush=True)
-    except BrokenPipeError:  # the reader, such as head, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    print_result(printable("\n".join(ids)))
     return 0

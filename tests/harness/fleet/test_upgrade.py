@@ -1,5 +1,7 @@
 """The opening of `compare` for two builds."""
 
+import os
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -143,3 +145,11 @@ def test_a_record_of_the_released_version_gets_the_shipped_advice(gpucts, no_shi
     printed = gpucts("compare", old, "run-cuda-0.json")
     assert "allocator.known.abandoned-capture-goes-on" in section(printed, "remaining: 8")
     assert "the run has no such case" in section(printed, "not tried")
+
+
+def test_reading_only_the_first_screen_is_no_error(gpucts):
+    builds([defect("pi")], [defect("pi")])
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, redirect_stdout(pipe):
+        assert gpucts("compare", "old", "new") == ""
