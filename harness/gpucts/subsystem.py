@@ -82,6 +82,10 @@ class Property:
     """Fits a call to the user's functions with these names. If unset, the property concerns torch alone."""
     parts: Callable[[Call], Iterable[Call]] = lambda call: ()
     """Yields the calls to try if the user's function declines this one, such as the forward pass alone."""
+    substitutes: Callable[[Call], Iterable[Call]] = lambda call: ()
+    """Yields the same input in other forms. The first that the user's function accepts replaces a declined
+    fixed call, which no random draw would make up for.
+    """
     operation: Callable[[Call], str] = lambda call: ""
     """If an input is one quick use of an operator: returns which, such as "sum". Each has its own causes."""
 

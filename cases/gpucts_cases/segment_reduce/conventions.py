@@ -1,7 +1,9 @@
-"""Frees a user's segment reduction from the choices that are torch's, and not mathematics."""
+"""Fits inputs and allowed results to a user's segment reduction, which need not keep torch's conventions."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from gpucts.verdict import Verdict
 from gpucts_cases.kits.shapes import without
 from gpucts_cases.segment_reduce import calls
 from gpucts_reference.interval import Interval
-from gpucts_reference.segment_reduce import Reduction
+from gpucts_reference.segment_reduce import Reduction, offsets_of
 from gpucts_reference.segment_reduce.geometry import Array
 
 
@@ -28,6 +30,38 @@ def unambiguous(call: Call, names: Collection[str]) -> Call:
 def leaves_data_out(call: Call) -> bool:
     offsets = calls.offsets(call)
     return bool((offsets[..., -1] - offsets[..., 0] < call["data"].shape[calls.axis(call)]).any())
+
+
+def plainer(call: Call) -> Iterator[Call]:
+    """Yields the same segments without `initial`, and then in the forms that narrow kernels take."""
+    if "mode" in call:
+        return
+    if "initial" in call:
+        yield without(call, "initial")
+    forms = ["lengths", "offsets"][:: 1 if calls.index_name(call) == "lengths" else -1]
+    kept = {key: call[key] for key in ("reduce", "dtype", "once", "tiles") if key in call}
+    for rank in (1, 2) if call["data"].ndim == 1 else (2, 1):
+        arrays, lengths = _along_axis_0(call, rank)
+        for dtype, form in product((np.int64, np.int32), forms):
+            index = lengths if form == "lengths" else offsets_of(lengths)
+            if dtype is np.int64 or call["data"].size * call.get("tiles", 1) < 2**31:
+                yield kept | arrays | {form: index.astype(dtype)}
+
+
+def _along_axis_0(call: Call, rank: int) -> tuple[Call, Array]:
+    """Returns the data and any upstream gradient as contiguous vectors or matrices, and the lengths."""
+    axis, shape = calls.axis(call), call["data"].shape
+    rows, columns = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    offsets = calls.offsets(call)
+    offsets = offsets.reshape(rows, offsets.shape[-1])
+    lengths, positions = np.diff(offsets).ravel(), np.arange(shape[axis])
+    in_a_segment = (offsets[:, :1] <= positions) & (positions < offsets[:, -1:])
+    arrays = {"data": call["data"].reshape(rows, shape[axis], columns)[in_a_segment]}
+    if "upstream" in call:
+        arrays["upstream"] = call["upstream"].reshape(lengths.size, columns)
+    if rank == 1:
+        return {name: each.T.ravel() for name, each in arrays.items()}, np.tile(lengths, columns)
+    return {name: np.ascontiguousarray(each) for name, each in arrays.items()}, lengths
 
 
 def allowed_output(reduction: Reduction, output: Array) -> Interval:

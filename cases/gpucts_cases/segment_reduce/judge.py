@@ -1,5 +1,7 @@
 """Checks what segment_reduce returned against the reference."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from gpucts.host import Call, Observation
@@ -45,7 +47,9 @@ def _values(call: Call, observation: Observation, verdict: Verdict, at: tuple[st
 
 
 def reduction(call: Call, seen: Observation, verdict: Verdict) -> None:
-    verdict.count(_values(call, seen, verdict), UNIT)
+    # A user's function may return early on empty data, and decline all else.
+    with verdict.aside() if implementations.is_users(seen) and not call["data"].size else nullcontext():
+        verdict.count(_values(call, seen, verdict), UNIT)
     implementations.judge_other_runs(lambda other: _values(call, other, verdict), seen, verdict)
     operators.judge_side_effects(seen, verdict)
 

@@ -41,6 +41,7 @@ def _property(
         script=script.write,
         operation=lambda call: call["reduce"],
         for_implementation=conventions.unambiguous,
+        substitutes=conventions.plainer if name in ("reduction", "tiled") else lambda call: (),
     )
     return replace(default, **options)
 

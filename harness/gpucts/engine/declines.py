@@ -9,6 +9,7 @@ from gpucts.subsystem import Property
 from gpucts.tally import Tally
 
 _USUAL_LIMIT, _LIMIT_FOR_EACH_INPUT = 150, 40
+_LIMIT_FOR_SUBSTITUTES = 40
 
 
 class Declined(Unsupported):
@@ -18,7 +19,12 @@ class Declined(Unsupported):
 def limit(wanted: int, tally: Tally, at_least: int = 0) -> int:
     """Returns how many declined inputs end the search for `wanted` ones. It is lower while none has run."""
     most = _LIMIT_FOR_EACH_INPUT * wanted
-    return max(most, _USUAL_LIMIT, at_least) if tally.examples else max(min(most, _USUAL_LIMIT), at_least)
+    return max(most, _USUAL_LIMIT, at_least) if tally.results else max(min(most, _USUAL_LIMIT), at_least)
+
+
+def may_substitute(tally: Tally) -> bool:
+    """Substitutes are futile in a case whose dtype or operation the function never takes."""
+    return bool(tally.results) or tally.declined.total() < _LIMIT_FOR_SUBSTITUTES
 
 
 def run_accepted_parts(

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -87,11 +87,24 @@ class Search:
         self._found_at = 0.0
         self._shrink_tries = 0
         self._declined = self._tolerated_declines = self._wanted = 0
+        self._was_declined = False
 
     def try_each(self, calls: Iterable[Call]) -> None:
         for call in calls:
-            if self._out_of_time or self._fails(call):
-                return
+            for each in self._until_accepted(call):
+                if self._out_of_time or self._fails(each):
+                    return
+
+    def _until_accepted(self, call: Call) -> Iterator[Call]:
+        """Yields the call and then its substitutes, for as long as the user's function declines them."""
+        self._was_declined = False
+        yield call
+        if self._was_declined and declines.may_substitute(self._tally):
+            for other in self._property.substitutes(call):
+                self._was_declined = False
+                yield other
+                if not self._was_declined:
+                    return
 
     @property
     def _out_of_time(self) -> bool:
@@ -206,6 +219,7 @@ class Search:
             except declines.Declined as reason:
                 self._tally.declined[str(reason)] += 1
                 self._declined += 1
+                self._was_declined = True
                 return False
             except Unsupported as reason:
                 self._tally.unrun[str(reason)] += 1
@@ -214,6 +228,10 @@ class Search:
                     raise
                 return False
             self._tally.add(result.tally)
+            if (
+                self._declined and not result.tally.results
+            ):  # such as an empty input, which any function takes
+                self._declined += 1
             self._first = self._smallest = result.failure
             self._found_at = time.monotonic()
             if result.failure:  # a third each for shrinking, confirming and the script

@@ -40,8 +40,16 @@ def lines(records: Iterable[RunRecord], with_errors: bool = True) -> list[str]:
             notes += [f"{place} ran on a stand-in: {stand_in}" for stand_in in stand_ins]
             notes += [f"{place} was skipped: {case.message}" for case in cases if case.unavailable]
             unrun = sum((Counter(case.unrun) for case in cases), Counter[str]())
-            notes += [f"{place} did not run {counted(n, 'input')}: {reason}" for reason, n in unrun.items()]
+            notes += [f"{place} did not run {counted(n, 'input')}: {why}" for why, n in _commonest(unrun)]
         peaks += traces.peaks(record)
         errors = [case for case in record.cases if case.subsystem == RUN and with_errors]
         notes += [f"{record.name} ERROR: {case.message}" for case in errors]
     return [*table(rows), *dict.fromkeys(notes), *(["", *table(peaks)] if peaks else [])]
+
+
+def _commonest(reasons: Counter[str], limit: int = 20) -> list[tuple[str, int]]:
+    ranked = reasons.most_common()
+    if len(ranked) <= limit + 1:
+        return ranked
+    rest = ranked[limit:]
+    return [*ranked[:limit], (f"{len(rest):,} other reasons, in the run record", sum(n for _, n in rest))]

@@ -64,12 +64,12 @@ def _misfit(function: Callable[..., Any], arguments: Sequence[Any], options: dic
 
 
 def _reason(error: BaseException) -> str:
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
     if not (text := _one_line(str(error))):
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        return f"{type(error).__name__} in line {frame.lineno} of {os.path.basename(frame.filename)}"
-    if isinstance(error, NotImplementedError):
-        return text
-    return f"{type(error).__name__}: " + re.sub(r"\b\d+\b", "N", text)
+        return f"{type(error).__name__} in line {line} of {os.path.basename(frame.f_code.co_filename)}"
+    if str(error) not in frame.f_code.co_consts:  # a formatted message would give each size its own count
+        text = re.sub(r"\b\d+\b(?!-)", "N", text)
+    return text if isinstance(error, NotImplementedError) else f"{type(error).__name__}: {text}"
 
 
 def _one_line(message: str) -> str:
