@@ -91,6 +91,8 @@ def _dispatch(words: list[str]) -> int:
         print(printable(f"{usage}gpucts: {error}"), file=sys.stderr)
         line.explain()
         return _BAD_USAGE
+    except SystemExit as done:  # argparse ends --help and --version this way
+        return int(done.code or 0)
     except KeyboardInterrupt:
         return _INTERRUPTED
 

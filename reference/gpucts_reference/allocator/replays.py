@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpucts_reference.allocator.problems.replays import ReplayProblem, WrongBlockListed, WrongStatistic
+from gpucts_reference.allocator.problems.replays import (
+    ReplayProblem,
+    WrongBlockListed,
+    WrongStatisticInReplay,
+)
 
 ALLOCATE, FREE, FREE_RECORDED, EMPTY_CACHE, DROP_POOL, RESET_PEAKS, PIN, UNPIN = range(8)
 OP_NAMES = ("allocate", "free", "free_recorded", "empty_cache", "drop_pool", "reset_peaks", "pin", "unpin")
@@ -70,13 +74,15 @@ def check_accounts(
     }
     for name, expected in in_snapshot.items():
         if statistics[name] != expected:
-            yield WrongStatistic(name=name, got=statistics[name], least=expected, most=expected)
+            yield WrongStatisticInReplay(name=name, got=statistics[name], least=expected, most=expected)
 
 
 def check_peaks(peak_live: int, statistics: dict[str, int]) -> Iterator[ReplayProblem]:
     allocated, reserved = statistics["allocated_bytes.all.peak"], statistics["reserved_bytes.all.peak"]
     if not peak_live <= allocated <= reserved:
-        yield WrongStatistic(name="allocated_bytes.all.peak", got=allocated, least=peak_live, most=reserved)
+        yield WrongStatisticInReplay(
+            name="allocated_bytes.all.peak", got=allocated, least=peak_live, most=reserved
+        )
 
 
 def settles(rounds: list[Round]) -> bool:

@@ -12,8 +12,10 @@ from gpucts.listing import IMPORTED
 from gpucts_cases.allocator.script import HELPERS, TRAINING
 from gpucts_cases.allocator.subsystem import SUBSYSTEM
 from gpucts_cases.kits.steps.bundle import helpers_for
+from gpucts_cases.kits.timing import GrowsTooFast, TooSlow
 from gpucts_reference.allocator.problems import Place
 from gpucts_reference.allocator.problems.process import NotObserved, ReferencesLost, StreamUnusable
+from gpucts_reference.allocator.problems.replays import ReplayProblem
 from gpucts_reference.problems import ProblemOfRounds
 
 SET_BY_THE_EXECUTORS = [
@@ -45,7 +47,8 @@ WORDS = {
 }
 SAMPLES = {bool: [False, True], Place: [Place(4096, 1, 512)], range: [range(8)], tuple[int, int]: [(0, 8)]}
 SAMPLES |= {str: ["word"], list[list[int]]: [[[0, 1]]]}
-NOT_OF_PROGRAMS = {NotObserved, ReferencesLost, StreamUnusable}
+NOT_OF_PROGRAMS = {NotObserved, ReferencesLost, StreamUnusable, TooSlow, GrowsTooFast}
+NOT_OF_PROGRAMS |= {*ReplayProblem.__subclasses__()}
 
 
 def samples_of(kind):
@@ -78,6 +81,10 @@ def test_every_problem_makes_a_script_fail_and_names_only_what_exists(kind):
         assert problem.raises or problem.shows_at_exit or any("assert " in line for line in lines)
         helpers = TRAINING if kind.__module__.endswith("workloads") else HELPERS
         assert undefined_names("\n".join([*helpers_for("\n".join(lines), helpers), *lines])) == set()
+
+
+def test_no_two_problems_share_a_code():
+    assert len({kind.code() for kind in SUBSYSTEM.problems}) == len({*SUBSYSTEM.problems})
 
 
 def test_a_name_that_no_helper_has_is_seen():

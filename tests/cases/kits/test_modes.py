@@ -121,7 +121,7 @@ def test_a_case_tries_more_programs_only_while_it_has_checked_nothing(empty_prog
             self.searches += source is not None
             self.has_too_little = self.searches <= empty_programs
 
-    check = Counting(seed=0, profile="smoke", needs=lambda mode: None, searches=0)
+    check = Counting(seed=0, profile="smoke", needs=lambda mode: None, searches=0, device=Device("cpu"))
     modes.search(check, None, "dynamic", None, lambda mode: [])
     assert check.searches == searches
 

@@ -13,6 +13,7 @@ from gpucts_cases.igamma.subsystem import IGAMMA
 from gpucts_cases.kits import operator_problems as problems
 from gpucts_cases.kits import operators
 from gpucts_cases.kits.elementwise.subsystem import subsystem
+from gpucts_cases.kits.timing import GrowsTooFast, TooSlow
 from gpucts_cases.kits.worker import tracing
 from gpucts_cases.kits.worker.programs import Program
 from gpucts_cases.segment_reduce.subsystem import INVALID, REDUCTION, SUBSYSTEM
@@ -80,7 +81,8 @@ def test_a_drafted_entry_for_a_result_that_does_not_repeat_still_matches(tmp_pat
 
 def test_every_elementwise_operator_gets_the_problems_and_the_upgrade():
     declared = subsystem(IGAMMA)
-    assert (declared.problems, declared.upgrade) == (SUBSYSTEM.problems, SUBSYSTEM.upgrade)
+    assert {*SUBSYSTEM.problems} - {*declared.problems} == {TooSlow, GrowsTooFast}
+    assert declared.upgrade == SUBSYSTEM.upgrade
 
 
 def test_damage_to_an_input_becomes_problems_that_name_it():

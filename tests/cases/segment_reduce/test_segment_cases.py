@@ -15,9 +15,11 @@ from gpucts.repro import codec, reproducer
 from gpucts.verdict import Mismatch, Verdict
 from gpucts_cases import layouts
 from gpucts_cases.kits import operator_problems as problems
+from gpucts_cases.kits.timing import GrowsTooFast, TooSlow
 from gpucts_cases.segment_reduce import calls, facts, judge, regimes, shrink, subsystem
 from gpucts_cases.segment_reduce.generate import special, valid, values
 from gpucts_cases.segment_reduce.subsystem import SUBSYSTEM
+from gpucts_cases.segment_reduce.timing import TIMED
 from gpucts_cases.segment_reduce.worker.reduction import run_reduction
 from gpucts_cases.segment_reduce.worker.special import run_differences, run_feature
 from gpucts_cases.tensors import SideEffect, add_side_effects
@@ -138,6 +140,8 @@ PROBLEMS = {
     ),
     "traced outcome": (problems.AcceptedWithoutData(), problems.RejectedWithoutData()),
     "capture": (problems.CaptureInvalidated(error=""), problems.CaptureHitInternalAssert(error="")),
+    "time": [TooSlow(ratio=ratio, allowed=1000, yardstick="") for ratio in (3700, 37000)],
+    "growth of time": [GrowsTooFast(growth=growth, allowed=40) for growth in (100, 1000)],
 }
 
 
@@ -145,7 +149,8 @@ def test_every_ceiling_is_shown_to_limit_something():
     for entry in (entry for entry in KNOWN.values() if entry.id not in CEILINGS and not entry.ceiling.steer):
         box = entry.region.boxes[0]
         quantity = box["quantity"].choices[0] if "quantity" in box else "exception"
-        about = facts.of_call(entry.witness) | {"mode": entry.witness.get("mode"), "tensor": "result"}
+        about = (TIMED.facts if entry.witness_property == TIMED.name else facts.of_call)(entry.witness)
+        about |= {"mode": entry.witness.get("mode"), "tensor": "result"}
         verdict = Verdict(about, list(KNOWN.values()))
         if entry.ceiling.problem:
             allowed, worse = PROBLEMS[quantity]

@@ -22,7 +22,7 @@ class Sent(Exception):
 
 
 def is_sent(backend, subsystem, name, call, **options):
-    def run(*arguments):
+    def run(*arguments, **named):
         raise Sent
 
     subsystem = subsystem_named(subsystem)

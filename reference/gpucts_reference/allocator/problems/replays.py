@@ -50,7 +50,7 @@ class WrongBlockListed(ReplayProblem):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WrongStatistic(ReplayProblem):
+class WrongStatisticInReplay(ReplayProblem):
     quantity = "statistics"
     name: str
     got: int
