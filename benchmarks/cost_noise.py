@@ -32,14 +32,6 @@ def times_in(folder: Path) -> Run:
     return {f"{c.id}: {name}": f for c in cases for name, f in c.costs.items() if f.kind == "time"}
 
 
-def way_to_red(old: Figure, new: Figure) -> float:
-    """Returns 0 for no change, and 1 or more where `compare` is red. The scale is logarithmic."""
-    return min(
-        math.log(new.value / old.value, costs.RED_GROWTH["time"]),
-        math.log(new.seconds / old.seconds, costs.RED_GROWTH_OF_SECONDS),
-    )
-
-
 def false_alarms_per_night(ways: list[float], nights: int) -> float:
     """Extends the largest changes with an exponential tail, which is heavier than a normal one."""
     start, *tail = sorted(ways)[-round(TAIL_SHARE * len(ways)) - 1 :]
@@ -51,7 +43,7 @@ def report(title: str, runs: list[Run]) -> float:
     pairs = [(old[name], new[name]) for old, new in nights for name in old.keys() & new.keys()]
     steady = [(old, new) for old, new in pairs if not (old.too_noisy or new.too_noisy)]
     shifts = list(itertools.starmap(costs.shift_of, steady))
-    rate = false_alarms_per_night(list(itertools.starmap(way_to_red, steady)), len(nights))
+    rate = false_alarms_per_night(list(itertools.starmap(costs.way_to_red, steady)), len(nights))
     print(
         f"{title}: {len(runs)} runs, {len(pairs):,} comparisons, {len(pairs) - len(steady):,} too noisy, "
         f"{shifts.count(costs.Shift.CHANGED):,} listed, {shifts.count(costs.Shift.REGRESSED):,} red; "

@@ -8,12 +8,15 @@ from gpucts.figures import Figure
 from gpucts.record import CaseResult, RunRecord
 from gpucts.util.text import counted
 
-RED_GROWTH = {"count": 1.1, "time": 2}
+_RED_GROWTH = {"count": 1.1, "time": 2}
 """A figure that grows by this factor is a regression."""
 _LISTED_FROM = {"count": 1, "time": 1.25}
 """Times differ by less than this from one run of a build to the next."""
-RED_GROWTH_OF_SECONDS = 1.5
+_RED_GROWTH_OF_SECONDS = 1.5
 """A ratio also doubles if its yardstick gets faster, so the work itself must have slowed this much."""
+_STEADY_YARDSTICK = 1.1
+"""A yardstick that slows by more shows a busier machine, which slows some code more than other code."""
+_MOST_FOR_A_BUSY_MACHINE = 2
 
 
 class Shift(Enum):
@@ -74,12 +77,17 @@ def shift_of(old: Figure, new: Figure) -> Shift | None:
     least = _LISTED_FROM[new.kind] * (1 + old.noise) * (1 + new.noise)
     if 1 / least <= factor <= least:
         return None
-    is_red = round(factor, 9) >= RED_GROWTH[new.kind] and not _yardstick_got_faster(old, new)
-    return Shift.REGRESSED if is_red else Shift.CHANGED
+    return Shift.REGRESSED if factor > 1 and round(way_to_red(old, new), 9) >= 1 else Shift.CHANGED
 
 
-def _yardstick_got_faster(old: Figure, new: Figure) -> bool:
-    return new.seconds < RED_GROWTH_OF_SECONDS * old.seconds
+def way_to_red(old: Figure, new: Figure) -> float:
+    """Returns 0 for no change, and 1 or more for a regression. The scale is logarithmic."""
+    factor, red = growth(old, new), _RED_GROWTH[new.kind]
+    if not (old.seconds and new.seconds):
+        return math.log(factor, red)
+    work = new.seconds / old.seconds
+    red *= min(max(work / factor / _STEADY_YARDSTICK, 1), _MOST_FOR_A_BUSY_MACHINE)
+    return min(math.log(factor, red), math.log(work, _RED_GROWTH_OF_SECONDS))
 
 
 def _in_words(old: Figure, new: Figure) -> str:

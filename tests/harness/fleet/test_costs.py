@@ -72,6 +72,7 @@ def compared(gpucts, old, new, status=0, card="A", **fields):
         (PEAK, Figure("count", 2**31, "bytes"), "f: 1.5 GiB → 2 GiB (+33%)"),
         (ratio(3), ratio(6), "f: 3 → 6 times a copy (2.0 times as much); the work itself: 30 µs → 60 µs"),
         (ratio(3, noise=0.2), ratio(300, noise=0.2), "30 µs → 3 ms"),
+        (ratio(3, 1e-3), ratio(12, 0.4), "1 ms → 400 ms"),  # far more than a busy machine explains
     ],
 )
 def test_a_count_that_grew_by_a_tenth_or_a_time_that_doubled_is_red(gpucts, old, new, line):
@@ -89,6 +90,7 @@ def test_a_count_that_grew_by_a_tenth_or_a_time_that_doubled_is_red(gpucts, old,
         (ratio(3), ratio(5.7), "(+90%)"),
         (ratio(3), ratio(1), "(-67%)"),
         (ratio(3, 1e-3), ratio(9, 1e-3), "1 ms → 1 ms"),  # the yardstick got faster
+        (ratio(3, 1e-3), ratio(6, 3e-3), "1 ms → 3 ms"),  # the yardstick shows a busier machine
     ],
 )
 def test_other_changes_are_listed(gpucts, old, new, line):
