@@ -29,6 +29,7 @@ _OF_WORKLOADS = {
     "replays_a_graph": "a workload replays a graph",
     "frees_unreplayed_output": "a workload frees the output of a graph that has never been replayed",
     "forks_a_capture": "a workload's capture frees tensors that two of its streams have used",
+    "overtakes_a_capture": "a workload goes on without waiting for the stream of a capture",
     "lowers_history_limit": "a history that may be full is given a lower limit",
     "compiles": "a workload uses torch.compile",
 }

@@ -9,7 +9,7 @@ from gpucts_cases.vmm.steps import VmmStep
 from gpucts_cases.vmm.steps.base import AtAddress
 from gpucts_cases.vmm.steps.contents import Transfer
 from gpucts_cases.vmm.steps.handles import Create, Retain
-from gpucts_cases.vmm.steps.ranges import AddressFree
+from gpucts_cases.vmm.steps.ranges import AddressFree, Reserve
 from gpucts_cases.vmm.steps.sharing import Import
 from gpucts_reference.vmm.model import Model
 
@@ -20,6 +20,7 @@ FACTS = {
     "keeps_reservations": Fact(bool, "each round gives its memory back, and leaves its ranges reserved"),
     "frees_mapped": Fact(bool, "each round tries to free a reservation that still has mappings"),
     "op": Fact(str, "the step at which the result is wrong"),
+    "hinted_chunks": Fact(float, "the size of that step's new reservation, if it gives a hint"),
     "unequal_sizes": Fact(bool, "that step's reservation holds mappings of different sizes"),
     "all_mappings": Fact(bool, "that step's range is as large as all of those mappings together"),
     "by": Fact(str, "how that step reads or writes: copy or kernel"),
@@ -52,6 +53,8 @@ def _frees_mapped(steps: list[VmmStep]) -> bool:
 
 def of_step(model: Model, step: VmmStep) -> Facts:
     """The model is as it was before the step."""
+    if isinstance(step, Reserve) and step.after is not None:
+        return {"op": step.op, "hinted_chunks": step.chunks}
     if not isinstance(step, AtAddress):
         return {"op": step.op}
     reservation, transfer = step.reserved(model), step if isinstance(step, Transfer) else None

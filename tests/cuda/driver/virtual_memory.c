@@ -98,6 +98,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment, 
   ENTER;
   REQUIRE(size && !(size % GRANULE) && !(hint % GRANULE) && !(alignment & (alignment - 1)) && !flags, INVALID_VALUE);
   REQUIRE(!alignment || !(hint % alignment), INVALID_VALUE);
+  REQUIRE(!hint || hint + size <= 1ull << 47, OUT_OF_MEMORY); // the driver looks for room only above a hint
   REQUIRE(*start = (CUdeviceptr)reserve(size, alignment, (char *)hint), OUT_OF_MEMORY);
   return CUDA_SUCCESS;
 }

@@ -63,7 +63,7 @@ class Workloads(StepPlanner[WorkloadStep]):
         drawn = {
             name: self.pick(choices)
             for name, hint in field_types(kind).items()
-            if (choices := _choices(hint))
+            if name not in given and (choices := _choices(hint))
         }
         self.take(kind(**drawn | given))
 
@@ -98,7 +98,9 @@ class Workloads(StepPlanner[WorkloadStep]):
 
     def capture(self) -> None:
         if names := {0, 1, 2} - self.model.graphs.keys():
-            self.any_of(CaptureModel, graph=min(names), output_mb=self.pick([1, 3, 30, 256]))
+            # Without the wait, a first replay could meet the known defect first-replay-races-with-capture.
+            output_mb = self.pick([1, 3, 30, 256])
+            self.any_of(CaptureModel, graph=min(names), output_mb=output_mb, late=False, waits=True)
 
     def replay(self) -> None:
         if self.chance(0.5):

@@ -101,11 +101,17 @@ class CaptureModel(WorkloadStep):
     """Part of it runs on a second stream, which uses a temporary of the first."""
     frees: bool = False
     """A tensor from before the capture is freed inside it."""
+    late: bool = False
+    """The capture's stream starts late, as it does on a GPU that other processes keep busy."""
+    waits: bool = True
+    """The current stream then waits for the capture's."""
 
     def apply(self, model: Workload) -> Work:
         model.graphs[self.graph] = self.output_mb * MIB
         if self.forks:
             model.situations.add("forks_a_capture")
+        if not self.waits:
+            model.situations.add("overtakes_a_capture")
         return Work()
 
     def code(self, model: Workload) -> Iterator[str]:
@@ -120,8 +126,10 @@ class CaptureModel(WorkloadStep):
         yield f'inputs[{name}] = torch.zeros(16, WIDTH, device="cuda")'
         if self.frees:
             yield f'earlier = torch.ones({MIB}, device="cuda")'
-        yield f"graphs[{name}] = torch.cuda.CUDAGraph()"
+        yield f"graphs[{name}] = {'LateGraph' if self.late else 'torch.cuda.CUDAGraph'}()"
         yield from within(["torch.no_grad()", f"torch.cuda.graph(graphs[{name}], stream=capturing)"], body)
+        if self.waits:
+            yield "torch.cuda.current_stream().wait_stream(capturing)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,7 +180,7 @@ class RunCompiled(WorkloadStep):
 
     def code(self, model: Workload) -> Iterator[str]:
         if "compiles" not in model.situations:
-            yield 'compiled = torch.compile(model, backend="cudagraphs", dynamic=False)'
+            yield 'compiled = torch.compile(without_dropout(model), backend="cudagraphs", dynamic=False)'
         yield "torch.compiler.cudagraph_mark_step_begin()"
         call = _result(model, f"compiled(torch.randn({self.batch}, WIDTH).cuda()).cpu()")
         yield from within(["torch.no_grad()"], [call])

@@ -5,6 +5,7 @@ import os  # noqa: F401
 import tempfile  # noqa: F401
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.autograd.profiler_legacy
@@ -12,6 +13,7 @@ from torch.utils.checkpoint import checkpoint  # noqa: F401
 
 from gpucts_cases.allocator.worker.captures import UserError, is_capture_error  # noqa: F401
 from gpucts_cases.allocator.worker.snapshots import take_oom_observer_calls  # noqa: F401
+from gpucts_cases.kits.worker.slow_work import keep_busy
 from gpucts_reference.allocator.workloads import Leftovers, State
 
 WIDTH = 64
@@ -21,6 +23,20 @@ def small_model() -> torch.nn.Module:
     """Its kernels give the same bits each time, and its dropout draws random numbers on the GPU."""
     hidden = torch.nn.Linear(WIDTH, 256), torch.nn.GELU(), torch.nn.Dropout(0.1), torch.nn.LayerNorm(256)
     return torch.nn.Sequential(*hidden, torch.nn.Linear(256, WIDTH)).cuda()
+
+
+def without_dropout(model: torch.nn.Sequential) -> torch.nn.Module:
+    """Graph trees replay right after a capture, so random numbers in them race with the capture's stream."""
+    return torch.nn.Sequential(*(layer for layer in model if not isinstance(layer, torch.nn.Dropout)))
+
+
+class LateGraph(torch.cuda.CUDAGraph):
+    """What its capture queues on the stream runs 0.3 s late, in the middle of an immediate replay."""
+
+    def capture_begin(self, *arguments: Any, **named: Any) -> None:
+        keep_busy(6 * 10**8)
+        super().capture_begin(*arguments, **named)
+        keep_busy(9 * 10**8)
 
 
 def update(model: torch.nn.Module) -> torch.Tensor:
@@ -107,6 +123,7 @@ def read_leftovers() -> Leftovers:
 def read_state(buffer: torch.Tensor) -> State:
     torch.cuda.synchronize()
     gc.collect(0)  # an exception's traceback may hold tensors in a cycle
+    torch.empty(1, device="cuda")  # cudaMallocAsync puts off a capture's frees until the next request
     return State(
         allocated=torch.cuda.memory_allocated(),
         random_state=bytes(torch.cuda.get_rng_state().tolist()),

@@ -33,6 +33,8 @@ class Executor(Generic[AnyStep]):
         self._interpreter = (DryInterpreter if call.get("dry run") else Interpreter)(self.helpers, host)
         self._rounds = self._entries = self._latest_run = 0
         self._journal: Mapping[str, str] = call.get("journal", {})
+        if self._journal:
+            journal.begin(self._journal["path"])
 
     def start(self) -> None:
         """Begins a pass over the steps, with a new model."""

@@ -4,6 +4,7 @@ import enum
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 
 
@@ -34,6 +35,12 @@ class Entry:
     """The lines only set this variable, so a script that does not use it goes without them."""
     raised: bool = False
     """It raised an error that the program had asked for, and the program went on."""
+
+
+@cache
+def begin(path: str) -> None:
+    """Empties it once in each worker, since a call that ran out of memory is tried again in a new one."""
+    Path(path).write_bytes(b"")
 
 
 def append(path: str, entry: Entry | int) -> None:

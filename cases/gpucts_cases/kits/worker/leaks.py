@@ -241,7 +241,7 @@ def gives_back(take: Callable[[], Callable[[], None]], read_gpu: Callable[[], in
 
 def _freed_by_exit(ours: Rounds, count: int, call: Call, host: Host) -> int:
     """Tells our own loss from the growth of another process that reacts to our work."""
-    theirs = Remote(host, type(ours), call)
+    theirs = Remote(host, type(ours), call | {"journal": {}})
     try:
         for _ in range(1 + count):
             theirs.run_round()

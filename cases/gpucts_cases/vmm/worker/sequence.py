@@ -11,7 +11,7 @@ from gpucts_cases.vmm.steps import VmmStep
 from gpucts_cases.vmm.steps.base import AtAddress
 from gpucts_cases.vmm.steps.contents import Transfer
 from gpucts_cases.vmm.steps.handles import Churn
-from gpucts_cases.vmm.steps.ranges import Unmap
+from gpucts_cases.vmm.steps.ranges import Reserve, Unmap
 from gpucts_cases.vmm.steps.sharing import Exit
 from gpucts_cases.vmm.worker.executor import CALL_ERRORS, VmmExecutor
 from gpucts_cases.vmm.worker.readings import error_text
@@ -122,7 +122,8 @@ class SequenceExecutor(VmmExecutor):
             shown = self.seen.steps[self.number - 1 : self.number]
             if not self.stopped and (self.observing or any(each.error for each in shown)):
                 self.accept_error()
-            return error_text(error)
+            # A reservation takes no memory, so a full GPU cannot be the cause.
+            return str(error) if isinstance(step, Reserve) else error_text(error)
         step.apply(self.model)
         return None
 
