@@ -48,6 +48,7 @@ class Display:
         self._began = time.monotonic()
         self._stored: dict[CaseId, float] = {}
         self._time_left = TimeLeft()
+        self._alone: set[CaseId] = set()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -135,7 +136,8 @@ class Display:
         cases = [CaseId(r.device, case.id) for r in records for case in r.cases if case.subsystem != RUN]
         if len(cases) != len(self._stored):
             self._stored = scheduling.longest_first(cases, records[0].profile)
-        return self._time_left.seconds(self._stored, records[0].scale, time.monotonic())
+            self._alone = scheduling.needing_a_whole_gpu(cases, records[0].profile)
+        return self._time_left.seconds(self._stored, records[0].scale, time.monotonic(), self._alone)
 
 
 def _clock(seconds: float) -> str:

@@ -89,6 +89,10 @@ def _group_of(case: CaseId, profile: str) -> WorkerGroup:
     return WorkerGroup(case.device, "" if name == COMMON else case.subsystem, name)
 
 
+def needing_a_whole_gpu(cases: Sequence[CaseId], profile: str) -> set[CaseId]:
+    return {case for case in cases if case.device != "cpu" and _group_of(case, profile).name == WHOLE_CARD}
+
+
 def shard(cases: Sequence[CaseId], profile: str, number: int, total: int) -> set[CaseId]:
     """Returns one shard's cases. Each device is split on its own, so machines with other GPUs agree."""
     loads = {case.device: [0.0] * total for case in cases}

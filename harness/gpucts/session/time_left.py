@@ -1,7 +1,7 @@
 """Estimates how long a run will still take."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from gpucts.session.caseid import CaseId
@@ -50,8 +50,13 @@ class TimeLeft:
             if skipped:
                 self._skipped.add(case)
 
-    def seconds(self, stored: Mapping[CaseId, float], scale: float, now: float) -> float | None:
-        """Returns None until a case has finished. Another thread may call this."""
+    def seconds(
+        self, stored: Mapping[CaseId, float], scale: float, now: float, alone: Collection[CaseId] = ()
+    ) -> float | None:
+        """Returns None until a case has finished. Another thread may call this.
+
+        The cases in `alone` need their GPU to themselves, so they take turns however many processes run.
+        """
         if not self._took or not stored:
             return None
         running = {case: now - began for case, began in self._running.copy().items()}
@@ -60,17 +65,19 @@ class TimeLeft:
         whole, parts = _Work(), defaultdict[tuple[str, str], _Work](_Work)
         for case, seconds in expected.items():
             spent = took.get(case, running.get(case, 0))
+            is_known = case not in alone and (case in took or spent > seconds)  # the others mostly wait
             for work in parts[case.device, case.subsystem], whole:
                 work.total += seconds
-                if (case in took or spent > seconds) and not (work is whole and case in self._skipped):
+                if is_known and not (work is whole and case in self._skipped):
                     work.expected += seconds
                     work.spent += spent
         overall = whole.pace(1, _WEIGHT_OF_STORED)
         paces = {part: work.pace(overall, _WEIGHT_OF_RUN) for part, work in parts.items()}
-        left = [
-            # A case that is overdue is taken to need half its time again.
-            max(seconds * paces[case.device, case.subsystem] - running.get(case, 0), running.get(case, 0) / 2)
-            for case, seconds in expected.items()
-            if case not in took
-        ]
-        return max([sum(left) / self._processes, *left])
+        left, in_turn = [0.0], defaultdict[str, float](float)
+        for case in expected.keys() - took.keys():
+            seconds, spent = expected[case] * paces[case.device, case.subsystem], running.get(case, 0)
+            if case in alone:
+                in_turn[case.device] += seconds / 2 if case in running else seconds
+            else:
+                left.append(max(seconds - spent, spent / 2))  # an overdue case needs half its time again
+        return max(sum(left) / self._processes, *left) + max(in_turn.values(), default=0)

@@ -9,13 +9,12 @@ from gpucts.session.caseid import CaseId
 from gpucts.session.time_left import TimeLeft
 
 
-def worst_factor(stored, real, processes):
+def worst_factor(stored, real, processes, alone=()):
     """Runs the longest cases first, and returns the estimate's error from the first tenth to the last."""
     free, events = [0] * processes, []
-    for case in sorted(stored, key=stored.get, reverse=True):
-        began = heapq.heappop(free)
-        heapq.heappush(free, began + real[case])
-        events += [(began, 1, case), (began + real[case], 0, case)]
+    for case in sorted(stored, key=lambda case: (case in alone, -stored[case])):
+        ended = (max(free) if case in alone else free[0]) + real[case]
+        events += [(heapq.heapreplace(free, ended), 1, case), (ended, 0, case)]
     estimate, end, factors = TimeLeft(), max(free), []
     for now, starts, case in sorted(events):
         if starts:
@@ -23,7 +22,7 @@ def worst_factor(stored, real, processes):
         else:
             estimate.finish(case, now, skipped=real[case] < 0.002)
         if starts and 0.1 * end < now < 0.9 * end:
-            factors.append(estimate.seconds(stored, 1, now) / (end - now))
+            factors.append(estimate.seconds(stored, 1, now, alone) / (end - now))
     return max(max(factors), 1 / min(factors))
 
 
@@ -40,6 +39,12 @@ def test_the_estimate_is_within_a_factor_of_two_after_the_first_tenth(paces, pro
         stored[case] = round(rng.lognormvariate(0, 1), 1)
         real[case] = 0.001 + stored[case] * paces[number % 3] * rng.uniform(0.7, 1.4)
     assert worst_factor(stored, real, processes) < 2
+
+
+def test_cases_that_need_the_whole_gpu_take_turns():
+    stored = {CaseId("cuda-0", f"part.case{number}"): 1 + number % 3 for number in range(200)}
+    alone = set([*stored][:30])
+    assert worst_factor(stored, stored, 10, alone) < 2
 
 
 def test_there_is_no_estimate_before_the_first_case():
