@@ -147,7 +147,8 @@ def _hang_seconds(checked: Property, failure: Failure, tester: Tester) -> float:
 def _reproduces(listing: Listing, status: int, errors: str) -> bool:
     if listing.kind == "crash":
         return status == 1 and not any(name in errors for name in _OWN_MISTAKES)
+    # After the error, the process may also crash as it exits.
     if listing.kind == "exception":
         name, _, text = listing.mismatch.message.removeprefix("exception: ").partition(":")
-        return status == 1 and name in errors and " ".join(text.split()[:2]) in errors
-    return status == 1 and (listing.raises if listing.kind == "wrong" else "Timeout (") in errors
+        return status != 0 and name in errors and " ".join(text.split()[:2]) in errors
+    return status != 0 and (listing.raises if listing.kind == "wrong" else "Timeout (") in errors

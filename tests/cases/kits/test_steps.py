@@ -15,6 +15,7 @@ from gpucts.repro.validation import validated
 from gpucts.verdict import Mismatch
 from gpucts_cases.kits.leaks import Leak
 from gpucts_cases.kits.shrinking import simpler_lists
+from gpucts_cases.kits.steps import journal
 from gpucts_cases.kits.steps.bundle import helpers_for
 from gpucts_cases.kits.steps.calls import shape_of_steps
 from gpucts_cases.kits.steps.executor import Executor
@@ -169,6 +170,13 @@ def test_a_script_has_only_the_helpers_and_methods_that_it_uses():
         line.split("(")[0].split()[-1] for line in textwrap.dedent(source).splitlines() if "def " in line
     }
     assert (defined, "BROKEN =" in source, "Threads" in source) == ({"__init__", "remove"}, True, False)
+
+
+def test_a_call_that_is_tried_again_leaves_only_its_last_try_in_the_journal(tmp_path):
+    path = tmp_path / "journal"
+    journal.append(str(path), journal.Entry(journal.Part.STEPS, 1, 0, "from_an_earlier_worker()"))
+    FileExecutor({"steps": [], "journal": {"path": str(path)}}, Host("cpu"))
+    assert [entry.part for entry in journal.read(path)] == [journal.Part.SETUP]
 
 
 LEAK = Leak(resource="fds", counter="fds", typical_rise=1, rises=20, rounds=20, warm_up=2)
