@@ -2,6 +2,7 @@
 #include "stand_in.h"
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 
 static __thread cudaError_t last_error;
@@ -89,20 +90,43 @@ cudaError_t cudaIpcOpenMemHandle(void **address, cudaIpcMemHandle_t handle, unsi
     IN_CONTEXT(cuIpcOpenMemHandle((CUdeviceptr *)address, *(CUipcMemHandle *)&handle, flags))
 cudaError_t cudaIpcCloseMemHandle(void *address) IN_CONTEXT(cuIpcCloseMemHandle((CUdeviceptr)address))
 
-/* A stream-ordered allocation is a plain one, so its pool keeps nothing back. */
+/* A stream-ordered allocation is a plain one, so its pool keeps nothing back. Thousands of plain ones would be slow,
+   so those of SLOT bytes share a slab, which is freed with the last of them. */
+enum { SLOT = 512, SLAB = 8 << 20 };
 static _Atomic uint64_t pooled;
+static struct { char *start; size_t used, live; int device; } slab;
+static pthread_mutex_t slab_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static bool take_slot(void **address) {
+  pthread_mutex_lock(&slab_lock);
+  if (!slab.live && !use_current() && !cuMemAlloc((CUdeviceptr *)&slab.start, SLAB)) slab.used = 0, slab.device = current;
+  bool taken = slab.start && slab.device == current && slab.used < SLAB;
+  if (taken) *address = slab.start + slab.used, slab.used += SLOT, slab.live++;
+  pthread_mutex_unlock(&slab_lock);
+  return taken;
+}
+
+static bool free_slot(char *address, CUresult *error) {
+  pthread_mutex_lock(&slab_lock);
+  bool is_slot = slab.start && address >= slab.start && address < slab.start + SLAB;
+  if (is_slot && !--slab.live) *error = cuMemFree((CUdeviceptr)slab.start), slab.start = NULL;
+  pthread_mutex_unlock(&slab_lock);
+  return is_slot;
+}
 
 cudaError_t cudaMallocAsync(void **address, size_t size, cudaStream_t stream) {
-  cudaError_t error = cudaMalloc(address, size);
+  cudaError_t error = size == SLOT && take_slot(address) ? cudaSuccess : cudaMalloc(address, size);
   pooled += error ? 0 : size;
   return error;
 }
 
 cudaError_t cudaFreeAsync(void *address, cudaStream_t stream) {
-  size_t size = 0;
-  CUresult error = use_current() ?: cuMemGetAddressRange(NULL, &size, (CUdeviceptr)address);
-  pooled -= size;
-  return noted(error ?: cuMemFree((CUdeviceptr)address));
+  size_t size = SLOT;
+  CUresult error = use_current();
+  if (!error && !free_slot(address, &error))
+    error = cuMemGetAddressRange(NULL, &size, (CUdeviceptr)address) ?: cuMemFree((CUdeviceptr)address);
+  pooled -= error ? 0 : size;
+  return noted(error);
 }
 
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device) { return *pool = (cudaMemPool_t)&pooled, cudaSuccess; }
