@@ -198,13 +198,14 @@ def empty_host_cache(patience: float) -> None:
 
 
 def comes_back(address: int, size: int) -> bool:
-    """Whether a pinned request gets that address within five seconds."""
-    deadline = time.monotonic() + 5
-    while address not in [block.data_ptr() for block in (pinned(size), pinned(size))]:
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.001)
-    return True
+    """Whether a pinned request gets that address within four seconds."""
+    held = []  # a block that was freed here would be handed out again first
+    for power in range(13):
+        held.append(pinned(size))
+        if held[-1].data_ptr() == address:
+            return True
+        time.sleep(2**power / 2000)
+    return pinned(size).data_ptr() == address
 
 
 def count_host_allocs(host: Host, size: int) -> int:
