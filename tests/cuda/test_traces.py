@@ -36,7 +36,8 @@ def test_a_replay_reproduces_the_peak_of_the_job(replay, job):
     assert replay(*job.split("."))["costs"]["peak reserved"]["value"] == RECORDED_PEAKS[job]
 
 
-def test_a_job_that_does_not_fit_is_a_skip_that_says_what_it_needs(replay):
+def test_a_job_that_does_not_fit_is_a_skip_that_says_what_it_needs(replay, monkeypatch):
+    monkeypatch.delenv("GPUCTS_STAND_IN_FILE", raising=False)  # or other tests' contexts would fill the GPU
     case = replay("wrapped", "classic", status=1, GPUCTS_STAND_IN_MIB="1800")  # red, since nothing ran
     assert case["outcome"] == "skipped"
     assert "needs at least" in case["message"]
