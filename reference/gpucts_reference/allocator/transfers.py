@@ -134,9 +134,12 @@ class Buffers:
             if stream == self.made_on[buffer]:
                 self._last_use_of_freed[stream] = max(number, self._last_use_of_freed.get(stream, 0))
 
+    def other_gpu(self) -> str:
+        return "peer" if self.current_gpu == "card" else "card"
+
     def other_default_stream_is_busy(self) -> bool:
         """Whether that of the GPU which is not current may still be using freed memory."""
-        other = Stream("peer" if self.current_gpu == "card" else "card", 0)
+        other = Stream(self.other_gpu(), 0)
         return self._last_use_of_freed.get(other, -1) >= self._awaited[HOST, other]
 
 

@@ -54,6 +54,18 @@ def test_plans_of_reuse_are_valid():
     assert {"record_idle", "pause", "empty_cache"} < {each["op"] for call in calls for each in call["steps"]}
 
 
+def test_the_cache_is_emptied_after_a_wait_where_it_would_meet_a_known_defect():
+    planner = Reuse(0, MODES["expandable"], ())
+    planner.risky = False
+    name = planner.new(home="peer", stream=0)
+    planner.new(home="card", stream=1)
+    planner.free(name)
+    assert planner.model.other_default_stream_is_busy()
+    planner.empty_cache()
+    assert planner.call()["steps"][-1]["op"] == "empty_cache"
+    assert not TRANSFERS.facts(planner.call())["unmaps_in_use_from_other_gpu"]
+
+
 @pytest.mark.parametrize(
     ("stream", "between", "is_unmapped_in_use"),
     [

@@ -152,8 +152,11 @@ class Transfers(StepPlanner[TransferStep]):
         self.thin_out()
 
     def empty_cache(self) -> None:
-        if self.risky or not self.model.other_default_stream_is_busy():
-            self.take(EmptyCache())
+        """Steers around a known defect by a wait. Without the step, the move around it would test nothing."""
+        while not self.risky and self.model.other_default_stream_is_busy():
+            self.read_back(name := self.new(home=self.model.other_gpu(), size=8, stream=0), stream=0)
+            self.free(name)
+        self.take(EmptyCache())
 
     def read(self) -> None:
         self.read_back(self.some_buffer())
