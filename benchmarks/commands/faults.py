@@ -1,4 +1,4 @@
-"""Faults in one of segment_reduce's five reductions, planted as those in mutants/faults are."""
+"""Faults that the benchmark needs, planted as those in mutants/faults are."""
 
 import os
 import time
@@ -30,3 +30,13 @@ def crash(result):
 def hang(result):
     while True:
         time.sleep(3600)
+
+
+@fault(after="gpucts.worker.serving")
+def slow_gpu(serving):
+    """Each input keeps its GPU for two seconds more, so that a few cores can serve many GPUs."""
+
+    @wrap("_synchronize", serving)
+    def slowed(real, host):
+        time.sleep(2)
+        real(host)

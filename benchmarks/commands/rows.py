@@ -20,6 +20,7 @@ EITHER = (0, 1)
 MOST_SECONDS_AFTER_IMPORT = 1
 MOST_TIMES_GREEN = 5
 LEAST_SPEEDUP = 2
+MOST_TIMES_ONE_GPU = 1.5
 WORST_ESTIMATE = 2
 _ESTIMATE = re.compile(r"about (\d+):(\d\d):(\d\d) left")
 _LEAST_SECONDS_LEFT = 3
@@ -129,6 +130,24 @@ def red(bench, fault):
     times = measured.seconds / green.seconds
     comparison = f"first failure at {first:.0f} s; {times:.2f} times a green run (at most {MOST_TIMES_GREEN})"
     return Row(f"smoke, {fault} in segment_reduce's max", measured, comparison, times <= MOST_TIMES_GREEN)
+
+
+@row("gpus")
+def many_gpus(bench):
+    """One process for each GPU, on cases that share a GPU and cases that need it to themselves."""
+    cases = ["-k", "vmm.ranges or vmm.two_processes or vmm.card_leaks", "--scale=0.5"]
+    found = bench.gpucts("doctor", *bench.target).text
+    if len(gpus := re.findall(r"^(?:cuda|rocm):\d+", found, re.MULTILINE)) < 2:
+        raise NotMeasured("it needs several GPUs", is_failure=False)
+
+    def run_on(devices):
+        words = [f"--python={bench.python}", *(f"--device={each}" for each in devices), f"-n{len(devices)}"]
+        return bench.gpucts("run", *words, *cases, environment=planted("slow_gpu"))
+
+    one, every = run_on(gpus[:1]), run_on(gpus)
+    times = every.seconds / one.seconds
+    comparison = f"{times:.2f} times as long as on one (at most {MOST_TIMES_ONE_GPU})"
+    return Row(f"some of vmm on {len(gpus)} slowed GPUs", every, comparison, times <= MOST_TIMES_ONE_GPU)
 
 
 @row("run.large")
