@@ -13,6 +13,8 @@ ON_HIP = tests/rocm/run $(BIN)/gpucts run --device=rocm:0 -n 2 \
 ROCM_REQUIRED := allocator:expandable allocator:classic allocator:peer-access allocator:refusals ipc:expandable ipc:classic
 HUNT_ON_HIP = tests/rocm/run $(BIN)/python mutants/run.py --device rocm:0 --jobs 2 --smoke-only \
 	--extra=--shrink-timeout=0.5
+# Parts of the names of the faults to plant beneath torch. Empty means all.
+FAULTS_WITH_TORCH ?=
 WITH_TORCH := --python=$(NEWEST_HIP)/torch
 without_torch = --python=$(ROCM)/$1/env --driver-library=$(ROCM)/$1/libamdhip64.so
 
@@ -20,7 +22,7 @@ without_torch = --python=$(ROCM)/$1/env --driver-library=$(ROCM)/$1/libamdhip64.
 test-rocm: run-rocm run-hip-6.4
 	tests/rocm/run $(NEWEST_HIP)/env/bin/python -m pytest tests/rocm -n 2 --dist worksteal
 	$(HUNT_ON_HIP) $(addprefix --extra=,$(call without_torch,6.4))
-	$(HUNT_ON_HIP) --extra=$(WITH_TORCH)
+	$(HUNT_ON_HIP) --extra=$(WITH_TORCH) $(FAULTS_WITH_TORCH)
 
 run-rocm: build-rocm
 	$(ON_HIP) $(WITH_TORCH) --subsystem=allocator --subsystem=ipc $(ROCM_REQUIRED:%=--require=%) \
