@@ -34,7 +34,7 @@ def hang(result):
 
 @fault(after="gpucts.worker.serving")
 def slow_gpu(serving):
-    """Each input keeps its GPU for two seconds more, so that a few cores can serve many GPUs."""
+    """The wait for the GPU after an input takes two seconds more, so a few cores can serve many GPUs."""
 
     @wrap("_synchronize", serving)
     def slowed(real, host):

@@ -152,7 +152,7 @@ class Transfers(StepPlanner[TransferStep]):
         self.thin_out()
 
     def empty_cache(self) -> None:
-        """Steers around a known defect by a wait. Without the step, the move around it would test nothing."""
+        """First waits for the other GPU, since torch is known to unmap memory that is in use there."""
         while not self.risky and self.model.other_default_stream_is_busy():
             self.read_back(name := self.new(home=self.model.other_gpu(), size=8, stream=0), stream=0)
             self.free(name)
