@@ -49,6 +49,17 @@ def update(model: torch.nn.Module) -> torch.Tensor:
         return torch.cat([parameter.flatten() for parameter in model.parameters()]).cpu()
 
 
+def wait_for_autograd() -> None:
+    """A backward pass that fails raises at once, while autograd's thread for the GPU still holds its tensors.
+
+    That thread takes the lowest sequence number last, so this empty pass ends after all earlier work.
+    """
+    nothing = torch.empty(0, device="cuda", requires_grad=True)
+    last: Any = nothing.view(0)
+    last.grad_fn._set_sequence_nr(0)
+    torch.autograd.grad(last, nothing, last.detach())
+
+
 def try_batch(model: torch.nn.Module, size: int, fails_in_backward: bool = False) -> None:
     """Goes forward and backward, and leaves neither gradients nor a trace in the random number generator."""
 
@@ -62,6 +73,7 @@ def try_batch(model: torch.nn.Module, size: int, fails_in_backward: bool = False
                 batch.register_hook(fail)
             model(batch).square().mean().backward()
     finally:
+        wait_for_autograd()
         model.zero_grad()
 
 
@@ -122,7 +134,7 @@ def read_leftovers() -> Leftovers:
 
 def read_state(buffer: torch.Tensor) -> State:
     torch.cuda.synchronize()
-    gc.collect(0)  # an exception's traceback may hold tensors in a cycle
+    gc.collect(1)  # a traceback may hold tensors in a cycle, which may have survived a collection
     torch.empty(1, device="cuda")  # cudaMallocAsync puts off a capture's frees until the next request
     return State(
         allocated=torch.cuda.memory_allocated(),
