@@ -55,7 +55,8 @@ class WorkloadExecutor(Executor[WorkloadStep]):
     def _setup_lines(self) -> Iterator[str]:
         yield 'os.environ["TORCH_SYMBOLIZE_MODE"] = "dladdr"  # addr2line would take many seconds'
         yield 'os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"'
-        yield "torch.use_deterministic_algorithms(True, warn_only=True)"
+        # The public switch imports Dynamo, which takes a second.
+        yield "torch._C._set_deterministic_algorithms(True, warn_only=True)"
         yield "torch.utils.deterministic.fill_uninitialized_memory = False"
         yield f"torch.cuda.set_device({self.host.index})"
         yield "side, capturing = torch.cuda.Stream(), torch.cuda.Stream()"
@@ -82,7 +83,7 @@ def run_workload(call: Call, host: Host) -> Observation:
     executor, native = WorkloadExecutor(call, host), "backend" not in call
     options = current_options() if native else None
     executor.play()
-    if native:  # a new worker would cost a context, and an import of Dynamo
+    if native:  # a new worker would cost a context, and often an import of Dynamo
         executor.run(SetOptions(settings=call["settings"]).code(executor.model))
     is_clean = executor.seen.left == Leftovers(0, 0, 0) and "invalid_capture" not in executor.model.situations
     host.retired = not is_clean or (native and current_options() != options)
