@@ -19,6 +19,7 @@ def run_script(call: Call, host: Host) -> Observation:
         Path(folder, "script.bin").write_bytes(call["inputs"])
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, TMPDIR=folder)
         if call["alone"]:
+            os.environ["PYTHONPYCACHEPREFIX"] = sys.pycache_prefix or ""  # see bytecode.py
             command = [sys.executable, "-B", f"{folder}/script.py", *filter(None, [host.library])]
             run = subprocess.run(command, capture_output=True, errors="replace")
             return {"status": run.returncode, "errors": run.stderr}

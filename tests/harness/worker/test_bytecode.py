@@ -1,10 +1,15 @@
 """Compiling ahead for a torch that has no bytecode."""
 
 import compileall
+import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
+
+from gpucts.host import Host
+from gpucts.worker.scripts import run_script
 
 PROGRAM = """
 import contextlib, os, pathlib, sys, time
@@ -55,3 +60,10 @@ def test_nothing_is_compiled_without_cores_to_spare(installation):
 def test_an_installation_with_bytecode_keeps_using_it(installation):
     compileall.compile_dir(installation, quiet=2)
     assert imported(installation, cores=4, expected=0) == "1 as edited 0"
+
+
+def test_a_script_in_a_new_interpreter_uses_the_bytecode_of_the_run(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "pycache_prefix", str(tmp_path))
+    call = {"source": "import sys; sys.exit(sys.pycache_prefix)", "inputs": b"", "alone": True}
+    with mock.patch.dict(os.environ):
+        assert run_script(call, Host("cpu"))["errors"].strip() == str(tmp_path)
