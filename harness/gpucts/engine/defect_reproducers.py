@@ -111,10 +111,11 @@ class DefectReproducers:
         if path and path.exists():
             shared: CallResult = pickle.loads(path.read_bytes())
             return shared
-        result = self._try(defect)
-        if defect.ceiling.steer and not result.failure and defect.id not in result.tally.excused:
-            # The effect of a stray access depends on the heap, so try again in a new worker.
-            self._retire_worker(self._subsystem.property_named(defect.witness_property), defect.witness)
+        result, checked = self._try(defect), self._subsystem.property_named(defect.witness_property)
+        seems_fixed = not result.failure and defect.id not in result.tally.excused
+        if seems_fixed and (defect.ceiling.steer or checked.stateful):
+            # Earlier calls may have hidden it, by what they left in the heap or the driver.
+            self._retire_worker(checked, defect.witness)
             result = self._try(defect)
         if path:
             with suppress(OSError):  # on a full disk, each runs its own
