@@ -8,6 +8,8 @@ from gpucts.session.caseid import CaseId
 
 _OVERHEAD_SECONDS = 0.03
 """Added to each stored duration, since most of those round to zero."""
+_SECONDS_BEFORE_A_TURN = 1
+"""Of a case that needs the whole GPU. It makes its context and warms up while it still shares the GPU."""
 _WEIGHT_OF_STORED = 0.01
 """The stored durations count as much as this share of the run's own."""
 _WEIGHT_OF_RUN = 0.1
@@ -74,10 +76,14 @@ class TimeLeft:
         overall = whole.pace(1, _WEIGHT_OF_STORED)
         paces = {part: work.pace(overall, _WEIGHT_OF_RUN) for part, work in parts.items()}
         left, in_turn = [0.0], defaultdict[str, float](float)
+        taken = {case.device for case in running if case in alone}
         for case in expected.keys() - took.keys():
-            seconds, spent = expected[case] * paces[case.device, case.subsystem], running.get(case, 0)
+            pace, spent = paces[case.device, case.subsystem], running.get(case, 0)
             if case in alone:
-                in_turn[case.device] += seconds / 2 if case in running else seconds
-            else:
-                left.append(max(seconds - spent, spent / 2))  # an overdue case needs half its time again
+                turn = max(expected[case] - _SECONDS_BEFORE_A_TURN, 0) * pace
+                in_turn[case.device] += turn / 2 if case in running else turn
+            elif case in running and case.device in taken:  # it is waiting for the GPU, and is not overdue
+                left.append(expected[case] * pace / 2)
+            else:  # an overdue case needs half its time again
+                left.append(max(expected[case] * pace - spent, spent / 2))
         return max(sum(left) / self._processes, *left) + max(in_turn.values(), default=0)

@@ -13,7 +13,9 @@ def worst_factor(stored, real, processes, alone=()):
     """Runs the longest cases first, and returns the estimate's error from the first tenth to the last."""
     free, events = [0] * processes, []
     for case in sorted(stored, key=lambda case: (case in alone, -stored[case])):
-        ended = (max(free) if case in alone else free[0]) + real[case]
+        ended = free[0] + real[case]
+        if case in alone:  # its first second needs no turn
+            ended = max(ended, max(free) + real[case] - 1)
         events += [(heapq.heapreplace(free, ended), 1, case), (ended, 0, case)]
     estimate, end, factors = TimeLeft(), max(free), []
     for now, starts, case in sorted(events):
@@ -42,10 +44,19 @@ def test_the_estimate_is_within_a_factor_of_two_after_the_first_tenth(paces, pro
 
 
 def test_cases_that_need_the_whole_gpu_take_turns():
-    stored = {CaseId("cuda-0", f"part.case{number}"): 1 + number % 3 for number in range(200)}
+    stored = {CaseId("cuda-0", f"part.case{number}"): 1.1 + number % 3 / 2 for number in range(200)}
     alone = set([*stored][:30])
     assert worst_factor(stored, stored, 10, alone) < 2
 
 
 def test_there_is_no_estimate_before_the_first_case():
     assert TimeLeft().seconds({CaseId("cpu", "part.case"): 1}, 1, now=5) is None
+
+
+def test_a_case_that_waits_behind_those_that_need_the_whole_gpu_is_not_overdue():
+    done, waiting, whole = (CaseId("cuda-0", name) for name in ("one.done", "one.waiting", "other.whole"))
+    estimate = TimeLeft()
+    for case in done, waiting, whole:
+        estimate.start(case, 0)
+    estimate.finish(done, 100)
+    assert estimate.seconds({done: 100, waiting: 1, whole: 2}, 1, now=100, alone={whole}) < 5
