@@ -94,7 +94,9 @@ def released(bench):
         raise NotMeasured(f"{source} is not the source of gpucts")
     bench.command(sys.executable, "-m", "compileall", "-q", *folders)
     now = smoke(bench).measured
-    before = bench.whole_run("-n8", "--report-dir=before", environment=on_path(*folders))
+    # That release faults the GPU on purpose unless it is told not to. Today's smoke skips those cases too.
+    words = ["-n8", "-m", "not faults_gpu", "--report-dir=before"]
+    before = bench.whole_run(*words, environment=on_path(*folders))
     speedup = before.seconds / now.seconds
     comparison = f"smoke is now {speedup:.2f} times as fast (at least {LEAST_SPEEDUP})"
     return Row(f"{RELEASED} with -n 8", before, comparison, speedup >= LEAST_SPEEDUP)
