@@ -1,8 +1,10 @@
 """The kit for programs of steps, on a toy language of files."""
 
+import gc
 import subprocess
 import sys
 import textwrap
+import weakref
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -177,6 +179,16 @@ def test_a_call_that_is_tried_again_leaves_only_its_last_try_in_the_journal(tmp_
     journal.append(str(path), journal.Entry(journal.Part.STEPS, 1, 0, "from_an_earlier_worker()"))
     FileExecutor({"steps": [], "journal": {"path": str(path)}}, Host("cpu"))
     assert [entry.part for entry in journal.read(path)] == [journal.Part.SETUP]
+
+
+@pytest.mark.parametrize("stops", [True, False])
+def test_only_a_pass_that_ends_early_keeps_its_variables(stops):
+    executor = FileExecutor({"steps": to_data([OpenFile(file=0), Close(file=0)])}, Host("cpu"))
+    files, executor.stopped = weakref.ref(executor.observe("files")), stops
+    executor.play()
+    del executor
+    gc.collect()
+    assert (files() is not None) == stops
 
 
 LEAK = Leak(resource="fds", counter="fds", typical_rise=1, rises=20, rounds=20, warm_up=2)

@@ -13,9 +13,6 @@ from gpucts_cases.kits.worker.leaks import find_leaks, follow_up
 from gpucts_cases.kits.worker.remote import Remote
 from gpucts_reference.allocator.observation import GROWS, ProgramObservation
 
-_unfinished: list[SequenceExecutor] = []
-"""After an error, freeing a program's pools and graphs in any order could add an abort of our making."""
-
 
 class _FollowedUp(SequenceExecutor):
     counters = "resources_in_use(whole_gpus=True)"
@@ -60,11 +57,9 @@ def _observe(executor: SequenceExecutor) -> ProgramObservation:
     """Retires the worker, unless the program has left it as it found it."""
     host = executor.host
     host.retire()
-    _unfinished.append(executor)
     options = current_options() if any(isinstance(step, Configure) for step in executor.steps) else None
     program = executor.observe_program()
     if program.cleanup:
-        _unfinished.clear()
         failures = [step.failure if isinstance(step, Capture) else None for step in executor.steps]
         outcomes = (seen.ending.outcome for seen in (*program.steps, program.cleanup))
         had_invalid_capture = any(

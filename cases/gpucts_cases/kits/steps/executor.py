@@ -10,6 +10,9 @@ from gpucts_cases.kits.steps.journal import Entry, Part
 from gpucts_cases.kits.steps.lines import for_the_checks
 from gpucts_cases.kits.steps.step import AnyStep
 
+_unfinished: set[object] = set()
+"""Keeps the variables of a pass that ended early alive. Freeing them out of order can abort torch."""
+
 
 class Executor(Generic[AnyStep]):
     """Whatever touches the thing under test goes through `run`, `set_up` or `observe`, as lines of Python.
@@ -56,6 +59,7 @@ class Executor(Generic[AnyStep]):
     def play(self) -> None:
         """One pass over the steps."""
         self.number = 0
+        _unfinished.add(self)
         self.start()
         for step in self.steps:
             self.number += 1
@@ -64,6 +68,7 @@ class Executor(Generic[AnyStep]):
                 return
         self.number += 1
         self.clean_up()
+        _unfinished.discard(self)
 
     def run_round(self) -> None:
         self.play_round(Part.ROUND)
