@@ -1,6 +1,6 @@
 """Estimates how long a run will still take."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from gpucts.session.caseid import CaseId
 _OVERHEAD_SECONDS = 0.03
 """Added to each stored duration, since most of those round to zero."""
 _SECONDS_BEFORE_A_TURN = 1
-"""Of a case that needs the whole GPU. It makes its context and warms up while it still shares the GPU."""
+"""A case that needs the whole GPU first shares it for this long, to make its context and warm up."""
 _WEIGHT_OF_STORED = 0.01
 """The stored durations count as much as this share of the run's own."""
 _WEIGHT_OF_RUN = 0.1
@@ -76,13 +76,15 @@ class TimeLeft:
         overall = whole.pace(1, _WEIGHT_OF_STORED)
         paces = {part: work.pace(overall, _WEIGHT_OF_RUN) for part, work in parts.items()}
         left, in_turn = [0.0], defaultdict[str, float](float)
-        taken = {case.device for case in running if case in alone}
+        in_line = Counter(case.device for case in running if case in alone)
         for case in expected.keys() - took.keys():
             pace, spent = paces[case.device, case.subsystem], running.get(case, 0)
             if case in alone:
                 turn = max(expected[case] - _SECONDS_BEFORE_A_TURN, 0) * pace
-                in_turn[case.device] += turn / 2 if case in running else turn
-            elif case in running and case.device in taken:  # it is waiting for the GPU, and is not overdue
+                # Of those in line, only one has the GPU. It is half done on average.
+                done = 0.5 / in_line[case.device] if case in running else 0
+                in_turn[case.device] += turn * (1 - done)
+            elif case in running and in_line[case.device]:  # it is waiting for the GPU, and is not overdue
                 left.append(expected[case] * pace / 2)
             else:  # an overdue case needs half its time again
                 left.append(max(expected[case] * pace - spent, spent / 2))

@@ -43,8 +43,9 @@ def test_the_estimate_is_within_a_factor_of_two_after_the_first_tenth(paces, pro
     assert worst_factor(stored, real, processes) < 2
 
 
-def test_cases_that_need_the_whole_gpu_take_turns():
-    stored = {CaseId("cuda-0", f"part.case{number}"): 1.1 + number % 3 / 2 for number in range(200)}
+@pytest.mark.parametrize("seconds", [(1, 2, 3), (1.1, 1.6, 2.1)], ids=["long turns", "short turns"])
+def test_cases_that_need_the_whole_gpu_take_turns(seconds):
+    stored = {CaseId("cuda-0", f"part.case{number}"): seconds[number % 3] for number in range(200)}
     alone = set([*stored][:30])
     assert worst_factor(stored, stored, 10, alone) < 2
 
