@@ -98,6 +98,27 @@ def test_a_pluggable_allocator_that_gets_memory_back_twice_fails(tester_of):
     assert "has not allocated" in complaint(tester_of(allocator.SUBSYSTEM, FREES_TWICE), steps)
 
 
+# A dropped graph lingers in a cycle, and the collector runs between the snapshot and the statistics.
+COLLECTS_AT_THE_WORST_MOMENT = """
+import gc
+gc.set_threshold(10**9)
+@wrap("capture_end", torch.cuda.CUDAGraph)
+def end(real, graph):
+    cycle = [graph]
+    cycle.append(cycle)
+    real(graph)
+@wrap("memory_stats", torch.cuda)
+def statistics(real, *arguments):
+    if gc.isenabled():
+        gc.collect()
+    return real(*arguments)
+"""
+
+
+def test_garbage_is_not_collected_between_readings_that_must_agree(tester_of):
+    assert complaint(tester_of(allocator.SUBSYSTEM, COLLECTS_AT_THE_WORST_MOMENT), DISTURBED) == ""
+
+
 def test_pinned_statistics_that_stay_empty_fail(tester_of):
     tester = tester_of(allocator.SUBSYSTEM, "torch.cuda.host_memory_stats = dict")
     assert "KeyError" in complaint(tester, [PIN])

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import torch
 
+from gpucts_cases.kits.worker.garbage import drop_traceback
+
 
 class UserError(torch.cuda.OutOfMemoryError):
     """Raised inside a capture or a pool, as by a user's code."""
@@ -23,6 +25,7 @@ def ignoring_capture_errors() -> Iterator[None]:
     except RuntimeError as error:
         if not is_capture_error(error):
             raise
+        drop_traceback(error)
 
 
 def is_capturing(stream: torch.cuda.Stream) -> bool:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from gpucts.host import Unsupported
+from gpucts_cases.kits.worker.garbage import drop_traceback
 
 _TAKES = ("cuMemCreate", "cudaMalloc", "cuMemAddressReserve")
 _GIVES_BACK = {
@@ -113,6 +114,7 @@ class FaultInjector:
         except RuntimeError as error:
             if self.injected == before or "INTERNAL ASSERT" in str(error):
                 raise
+            drop_traceback(error)
 
     def bytes_held(self) -> int:
         return sum(size for (name, _), size in self._taken.items() if name != "cuMemAddressReserve")

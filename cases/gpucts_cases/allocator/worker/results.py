@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
+from gpucts_cases.kits.worker.garbage import drop_traceback
 from gpucts_reference.allocator.observation import Results, SideEffectKind
 
 results = Results()
@@ -17,6 +18,7 @@ def keeping_the_oom_message() -> Iterator[None]:
         yield
     except torch.cuda.OutOfMemoryError as error:
         oom_messages.append(str(error))
+        drop_traceback(error)
 
 
 class StreamWatch:

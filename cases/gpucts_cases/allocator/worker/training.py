@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint  # noqa: F401
 
 from gpucts_cases.allocator.worker.captures import UserError, is_capture_error  # noqa: F401
 from gpucts_cases.allocator.worker.snapshots import take_oom_observer_calls  # noqa: F401
+from gpucts_cases.kits.worker.garbage import drop_traceback
 from gpucts_cases.kits.worker.slow_work import keep_busy
 from gpucts_reference.allocator.workloads import Leftovers, State
 
@@ -115,6 +116,7 @@ def must_raise(kind: type[Exception], is_expected: Callable[[Exception], bool] =
         yield
     except kind as error:
         if is_expected(error):
+            drop_traceback(error)
             return
         raise
     raise AssertionError(f"no {kind.__name__} was raised")
