@@ -1,12 +1,18 @@
 """The timed cases' rules, on made-up samples and a made-up clock. Nothing here depends on real time."""
 
 import itertools
+import json
+import lzma
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from gpucts.host import Host
+from gpucts.known import entries
+from gpucts.regions import LazyFacts
 from gpucts.verdict import Verdict
 from gpucts_cases.igamma.branches import branches
 from gpucts_cases.igamma.worker.timing import BRANCHES
@@ -14,9 +20,12 @@ from gpucts_cases.kits.timing import GrowsTooFast, TooSlow, assess
 from gpucts_cases.kits.worker import timing
 from gpucts_cases.kits.worker.timing import PASSES, Job
 from gpucts_cases.segment_reduce.timing import TIMED
+from gpucts_cases.segment_reduce.worker.timing import job_of
 from gpucts_reference.formats import FORMATS
 from gpucts_reference.igamma import evaluate
+from gpucts_reference.segment_reduce import IDENTITIES
 
+RECORDED_TIMES = Path(__file__).parents[2] / "harness/fleet/time_noise.json.xz"
 REQUEST = Job("request", "blocks", (), "work()", "yardstick()", "a view")
 KERNEL = replace(REQUEST, name="kernel", proportional=True, ratio_limit=1000)
 
@@ -84,6 +93,23 @@ def test_a_failure_shrinks_to_its_worst_job_and_then_to_half_the_size():
     assert alone == segment_jobs("many short")
     assert [each["jobs"][0]["size"] for each in TIMED.simpler(alone, worst)] == [8000]
     assert [*TIMED.simpler(alone, milder)] == []  # a smaller job would fail only now and then
+
+
+def test_no_job_that_stock_torch_must_pass_is_near_its_limit():
+    """A faster host has a faster yardstick, which would turn such a job red."""
+    recorded = json.loads(lzma.decompress(RECORDED_TIMES.read_bytes()))["NVIDIA H100, on several hosts"]
+    regions = [defect.region for defect in entries.load_all([]) if defect.subsystem == "segment_reduce"]
+    for reduce, backward, layout, columns in itertools.product(
+        IDENTITIES, (False, True), ("few long", "many short", "skewed"), ({}, {"columns": 16})
+    ):
+        keys = {"size": 4_096_000, "reduce": reduce, "backward": backward, "layout": layout, **columns}
+        job, facts = (
+            job_of(keys, Host("cuda")),
+            LazyFacts({"quantity": "time"}, TIMED.facts({"jobs": [keys]})),
+        )
+        name = f"segment_reduce.cost.time.{reduce}: {job.name} (elements = 4,096,000)"
+        if not any(region.holds(facts) for region in regions):
+            assert max(run[name]["value"] for run in recorded if name in run) < job.ratio_limit / 2, name
 
 
 def test_a_time_is_the_least_of_its_turns_and_includes_queued_work(monkeypatch):
