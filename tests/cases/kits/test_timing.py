@@ -1,4 +1,4 @@
-"""The timed cases' rules, on made-up samples and a made-up clock. Nothing here depends on real time."""
+"""The timed cases' rules, on made-up or recorded samples and a made-up clock. Nothing is timed here."""
 
 import itertools
 import json
@@ -103,10 +103,8 @@ def test_no_job_that_stock_torch_must_pass_is_near_its_limit():
         IDENTITIES, (False, True), ("few long", "many short", "skewed"), ({}, {"columns": 16})
     ):
         keys = {"size": 4_096_000, "reduce": reduce, "backward": backward, "layout": layout, **columns}
-        job, facts = (
-            job_of(keys, Host("cuda")),
-            LazyFacts({"quantity": "time"}, TIMED.facts({"jobs": [keys]})),
-        )
+        job = job_of(keys, Host("cuda"))
+        facts = LazyFacts({"quantity": "time"}, TIMED.facts({"jobs": [keys]}))
         name = f"segment_reduce.cost.time.{reduce}: {job.name} (elements = 4,096,000)"
         if not any(region.holds(facts) for region in regions):
             assert max(run[name]["value"] for run in recorded if name in run) < job.ratio_limit / 2, name

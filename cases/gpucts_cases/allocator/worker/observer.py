@@ -19,7 +19,7 @@ from gpucts_cases.allocator.worker.snapshots import (
     restart_trace,
     take_oom_observer_calls,
 )
-from gpucts_cases.kits.worker.garbage import without_collections
+from gpucts_cases.kits.worker.garbage import without_garbage_collection
 from gpucts_reference.allocator import SMALL_CHUNK
 from gpucts_reference.allocator.observation import FIGURES, Contents, Results, SideEffectKind, Snapshot
 
@@ -54,7 +54,7 @@ class Observer:
         self.take_results()
         take_oom_observer_calls()
 
-    @without_collections()
+    @without_garbage_collection()
     def snapshot(self, pools: Iterable[Any], thorough: bool) -> Snapshot:
         """The totals and the listings are read only if `thorough`: each costs as much as all statistics."""
         gpu, snapshot = self._host.index, torch.cuda.memory._snapshot()

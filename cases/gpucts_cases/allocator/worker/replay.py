@@ -11,7 +11,7 @@ import torch
 from gpucts.host import Call, Host, Observation
 from gpucts_cases.allocator.worker.limits import MemoryLimit
 from gpucts_cases.kits.worker.descriptors import allow_most_descriptors
-from gpucts_cases.kits.worker.garbage import without_collections
+from gpucts_cases.kits.worker.garbage import without_garbage_collection
 from gpucts_cases.kits.worker.gpu import all_segments, select_gpu
 from gpucts_reference.allocator.problems.replays import (
     LeftAfterReplay,
@@ -261,7 +261,7 @@ class Replay:
         torch.cuda.reset_peak_memory_stats()
         self.seen.peak_live = self.live_bytes if self.is_native else 0
 
-    @without_collections()
+    @without_garbage_collection()
     def audit(self) -> None:
         if self.is_native:
             live = {

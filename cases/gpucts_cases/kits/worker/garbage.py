@@ -11,7 +11,7 @@ def drop_traceback(error: BaseException) -> None:
 
 
 @contextmanager
-def without_collections() -> Iterator[None]:
+def without_garbage_collection() -> Iterator[None]:
     """For readings that must agree. A collection between them could free a tensor or a graph."""
     gc.disable()
     try:
